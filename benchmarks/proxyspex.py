@@ -11,7 +11,7 @@ from sklearn.metrics import r2_score
 
 import conceptlens as cl
 from benchmarks.fidelity import SENTIMENT
-from conceptlens.interactions.question import Question
+from conceptlens.interactions.options import Question
 from conceptlens.network.network import Network
 from experiments.datasets import DEFAULT_FOLDER, sst2
 

@@ -9,14 +9,14 @@ from unittest.mock import patch
 
 import numpy as np
 
-from conceptlens.directions import probes
-from conceptlens.directions.significance import Shuffles
-from conceptlens.directions.span import Pool, Span
-from conceptlens.directions.trials import Trials
-from conceptlens.network.activations import LayerReader
-from conceptlens.network.examples import Examples
-from conceptlens.network.hooks import Taps
-from conceptlens.network.layers import find_layers
+from conceptlens.directions.tcav import probes
+from conceptlens.directions.tcav.significance import Shuffles
+from conceptlens.directions.tcav.span import Pool, Span
+from conceptlens.directions.tcav.trials import Trials
+from conceptlens.inputs.examples import Examples
+from conceptlens.layers.hooks import Taps
+from conceptlens.layers.naming import find_layers
+from conceptlens.layers.pooled import LayerReader
 from conceptlens.network.network import Network
 from experiments.datasets import DEFAULT_FOLDER, locate
 

@@ -22,9 +22,9 @@ PAGE = Path(__file__).with_name("api.md")
 
 # A name belongs to the topic with the longest matching start of its module.
 _TOPICS = {
-    "Interactive concepts": ["interactions"],
+    "Interactive concepts": ["interactions", "inputs"],
     "Dividends": ["games"],
-    "Studies by order": ["interactions.complexity"],
+    "Studies by order": ["interactions.study"],
     "Theory": ["theory"],
     "Human concepts": ["directions"],
     "Discovering concepts": ["discovery"],

@@ -20,7 +20,7 @@ from conceptlens.core.errors import ConceptLensError, check_count
 from conceptlens.core.progress import track
 from conceptlens.games.dividends import Interactions
 from conceptlens.games.transform import bitmask_of, orders
-from conceptlens.interactions.baselines import Tau
+from conceptlens.inputs.baselines import Tau
 
 if TYPE_CHECKING:
     import pandas as pd

@@ -7,7 +7,7 @@ from scipy.optimize import nnls
 from torch import nn
 
 import conceptlens as cl
-from conceptlens.directions.basis import sparse_non_negative
+from conceptlens.directions.importance.basis import sparse_non_negative
 
 AXES = np.linalg.qr(np.random.default_rng(0).normal(size=(6, 6)))[0]
 

@@ -3,8 +3,8 @@ import pytest
 from sklearn.linear_model import LogisticRegression, Ridge
 from sklearn.svm import SVC
 
-from conceptlens.directions import probes, significance
-from conceptlens.directions.span import Pool, Span
+from conceptlens.directions.tcav import probes, significance
+from conceptlens.directions.tcav.span import Pool, Span
 
 
 def problem(width, shift=0.4, offset=0.0):

@@ -9,8 +9,8 @@ from scipy.stats import false_discovery_control
 from torch import nn
 
 import conceptlens as cl
-from conceptlens.directions.significance import q_values
-from conceptlens.network import activations
+from conceptlens.directions.tcav.significance import q_values
+from conceptlens.layers import pooled as activations
 
 COLUMNS = ["concept", "layer", "score", "effect", "p_value", "q_value", "accuracy"]
 

@@ -7,8 +7,9 @@ import torch
 from torch import nn
 
 import conceptlens as cl
-from conceptlens.discovery import fading, methods
-from conceptlens.discovery.complete import concept_scores, regulariser
+from conceptlens.discovery import methods
+from conceptlens.discovery.evaluation import fading
+from conceptlens.discovery.methods.complete import concept_scores, regulariser
 
 discover = partial(cl.discover, layer="features", method="completeness", count=2, progress=False)
 WORDS = ("[PAD]", "great", "awful", "the", "film", "plot", "cast", "was", "seems", "rather")

@@ -11,9 +11,10 @@ from torch import nn
 
 import conceptlens as cl
 from conceptlens.core.seeding import seeded_torch
-from conceptlens.discovery import ace, reading
+from conceptlens.discovery import reading
 from conceptlens.discovery.coding import encode
-from conceptlens.discovery.evidence import against_random_directions
+from conceptlens.discovery.evaluation.evidence import against_random_directions
+from conceptlens.discovery.methods import ace
 from conceptlens.discovery.pieces import phrase_spans
 
 RED = torch.tensor([1.0, 0, 0])[:, None, None]

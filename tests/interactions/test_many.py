@@ -135,7 +135,7 @@ def test_pictures_that_are_masked_in_groups_get_the_same_answers(monkeypatch):
     def model(batch):
         return batch.amax(dim=(1, 2, 3)) * batch[:, 0, 0, 0]
 
-    monkeypatch.setattr("conceptlens.interactions.survey._VALUES_IN_MEMORY", 3 * 3 * 8 * 8)
+    monkeypatch.setattr("conceptlens.interactions.preflight._VALUES_IN_MEMORY", 3 * 3 * 8 * 8)
     found = cl.explain_many(model, pictures, players=cl.Patches(2))
     alone = [cl.explain(model, x, players=cl.Patches(2)) for x in pictures]
     assert [each.concepts for each in found] == [each.concepts for each in alone]

@@ -4,7 +4,7 @@ from torch import nn
 
 import conceptlens as cl
 from conceptlens.core.seeding import seeded_torch
-from conceptlens.network import kernels
+from conceptlens.network.fast import kernels
 
 
 @pytest.mark.skipif(not kernels._AVAILABLE, reason="this PyTorch has no oneDNN linear kernel")

@@ -10,11 +10,10 @@ from torch.nn import functional
 
 import conceptlens as cl
 from conceptlens.core.seeding import seeded_torch
-from conceptlens.network import kernels
-from conceptlens.network.sharing import operations, run, tables
-from conceptlens.network.sharing.local import local_stages
-from conceptlens.network.sharing.trace import trace
-from conceptlens.network.sharing.winograd import Winograd
+from conceptlens.network.fast import kernels, operations, run, tables
+from conceptlens.network.fast.local import local_stages
+from conceptlens.network.fast.trace import trace
+from conceptlens.network.fast.winograd import Winograd
 
 WIDTH = 4
 

@@ -7,8 +7,8 @@ import pytest
 from PIL import Image
 
 import conceptlens as cl
-from conceptlens.directions.tcav_result import TCAVResult
-from conceptlens.interactions import views
+from conceptlens.directions.tcav.result import TCAVResult
+from conceptlens.inputs import views
 
 OFFLINE = [
     "--disable-background-networking",

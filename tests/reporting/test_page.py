@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 import conceptlens as cl
-from conceptlens.interactions.views import CloudView, SeriesView, TextView
+from conceptlens.inputs.views import CloudView, SeriesView, TextView
 from conceptlens.reporting import passages, scenes
 from conceptlens.reporting.charts import Axis
 from conceptlens.reporting.sections.interactions import order_chart

@@ -6,7 +6,7 @@ import pytest
 import torch
 
 import conceptlens as cl
-from conceptlens.interactions.complexity.result import METRICS, Study, compare_studies
+from conceptlens.interactions.study.result import METRICS, Study, compare_studies
 
 MARKUP = ('<img src=x onerror="alert(1)">' * 4, r"$\broken{$")
 

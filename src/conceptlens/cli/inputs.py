@@ -52,7 +52,7 @@ def without_columns(
     network: Network, path: Path, labels: Sequence[str], *, required: bool = True
 ) -> Any:
     """The pictures, sentences or rows at a path, less a table's label columns."""
-    from conceptlens.network.examples import read_source
+    from conceptlens.inputs.examples import read_source
 
     source = read_source(network, path)
     found = _named(source, labels, path, required=required)
@@ -115,7 +115,7 @@ def saved_concepts(path: Path) -> Concepts:
 
 def array_baseline(text: str, is_image: bool) -> Any:
     """A baseline from ``tau``, ``tau:2``, a number or a name."""
-    from conceptlens.interactions.baselines import Tau
+    from conceptlens.inputs.baselines import Tau
 
     kind, _, size = text.partition(":")
     try:

@@ -28,8 +28,8 @@ def layers(
     """List a model's layers with their shapes, and mark those that tcav uses by default."""
     import pandas as pd
 
-    from conceptlens.network.examples import Examples
-    from conceptlens.network.listing import list_layers, outline
+    from conceptlens.inputs.examples import Examples
+    from conceptlens.layers.listing import list_layers, outline
     from conceptlens.network.network import Network
     from conceptlens.readers.models import load_model
 

@@ -12,12 +12,12 @@ import torch
 import conceptlens as cl
 from conceptlens.cli.inputs import labelled
 from conceptlens.core.errors import ConceptLensError
+from conceptlens.inputs.examples import Examples, read_source
 from conceptlens.interplay.measured import MeasuredConcepts
 from conceptlens.network.batches import Batch
-from conceptlens.network.examples import Examples, read_source
 from conceptlens.network.network import Network
-from conceptlens.network.scores import choose_scorer, output_matrix
-from conceptlens.network.targets import class_index
+from conceptlens.network.tasks.classes import class_index
+from conceptlens.network.tasks.scores import choose_scorer, output_matrix
 from conceptlens.readers.tables import align_columns
 
 

@@ -18,6 +18,7 @@ from typing import TYPE_CHECKING, Any
 
 from conceptlens.core.errors import ConceptLensError
 from conceptlens.core.files import staged
+from conceptlens.core.notes import with_notes
 from conceptlens.core.result import LOG_WIDTH
 from conceptlens.core.tables import table_lines
 from conceptlens.core.text import printable
@@ -34,7 +35,7 @@ REPORT_FILE = "report.html"
 def run_command(name: str, work: Callable[[], Result], *, out: Path | None, as_json: bool) -> None:
     """Check the output folder, do the work, keep the result and its report, and print it."""
     with output_folder(name, out) as folder, output_diverted():
-        result = work()
+        result = with_notes(work)()
         keep({RESULT_FILE: result}, folder)
     show(result, folder, as_json=as_json)
 

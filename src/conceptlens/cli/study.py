@@ -91,7 +91,7 @@ def study(
     def work() -> Result:
         import conceptlens as cl
         from conceptlens.core.text import unique_names
-        from conceptlens.interactions.complexity.identity import has_weights
+        from conceptlens.interactions.study.identity import has_weights
 
         loading = class_names, device, trust_remote_code
         bundles = [open_model(model, weights, *loading)]

@@ -105,7 +105,7 @@ def tcav(
     def work() -> tuple[Result, list[str]]:
         from conceptlens.cli.measures import Measurer, labelled_set
         from conceptlens.directions.sets import named_paths
-        from conceptlens.directions.tcav import tcav
+        from conceptlens.directions.tcav.call import tcav
         from conceptlens.network.network import Network
 
         bundle = open_model(model, weights, class_names, device, trust_remote_code)

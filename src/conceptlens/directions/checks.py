@@ -5,11 +5,11 @@ import numpy as np
 from conceptlens.core.errors import ConceptLensError
 from conceptlens.core.text import listed
 from conceptlens.directions.concepts import Concepts
-from conceptlens.network.activations import LayerReader
-from conceptlens.network.examples import Examples
-from conceptlens.network.hooks import Taps
-from conceptlens.network.layers import Layer, find_layers, module_of
-from conceptlens.network.layout import Activation, choose_pooling
+from conceptlens.inputs.examples import Examples
+from conceptlens.layers.axes import Activation, choose_pooling
+from conceptlens.layers.hooks import Taps
+from conceptlens.layers.naming import Layer, find_layers, module_of
+from conceptlens.layers.pooled import LayerReader
 from conceptlens.network.network import Network
 
 # A unit direction this near the span of the others differs from it by little more than rounding.

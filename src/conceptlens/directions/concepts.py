@@ -12,7 +12,7 @@ import numpy as np
 from conceptlens.core.arrays import finite_numbers
 from conceptlens.core.errors import ConceptLensError, check_choice, position
 from conceptlens.core.result import Result
-from conceptlens.network.poolings import POOLINGS
+from conceptlens.layers.poolings import POOLINGS
 
 if TYPE_CHECKING:
     import pandas as pd

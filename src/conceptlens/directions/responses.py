@@ -13,13 +13,13 @@ from conceptlens.core.batching import in_batches
 from conceptlens.core.errors import ConceptLensError
 from conceptlens.core.progress import track
 from conceptlens.directions.concepts import Concepts
-from conceptlens.network.examples import Examples
-from conceptlens.network.head import Head
-from conceptlens.network.hooks import Taps
-from conceptlens.network.layout import choose_pooling
-from conceptlens.network.scores import Score, choose_scorer
-from conceptlens.network.targets import Target
-from conceptlens.network.unpooled import read_unpooled
+from conceptlens.inputs.examples import Examples
+from conceptlens.layers.activations import read_unpooled
+from conceptlens.layers.axes import choose_pooling
+from conceptlens.layers.head import Head
+from conceptlens.layers.hooks import Taps
+from conceptlens.network.tasks.classes import Target
+from conceptlens.network.tasks.scores import Score, choose_scorer
 
 _T = TypeVar("_T")
 

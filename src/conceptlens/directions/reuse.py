@@ -6,18 +6,20 @@ import numpy as np
 import pandas as pd
 
 from conceptlens.core.errors import ConceptLensError
+from conceptlens.core.notes import with_notes
 from conceptlens.directions.checks import concept_reader, require_concepts
 from conceptlens.directions.concepts import Concepts
-from conceptlens.directions.span import products
-from conceptlens.network.activations import LayerReader
-from conceptlens.network.examples import Examples
-from conceptlens.network.hooks import Taps
-from conceptlens.network.layers import find_layers
+from conceptlens.directions.tcav.span import products
+from conceptlens.inputs.examples import Examples
+from conceptlens.layers.hooks import Taps
+from conceptlens.layers.naming import find_layers
+from conceptlens.layers.pooled import LayerReader
 from conceptlens.network.network import Network
-from conceptlens.network.scores import Score
-from conceptlens.network.targets import Target
+from conceptlens.network.tasks.classes import Target
+from conceptlens.network.tasks.scores import Score
 
 
+@with_notes
 def sensitivities(
     model: Any,
     inputs: Any,
@@ -40,6 +42,7 @@ def sensitivities(
     return products(gradients.rows[concepts.layer], concepts.directions)
 
 
+@with_notes
 def rank_examples(
     model: Any,
     inputs: Any,

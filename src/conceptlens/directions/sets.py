@@ -11,9 +11,9 @@ import pandas as pd
 from conceptlens.core.errors import ConceptLensError, suggest
 from conceptlens.core.text import unique_names
 from conceptlens.directions.concepts import Concepts
-from conceptlens.network.examples import Examples
-from conceptlens.network.items import is_array, pick
-from conceptlens.network.layers import find_layers
+from conceptlens.inputs.examples import Examples
+from conceptlens.inputs.items import is_array, pick
+from conceptlens.layers.naming import find_layers
 from conceptlens.network.network import Network
 from conceptlens.readers.tables import read_table
 

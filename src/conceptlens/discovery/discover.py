@@ -8,24 +8,26 @@ import numpy as np
 import torch
 
 from conceptlens.core.errors import ConceptLensError, check_choice, check_count
+from conceptlens.core.notes import with_notes
 from conceptlens.core.seeding import generator
 from conceptlens.directions.checks import concept_taps
 from conceptlens.directions.concepts import Concepts
 from conceptlens.directions.sets import concept_sets
-from conceptlens.directions.significance import q_values
-from conceptlens.discovery import evidence, gallery
+from conceptlens.directions.tcav.significance import q_values
+from conceptlens.discovery import gallery
 from conceptlens.discovery.coding import cancellation_note, encode
-from conceptlens.discovery.fading import Fader, is_target
+from conceptlens.discovery.evaluation import evidence
+from conceptlens.discovery.evaluation.fading import Fader, is_target
 from conceptlens.discovery.material import Material, parts_of
 from conceptlens.discovery.methods import METHODS, Dictionary
 from conceptlens.discovery.reading import at_one_size, default_layer, read_material
 from conceptlens.discovery.result import Discovery
-from conceptlens.network.examples import Examples
-from conceptlens.network.hooks import Taps
-from conceptlens.network.layers import LayerSpec, find_layer, module_of
+from conceptlens.inputs.examples import Examples
+from conceptlens.layers.hooks import Taps
+from conceptlens.layers.naming import LayerSpec, find_layer, module_of
 from conceptlens.network.network import Network
-from conceptlens.network.scores import Score, check_score
-from conceptlens.network.targets import Target
+from conceptlens.network.tasks.classes import Target
+from conceptlens.network.tasks.scores import Score, check_score
 
 _LEAST_INPUTS = 8
 _MOST_GIVEN = 25
@@ -35,6 +37,7 @@ _SAME_DIRECTION = 0.9999
 
 
 @torch.inference_mode(False)
+@with_notes
 def discover(
     model: Any,
     inputs: Any,

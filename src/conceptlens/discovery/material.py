@@ -12,12 +12,12 @@ import numpy as np
 import torch
 
 from conceptlens.core.batching import in_batches
-from conceptlens.network.activations import read_each
-from conceptlens.network.examples import Examples
-from conceptlens.network.head import Head
-from conceptlens.network.layout import Activation
-from conceptlens.network.scores import Scorer
-from conceptlens.network.unpooled import Unpooled
+from conceptlens.inputs.examples import Examples
+from conceptlens.layers.activations import Unpooled
+from conceptlens.layers.axes import Activation
+from conceptlens.layers.head import Head
+from conceptlens.layers.pooled import read_each
+from conceptlens.network.tasks.scores import Scorer
 
 
 @dataclass(frozen=True)

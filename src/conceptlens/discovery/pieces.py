@@ -10,8 +10,8 @@ from torch.nn import functional
 
 from conceptlens.core.progress import track
 from conceptlens.discovery.material import Material, Pieces
+from conceptlens.inputs.previews import preview
 from conceptlens.network.batches import leaves, map_leaves
-from conceptlens.network.previews import preview
 
 Box = tuple[float, float, float, float]  # Top, left, bottom and right, as shares of a picture.
 

@@ -15,19 +15,20 @@ from typing import Any
 import numpy as np
 
 from conceptlens.core.errors import ConceptLensError, check_count
+from conceptlens.core.notes import with_notes
 from conceptlens.core.seeding import generator, random_state
 from conceptlens.directions.concepts import Concepts
-from conceptlens.directions.significance import permutation_p_value, q_values
-from conceptlens.directions.span import products
+from conceptlens.directions.tcav.significance import permutation_p_value, q_values
+from conceptlens.directions.tcav.span import products
 from conceptlens.discovery.proposals_result import EXPLORED, Proposals
-from conceptlens.network.activations import LayerReader
-from conceptlens.network.examples import Examples
-from conceptlens.network.hooks import Taps
-from conceptlens.network.layers import LayerSpec, find_layer, module_of
+from conceptlens.inputs.examples import Examples
+from conceptlens.layers.calls import default_layers
+from conceptlens.layers.hooks import Taps
+from conceptlens.layers.naming import LayerSpec, find_layer, module_of
+from conceptlens.layers.pooled import LayerReader
 from conceptlens.network.network import Network
-from conceptlens.network.scores import Score, check_score
-from conceptlens.network.survey import default_layers
-from conceptlens.network.targets import Target
+from conceptlens.network.tasks.classes import Target
+from conceptlens.network.tasks.scores import Score, check_score
 
 _LEAST_INPUTS = 16
 _LEAST_IN_A_CLUSTER = 3
@@ -37,6 +38,7 @@ _MOST_PREVIEWS = 240
 _FEW_CHANNELS = 32
 
 
+@with_notes
 def propose_directions(
     model: Any,
     inputs: Any,

@@ -13,16 +13,16 @@ from torch.utils.data import Dataset, Subset
 from conceptlens.core.errors import ConceptLensError
 from conceptlens.core.seeding import generator
 from conceptlens.discovery.material import Material, parts_of
+from conceptlens.inputs.examples import Examples
+from conceptlens.layers.activations import read_unpooled
+from conceptlens.layers.axes import Activation, choose_pooling
+from conceptlens.layers.calls import Call, default_layers, trace
+from conceptlens.layers.hooks import Taps
+from conceptlens.layers.naming import Layer
 from conceptlens.network.batches import leaves
-from conceptlens.network.examples import Examples
-from conceptlens.network.hooks import Taps
-from conceptlens.network.layers import Layer
-from conceptlens.network.layout import Activation, choose_pooling
 from conceptlens.network.network import Network
-from conceptlens.network.scores import Score, Scorer, choose_scorer
-from conceptlens.network.survey import Call, default_layers, trace
-from conceptlens.network.targets import Target
-from conceptlens.network.unpooled import read_unpooled
+from conceptlens.network.tasks.classes import Target
+from conceptlens.network.tasks.scores import Score, Scorer, choose_scorer
 from conceptlens.readers.images import list_images, picture_to_input, read_image
 
 _MOST_INPUTS = 1000

@@ -9,27 +9,29 @@ from typing import Any
 import numpy as np
 
 from conceptlens.core.errors import ConceptLensError
+from conceptlens.core.notes import with_notes
 from conceptlens.core.progress import Advance, track
 from conceptlens.core.text import listed, unique_names
 from conceptlens.games.terms import InteractiveConcept, concept_sum, r_squared
 from conceptlens.games.transform import coalitions_of
+from conceptlens.inputs.baselines import Tau
+from conceptlens.inputs.views import ImageView, SeriesView, TextView
 from conceptlens.interactions import references
-from conceptlens.interactions.baselines import Tau
 from conceptlens.interactions.comparison import BaselineComparison
 from conceptlens.interactions.conversion import is_mode
 from conceptlens.interactions.explanation import GOOD_FIDELITY, Explanation
 from conceptlens.interactions.masking.base import Masker
 from conceptlens.interactions.model_game import ModelGame
-from conceptlens.interactions.question import Question
-from conceptlens.interactions.views import ImageView, SeriesView, TextView
+from conceptlens.interactions.options import Question
 from conceptlens.network.network import Network
-from conceptlens.network.scores import Score
-from conceptlens.network.targets import Target
+from conceptlens.network.tasks.classes import Target
+from conceptlens.network.tasks.scores import Score
 
 _MOST_DEFAULTS = 4
 _ROWS_AT_ONCE = 1 << 16
 
 
+@with_notes
 def compare_baselines(
     model: Any,
     x: Any,

@@ -2,14 +2,16 @@
 
 from typing import Any
 
+from conceptlens.core.notes import with_notes
 from conceptlens.core.progress import track
 from conceptlens.interactions.explanation import Explanation
-from conceptlens.interactions.question import Question
+from conceptlens.interactions.options import Question
 from conceptlens.network.network import Network
-from conceptlens.network.scores import Score
-from conceptlens.network.targets import Target
+from conceptlens.network.tasks.classes import Target
+from conceptlens.network.tasks.scores import Score
 
 
+@with_notes
 def explain(
     model: Any,
     x: Any,

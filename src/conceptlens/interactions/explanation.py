@@ -18,7 +18,7 @@ from conceptlens.games.game import MOST_EXACT_PLAYERS
 from conceptlens.games.sampled.estimate import Sampling
 from conceptlens.games.terms import LONGEST_NAME, InteractiveConcept, concept_sum
 from conceptlens.games.transform import indices_of
-from conceptlens.interactions.views import TableView, View
+from conceptlens.inputs.views import TableView, View
 
 if TYPE_CHECKING:
     import pandas as pd

@@ -9,12 +9,12 @@ import numpy as np
 import torch
 
 from conceptlens.core.errors import ConceptLensError
+from conceptlens.inputs.views import View
+from conceptlens.inputs.words import needs_space
 from conceptlens.interactions.masking.base import Masker
-from conceptlens.interactions.views import View
-from conceptlens.interactions.words import needs_space
 from conceptlens.network.network import Network
-from conceptlens.network.scores import Scorer
-from conceptlens.network.targets import Target
+from conceptlens.network.tasks.classes import Target
+from conceptlens.network.tasks.scores import Scorer
 
 
 class PromptMasker(Masker):

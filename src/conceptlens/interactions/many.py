@@ -12,6 +12,7 @@ import pandas as pd
 import torch
 
 from conceptlens.core.errors import ConceptLensError
+from conceptlens.core.notes import with_notes
 from conceptlens.core.progress import Advance, track
 from conceptlens.core.text import listed, unique_names
 from conceptlens.interactions import references
@@ -19,19 +20,20 @@ from conceptlens.interactions.conversion import is_mode
 from conceptlens.interactions.explanation import Explanation
 from conceptlens.interactions.masking.base import InnerPlayers, Masker
 from conceptlens.interactions.model_game import ModelGame
+from conceptlens.interactions.options import Question
 from conceptlens.interactions.packing import PackedGame, packed_outputs, packs
-from conceptlens.interactions.question import Question
+from conceptlens.interactions.preflight import Survey
 from conceptlens.interactions.recurrence import Explanations
-from conceptlens.interactions.survey import Survey
 from conceptlens.network.network import Network
-from conceptlens.network.scores import Score
-from conceptlens.network.targets import Target, class_names
+from conceptlens.network.tasks.classes import Target, class_names
+from conceptlens.network.tasks.scores import Score
 from conceptlens.readers.images import is_image_file, list_images
 from conceptlens.readers.text import read_sentences
 
 _LONGEST_LABEL = 60
 
 
+@with_notes
 def explain_many(
     model: Any,
     inputs: Any,

@@ -21,8 +21,8 @@ from conceptlens.interactions.shared_scores import (
     shared_scores,
 )
 from conceptlens.network.network import Network
-from conceptlens.network.scores import SaturatedScore, Score, choose_scorer, output_matrix
-from conceptlens.network.targets import Target
+from conceptlens.network.tasks.classes import Target
+from conceptlens.network.tasks.scores import SaturatedScore, Score, choose_scorer, output_matrix
 
 PATHS = ("auto", "shared", "plain")
 CHECKS = 12

@@ -14,11 +14,11 @@ from conceptlens.games.transform import coalitions_of
 from conceptlens.interactions.language import PromptMasker
 from conceptlens.interactions.masking.base import Masker
 from conceptlens.interactions.model_game import ModelGame
-from conceptlens.interactions.question import Question
+from conceptlens.interactions.options import Question
 from conceptlens.interactions.shared_scores import can_share, gains_from_sharing
 from conceptlens.network.batches import Batch, leaves
 from conceptlens.network.network import Network
-from conceptlens.network.scores import choose_scorer, output_matrix
+from conceptlens.network.tasks.scores import choose_scorer, output_matrix
 
 
 class PackedGame(ModelGame):

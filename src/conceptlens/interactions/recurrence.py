@@ -14,8 +14,8 @@ import pandas as pd
 from conceptlens.core.result import Result
 from conceptlens.games.dividends import SALIENT_SHARE
 from conceptlens.games.terms import LONGEST_NAME
+from conceptlens.inputs.views import TableView, TextView
 from conceptlens.interactions.explanation import GOOD_FIDELITY, Explanation
-from conceptlens.interactions.views import TableView, TextView
 
 CONSISTENT = 0.75
 

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from conceptlens.interactions.baselines import Tau
+from conceptlens.inputs.baselines import Tau
 from conceptlens.interactions.conversion import as_array, stack_reference
 from conceptlens.readers.bundle import ModelBundle
 from conceptlens.readers.categories import with_fitted_categories

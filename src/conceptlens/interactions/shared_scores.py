@@ -10,9 +10,9 @@ from conceptlens.core.progress import Advance
 from conceptlens.core.seeding import generator
 from conceptlens.interactions.masking.arrays import ArrayMasker
 from conceptlens.interactions.masking.base import Masker
+from conceptlens.network.fast.run import MOST_SHARED_PLAYERS, SharedModel
+from conceptlens.network.fast.trace import Untraceable
 from conceptlens.network.network import Network
-from conceptlens.network.sharing.run import MOST_SHARED_PLAYERS, SharedModel
-from conceptlens.network.sharing.trace import Untraceable
 
 _CHECKED_MASKS = 4
 # With fewer pixels than this in all masks together, tracing costs more than it saves.

@@ -12,7 +12,7 @@ from conceptlens.core.arrays import finite_numbers
 from conceptlens.core.errors import ConceptLensError, check_choice, position
 from conceptlens.directions.checks import concept_reader, concept_taps
 from conceptlens.directions.concepts import Concepts
-from conceptlens.network.examples import Examples
+from conceptlens.inputs.examples import Examples
 from conceptlens.network.network import Network
 
 _ZERO_BY_DEFAULT = (

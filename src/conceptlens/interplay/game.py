@@ -2,15 +2,17 @@
 
 from typing import Any
 
+from conceptlens.core.notes import with_notes
 from conceptlens.directions.concepts import Concepts
 from conceptlens.interactions.explain import explain
 from conceptlens.interactions.explanation import Explanation
 from conceptlens.interplay.players import ConceptPlayers
 from conceptlens.network.network import Network
-from conceptlens.network.scores import Score
-from conceptlens.network.targets import Target
+from conceptlens.network.tasks.classes import Target
+from conceptlens.network.tasks.scores import Score
 
 
+@with_notes
 def concept_interactions(
     model: Any,
     x: Any,

@@ -8,19 +8,20 @@ import numpy as np
 import torch
 
 from conceptlens.core.errors import ConceptLensError
+from conceptlens.core.notes import with_notes
 from conceptlens.core.seeding import generator
 from conceptlens.directions.checks import concept_taps
 from conceptlens.directions.concepts import Concepts
+from conceptlens.inputs.examples import Examples
+from conceptlens.inputs.views import ImageView, TextView
 from conceptlens.interactions.explanation import Explanation
-from conceptlens.interactions.views import ImageView, TextView
 from conceptlens.interplay.labels import InteractionLabels
 from conceptlens.interplay.places import region_weights, run_weights, word_weights
 from conceptlens.interplay.players import one_example
+from conceptlens.layers.axes import Activation, choose_pooling
+from conceptlens.layers.hooks import Taps
+from conceptlens.layers.naming import Layer
 from conceptlens.network.batches import Batch, leaves
-from conceptlens.network.examples import Examples
-from conceptlens.network.hooks import Taps
-from conceptlens.network.layers import Layer
-from conceptlens.network.layout import Activation, choose_pooling
 from conceptlens.network.network import Network
 
 # From a prepared batch, a row of it and the shape of the layer's positions to (players, positions).
@@ -29,6 +30,7 @@ Weights = Callable[[Batch, int, tuple[int, ...]], np.ndarray]
 _ROUNDING = 1e-5
 
 
+@with_notes
 def label_interactions(
     model: Any,
     x: Any,

@@ -10,7 +10,7 @@ from conceptlens.core.result import Result, ScoreResult
 if TYPE_CHECKING:
     import pandas as pd
 
-    from conceptlens.directions.tcav_result import TCAVResult
+    from conceptlens.directions.tcav.result import TCAVResult
     from conceptlens.interactions.explanation import Explanation
 
 _SHOWN = (

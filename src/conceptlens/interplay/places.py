@@ -11,7 +11,7 @@ import torch
 from torch.nn.functional import adaptive_avg_pool2d
 
 from conceptlens.core.errors import ConceptLensError
-from conceptlens.interactions.views import TextView
+from conceptlens.inputs.views import TextView
 
 _MOST_EXTRA_TOKENS = 8
 

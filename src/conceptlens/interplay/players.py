@@ -12,19 +12,19 @@ import torch
 from conceptlens.core.errors import ConceptLensError
 from conceptlens.directions.checks import check_concepts, concept_taps
 from conceptlens.directions.concepts import Concepts
+from conceptlens.inputs import items
+from conceptlens.inputs.examples import Examples
+from conceptlens.inputs.players import Patches
+from conceptlens.inputs.views import TableView
 from conceptlens.interactions.conversion import as_array
 from conceptlens.interactions.masking.arrays import ArrayMasker
 from conceptlens.interactions.masking.base import InnerPlayers, Masker
-from conceptlens.interactions.players import Patches
-from conceptlens.interactions.views import TableView
 from conceptlens.interplay.baselines import BaselineScores, baseline_scores
-from conceptlens.network import items
+from conceptlens.layers.activations import read_unpooled
+from conceptlens.layers.axes import choose_pooling
+from conceptlens.layers.head import Head
 from conceptlens.network.batches import Batch, map_leaves
-from conceptlens.network.examples import Examples
-from conceptlens.network.head import Head
-from conceptlens.network.layout import choose_pooling
 from conceptlens.network.network import Network
-from conceptlens.network.unpooled import read_unpooled
 
 # With fewer concepts, recording the steps after the layer costs more passes than it saves.
 _LEAST_FOR_A_HEAD = 6

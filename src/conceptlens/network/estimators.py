@@ -3,12 +3,11 @@
 from typing import Any
 
 import numpy as np
-import pandas as pd
 import torch
 from scipy.special import softmax
 
 from conceptlens.network.batches import Batch
-from conceptlens.readers.categories import fitted_columns, lightgbm_categories, text_columns
+from conceptlens.readers.categories import as_fitted
 
 
 def is_estimator(model: object) -> bool:
@@ -26,7 +25,7 @@ class EstimatorCall:
         self._has_logits: bool | None = None
 
     def __call__(self, batch: Batch) -> np.ndarray:
-        batch = self._as_fitted(batch)
+        batch = as_fitted(self._estimator, batch)
         if self._has_logits is None:
             self._has_logits = self._decisions_are_logits(batch)
         if self._has_logits:
@@ -34,20 +33,6 @@ class EstimatorCall:
         if hasattr(self._estimator, "predict_proba"):
             return np.asarray(self._estimator.predict_proba(batch))
         return np.asarray(self._estimator.predict(batch))
-
-    def _as_fitted(self, batch: Batch) -> Batch:
-        if isinstance(batch, torch.Tensor):
-            batch = batch.numpy(force=True)
-        if isinstance(batch, pd.DataFrame) and lightgbm_categories(self._estimator):
-            # It takes text only as categories, and maps those to the ones it was trained on.
-            batch = batch.astype(dict.fromkeys(text_columns(batch), "category"))
-        columns = fitted_columns(self._estimator)
-        unnamed = columns is None and hasattr(self._estimator, "n_features_in_")
-        if unnamed and isinstance(batch, pd.DataFrame):
-            return batch.to_numpy()
-        if columns is not None and isinstance(batch, np.ndarray) and batch.ndim == 2:
-            return pd.DataFrame(batch, columns=columns) if batch.shape[1] == len(columns) else batch
-        return batch
 
     def _decisions(self, batch: Batch) -> np.ndarray:
         decisions = np.asarray(self._estimator.decision_function(batch))

@@ -13,7 +13,7 @@ from conceptlens.core.batching import is_out_of_memory
 from conceptlens.core.errors import ConceptLensError, check_count
 from conceptlens.network.batches import Batch, is_text, leaves, map_leaves
 from conceptlens.network.estimators import EstimatorCall, is_estimator
-from conceptlens.network.kernels import FastLinear, gains_from_fast_linear, reuse_freed_memory
+from conceptlens.network.fast.kernels import FastLinear, gains_from_fast_linear, reuse_freed_memory
 from conceptlens.network.modes import evaluating, exact_cuda, frozen
 from conceptlens.network.signature import Caller
 from conceptlens.readers.categories import text_columns

@@ -23,6 +23,9 @@ class ModelBundle:
         preprocess: from one RGB picture to the model's input, of shape ``(channels, h, w)``.
         normalisation: the per-channel mean and deviation that ``preprocess`` applies to pixels
             in [0, 1], where known. Reports undo it to show what the model saw.
+        outputs: what the outputs are: the ``"logits"`` or ``"probabilities"`` of classes that
+            exclude each other, ``"multi_label_logits"``, ``"multi_label_probabilities"``, or
+            regressed ``"values"``. By default it is read from the model, or else inferred.
     """
 
     model: Any
@@ -31,3 +34,4 @@ class ModelBundle:
     tokenizer: Any = None
     preprocess: Callable[[Image], torch.Tensor] | None = None
     normalisation: tuple[tuple[float, ...], tuple[float, ...]] | None = None
+    outputs: str | None = None

@@ -29,6 +29,22 @@ def fitted_columns(model: Any) -> list[Any] | None:
     return None if names is None else list(names)
 
 
+def as_fitted(estimator: Any, batch: Any) -> Any:
+    """A batch of rows in the form that the estimator was fitted on."""
+    if hasattr(batch, "detach"):
+        batch = batch.numpy(force=True)
+    if isinstance(batch, pd.DataFrame) and lightgbm_categories(estimator):
+        # It takes text only as categories, and maps those to the ones it was trained on.
+        batch = batch.astype(dict.fromkeys(text_columns(batch), "category"))
+    columns = fitted_columns(estimator)
+    unnamed = columns is None and hasattr(estimator, "n_features_in_")
+    if unnamed and isinstance(batch, pd.DataFrame):
+        return batch.to_numpy()
+    if columns is not None and isinstance(batch, np.ndarray) and batch.ndim == 2:
+        return pd.DataFrame(batch, columns=columns) if batch.shape[1] == len(columns) else batch
+    return batch
+
+
 def with_fitted_categories(frame: pd.DataFrame, model: Any, *, respell: bool) -> pd.DataFrame:
     """Mark the numbers that ``model`` takes for categories, so that none is ever averaged.
 

@@ -13,6 +13,7 @@ from PIL.Image import Image
 
 from conceptlens.core.errors import ConceptLensError
 from conceptlens.core.files import PathLike
+from conceptlens.core.notes import with_notes
 from conceptlens.core.seeding import seeded_torch
 from conceptlens.readers.bundle import ModelBundle
 from conceptlens.readers.downloads import HubUnreachable
@@ -32,6 +33,7 @@ __all__ = ["HubUnreachable", "as_bundle", "load_model"]
 _FORMS = "hf:NAME, timm:NAME, torchvision:NAME, a Hugging Face folder, or file.py:function"
 
 
+@with_notes
 def load_model(
     spec: PathLike,
     *,

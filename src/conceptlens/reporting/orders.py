@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from conceptlens.interactions.complexity.result import Study
+from conceptlens.interactions.study.result import Study
 from conceptlens.reporting.charts import Axis, Chart, Mark, Series
 
 FLOOR, FLOOR_SQUARED = "Rounding floor", "Rounding floor²"

@@ -2,7 +2,7 @@
 
 from collections.abc import Collection
 
-from conceptlens.interactions.views import TextView
+from conceptlens.inputs.views import TextView
 
 Piece = tuple[str, int | None]
 

@@ -10,7 +10,7 @@ import numpy as np
 from scipy import ndimage
 from skimage import measure
 
-from conceptlens.interactions.views import CloudView, ImageView, SeriesView, View
+from conceptlens.inputs.views import CloudView, ImageView, SeriesView, View
 from conceptlens.reporting.pictures import picture_uri
 
 _WIDTH = 600

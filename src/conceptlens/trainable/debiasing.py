@@ -16,12 +16,13 @@ from sklearn.linear_model import RidgeCV
 
 from conceptlens.core.arrays import one_each
 from conceptlens.core.errors import ConceptLensError
+from conceptlens.core.notes import with_notes
 from conceptlens.directions.concepts import Concepts
-from conceptlens.directions.span import Pool, Span
-from conceptlens.network.activations import LayerReader
-from conceptlens.network.examples import Examples
-from conceptlens.network.hooks import Taps
-from conceptlens.network.layers import LayerSpec, find_layer
+from conceptlens.directions.tcav.span import Pool, Span
+from conceptlens.inputs.examples import Examples
+from conceptlens.layers.hooks import Taps
+from conceptlens.layers.naming import LayerSpec, find_layer
+from conceptlens.layers.pooled import LayerReader
 from conceptlens.network.network import Network
 from conceptlens.trainable.annotations import (
     check_varies,
@@ -69,6 +70,7 @@ def debias_concepts(concept_labels: Any, labels: Any) -> Any:
     return targets
 
 
+@with_notes
 def debiased_cavs(
     model: Any,
     inputs: Any,

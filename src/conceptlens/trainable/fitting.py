@@ -7,9 +7,9 @@ import numpy as np
 import torch
 
 from conceptlens.core.errors import ConceptLensError
-from conceptlens.network import items
+from conceptlens.inputs import items
+from conceptlens.inputs.examples import Examples
 from conceptlens.network.batches import Batch
-from conceptlens.network.examples import Examples
 
 
 def batches_at(examples: Examples, rows: torch.Tensor | np.ndarray) -> list[Batch]:

@@ -8,14 +8,15 @@ import pandas as pd
 
 from conceptlens.core.arrays import one_each
 from conceptlens.core.errors import ConceptLensError, check_choice, check_count
+from conceptlens.core.notes import with_notes
 from conceptlens.core.text import unique_names
 from conceptlens.directions.causal.generated import FEWEST_IN_A_CELL, Generated
 from conceptlens.directions.causal.outcomes import Outcomes, intervened, observed
 from conceptlens.directions.causal.result import CausalEffect
-from conceptlens.network.examples import Examples
+from conceptlens.inputs.examples import Examples
 from conceptlens.network.network import Network
-from conceptlens.network.scores import Score, check_score
-from conceptlens.network.targets import Target
+from conceptlens.network.tasks.classes import Target
+from conceptlens.network.tasks.scores import Score, check_score
 
 _CAUSAL = ("intervention", "dec", "encdec")
 _MOST_VALUES = 50
@@ -25,6 +26,7 @@ _LEAST_AGREEMENT = 0.9
 _MOST_LEAKAGE = 0.2
 
 
+@with_notes
 def causal_effect(
     model: Any,
     inputs: Any,

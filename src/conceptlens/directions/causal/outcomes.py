@@ -14,12 +14,12 @@ from conceptlens.core.errors import ConceptLensError
 from conceptlens.core.moments import RunningMoments
 from conceptlens.core.progress import track
 from conceptlens.core.seeding import seeded_torch
-from conceptlens.network import items
+from conceptlens.inputs import items
+from conceptlens.inputs.examples import Examples
+from conceptlens.inputs.previews import preview
 from conceptlens.network.batches import Batch, leaves
-from conceptlens.network.examples import Examples
-from conceptlens.network.previews import preview
-from conceptlens.network.scores import Score, choose_scorer, output_matrix
-from conceptlens.network.targets import Target, class_names
+from conceptlens.network.tasks.classes import Target, class_names
+from conceptlens.network.tasks.scores import Score, choose_scorer, output_matrix
 
 Previews = tuple[tuple[bytes | str, ...], ...]
 

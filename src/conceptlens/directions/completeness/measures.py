@@ -6,6 +6,7 @@ import numpy as np
 import torch
 
 from conceptlens.core.errors import ConceptLensError, check_choice, check_count
+from conceptlens.core.notes import with_notes
 from conceptlens.core.seeding import generator
 from conceptlens.directions.checks import check_concepts, concept_taps
 from conceptlens.directions.completeness.fitting import STEPS, held_out_hits
@@ -20,13 +21,14 @@ from conceptlens.directions.completeness.scoring import Scoring, check_division
 from conceptlens.directions.completeness.shapley import ExactDesign, SampledDesign
 from conceptlens.directions.completeness.task import as_labels, data_task, model_task
 from conceptlens.directions.concepts import Concepts
-from conceptlens.network.examples import Examples
+from conceptlens.inputs.examples import Examples
+from conceptlens.layers.activations import read_unpooled
 from conceptlens.network.network import Network
-from conceptlens.network.unpooled import read_unpooled
 
 _MOST_EXACT = 14
 
 
+@with_notes
 def completeness(
     model: Any,
     inputs: Any,
@@ -87,6 +89,7 @@ def completeness(
     )
 
 
+@with_notes
 def concept_shap(
     model: Any,
     inputs: Any,

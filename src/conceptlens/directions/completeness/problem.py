@@ -12,10 +12,10 @@ from conceptlens.core.arrays import finite_numbers
 from conceptlens.core.errors import ConceptLensError
 from conceptlens.directions.completeness.decoder import Moments
 from conceptlens.directions.completeness.scoring import Scoring
-from conceptlens.network.head import Head
-from conceptlens.network.layout import choose_pooling
-from conceptlens.network.scores import output_matrix
-from conceptlens.network.unpooled import Unpooled
+from conceptlens.layers.activations import Unpooled
+from conceptlens.layers.axes import choose_pooling
+from conceptlens.layers.head import Head
+from conceptlens.network.tasks.scores import output_matrix
 
 _MOST_ROWS = 4096
 

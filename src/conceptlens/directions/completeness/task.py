@@ -9,7 +9,7 @@ from torch.nn import functional
 
 from conceptlens.core.arrays import to_numpy
 from conceptlens.core.errors import ConceptLensError
-from conceptlens.network.targets import class_index, class_names
+from conceptlens.network.tasks.classes import class_index, class_names
 from conceptlens.readers.bundle import ModelBundle
 from conceptlens.readers.inspection import ends_in_sigmoid
 

@@ -7,11 +7,11 @@ from torch import Tensor
 
 from conceptlens.core.batching import in_batches, is_out_of_memory
 from conceptlens.core.errors import ConceptLensError
+from conceptlens.inputs.examples import Examples
 from conceptlens.network.batches import Batch
-from conceptlens.network.examples import Examples
 from conceptlens.network.network import Network
-from conceptlens.network.scores import choose_scorer, output_matrix
-from conceptlens.network.targets import Target
+from conceptlens.network.tasks.classes import Target
+from conceptlens.network.tasks.scores import choose_scorer, output_matrix
 from conceptlens.readers.inspection import takes_ids
 
 _MOST_VALUES = 3 * 128 * 128

@@ -8,15 +8,16 @@ import torch
 from torch import Tensor
 
 from conceptlens.core.errors import ConceptLensError, check_count
+from conceptlens.core.notes import with_notes
 from conceptlens.core.progress import track
 from conceptlens.core.seeding import generator as random_generator
 from conceptlens.discovery.counterfactual import measures
 from conceptlens.discovery.counterfactual.classifier import Classifier, read_inputs
 from conceptlens.discovery.counterfactual.generator import Generator, overlaps, requests
 from conceptlens.discovery.counterfactual.result import FOLLOWS, Dissection
-from conceptlens.network.examples import Examples
+from conceptlens.inputs.examples import Examples
 from conceptlens.network.network import Network
-from conceptlens.network.targets import Target
+from conceptlens.network.tasks.classes import Target
 from conceptlens.readers.bundle import ModelBundle
 from conceptlens.readers.images import input_to_pixels
 
@@ -34,6 +35,7 @@ _REALISTIC = 0.5
 
 
 @torch.inference_mode(False)
+@with_notes
 def dissect(
     model: Any,
     inputs: Any,

@@ -7,9 +7,9 @@ import numpy as np
 import torch
 
 from conceptlens.core.errors import ConceptLensError
+from conceptlens.inputs.views import TableView, View
 from conceptlens.interactions.masking.arrays import ArrayMasker
 from conceptlens.interactions.masking.base import Masker
-from conceptlens.interactions.views import TableView, View
 from conceptlens.readers.bundle import ModelBundle
 
 

@@ -11,16 +11,13 @@ from PIL import Image
 
 from conceptlens.core.arrays import check_finite
 from conceptlens.core.errors import ConceptLensError
-from conceptlens.interactions.baselines import (
+from conceptlens.inputs.baselines import (
     Tau,
     array_baseline,
     default_baseline,
     reference_deviation,
 )
-from conceptlens.interactions.conversion import as_array, is_mode, stack_reference
-from conceptlens.interactions.masking.base import Masker, presence
-from conceptlens.interactions.masking.tables import column_partition, describe_players
-from conceptlens.interactions.players import (
+from conceptlens.inputs.players import (
     Clusters,
     Partition,
     Patches,
@@ -30,7 +27,10 @@ from conceptlens.interactions.players import (
     Windows,
     guess_modality,
 )
-from conceptlens.interactions.views import CloudView, ImageView, SeriesView, TableView, View
+from conceptlens.inputs.views import CloudView, ImageView, SeriesView, TableView, View
+from conceptlens.interactions.conversion import as_array, is_mode, stack_reference
+from conceptlens.interactions.masking.base import Masker, presence
+from conceptlens.interactions.masking.tables import column_partition, describe_players
 from conceptlens.readers.bundle import ModelBundle
 from conceptlens.readers.images import input_to_pixels
 from conceptlens.readers.inspection import first_with_weights, takes_ids

@@ -5,7 +5,7 @@ from typing import Any, Self
 
 import numpy as np
 
-from conceptlens.interactions.views import View
+from conceptlens.inputs.views import View
 from conceptlens.network.batches import Batch
 from conceptlens.network.network import Network
 

@@ -8,12 +8,7 @@ import numpy as np
 import pandas as pd
 
 from conceptlens.core.errors import ConceptLensError, check_choice
-from conceptlens.interactions.masking.arguments import ArgumentsMasker
-from conceptlens.interactions.masking.arrays import ArrayMasker
-from conceptlens.interactions.masking.base import InnerPlayers, Masker
-from conceptlens.interactions.masking.tables import RowMasker
-from conceptlens.interactions.masking.text import encoding_masker, text_masker
-from conceptlens.interactions.players import (
+from conceptlens.inputs.players import (
     Channels,
     Clusters,
     Patches,
@@ -21,8 +16,13 @@ from conceptlens.interactions.players import (
     Superpixels,
     Windows,
 )
+from conceptlens.inputs.words import Phrases, Words
+from conceptlens.interactions.masking.arguments import ArgumentsMasker
+from conceptlens.interactions.masking.arrays import ArrayMasker
+from conceptlens.interactions.masking.base import InnerPlayers, Masker
+from conceptlens.interactions.masking.tables import RowMasker
+from conceptlens.interactions.masking.text import encoding_masker, text_masker
 from conceptlens.interactions.references import opened
-from conceptlens.interactions.words import Phrases, Words
 from conceptlens.network.estimators import is_estimator
 from conceptlens.network.network import Network
 from conceptlens.readers.categories import fitted_columns

@@ -10,10 +10,10 @@ import pandas as pd
 
 from conceptlens.core.errors import ConceptLensError, check_choice, suggest
 from conceptlens.games.game import player_names
-from conceptlens.interactions.baselines import Tau
+from conceptlens.inputs.baselines import Tau
+from conceptlens.inputs.players import Partition
+from conceptlens.inputs.views import TableView
 from conceptlens.interactions.masking.base import Masker
-from conceptlens.interactions.players import Partition
-from conceptlens.interactions.views import TableView
 from conceptlens.readers.bundle import ModelBundle
 from conceptlens.readers.categories import fitted_columns
 from conceptlens.readers.tables import align_columns

@@ -9,11 +9,11 @@ import torch
 
 from conceptlens.core.errors import ConceptLensError
 from conceptlens.core.text import unique_names
-from conceptlens.interactions.baselines import ARRAY_BASELINES
+from conceptlens.inputs.baselines import ARRAY_BASELINES
+from conceptlens.inputs.players import KEPT
+from conceptlens.inputs.views import TextView
+from conceptlens.inputs.words import Phrases, Span, Words, merge_spans
 from conceptlens.interactions.masking.base import Masker, presence
-from conceptlens.interactions.players import KEPT
-from conceptlens.interactions.views import TextView
-from conceptlens.interactions.words import Phrases, Span, Words, merge_spans
 from conceptlens.network.network import Network
 
 

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from PIL import Image, ImageColor
 
-from conceptlens.directions.basis_result import BasisDecomposition
+from conceptlens.directions.importance.basis_result import BasisDecomposition
 from conceptlens.reporting.pictures import open_preview, picture_uri, preview_entry
 from conceptlens.reporting.sections import Section
 from conceptlens.reporting.style import PALETTE, number

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from conceptlens.directions.contrast_result import ModelContrast
+from conceptlens.directions.importance.contrast_result import ModelContrast
 from conceptlens.reporting.sections import Section
 from conceptlens.reporting.style import PALETTE, decimals_for
 

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from conceptlens.directions.tcav_result import ALPHA
+from conceptlens.directions.tcav.result import ALPHA
 from conceptlens.discovery.result import Discovery, Firing
 from conceptlens.reporting.charts import Axis, Chart, Mark, Series
 from conceptlens.reporting.firings import lit_words, spotlight

@@ -7,8 +7,8 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from conceptlens.games.terms import LONGEST_NAME, InteractiveConcept
+from conceptlens.inputs.views import ImageView, TableView, TextView
 from conceptlens.interactions.explanation import GOOD_FIDELITY, Explanation
-from conceptlens.interactions.views import ImageView, TableView, TextView
 from conceptlens.reporting import passages, scenes, whatif
 from conceptlens.reporting.charts import Axis, Chart, Series
 from conceptlens.reporting.sections import Section

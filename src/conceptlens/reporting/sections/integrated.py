@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from conceptlens.directions.integrated_result import BASELINES, IntegratedSensitivity
+from conceptlens.directions.importance.integrated_result import BASELINES, IntegratedSensitivity
 from conceptlens.reporting.sections import Section
 
 if TYPE_CHECKING:

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 import pandas as pd
 
-from conceptlens.interactions.views import ImageView, TextView
+from conceptlens.inputs.views import ImageView, TextView
 from conceptlens.interplay.labels import InteractionLabels
 from conceptlens.reporting import passages, scenes
 from conceptlens.reporting.sections import Section

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING
 
+from conceptlens.inputs.views import TableView
 from conceptlens.interactions.explanation import GOOD_FIDELITY, Explanation
 from conceptlens.interactions.recurrence import Explanations, target_of
-from conceptlens.interactions.views import TableView
 from conceptlens.reporting.sections import Section
 from conceptlens.reporting.sections.explanation import readable_concepts
 from conceptlens.reporting.style import decimals_for

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING
 
-from conceptlens.directions.regression_result import RegressionConcepts
+from conceptlens.directions.importance.regression_result import RegressionConcepts
 from conceptlens.reporting.sections import Section
 
 if TYPE_CHECKING:

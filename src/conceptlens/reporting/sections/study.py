@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from conceptlens.interactions.complexity.result import FINAL, METRICS, Study, StudyComparison
+from conceptlens.interactions.study.result import FINAL, METRICS, Study, StudyComparison
 from conceptlens.reporting import orders
 from conceptlens.reporting.orders import Trace, study_charts
 from conceptlens.reporting.sections import Section

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from conceptlens.directions.tcav_result import ALPHA, TESTS, TCAVResult
+from conceptlens.directions.tcav.result import ALPHA, TESTS, TCAVResult
 from conceptlens.reporting.charts import Axis
 from conceptlens.reporting.pictures import preview_entry
 from conceptlens.reporting.sections import Section

@@ -8,12 +8,12 @@ from torch import nn
 
 from conceptlens.core.errors import ConceptLensError
 from conceptlens.directions.concepts import Concepts
+from conceptlens.inputs.examples import Examples
+from conceptlens.inputs.items import length
+from conceptlens.layers.axes import Activation, choose_pooling
+from conceptlens.layers.hooks import Taps
+from conceptlens.layers.naming import Layer, find_layers, module_of
 from conceptlens.network.batches import Batch
-from conceptlens.network.examples import Examples
-from conceptlens.network.hooks import Taps
-from conceptlens.network.items import length
-from conceptlens.network.layers import Layer, find_layers, module_of
-from conceptlens.network.layout import Activation, choose_pooling
 from conceptlens.network.network import Network
 
 

@@ -11,9 +11,10 @@ from torch.nn import functional
 
 from conceptlens.core.arrays import one_each
 from conceptlens.core.errors import ConceptLensError, check_count
+from conceptlens.core.notes import with_notes
 from conceptlens.directions.checks import concept_taps
 from conceptlens.directions.concepts import Concepts
-from conceptlens.network.examples import Examples
+from conceptlens.inputs.examples import Examples
 from conceptlens.network.network import Network
 from conceptlens.network.training import train
 from conceptlens.trainable.annotations import class_positions
@@ -26,6 +27,7 @@ _FROZEN_STEPS, _FROZEN_RATE = 1000, 0.05
 _HEAD_STEPS, _HEAD_BATCH, _HEAD_RATE, _HEAD_DECAY = 400, 256, 0.03, 1e-4
 
 
+@with_notes
 def fit_bottleneck(
     model: ConceptBottleneck,
     inputs: Any,
@@ -112,6 +114,7 @@ def fit_bottleneck(
     return model
 
 
+@with_notes
 def posthoc_bottleneck(
     model: Any,
     inputs: Any,

@@ -6,6 +6,7 @@ import numpy as np
 import torch
 
 from conceptlens.core.errors import ConceptLensError, check_count
+from conceptlens.core.notes import with_notes
 from conceptlens.core.progress import track
 from conceptlens.core.seeding import generator
 from conceptlens.network.network import Network
@@ -16,6 +17,7 @@ from conceptlens.trainable.bottleneck.results import BottleneckPrediction, Inter
 from conceptlens.trainable.bottleneck.vocabulary import Vocabulary
 
 
+@with_notes
 def intervention_curve(
     model: ConceptBottleneck,
     inputs: Any,
@@ -75,6 +77,7 @@ def intervention_curve(
     )
 
 
+@with_notes
 def explain_bottleneck(
     model: ConceptBottleneck, x: Any, *, batch_size: int | None = None, progress: bool = True
 ) -> BottleneckPrediction:

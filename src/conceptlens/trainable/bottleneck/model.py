@@ -15,8 +15,8 @@ from torch.nn import functional
 
 from conceptlens.core.errors import ConceptLensError, check_choice, check_count
 from conceptlens.core.seeding import seeded_torch
+from conceptlens.inputs.examples import Examples
 from conceptlens.network.batches import Batch, is_text
-from conceptlens.network.examples import Examples
 from conceptlens.trainable.annotations import class_positions
 from conceptlens.trainable.bottleneck import backbones
 from conceptlens.trainable.bottleneck.vocabulary import Vocabulary, choice_names

@@ -7,7 +7,8 @@ import torch
 from torch import Tensor, nn
 
 from conceptlens.core.errors import ConceptLensError
-from conceptlens.network.examples import Examples
+from conceptlens.core.notes import with_notes
+from conceptlens.inputs.examples import Examples
 from conceptlens.network.network import Network
 from conceptlens.trainable.whitening.layer import ConceptWhitening, mix, moments, pool
 from conceptlens.trainable.whitening.reading import in_running_order, read_reduced, whitening_layers
@@ -15,6 +16,7 @@ from conceptlens.trainable.whitening.reading import in_running_order, read_reduc
 _SETTLED = 1000  # As a count of batches: the next one must not displace measured statistics.
 
 
+@with_notes
 def align_whitening(
     model: nn.Module,
     *,

@@ -11,16 +11,17 @@ import torch
 from torch import Tensor, nn
 
 from conceptlens.core.errors import ConceptLensError, check_count
+from conceptlens.core.notes import with_notes
 from conceptlens.core.seeding import generator
-from conceptlens.network import items
+from conceptlens.inputs import items
+from conceptlens.inputs.examples import Examples
+from conceptlens.layers.hooks import hooked
+from conceptlens.layers.naming import module_of
 from conceptlens.network.batches import Batch
-from conceptlens.network.examples import Examples
-from conceptlens.network.hooks import hooked
-from conceptlens.network.layers import module_of
 from conceptlens.network.modes import frozen
 from conceptlens.network.network import Network
-from conceptlens.network.scores import output_matrix
-from conceptlens.network.targets import class_names
+from conceptlens.network.tasks.classes import class_names
+from conceptlens.network.tasks.scores import output_matrix
 from conceptlens.network.training import train
 from conceptlens.trainable.annotations import class_positions
 from conceptlens.trainable.fitting import batches_at, check_positive
@@ -31,6 +32,7 @@ from conceptlens.trainable.whitening.reading import in_running_order, whitening_
 _MOST_TO_ALIGN = 256  # Examples of each concept, in one update during training.
 
 
+@with_notes
 def fit_whitening(
     model: nn.Module,
     inputs: Any,

@@ -8,14 +8,16 @@ import torch
 from torch import Tensor, nn
 
 from conceptlens.core.errors import ConceptLensError
-from conceptlens.network.activations import read_each
-from conceptlens.network.examples import Examples
-from conceptlens.network.hooks import Taps
-from conceptlens.network.layers import find_layers, module_of
+from conceptlens.core.notes import with_notes
+from conceptlens.inputs.examples import Examples
+from conceptlens.layers.hooks import Taps
+from conceptlens.layers.naming import find_layers, module_of
+from conceptlens.layers.pooled import read_each
 from conceptlens.network.network import Network
 from conceptlens.trainable.whitening.layer import ConceptWhitening, pool
 
 
+@with_notes
 def whitening_scores(
     model: nn.Module,
     inputs: Any,

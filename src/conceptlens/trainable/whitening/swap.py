@@ -7,7 +7,7 @@ import torch
 from torch import nn
 
 from conceptlens.core.errors import ConceptLensError, suggest
-from conceptlens.network.layers import Layer, LayerSpec, find_layers, module_of
+from conceptlens.layers.naming import Layer, LayerSpec, find_layers, module_of
 from conceptlens.network.network import Network
 from conceptlens.trainable.whitening.layer import ConceptWhitening
 

@@ -1,0 +1,217 @@
+"""Interpretable basis decomposition (Zhou et al., 2018).
+
+After a layer with a linear head the logit is Σₜ gₜ·aₜ + b, over positions t. The class's weight
+vector is w = Σₜ gₜ, and the head reads position t with the share pₜ = gₜ·w / ‖w‖², which is 1/T
+under average pooling. With w ≈ Σⱼ αⱼcⱼ, concept j contributes Σₜ pₜ αⱼ cⱼ·aₜ.
+"""
+
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+import torch
+from scipy.optimize import nnls
+
+from conceptlens.core.errors import ConceptLensError, check_count
+from conceptlens.core.notes import with_notes
+from conceptlens.core.seeding import generator
+from conceptlens.directions.checks import concept_taps
+from conceptlens.directions.concepts import Concepts
+from conceptlens.directions.importance.basis_result import BasisDecomposition
+from conceptlens.directions.overlap import on_overlap
+from conceptlens.directions.responses import Responses
+from conceptlens.inputs.examples import Examples
+from conceptlens.network.network import Network
+from conceptlens.network.tasks.classes import Target
+
+_MAPPED_INPUTS = 8
+_LEAST_GAIN = 1e-10  # Of ‖w‖². Less is the rounding error of a float32 gradient.
+
+
+@with_notes
+def basis_decomposition(
+    model: Any,
+    inputs: Any,
+    *,
+    concepts: Concepts,
+    target: Target | None = None,
+    max_concepts: int = 7,
+    approximate: bool = False,
+    tokenizer: Any = None,
+    seed: int = 0,
+    batch_size: int | None = None,
+    progress: bool = True,
+) -> BasisDecomposition:
+    """Write a class's weight vector as a few concepts with positive weights, plus a residual.
+
+    The weight vector is the gradient of the logit at the concepts' layer, so any linear head will
+    do. Concepts are added greedily, with a non-negative least-squares refit at each step.
+
+    Args:
+        inputs: one input or a set, whose logits are split. The first 8 get heat maps.
+        max_concepts: the most concepts that get a weight.
+        approximate: where the model is not linear after the layer, decompose the inputs' mean
+            gradient rather than refuse.
+
+    The other options are those of ``tcav``.
+    """
+    check_count("max_concepts", max_concepts)
+    network = Network(model, tokenizer=tokenizer, batch_size=batch_size)
+    inputs = Examples(network, inputs, name="the inputs", seed=seed)
+    taps = concept_taps(network, concepts, inputs, independent=False)
+    responses = Responses(taps, inputs, concepts, target=target, score="logit", progress=progress)
+    vector, linear = _weight_vector(responses, seed)
+    if not linear and not approximate:
+        raise _not_linear(responses)
+    weights = sparse_non_negative(concepts.directions, vector, max_concepts)
+    parts, logits, maps = _split_logits(responses, vector, weights)
+    biases = logits - parts.sum(axis=1)
+    shown = range(min(len(inputs), _MAPPED_INPUTS))
+    notes = _on_head(responses, linear=linear, bias_range=np.ptp(biases), size=np.abs(logits).max())
+    return BasisDecomposition(
+        names=tuple(concepts.names),
+        weights=weights,
+        residual=vector - weights @ concepts.directions,
+        shares=weights * (concepts.directions @ vector) / (vector @ vector) + 0.0,
+        contributions=parts[:, :-1],
+        residual_contributions=parts[:, -1],
+        biases=biases,
+        logits=logits,
+        linear=linear,
+        max_concepts=max_concepts,
+        seed=seed,
+        heat_maps=maps,
+        previews={index: inputs.preview(index) for index in shown},
+        tokens={at: each for at in maps if len(each := _tokens(inputs, at)) == maps[at][0].size},
+        notes=(*notes, *on_overlap(concepts)),
+        **responses.description,
+    )
+
+
+def sparse_non_negative(directions: np.ndarray, vector: np.ndarray, most: int) -> np.ndarray:
+    """Weights ``(k,)``, at most ``most`` of them positive, that bring Σ αⱼcⱼ near ``vector``."""
+    length = np.linalg.norm(vector)
+    # The triangular factor keeps all inner products, in at most k + 1 dimensions.
+    reduced = np.asarray(np.linalg.qr(np.vstack([directions, vector / length]).T, mode="r"))
+    columns, wanted = reduced[:, :-1], reduced[:, -1]
+    weights, error = np.zeros(len(directions)), 1.0
+    while len(chosen := np.flatnonzero(weights)) < most:
+        helps = (wanted - columns @ weights) @ columns > 0
+        trials = [[*chosen, k] for k in np.flatnonzero(helps & (weights == 0))]
+        fits = [(nnls(columns[:, trial], wanted), trial) for trial in trials]
+        if not fits:
+            break
+        (found, distance), trial = min(fits, key=lambda fit: fit[0][1])
+        if error - distance**2 < _LEAST_GAIN:
+            break
+        weights[trial], error = found, distance**2
+    return np.asarray(weights * length)
+
+
+def _weight_vector(responses: Responses, seed: int) -> tuple[np.ndarray, bool]:
+    """The mean of w over the inputs, and whether it is the same wherever it is taken."""
+    first: list[torch.Tensor] = []
+
+    def work(rows: slice, points: torch.Tensor) -> tuple[torch.Tensor, bool]:
+        slopes = responses.gradients(points, rows)[1]
+        vectors = slopes.sum(dim=1)
+        first[:] = first or [vectors[0]]
+        linear = _alike(vectors, first[0], responses)
+        if linear and rows.start == 0:
+            linear = _holds_elsewhere(responses, points, slopes, rows, seed)
+        return vectors.sum(dim=0), linear
+
+    sums, linear = zip(*responses.each_batch("Finding the weights", work), strict=True)
+    vector = torch.stack(sums).sum(dim=0).numpy() / len(responses.activation.values)
+    if not vector.any():
+        raise responses.no_gradient()
+    return vector, all(linear)
+
+
+def _holds_elsewhere(
+    responses: Responses, points: torch.Tensor, slopes: torch.Tensor, rows: slice, seed: int
+) -> bool:
+    """Similar inputs may share one linear piece of a ReLU head, so try far from them as well."""
+    noise = torch.from_numpy(generator(seed, "linearity").normal(size=points.shape))
+    noise *= float(points.square().mean().sqrt()) or 1.0
+    try:
+        return all(
+            _alike(responses.gradients(far, rows)[1], slopes, responses) for far in (noise, -noise)
+        )
+    except ConceptLensError:  # A linear head takes any activation.
+        return False
+
+
+def _alike(found: torch.Tensor, expected: torch.Tensor, responses: Responses) -> bool:
+    return bool((found - expected).abs().max() <= responses.precision * expected.abs().max())
+
+
+def _split_logits(
+    responses: Responses, vector: np.ndarray, weights: np.ndarray
+) -> tuple[np.ndarray, np.ndarray, dict[int, np.ndarray]]:
+    """Contributions ``(n, k + 1)`` with the residual's last, the logits, and the heat maps."""
+    whole = torch.from_numpy(vector)
+    scaled = responses.directions * torch.from_numpy(weights)[:, None]
+    maps = {}
+
+    def work(rows: slice, points: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
+        logits, slopes = responses.gradients(points, rows)
+        read = points * (slopes @ whole / (whole @ whole))[..., None]
+        parts = read.sum(dim=1) @ scaled.T
+        for at in range(rows.start, min(rows.stop, _MAPPED_INPUTS)):
+            own = at - rows.start
+            maps[at] = _heat_maps(responses, at, read[own], scaled, slopes[own] * points[own])
+        rest = (slopes * points).sum(dim=(1, 2)) - parts.sum(dim=1)
+        return torch.column_stack([parts, rest]), logits
+
+    parts, logits = zip(*responses.each_batch("Splitting the logits", work), strict=True)
+    with_positions = {at: each for at, each in maps.items() if each[0].size > 1}
+    return torch.cat(parts).numpy() + 0.0, torch.cat(logits).numpy(), with_positions
+
+
+def _heat_maps(
+    responses: Responses, at: int, read: torch.Tensor, scaled: torch.Tensor, total: torch.Tensor
+) -> np.ndarray:
+    """``(k + 1, *positions)`` for one input, without its padding."""
+    activation = responses.activation
+
+    def over_positions(terms: torch.Tensor) -> torch.Tensor:
+        return responses.as_layer(terms[None]).sum(dim=activation.channel_axis)[0]
+
+    maps = torch.stack([over_positions(read * direction) for direction in scaled])
+    maps = torch.cat([maps, (over_positions(total) - maps.sum(dim=0))[None]])
+    if activation.real is not None and not activation.reads_padding:
+        maps = maps[:, activation.real[at]]
+    return maps.float().numpy()
+
+
+def _tokens(inputs: Examples, at: int) -> tuple[str, ...]:
+    tokenizer, example = inputs.network.bundle.tokenizer, inputs[at]
+    if tokenizer is None or not isinstance(example, str):
+        return ()
+    return tuple(tokenizer.convert_ids_to_tokens(tokenizer(example)["input_ids"]))
+
+
+def _not_linear(responses: Responses) -> ConceptLensError:
+    remedy = "Fit the concepts at the layer that feeds the final linear one"
+    if responses.scorer.gives_probabilities:
+        remedy = "Give the model without its final softmax"
+    return ConceptLensError(
+        f"The model is not linear after the layer {responses.layer!r}, so the class has no single "
+        f"weight vector there. {remedy}, or decompose the mean gradient with approximate=True."
+    )
+
+
+def _on_head(
+    responses: Responses, *, linear: bool, bias_range: float, size: float
+) -> Iterator[str]:
+    if not linear:
+        yield (
+            f"The model is not linear after {responses.layer}, so the basis decomposes the inputs' "
+            "mean gradient there. Whatever the gradient misses of a logit is counted as its bias."
+        )
+    elif bias_range > responses.precision * size:
+        yield (
+            f"Part of the logit passes {responses.layer} by. "
+            "It is counted as the bias, which therefore differs between inputs."
+        )

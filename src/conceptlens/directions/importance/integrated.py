@@ -1,0 +1,212 @@
+"""Integrated conceptual sensitivity (Schrouff et al., 2021).
+
+For an activation a, a baseline b, a unit direction c and the score h,
+
+    ICS = ((a − b)·c) ∫₀¹ ∇h(b + α(a − b))·c dα.
+
+A direction over channels has such a term at each position, and they are summed.
+"""
+
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+import torch
+
+from conceptlens.core.arrays import finite_numbers
+from conceptlens.core.errors import ConceptLensError, check_count
+from conceptlens.core.notes import with_notes
+from conceptlens.directions.checks import concept_reader, concept_taps
+from conceptlens.directions.concepts import Concepts
+from conceptlens.directions.importance.integrated_result import IntegratedSensitivity
+from conceptlens.directions.overlap import on_overlap
+from conceptlens.directions.responses import Responses
+from conceptlens.directions.tcav.span import products
+from conceptlens.inputs.examples import Examples
+from conceptlens.layers.activations import read_unpooled
+from conceptlens.layers.hooks import Taps
+from conceptlens.layers.poolings import ENDS
+from conceptlens.network.network import Network
+from conceptlens.network.tasks.classes import Target
+from conceptlens.network.tasks.scores import Score, check_score
+
+_WORST_QUADRATURE = 0.05
+
+
+@with_notes
+def integrated_sensitivity(
+    model: Any,
+    inputs: Any,
+    *,
+    concepts: Concepts,
+    reference: Any = None,
+    shift: Any = None,
+    baseline: Any = None,
+    baseline_activations: Any = None,
+    steps: int = 50,
+    target: Target | None = None,
+    score: Score = "logit",
+    tokenizer: Any = None,
+    seed: int = 0,
+    batch_size: int | None = None,
+    progress: bool = True,
+) -> IntegratedSensitivity:
+    """How much of each input's score lies along each concept, by integrated gradients.
+
+    By default each concept's baseline is the activation with that concept projected out,
+    b = a − (a·c)c. At most one of the first four options chooses another.
+
+    Args:
+        inputs: a set of examples, or one picture, sentence or vector.
+        reference: ordinary examples. A concept is set to its mean over them, rather than to zero.
+        shift: λ in b = a − λc; one number, or one for each concept.
+        baseline: an input, such as a black picture, or several, whose activations are averaged.
+        baseline_activations: b itself: a number, a value for each channel, or the layer's values.
+        steps: Gauss–Legendre points, for the last two. With the others a − b is parallel to c,
+            so ICS is exactly h(a) − h(b).
+
+    The other options are those of ``tcav``.
+    """
+    check_score(score)
+    check_count("steps", steps)
+    kind = _kind(
+        reference=reference,
+        shift=shift,
+        baseline=baseline,
+        baseline_activations=baseline_activations,
+    )
+    network = Network(model, tokenizer=tokenizer, batch_size=batch_size)
+    inputs = Examples(network, inputs, name="the inputs", seed=seed)
+    taps = concept_taps(network, concepts, inputs, independent=False)
+    shifts = None if shift is None else _shifts(shift, len(concepts))
+    source, others = reference if baseline is None else baseline, None
+    if source is not None:
+        name = "the reference" if baseline is None else "the baseline"
+        others = Examples(network, source, name=name, columns=inputs.columns, seed=seed)
+    responses = Responses(taps, inputs, concepts, target=target, score=score, progress=progress)
+
+    notes = list(on_overlap(concepts))
+    if kind in ("inputs", "activations"):
+        if others is not None:
+            baseline_activations = _mean_activation(taps, others, concepts.pooling, progress)
+        start = _as_baseline(baseline_activations, responses)
+        local, scores, starts, totals = _integrate(responses, start, steps)
+        notes += _on_quadrature(scores, starts, totals, responses.precision)
+        extra: dict[str, Any] = {"baseline_scores": starts, "steps": steps}
+    else:
+        levels = np.zeros(len(concepts))
+        if others is not None:
+            reader = concept_reader(taps, concepts, progress=progress)
+            rows = reader.activations(others).rows[concepts.layer]
+            levels = products(rows, concepts.directions).mean(axis=0)
+        local, scores = _forget(responses, levels, shifts)
+        extra = {"shifts": shifts}
+    return IntegratedSensitivity(
+        names=tuple(concepts.names),
+        local=local,
+        scores=scores,
+        baseline=kind,
+        seed=seed,
+        notes=tuple(notes),
+        **responses.description,
+        **extra,
+    )
+
+
+def _kind(**options: Any) -> str:
+    given = [name for name, value in options.items() if value is not None]
+    if len(given) > 1:
+        raise ConceptLensError(f"{given[0]} and {given[1]} each choose a baseline. Give only one.")
+    if isinstance(options["baseline"], int | float):
+        raise ConceptLensError(
+            "baseline is a number. Give it an input, such as torch.zeros_like(x), "
+            "or give the number as baseline_activations."
+        )
+    kinds = {"baseline": "inputs", "baseline_activations": "activations"}
+    return kinds.get(given[0], given[0]) if given else "projection"
+
+
+def _shifts(shift: Any, count: int) -> np.ndarray:
+    shifts = finite_numbers("shift", shift)
+    if shifts.shape not in ((), (count,)):
+        raise ConceptLensError(
+            f"shift has shape {shifts.shape}. "
+            f"Give one number, or one for each of the {count} concepts."
+        )
+    return np.full(count, shifts)
+
+
+def _mean_activation(taps: Taps, examples: Examples, pooling: str, progress: bool) -> torch.Tensor:
+    """Position by position, or by channel for sentences, whose positions do not correspond."""
+    activation = read_unpooled(taps, examples, progress=progress).activation
+    is_text = taps.network.bundle.tokenizer is not None or activation.real is not None
+    pooling = pooling if pooling in ENDS else "mean"
+    return (activation.rows(pooling) if is_text else activation.values).mean(dim=0)
+
+
+def _as_baseline(given: Any, responses: Responses) -> torch.Tensor:
+    """``(n, T, d)``, as a view where all the inputs share it."""
+    values, axis = responses.activation.values, responses.activation.channel_axis
+    start, one = torch.from_numpy(finite_numbers("baseline_activations", given)), values[:1]
+    if start.shape == values.shape:
+        return responses.by_position(start)
+    if start.shape in ((), one.shape, one.shape[1:]):
+        start = start.expand(one.shape)
+    elif start.shape == (one[0].numel(),):
+        start = start.reshape(one.shape)
+    elif start.shape == (one.shape[axis],):
+        start = start.expand(one.movedim(axis, -1).shape).movedim(-1, axis)
+    else:
+        raise ConceptLensError(
+            f"The baseline's activation has shape {tuple(start.shape)}, but the inputs have "
+            f"{tuple(one.shape[1:])} at the layer {responses.layer!r}. "
+            "Give a baseline of the inputs' size."
+        )
+    return responses.by_position(start).expand(len(values), -1, -1)
+
+
+def _forget(
+    responses: Responses, levels: np.ndarray, shifts: np.ndarray | None
+) -> list[np.ndarray]:
+    """h(a) − h(b) for each concept's own baseline, and h(a)."""
+
+    @torch.no_grad()
+    def work(rows: slice, points: torch.Tensor) -> tuple[torch.Tensor, ...]:
+        scores, without = responses.scores(points, rows), []
+        for k, direction in enumerate(responses.directions):
+            moved = points @ direction[:, None] - levels[k] if shifts is None else shifts[k]
+            without.append(responses.scores(points - direction * moved, rows))
+        return scores[:, None] - torch.stack(without, dim=1), scores
+
+    return _joined(responses.each_batch("Removing each concept", work))
+
+
+def _integrate(responses: Responses, start: torch.Tensor, steps: int) -> list[np.ndarray]:
+    """ICS, h(a), h(b), and the integral over all directions, which should be h(a) − h(b)."""
+    nodes, weights = np.polynomial.legendre.leggauss(steps)
+    columns = responses.directions.T
+
+    def work(rows: slice, points: torch.Tensor) -> tuple[torch.Tensor, ...]:
+        path, mean = points - start[rows], torch.zeros_like(points)
+        for node, weight in zip((nodes + 1) / 2, weights / 2, strict=True):
+            mean += responses.gradients(start[rows] + path * node, rows)[1] * weight
+        local = ((path @ columns) * (mean @ columns)).sum(dim=1)
+        ends = [responses.scores(end, rows) for end in (points, start[rows])]
+        return local, *ends, (path * mean).sum(dim=(1, 2))
+
+    return _joined(responses.each_batch("Integrating", work))
+
+
+def _joined(batches: list[tuple[torch.Tensor, ...]]) -> list[np.ndarray]:
+    return [torch.cat(parts).detach().numpy() for parts in zip(*batches, strict=True)]
+
+
+def _on_quadrature(
+    scores: np.ndarray, starts: np.ndarray, totals: np.ndarray, precision: float
+) -> Iterator[str]:
+    change, error = np.abs(scores - starts).mean(), np.abs(scores - starts - totals).mean()
+    if error > max(_WORST_QUADRATURE * change, precision * np.abs(scores).mean()):
+        yield (
+            f"The integral misses the change of score by {error:.3g} on average, in a change of "
+            f"{change:.3g}. Ask for more steps."
+        )

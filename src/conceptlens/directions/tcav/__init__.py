@@ -1,0 +1,1 @@
+"""Testing with concept activation vectors: probes, and their significance."""

@@ -1,0 +1,233 @@
+"""Testing with concept activation vectors (Kim et al., 2018)."""
+
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from conceptlens.core.errors import ConceptLensError, check_choice, check_count
+from conceptlens.core.notes import with_notes
+from conceptlens.directions.concepts import Concepts
+from conceptlens.directions.sets import concept_sets, given_directions
+from conceptlens.directions.tcav.notes import notes_on
+from conceptlens.directions.tcav.probes import METHODS
+from conceptlens.directions.tcav.result import TCAVResult
+from conceptlens.directions.tcav.significance import (
+    Shuffles,
+    default_shuffles,
+    outside_concept,
+    q_values,
+    random_sets,
+)
+from conceptlens.directions.tcav.span import Pool
+from conceptlens.directions.tcav.trials import Trial, Trials
+from conceptlens.inputs.examples import Examples
+from conceptlens.layers.calls import default_layers
+from conceptlens.layers.hooks import Taps
+from conceptlens.layers.naming import LayerSpec, find_layers, module_of
+from conceptlens.layers.pooled import Activations, LayerReader
+from conceptlens.layers.poolings import POOLINGS
+from conceptlens.network.network import Network
+from conceptlens.network.tasks.classes import Target
+from conceptlens.network.tasks.scores import Score, check_score
+
+_TESTS = ("permutation", "one_sample_t", "two_sample_t")
+_PREVIEWS = 6
+
+
+@with_notes
+def tcav(
+    model: Any,
+    inputs: Any,
+    *,
+    concepts: Any,
+    random: Any = None,
+    layers: LayerSpec | Iterable[LayerSpec] | None = None,
+    target: Target | None = None,
+    score: Score = "logit",
+    method: str = "ridge",
+    relative: bool = False,
+    test: str = "permutation",
+    shuffles: int | None = None,
+    pooling: str = "auto",
+    tokenizer: Any = None,
+    seed: int = 0,
+    batch_size: int | None = None,
+    progress: bool = True,
+) -> TCAVResult:
+    """Test whether a model's score responds to concepts that are given by examples.
+
+    A CAV is the unit direction in a layer that separates a concept's examples from random ones.
+    An input's sensitivity is the derivative of its score along the CAV. The mean sensitivity is
+    compared with that of CAVs refitted to shuffled labels.
+
+    A set of examples is a tensor, an array, a list, a dataset, a loader, a DataFrame, a folder, or
+    a file of sentences or rows.
+
+    Args:
+        model: a PyTorch module, a ``ModelBundle``, or a spec such as ``"timm:resnet18"``.
+        inputs: the examples whose score is in question, usually of one class.
+        concepts: a dictionary from names to sets of examples, or a list of paths. Or directions:
+            ``Concepts``, or an earlier result's ``cavs``, which get a weaker test.
+        random: examples of no concept in particular; several hundred work well.
+        layers: names or modules. By default, up to three across the depth.
+        target: a class's index or label. By default, the class predicted most often.
+        score: ``"logit"``, ``"log_probability"``, ``"log_odds"``, ``"probability"``, or a function
+            from the model's output to one number an example.
+        method: ``"ridge"``, ``"logistic"``, ``"hinge"`` or ``"mean_difference"``.
+        relative: set each concept against the other concepts rather than against ``random``.
+        test: ``"permutation"``, or the miscalibrated ``"one_sample_t"`` and ``"two_sample_t"``.
+        shuffles: by default 9,999; 1,999 over 5,000 random examples; 999 for logistic and hinge.
+        pooling: ``"flatten"``, the ``"mean"`` over positions, or the ``"first"`` or ``"last"``.
+            ``"auto"`` flattens feature maps, and averages a sequence unless only one end is read.
+    """
+    _check_options(score, method, test, shuffles, pooling, seed)
+    network = Network(model, tokenizer=tokenizer, batch_size=batch_size)
+    module_of(network)
+    inputs = Examples(network, inputs, name="the inputs", seed=seed)
+    given = given_directions(network, concepts, layers)
+    sets = {} if given else concept_sets(inputs, concepts, seed)
+    if given and (relative or test != "permutation"):
+        raise ConceptLensError(
+            "Relative CAVs and t-tests refit each concept, so they need its examples. "
+            "Give examples rather than directions."
+        )
+    pool = _random_examples(inputs, random, sets, relative=relative, seed=seed)
+    if test != "permutation" and pool is not None:
+        random_sets(np.arange(len(pool)), max(map(len, sets.values())), seed)
+    if given or layers is None:
+        layers = list(given) or default_layers(network, inputs.first())
+    taps = Taps(network, find_layers(network, layers))
+    forms = {layer: (each.width, each.pooling) for layer, each in given.items()}
+    reader = LayerReader(taps, pooling=pooling, given=forms, progress=progress)
+
+    # The inputs go first: their pass finds most mistakes, and lets the others stop early.
+    gradients = reader.gradients(inputs, target=target, score=score)
+    layer_names = tuple(layer.name for layer in taps.layers)
+    rows = {layer: gradients.rows[layer] for layer in layer_names}
+    negatives = sum(map(len, sets.values())) if pool is None else len(pool)
+    shuffled = Shuffles(shuffles or default_shuffles(method, negatives), seed)
+    trials = Trials(rows, method=method, test=test, shuffles=shuffled, seed=seed, progress=progress)
+    if pool is None:
+        table = list(_against_each_other(trials, reader, sets))
+    elif given:
+        table = trials.of_directions(given, reader.activations(pool).rows)
+    else:
+        table = list(_against_random(trials, reader, sets, pool))
+
+    def gathered(field: str) -> np.ndarray:
+        return np.array([[getattr(trial, field) for trial in row] for row in table])
+
+    names = tuple(sets or given[layer_names[0]].names)
+    cavs = given or {
+        layer: Concepts(
+            np.array([row[k].direction for row in table]),
+            names=names,
+            layer=layer,
+            pooling=reader.poolings[layer],
+        )
+        for k, layer in enumerate(layer_names)
+    }
+    result = TCAVResult(
+        names=names,
+        layers=layer_names,
+        sensitivities=gathered("sensitivities"),
+        null=gathered("null"),
+        p_values=gathered("p_value"),
+        q_values=q_values(gathered("p_value")),
+        accuracies=gathered("accuracy"),
+        cavs=cavs,
+        **gradients.scorer.about(network.bundle),
+        seed=seed,
+        test="random_splits" if given else test,
+        method=method,
+        relative=relative,
+        sizes=tuple(map(len, sets.values())),
+        random_size=0 if pool is None else len(pool),
+    )
+    ranks = gathered("rank").max(axis=0)
+    notes = notes_on(result, gradients, ranks, chose_target=target is None)
+    return _with_previews(result, inputs, sets, notes)
+
+
+def _check_options(
+    score: Score, method: str, test: str, shuffles: int | None, pooling: str, seed: int
+) -> None:
+    check_score(score)
+    check_choice("method", method, METHODS)
+    check_choice("test", test, _TESTS)
+    check_choice("pooling", pooling, POOLINGS)
+    check_count("seed", seed, least=0)
+    if shuffles is not None:
+        check_count("shuffles", shuffles, least=19)
+
+
+def _random_examples(
+    inputs: Examples, random: Any, sets: Mapping[str, Examples], *, relative: bool, seed: int
+) -> Examples | None:
+    if relative:
+        if len(sets) < 2:
+            raise ConceptLensError("A relative CAV sets concepts against each other. Give two.")
+        return None
+    if random is None:
+        raise ConceptLensError(
+            "There are no random examples to set the concepts against. Give random= (--random) a "
+            "few hundred ordinary examples, or compare concepts with relative=True (--relative)."
+        )
+    pool = Examples(
+        inputs.network, random, name="the random examples", columns=inputs.columns, seed=seed
+    )
+    if len(pool) < (least := 2 if sets else 4):
+        raise ConceptLensError(
+            f"The random examples number only {len(pool)}. Give at least {least}; "
+            "several hundred work well."
+        )
+    return pool
+
+
+def _against_random(
+    trials: Trials, reader: LayerReader, sets: Mapping[str, Examples], random: Examples
+) -> Iterator[list[Trial]]:
+    negatives = reader.activations(random)
+    pools = {layer: Pool(rows) for layer, rows in negatives.rows.items()}
+    for name, examples in sets.items():
+        positives = reader.activations(examples)
+        kept = outside_concept(positives.fingerprints, negatives.fingerprints)
+        yield trials.of_concept(name, positives.rows, pools, kept)
+
+
+def _against_each_other(
+    trials: Trials, reader: LayerReader, sets: Mapping[str, Examples]
+) -> Iterator[list[Trial]]:
+    read: dict[str, Activations] = {name: reader.activations(each) for name, each in sets.items()}
+    for name, positives in read.items():
+        others = [read[other] for other in sorted(read) if other != name]
+        pools = {
+            layer: Pool(np.concatenate([other.rows[layer] for other in others]))
+            for layer in positives.rows
+        }
+        digests = [digest for other in others for digest in other.fingerprints]
+        kept = outside_concept(positives.fingerprints, digests)
+        yield trials.of_concept(name, positives.rows, pools, kept)
+
+
+def _with_previews(
+    result: TCAVResult, inputs: Examples, sets: Mapping[str, Examples], notes: tuple[str, ...]
+) -> TCAVResult:
+    shown = {
+        index
+        for concept in result.names
+        for layer in result.layers
+        for end in result.extremes(concept, layer)
+        for index in end
+    }
+    return replace(
+        result,
+        notes=notes,
+        input_previews={index: inputs.preview(index) for index in sorted(shown)},
+        concept_previews={
+            name: tuple(map(examples.preview, range(min(len(examples), _PREVIEWS))))
+            for name, examples in sets.items()
+        },
+    )

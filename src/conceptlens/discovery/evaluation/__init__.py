@@ -1,0 +1,1 @@
+"""Judging discovered concepts."""

@@ -1,0 +1,110 @@
+"""Whether found concepts are more than accidents: significance, stability and selectivity."""
+
+from collections.abc import Mapping
+
+import numpy as np
+import torch
+from scipy.optimize import linear_sum_assignment
+from scipy.special import betainc
+from scipy.stats import rankdata
+
+from conceptlens.core.errors import ConceptLensError
+from conceptlens.core.seeding import generator
+from conceptlens.discovery.material import Material, parts_of
+from conceptlens.discovery.methods import Method
+from conceptlens.inputs.examples import Examples
+from conceptlens.layers.axes import Activation
+from conceptlens.layers.pooled import read_each
+
+_REFIT_SHARE = 0.7
+_LEAST_AREA = 0.75
+
+
+def summed_gradients(material: Material, rows: np.ndarray) -> np.ndarray:
+    """``(n, d)``: how the score changes when every real position moves alike."""
+    sums: list[torch.Tensor] = []
+    for batch in material.gradients(rows):
+        real = material.real[rows[len(sums) : len(sums) + len(batch)]]
+        sums.extend((batch * real[..., None]).sum(dim=1))
+    return torch.stack(sums).double().numpy()
+
+
+def against_random_directions(
+    directions: np.ndarray, gradient: np.ndarray, live: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    """The effect and two-sided p-value of each direction's sensitivity, over ``live`` channels.
+
+    Shuffling a cluster's members is no test: any cluster lies further from the rest than its
+    shuffles do. The null here is a direction drawn uniformly in d channels, whose squared cosine
+    with the mean gradient follows Beta(1/2, (d − 1)/2) and has mean 1/d.
+    """
+    directions, gradient, width = directions[:, live], gradient[live], int(live.sum())
+    lengths = np.linalg.norm(directions, axis=1) * np.linalg.norm(gradient)
+    cosines = (directions @ gradient / np.where(lengths > 0, lengths, 1)).clip(-1, 1)
+    if width < 2:
+        return cosines, np.ones(len(cosines))
+    p_values = betainc((width - 1) / 2, 0.5, 1 - cosines**2)
+    return cosines * width**0.5, p_values.clip(min=np.finfo(float).tiny)
+
+
+def stability(
+    material: Material, method: Method, rows: np.ndarray, directions: np.ndarray, count: int
+) -> np.ndarray:
+    """Each direction's mean cosine with its one-to-one match in refits; 0 where it has none."""
+    if not method.refits:
+        return np.full(len(directions), np.nan)
+    random, matched = generator(material.seed, "refits"), np.zeros((method.refits, len(directions)))
+    for cosines in matched:
+        some = random.permutation(rows)[: int(np.ceil(_REFIT_SHARE * len(rows)))]
+        try:
+            again = method(material, some, count=count, seed=int(random.integers(2**31)))
+        except ConceptLensError:  # This refit found nothing, so no concept has a match in it.
+            continue
+        lengths = np.linalg.norm(again.directions, axis=1).clip(min=1e-30)
+        table = directions @ again.directions.T / lengths
+        table = np.abs(table) if again.coding == "signed" else table
+        pairs = linear_sum_assignment(table, maximize=True)
+        cosines[pairs[0]] = table[pairs].clip(0, 1)
+    return np.asarray(matched.mean(axis=0))
+
+
+def presence(material: Material, examples: Examples, directions: np.ndarray) -> np.ndarray:
+    """Each example's ``peaks``, ``(m, k)``."""
+
+    def read(activation: Activation) -> np.ndarray:
+        return peaks(*parts_of(activation, material.pooling), directions)
+
+    found = read_each(material.found.taps, examples, read, progress=material.progress)
+    return np.concatenate(found)
+
+
+def peaks(parts: torch.Tensor, real: torch.Tensor, directions: np.ndarray) -> np.ndarray:
+    """The largest product of a real position with each direction: ``(m, p, d)`` to ``(m, k)``.
+
+    Least-squares scores would not do: one concept for stripes takes a texture from another.
+    """
+    products = parts @ parts.new_tensor(directions).T
+    return products.masked_fill(~real[..., None], -torch.inf).amax(dim=1).numpy()
+
+
+def area_under_curve(positives: np.ndarray, negatives: np.ndarray) -> np.ndarray:
+    """For each column, the chance that a positive exceeds a negative. Ties count half."""
+    ranks = rankdata(np.concatenate([positives, negatives]), axis=0)[: len(positives)]
+    return np.asarray((ranks.mean(axis=0) - (len(positives) + 1) / 2) / len(negatives))
+
+
+def suggestions(
+    sets: Mapping[str, np.ndarray], random: np.ndarray | None, count: int
+) -> tuple[tuple[tuple[str, float], ...], ...]:
+    """For each concept, the sets on which it clearly fires more than on all other examples."""
+    areas = {}
+    for name, scores in sets.items():
+        others = [each for other, each in sets.items() if other != name]
+        others += [] if random is None else [random]
+        areas[name] = area_under_curve(scores, np.concatenate(others))
+
+    def of(k: int) -> tuple[tuple[str, float], ...]:
+        pairs = [(name, float(area[k])) for name, area in areas.items() if area[k] >= _LEAST_AREA]
+        return tuple(sorted(pairs, key=lambda pair: -pair[1]))
+
+    return tuple(map(of, range(count)))

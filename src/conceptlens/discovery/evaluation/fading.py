@@ -1,0 +1,211 @@
+"""The model's score when concepts are faded in its layer, and the measures built on that.
+
+A mask m fades concept k to mₖ: at every position, a becomes a − Σ (1 − mₖ) uₖcₖ.
+Shapes: k concepts, n inputs, p positions, d channels.
+"""
+
+from collections.abc import Callable
+from functools import cached_property
+
+import numpy as np
+import torch
+from scipy.stats import qmc
+from torch.utils.flop_counter import FlopCounterMode
+
+from conceptlens.core.batching import in_batches
+from conceptlens.core.progress import track
+from conceptlens.core.seeding import generator
+from conceptlens.discovery.coding import encode
+from conceptlens.discovery.material import Material
+from conceptlens.discovery.result import Curves
+from conceptlens.games.dividends import Interactions, harsanyi
+from conceptlens.network.tasks.scores import output_matrix
+
+_CHEAP_OPERATIONS = 5e7
+_LEAST_DRAWS = 8
+_RANDOM_ORDERS = 4
+_RANDOM_SETS = 5
+_MOST_PLAYERS = 5
+_MOST_VALUES = 2**24
+
+
+class Fader:
+    """Some inputs with their concept scores. With a costly head, fewer of the inputs are used.
+
+    Attributes:
+        codes: ``(n, p, k)``, 0 at positions that are not real.
+    """
+
+    def __init__(
+        self, material: Material, rows: np.ndarray, directions: np.ndarray, coding: str
+    ) -> None:
+        self._material, self.directions, self._coding = material, directions, coding
+        self._is_cheap = has_cheap_head(material)
+        self.rows = rows[: 64 if self._is_cheap else 12]
+
+    @cached_property
+    def codes(self) -> torch.Tensor:
+        return self._codes(self.rows)
+
+    def scores(
+        self, masks: np.ndarray, task: str, *, alone: bool = False
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """Scores ``(n, m)``, and whether the target wins, for masks ``(m, k)`` or ``(n, m, k)``.
+
+        With ``alone``, what the concepts do not describe is removed too: a becomes Σ mₖuₖcₖ.
+        """
+        count, width = masks.shape[-2:]
+        flat = np.broadcast_to(masks, (len(self.rows), count, width)).reshape(-1, 1, width)
+        weights = self.codes.new_tensor(flat - (0.0 if alone else 1.0))
+        directions = self.codes.new_tensor(self.directions)
+
+        def added(inputs: torch.Tensor, batch: slice) -> torch.Tensor:
+            return (self.codes[inputs] * weights[batch]) @ directions
+
+        return self._run(count, added, task, alone=alone)
+
+    def drops(self) -> np.ndarray:
+        """The mean fall in the score as each concept is deleted, ``(k,)``."""
+        width = len(self.directions)
+        means = self.scores(1 - np.eye(width + 1, width), "Deleting concepts")[0].mean(axis=0)
+        return np.asarray(means[-1] - means[:-1])
+
+    def sobol(self) -> np.ndarray:
+        """Total indices by Jansen's estimator, with variances summed over the inputs.
+
+        For masks A and B, and A with B's k-th entry, it is E[(f(A) − f(ABₖ))²] / (2 Var f). Each
+        input takes its own block of one Sobol sequence, so their errors average out.
+        """
+        inputs, width = len(self.rows), len(self.directions)
+        wanted = (512 if self._is_cheap else 64) / inputs
+        draws = max(_LEAST_DRAWS, 2 ** int(np.ceil(np.log2(wanted))))
+        sequence = qmc.Sobol(2 * width, seed=generator(self._material.seed, "sobol"))
+        points = sequence.random_base2(int(np.ceil(np.log2(inputs * draws))))[: inputs * draws]
+        a, b = np.split(points.reshape(inputs, draws, 1, -1), 2, axis=-1)
+        masks = np.concatenate([a, b, np.where(np.eye(width, dtype=bool), b, a)], axis=2)
+        scores = self.scores(masks.reshape(inputs, -1, width), "Weighing concepts")[0]
+        scores = scores.reshape(inputs, draws, -1)
+        variance = scores[..., :2].var(axis=(1, 2)).mean()
+        changes = np.square(scores[..., :1] - scores[..., 2:]).mean(axis=(0, 1))
+        return np.asarray(changes / (2 * variance) if variance > 0 else np.zeros(width))
+
+    def curves(self, *, with_wins: bool) -> Curves:
+        """For the concepts in their own order. Each input has random orders of its own."""
+        inputs, width = len(self.rows), len(self.directions)
+        ranks = np.tile(
+            np.arange(width), (inputs, 2 + (_RANDOM_ORDERS if self._is_cheap else 1), 1)
+        )
+        ranks[:, 1] = ranks[:, 0, ::-1]
+        ranks[:, 2:] = generator(self._material.seed, "orders").permuted(ranks[:, 2:], axis=2)
+        firsts = (ranks[:, :, None] < np.arange(width + 1)[:, None]).reshape(inputs, -1, width)
+
+        def by_order(values: np.ndarray) -> dict[str, np.ndarray]:
+            means = values.mean(axis=0).reshape(-1, width + 1)
+            return {"top": means[0], "random": means[2:].mean(axis=0), "reversed": means[1]}
+
+        kept = self.scores(firsts, "Keeping concepts", alone=True)
+        deleted = self.scores(~firsts, "Deleting concepts")
+        unit = 1 if with_wins else np.nan
+        return Curves(
+            keep=by_order(kept[1] * unit),
+            delete=by_order(deleted[1] * unit),
+            keep_score=by_order(kept[0]),
+            delete_score=by_order(deleted[0]),
+        )
+
+    def interactions(self, names: tuple[str, ...]) -> Interactions:
+        """The game among the first few concepts, in which the others stay."""
+        players = min(len(names), _MOST_PLAYERS)
+        masks = np.ones((2**players, len(names)))
+        masks[:, :players] = np.arange(2**players)[:, None] >> np.arange(players) & 1
+        values = self.scores(masks, "Combining concepts")[0].mean(axis=0)
+        return harsanyi(values.astype(np.float32), players=names[:players])
+
+    def completeness(self, fitting: np.ndarray) -> tuple[float | None, np.ndarray | None]:
+        """1 − Σ(f(a) − f(â))² / Σ(f(a) − f(0))², for the concepts and for random directions.
+
+        â is the linear map of a position's scores that best rebuilds the inputs ``fitting``.
+        """
+        material, width = self._material, len(self.directions)
+        fitting = fitting[: max(4, _MOST_VALUES // material.parts[0].numel())]
+        whole = self.scores(np.ones((1, width)), "Rebuilding the layer")[0]
+        empty = self.scores(np.zeros((1, width)), "Rebuilding the layer", alone=True)[0]
+        if not (total := np.square(whole - empty).sum()):
+            return None, None
+        real = material.real[fitting]
+        parts = material.parts[fitting][real]
+
+        def recovered(directions: np.ndarray, coding: str) -> float:
+            seen = encode(parts, directions, coding)
+            inverse = torch.linalg.pinv(seen.double(), rtol=1e-6).to(parts)
+            decoder, codes = inverse @ parts, self._codes(self.rows, directions, coding)
+            scores = self._run(1, lambda some, _: codes[some] @ decoder, "Rebuilding", alone=True)
+            return float(1 - np.square(whole - scores[0]).sum() / total)
+
+        shape = (_RANDOM_SETS, *self.directions.shape)
+        random = generator(material.seed, "random directions").normal(size=shape)
+        others = [recovered(directions, "signed") for directions in random]
+        return recovered(self.directions, self._coding), np.array(others)
+
+    def _codes(
+        self, rows: np.ndarray, directions: np.ndarray | None = None, coding: str | None = None
+    ) -> torch.Tensor:
+        directions = self.directions if directions is None else directions
+        real = self._material.real[rows]
+        codes = self._material.parts.new_zeros(*real.shape, len(directions))
+        codes[real] = encode(self._material.parts[rows][real], directions, coding or self._coding)
+        return codes
+
+    def _run(
+        self,
+        count: int,
+        added: Callable[[torch.Tensor, slice], torch.Tensor],
+        task: str,
+        *,
+        alone: bool,
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """Run each input ``count`` times, with ``added(inputs, batch)`` added to its layer."""
+        material, total = self._material, len(self.rows) * count
+        scores, wins = np.zeros(total), np.zeros(total)
+
+        def work(batch: slice) -> int:
+            inputs = torch.arange(batch.start, batch.stop) // count
+            rows = torch.from_numpy(self.rows)[inputs]
+            parts = material.parts[rows]
+            if alone:
+                parts.masked_fill_(material.real[rows, :, None], 0)
+            output = material.outputs(parts.add_(added(inputs, batch)), rows)
+            scores[batch] = material.scorer(output, len(rows)).numpy()
+            if material.scorer.target is not None:
+                wins[batch] = is_target(material, output_matrix(output, len(rows)))
+            return len(rows)
+
+        with (
+            material.found.taps.network.running(),
+            track(task, total, enabled=material.progress) as advance,
+        ):
+            for done in in_batches(total, material.head.batch_size, work):
+                advance(done)
+        return scores.reshape(-1, count), wins.reshape(-1, count)
+
+
+def is_target(material: Material, outputs: torch.Tensor) -> np.ndarray:
+    """Which of the outputs ``(m, classes)`` choose the target."""
+    target = material.scorer.target
+    if target is None:
+        return np.zeros(len(outputs), dtype=bool)
+    chosen = (
+        outputs[:, target] > 0.5 if material.scorer.independent else outputs.argmax(1) == target
+    )
+    return chosen.cpu().numpy()
+
+
+def has_cheap_head(material: Material) -> bool:
+    """Operations are counted rather than timed, so that a seed always gives one result."""
+    if "is cheap" not in material.cache:
+        head, counter = material.head, FlopCounterMode(display=False)
+        # Without gradients, linear layers take a fast kernel that the counter does not know.
+        with material.found.taps.network.running(gradients=True), counter:
+            head(material.found.activation.values[:1])
+        material.cache["is cheap"] = counter.get_total_flops() < _CHEAP_OPERATIONS
+    return bool(material.cache["is cheap"])

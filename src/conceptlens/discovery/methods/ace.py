@@ -1,0 +1,112 @@
+"""Automatic concept-based explanations (Ghorbani et al., 2019)."""
+
+import numpy as np
+import torch
+from skimage.segmentation import slic
+
+from conceptlens.core.errors import ConceptLensError
+from conceptlens.core.progress import track
+from conceptlens.discovery.material import Material, Pieces
+from conceptlens.discovery.methods import Dictionary
+from conceptlens.discovery.methods.factors import clusters
+from conceptlens.discovery.pieces import picture, picture_vectors
+from conceptlens.inputs.previews import preview
+from conceptlens.readers.images import input_to_pixels
+
+_SCALES = (15, 50, 80)
+_MOST_PICTURES = 50
+_MEMBERS = 40
+_PHRASES_A_CLUSTER = 60
+_SHOWN = 8
+_GREY = 117 / 255
+
+
+def ace(material: Material, rows: np.ndarray, *, count: int, seed: int) -> Dictionary:
+    """Cluster superpixels or phrases, and keep the clusters that recur among the inputs.
+
+    A concept's direction is the CAV, by difference of means, of its cluster's 40 most central
+    members against the other pieces.
+    """
+    is_pictures = material.kind == "pictures"
+    pieces = _segments(material, rows) if is_pictures else material.pieces(rows)
+    vectors = pieces.vectors.numpy()
+    if material.kind == "text":  # A sentence has far fewer pieces than a picture has.
+        count = min(count, max(2, len(vectors) // _PHRASES_A_CLUSTER))
+    fitted = clusters(vectors, count, seed)
+    distances = fitted.transform(vectors).min(axis=1)
+    central = np.argsort(distances, kind="stable")
+    groups = [central[fitted.labels_[central] == k][:_MEMBERS] for k in range(count)]
+    # The rule was made for 50 pictures: 40 members cannot come from half of many more inputs.
+    inputs = min(len(set(pieces.owners)), _MOST_PICTURES)
+    kept = [
+        group
+        for group in groups
+        if len(group) < len(vectors) and recurs(len(group), len(set(pieces.owners[group])), inputs)
+    ]
+    if not kept:
+        raise ConceptLensError(
+            f"None of ACE's {count} clusters recurs in enough of the inputs. Ask for fewer "
+            "with count= (--count), give more inputs of one class, or leave the method out."
+        )
+    cavs = [vectors[each].mean(axis=0) - np.delete(vectors, each, 0).mean(axis=0) for each in kept]
+    return Dictionary(
+        np.array(cavs),
+        closest=lambda k: tuple(pieces.show(int(piece)) for piece in kept[k][:_SHOWN]),
+        notes=(f"{len(kept)} of ACE's {count} clusters recur in enough of the inputs.",),
+    )
+
+
+def recurs(members: int, sources: int, inputs: int) -> bool:
+    """The paper's filter: a cluster is frequent, or fairly frequent and large, or very large."""
+    return (
+        sources > inputs / 2 or (sources > inputs / 4 and members > inputs) or members > 2 * inputs
+    )
+
+
+def superpixels(pixels: np.ndarray) -> list[np.ndarray]:
+    """Masks at three scales, without specks and without near copies of a coarser one."""
+    masks = np.zeros((0, pixels[..., 0].size), dtype=bool)
+    for scale in _SCALES:
+        labels = slic(pixels, n_segments=scale, compactness=20, sigma=1).ravel()
+        new = labels == np.unique(labels)[:, None]
+        shared = new.astype(np.float32) @ masks.T.astype(np.float32)
+        jaccard = shared / (new.sum(axis=1)[:, None] + masks.sum(axis=1) - shared)
+        masks = np.vstack([masks, new[(new.mean(axis=1) > 1e-3) & ~(jaccard > 0.5).any(axis=1)]])
+    return list(masks.reshape(-1, *pixels.shape[:2]))
+
+
+def _segments(material: Material, rows: np.ndarray) -> Pieces:
+    # Refits use the pictures already segmented, as running the segments is nearly all the cost.
+    cache = material.cache.setdefault("segments", {})
+    rows = np.array([row for row in rows if row in cache] or rows[:_MOST_PICTURES])
+    new = [row for row in rows if row not in cache]
+    with track("Reading superpixels", len(new), enabled=material.progress) as advance:
+        for row in new:
+            cache[row] = picture_vectors(material, row, _patches(material, row))
+            advance(1)
+    owners = rows.repeat([len(cache[row]) for row in rows])
+    previews: dict[int, list[bytes | str]] = {}
+
+    def show(piece: int) -> bytes | str:
+        row, bundle = int(owners[piece]), material.found.taps.network.bundle
+        if row not in previews:
+            previews[row] = [preview(bundle, patch) for patch in _patches(material, row)]
+        return previews[row][piece - int((owners == row).argmax())]
+
+    return Pieces(torch.cat([cache[row] for row in rows]), owners, show)
+
+
+def _patches(material: Material, row: int) -> list[torch.Tensor]:
+    """Each superpixel on grey, cut to its box."""
+    whole, bundle = picture(material, row), material.found.taps.network.bundle
+    if bundle.normalisation and len(bundle.normalisation[0]) in (1, len(whole)):
+        mean, deviation = (torch.tensor(part)[:, None, None] for part in bundle.normalisation)
+        grey = (_GREY - mean) / deviation
+    else:
+        grey = torch.lerp(whole.min().clamp(max=0).float(), whole.max().clamp(min=1).float(), _GREY)
+    patches = []
+    for mask in superpixels(input_to_pixels(bundle, whole)):
+        ys, xs = (np.flatnonzero(mask.any(axis=axis)) for axis in (1, 0))
+        box = (..., slice(ys[0], ys[-1] + 1), slice(xs[0], xs[-1] + 1))
+        patches.append(torch.where(torch.from_numpy(mask[box]), whole[box], grey.to(whole)))
+    return patches

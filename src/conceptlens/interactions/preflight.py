@@ -1,0 +1,114 @@
+"""A first look at many inputs, so that every fault is named before the long work."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from conceptlens.core.errors import ConceptLensError
+from conceptlens.core.progress import track
+from conceptlens.core.text import listed
+from conceptlens.inputs.players import Patches
+from conceptlens.interactions.masking.arrays import ArrayMasker
+from conceptlens.interactions.masking.base import Masker
+from conceptlens.interactions.options import Question
+from conceptlens.network.network import Network
+
+MOST_RESULT_BYTES = 4 * 10**9
+
+_NAMED_FAULTS = 3
+_VALUES_IN_MEMORY = 2**22
+_BYTES_FOR_A_VALUE = 3
+_MISALIGNED = (
+    "Regions and clusters are found anew in each input, so one number names different parts, "
+    "and its recurrence means nothing. Use players= Patches or Regions."
+)
+
+
+class Survey:
+    """Builds each input's masker once.
+
+    Attributes:
+        question: the one that was asked, but with a grid for images, which all of them share.
+        maskers: by position, as many as suit memory. The others must be built again.
+        cost: the most masked inputs that will be scored.
+    """
+
+    def __init__(
+        self,
+        question: Question,
+        network: Network,
+        labels: Sequence[str],
+        samples: Sequence[Any],
+        *,
+        progress: bool,
+    ) -> None:
+        self.question, self.cost = question, 0
+        self.maskers: dict[int, Masker] = {}
+        self.notes: tuple[str, ...] = ()
+        self._values = self._bytes = self._largest = 0
+        self._regions: np.ndarray | None = None
+        faults: dict[str, list[str]] = {}
+        with track("Reading the inputs", len(samples), enabled=progress) as advance:
+            for position, (label, x) in enumerate(zip(labels, samples, strict=True)):
+                try:
+                    self._add(position, self._masker(network, x))
+                except ConceptLensError as error:
+                    faults.setdefault(str(error), []).append(f"“{label}”")
+                _check_size(self._bytes, position + 1, len(samples))
+                advance(1)
+        if faults:
+            causes = [f"{listed(v, most=_NAMED_FAULTS)}: {cause}" for cause, v in faults.items()]
+            raise ConceptLensError(
+                f"Cannot explain {sum(map(len, faults.values())):,} of {len(samples):,} inputs. "
+                + " ".join(causes[:_NAMED_FAULTS])
+            )
+
+    def groups(self, rows: list[int]) -> list[list[int]]:
+        """``rows`` in groups whose maskers suit memory together."""
+        size = max(1, _VALUES_IN_MEMORY // max(self._largest, 1))
+        return [rows[start : start + size] for start in range(0, len(rows), size)]
+
+    def _masker(self, network: Network, x: Any) -> Masker:
+        masker = self.question.masker(network, x)
+        if self.question.players is None and _has_superpixels(masker):
+            self.question = replace(self.question, players=Patches())
+            return self.question.masker(network, x)
+        return masker
+
+    def _add(self, position: int, masker: Masker) -> None:
+        cost, values = self.question.cost(masker), 0
+        if isinstance(masker, ArrayMasker):
+            values = masker.kept.size
+            if masker.players[0].startswith(("region", "cluster")):
+                if self._regions is None:
+                    self._regions = masker.partition.owners
+                elif not np.array_equal(self._regions, masker.partition.owners):
+                    self.notes = (_MISALIGNED,)
+        # A result keeps a view of the input, and each score with its mask if that was sampled.
+        flags = 0 if self.question.is_exact(masker) else len(masker.players)
+        self._bytes += _BYTES_FOR_A_VALUE * values + cost * (8 + flags)
+        self.cost, self._values = self.cost + cost, self._values + values
+        self._largest = max(self._largest, values)
+        if self._values <= _VALUES_IN_MEMORY:
+            self.maskers[position] = masker
+
+
+def _check_size(size: int, seen: int, total: int) -> None:
+    """Once a few inputs tell the size of all, so that the rest need not be read."""
+    expected = size * total // seen
+    if expected > MOST_RESULT_BYTES and seen >= min(total, 20):
+        raise ConceptLensError(
+            f"The explanations of {total:,} inputs would take about {expected / 1e9:.1f} GB, and "
+            f"the limit is {MOST_RESULT_BYTES // 10**9} GB. "
+            f"Give at most {total * MOST_RESULT_BYTES // expected:,} at a time."
+        )
+
+
+def _has_superpixels(masker: Masker) -> bool:
+    return (
+        isinstance(masker, ArrayMasker)
+        and masker.partition.modality == "image"
+        and masker.players[0].startswith("region")
+    )

@@ -1,0 +1,140 @@
+"""A study's labelled inputs, made into maskers one at a time."""
+
+import hashlib
+from collections.abc import Iterator
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import torch
+
+from conceptlens.core.arrays import one_each
+from conceptlens.core.errors import ConceptLensError
+from conceptlens.core.seeding import generator
+from conceptlens.inputs.baselines import Tau
+from conceptlens.inputs.examples import Examples
+from conceptlens.inputs.players import DEFAULT_COUNT, Patches, guess_modality
+from conceptlens.interactions import references
+from conceptlens.interactions.conversion import is_mode
+from conceptlens.interactions.masking.base import InnerPlayers, Masker
+from conceptlens.interactions.masking.choose import choose_masker
+from conceptlens.interactions.study.protocol import Sample
+from conceptlens.network.batches import leaves
+from conceptlens.network.network import Network
+from conceptlens.readers.inspection import takes_ids
+
+MOST_STUDIED_PLAYERS = 20
+
+
+class Samples:
+    """Nothing but the inputs themselves is kept for each sample after the first."""
+
+    def __init__(
+        self,
+        network: Network,
+        inputs: Any,
+        labels: Any,
+        *,
+        players: Any,
+        baseline: Any,
+        reference: Any,
+        seed: int,
+    ) -> None:
+        if (
+            isinstance(inputs, pd.DataFrame)
+            and network.module is not None
+            and network.bundle.tokenizer is None
+        ):
+            # As tensors, which can be attacked.
+            players = list(inputs.columns) if players is None else players
+            if isinstance(reference, pd.DataFrame):
+                reference = network.prepare(reference[inputs.columns])
+            inputs = network.prepare(inputs)
+        self._network, self._seed, self.scores_a_class = network, seed, True
+        # Arrays and tables stay as they are, since a plain function expects its own kind.
+        is_numbers = isinstance(inputs, np.ndarray) and inputs.dtype.kind in "biuf"
+        is_table = isinstance(inputs, pd.DataFrame) and network.bundle.tokenizer is None
+        self._inputs: Any = (
+            inputs
+            if is_numbers or is_table
+            else Examples(network, inputs, name="the inputs", seed=seed, labelled=True)
+        )
+        self.labels = _labels(labels, len(self._inputs))
+        first = self._input(0)
+        if isinstance(players, InnerPlayers):
+            baseline = players._settled_baseline(network, baseline, reference)
+        reference = references.loaded(reference, first, network.bundle, whole=is_mode(baseline))
+        if not takes_ids(network.module) and not is_mode(baseline):
+            # As for a τ baseline, since the noise needs the deviation too.
+            reference = references.condensed(reference, first, network.bundle, Tau())
+        self._options = {
+            "players": _shared_cells(first, seed) if players is None else players,
+            "baseline": baseline,
+            "reference": reference,
+        }
+        # Its masker remembers the first model, and so notices inner players changing their meaning.
+        self._first = self._sample(0)
+
+    def __len__(self) -> int:
+        return len(self.labels)
+
+    def __iter__(self) -> Iterator[Sample]:
+        return map(self.__getitem__, range(len(self)))
+
+    def __getitem__(self, index: int) -> Sample:
+        sample = self._first if index == 0 else self._sample(index)
+        return sample if self.scores_a_class else replace(sample, target=None)
+
+    def _sample(self, index: int) -> Sample:
+        try:
+            masker = choose_masker(
+                self._input(index), self._network, **self._options, seed=self._seed
+            )
+        except ConceptLensError as error:
+            raise ConceptLensError(f"Sample {index}: {error}") from error
+        if (n := len(masker.players)) > MOST_STUDIED_PLAYERS:
+            raise ConceptLensError(
+                f"Sample {index} has {n} players, so each of its games needs 2^{n} evaluations; a "
+                f"study takes at most {MOST_STUDIED_PLAYERS}. Group them with players=."
+            )
+        label = self.labels[index]
+        return Sample(masker, label, label, _digest(masker, label))
+
+    def _input(self, index: int) -> Any:
+        is_table = isinstance(self._inputs, pd.DataFrame)
+        return self._inputs.iloc[[index]] if is_table else self._inputs[index]
+
+
+def _labels(labels: Any, count: int) -> list[Any]:
+    if not count:
+        raise ConceptLensError("There are no inputs to study. Give some.")
+    listed = one_each("labels", labels, count).tolist()
+    return [int(each) if isinstance(each, float) and each.is_integer() else each for each in listed]
+
+
+def _shared_cells(first: Any, seed: int) -> Patches | None:
+    """For images, the paper's twelve cells from the centre of an 8 × 8 grid, the same for all."""
+    if not isinstance(first, torch.Tensor | np.ndarray) or first.ndim != 3:
+        return None
+    _, axis = guess_modality(np.empty(first.shape))
+    if min(size for k, size in enumerate(first.shape) if k != axis) < 8:
+        return None
+    central = np.arange(64).reshape(8, 8)[1:-1, 1:-1].ravel()
+    return Patches(
+        8, sorted(generator(seed, "cells").permutation(central)[:DEFAULT_COUNT].tolist())
+    )
+
+
+def _digest(masker: Masker, label: Any) -> str:
+    """Each player alone shows the input, the partition and the baseline, whatever their kind."""
+    n = len(masker.players)
+    digest = hashlib.sha256(repr(label).encode() + masker.inner)
+    digest.update(np.asarray(masker.deviation, dtype=np.float64).tobytes())
+    for leaf in leaves(masker(np.vstack([np.zeros(n), np.eye(n), np.ones(n)]) > 0)):
+        if isinstance(leaf, torch.Tensor | np.ndarray):
+            array = np.ascontiguousarray(leaf)
+            digest.update(f"{array.dtype}{array.shape}".encode() + array.tobytes())
+        else:
+            digest.update(ascii(leaf.to_csv() if isinstance(leaf, pd.DataFrame) else leaf).encode())
+    return digest.hexdigest()

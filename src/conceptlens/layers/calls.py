@@ -1,0 +1,109 @@
+"""The layers that one pass goes through, and a default choice among them."""
+
+import math
+from collections import Counter
+from dataclasses import dataclass, field
+from typing import Any
+
+import torch
+from torch.nn.utils.rnn import PackedSequence
+
+from conceptlens.core.errors import ConceptLensError
+from conceptlens.layers.hooks import Taps, hooked
+from conceptlens.layers.naming import find_layers, module_of, tensors_in
+from conceptlens.network.batches import Batch
+from conceptlens.network.network import Network
+
+_DEPTHS = (0.5, 0.75, 1.0)
+
+
+@dataclass(eq=False)
+class Call:
+    """One call of a module, with the shapes that it returned and the calls that it made."""
+
+    name: str
+    module: torch.nn.Module
+    shapes: list[tuple[int, ...]] = field(default_factory=list)
+    inner: list["Call"] = field(default_factory=list)
+
+    def walk(self, depth: int = 0) -> list[tuple[int, "Call"]]:
+        """The calls within this one, in the order in which they began, each with its depth."""
+        return [pair for call in self.inner for pair in [(depth, call), *call.walk(depth + 1)]]
+
+    @property
+    def size(self) -> int:
+        return sum(call.size for call in self.inner) or 1
+
+    @property
+    def has_weights(self) -> bool:
+        return any(weight.ndim > 1 for weight in self.module.parameters())
+
+
+def trace(network: Network, batch: Batch) -> Call:
+    """Run one batch, and return the tree of calls under names that ``find_layers`` accepts."""
+    root = module_of(network)
+    names = {module: name for name, module in root.named_modules() if name}
+    stack = [Call("", root)]
+
+    def enter(module: torch.nn.Module, arguments: Any) -> None:
+        stack.append(Call(names[module], module))
+        stack[-2].inner.append(stack[-1])
+
+    def leave(module: torch.nn.Module, arguments: Any, output: Any) -> None:
+        parts = [p.data if isinstance(p, PackedSequence) else p for p in tensors_in(output)]
+        stack.pop().shapes = [tuple(part.shape) for part in parts]
+
+    with network.running(), hooked([(m, leave) for m in names], [(m, enter) for m in names]):
+        network(batch)
+    calls = [call for _, call in stack[0].walk()]
+    totals, seen = Counter(call.module for call in calls), Counter[torch.nn.Module]()
+    for call in calls:
+        call.name += f"@{seen[call.module]}" if totals[call.module] > 1 else ""
+        seen[call.module] += 1
+    return stack[0]
+
+
+def default_layers(network: Network, one: Batch, tree: Call | None = None) -> list[str]:
+    """Up to three layers, from the middle of the model to its last hidden stage."""
+    tree = tree or trace(network, one)
+    stages = [stage for stage in _stages(tree, tree.size) if stage.shapes]
+    weighted = [index for index, stage in enumerate(stages) if stage.has_weights]
+    hidden = stages[: weighted[-1]] if weighted else stages[:-1]
+    blocks = [stage for stage in hidden if stage.inner and stage.has_weights]
+    if len(blocks) < 2 or 2 * sum(block.size for block in blocks) < tree.size:
+        blocks = _ends_of_steps(hidden)
+    if not blocks:
+        raise ConceptLensError("The model has no hidden layer to choose by default. Name a layer.")
+    chosen = dict.fromkeys(blocks[math.ceil(depth * len(blocks)) - 1] for depth in _DEPTHS)
+    return [_used_part(network, one, call) for call in chosen]
+
+
+def _stages(call: Call, total: int) -> list[Call]:
+    """The model as a chain, in which any call that makes over half of it is opened up."""
+    if not call.inner or 2 * call.size <= total:
+        return [call]
+    return [stage for inner in call.inner for stage in _stages(inner, total)]
+
+
+def _ends_of_steps(stages: list[Call]) -> list[Call]:
+    """For each stage with weights, the activation function that follows it, or else itself."""
+    ends: list[Call] = []
+    for stage in stages:
+        if stage.has_weights:
+            ends.append(stage)
+        elif type(stage.module).__module__ == torch.nn.ReLU.__module__:
+            ends[-1:] = [stage]
+    return ends or stages[-1:]
+
+
+def _used_part(network: Network, one: Batch, call: Call) -> str:
+    """A recurrent layer's outputs, or its final state if the model reads only that."""
+    if not isinstance(call.module, torch.nn.RNNBase):
+        return call.name
+
+    def first_value(output: Any) -> torch.Tensor:
+        return tensors_in(output)[0].flatten()[:1]
+
+    with network.running(gradients=True):
+        gradients = Taps(network, find_layers(network, call.name)).gradients(one, 1, first_value)
+    return call.name if gradients[call.name].values.any() else f"{call.name}[1]"

@@ -1,0 +1,194 @@
+"""Reading a layer, replacing it, and differentiating with respect to it.
+
+Hooks exist only during one pass. Call everything here inside ``Network.running``.
+"""
+
+import dataclasses
+from collections import Counter
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager, suppress
+from functools import partial
+from typing import Any
+
+import torch
+from torch.nn.utils.rnn import PackedSequence, pack_padded_sequence, pad_packed_sequence
+
+from conceptlens.core.errors import ConceptLensError
+from conceptlens.layers.axes import Activation, batch_axis, channel_axis, real_tokens
+from conceptlens.layers.naming import Layer, module_of, swapped
+from conceptlens.network.batches import Batch, map_leaves
+from conceptlens.network.network import Network
+
+# Given a layer and its activation, returns values to put in their place, or None to leave them.
+Visit = Callable[[Layer, Activation], torch.Tensor | None]
+
+
+class _Stop(BaseException):
+    """Ends a pass early. It is no ``Exception``, so no handler in the model can swallow it."""
+
+
+class _Tie(BaseException):
+    """Ends a pass in which a layer's first two axes both have the batch's length."""
+
+
+@contextmanager
+def hooked(
+    after: Sequence[tuple[torch.nn.Module, Callable[..., Any]]],
+    before: Sequence[tuple[torch.nn.Module, Callable[..., Any]]] = (),
+) -> Iterator[None]:
+    """Place forward hooks, and remove them however the block ends."""
+    with ExitStack() as stack:
+        # The fused path of nn.Transformer skips inner modules and passes nested tensors around.
+        fused = torch.backends.mha.get_fastpath_enabled()
+        stack.callback(torch.backends.mha.set_fastpath_enabled, fused)
+        torch.backends.mha.set_fastpath_enabled(False)
+        for module, hook in before:
+            stack.enter_context(module.register_forward_pre_hook(hook))
+        for module, hook in after:
+            stack.enter_context(module.register_forward_hook(hook))
+        yield
+
+
+class Taps:
+    """Some layers of a network. It remembers their axes, so that all batches are read alike."""
+
+    def __init__(self, network: Network, layers: Sequence[Layer]) -> None:
+        self.network, self.layers = network, tuple(layers)
+        self._root = module_of(network)
+        self._axes: dict[str, tuple[int, int]] = {}
+        self._calls_checked = False
+
+    def run(self, batch: Batch, rows: int, visit: Visit, *, stop: bool = False) -> Any:
+        """Run the model, showing each layer to ``visit``, which may replace it.
+
+        What ``visit`` keeps it must copy, as a later in-place operation may overwrite it. With
+        ``stop`` the pass ends at the deepest layer, once a whole pass has counted the calls.
+        """
+        batch = self.network.prepare(batch)
+        try:
+            return self._pass(batch, rows, visit, stop=stop)
+        except _Tie:
+            # With one more example, only the batch axis grows.
+            self._pass(map_leaves(_repeat_first, batch), rows + 1, lambda *_: None, on_tie=0)
+            return self._pass(batch, rows, visit, stop=stop)
+
+    def _pass(
+        self,
+        batch: Batch,
+        rows: int,
+        visit: Visit,
+        *,
+        stop: bool = False,
+        on_tie: int | None = None,
+    ) -> Any:
+        real, reads_padding = real_tokens(self._root, batch)
+        calls: Counter[str] = Counter()
+        waiting = {layer.name for layer in self.layers}
+
+        def hook(layer: Layer, module: Any, arguments: Any, output: Any) -> Any:
+            calls[layer.name] += 1
+            if calls[layer.name] != (layer.call or 0) + 1:
+                return None
+            old = layer.select(output)
+            if layer.name not in self._axes and not isinstance(old, PackedSequence):
+                self._axes[layer.name] = self._find_axes(layer, old, rows, on_tie)
+            new = visit(layer, self._activation(layer, old, rows, real, reads_padding))
+            waiting.remove(layer.name)
+            if stop and self._calls_checked and not waiting:
+                raise _Stop
+            return None if new is None else swapped(output, old, self._restore(layer, old, new))
+
+        output = None
+        with hooked([(each.module, partial(hook, each)) for each in self.layers]), suppress(_Stop):
+            output = self.network(batch)
+        for layer in self.layers:
+            _check_calls(layer, calls[layer.name])
+        self._calls_checked = True
+        return output
+
+    def gradients(
+        self, batch: Batch, rows: int, score: Callable[[Any], torch.Tensor]
+    ) -> dict[str, Activation]:
+        """The gradient of each example's ``score(output)`` at each layer, from one pass."""
+        probes: dict[str, Activation] = {}
+
+        def add_probe(layer: Layer, activation: Activation) -> torch.Tensor:
+            # The sum is a new tensor, so an in-place operation downstream leaves the probe whole.
+            probe = torch.zeros_like(activation.values, requires_grad=True)
+            probes[layer.name] = dataclasses.replace(activation, values=probe)
+            return activation.values + probe
+
+        total = score(self.run(batch, rows, add_probe)).sum()
+        zeros = [probe.values for probe in probes.values()]
+        found = _differentiate(total, zeros) if total.requires_grad else zeros
+        return {
+            name: dataclasses.replace(probe, values=gradient)
+            for (name, probe), gradient in zip(probes.items(), found, strict=True)
+        }
+
+    def _find_axes(
+        self, layer: Layer, tensor: torch.Tensor, rows: int, on_tie: int | None
+    ) -> tuple[int, int]:
+        axis = batch_axis(layer, tensor.shape, rows)
+        if (axis := on_tie if axis is None else axis) is None:
+            raise _Tie
+        return axis, channel_axis(self._root, layer, tensor.movedim(axis, 0).shape)
+
+    def _activation(
+        self, layer: Layer, tensor: Any, rows: int, real: torch.Tensor | None, reads_padding: bool
+    ) -> Activation:
+        if isinstance(tensor, PackedSequence):
+            values, lengths = pad_packed_sequence(tensor, batch_first=True)
+            return Activation(values, -1, torch.arange(values.shape[1]) < lengths[:, None], True)
+        axis, channels = self._axes[layer.name]
+        if tensor.ndim <= axis or tensor.shape[axis] != rows:
+            raise ConceptLensError(
+                f"For {rows} examples the layer {layer.name!r} has shape {tuple(tensor.shape)}, "
+                "which is not one activation an example. Choose another layer."
+            )
+        values = tensor.movedim(axis, 0)
+        is_state = isinstance(layer.module, torch.nn.RNNBase) and layer.part > 0
+        if values.ndim != 3 or is_state:
+            return Activation(values, channels, None, False)
+        if real is not None and real.shape != (rows, values.shape[1 if channels == -1 else 2]):
+            real = None
+        return Activation(values, channels, real, channels == -1 or real is not None, reads_padding)
+
+    def _restore(self, layer: Layer, old: Any, new: torch.Tensor) -> Any:
+        """Put values whose batch axis is first back into the form that the module gave."""
+        if not isinstance(old, PackedSequence):
+            return new.movedim(0, self._axes[layer.name][0])
+        lengths = (old.batch_sizes > torch.arange(len(new))[:, None]).sum(dim=1)
+        ordered = new if old.sorted_indices is None else new[old.sorted_indices]
+        return old._replace(data=pack_padded_sequence(ordered, lengths, batch_first=True).data)
+
+
+def _repeat_first(leaf: Any) -> Any:
+    return torch.cat([leaf[:1], leaf]) if torch.is_tensor(leaf) else leaf[:1] + leaf
+
+
+def _differentiate(total: torch.Tensor, probes: list[torch.Tensor]) -> Sequence[torch.Tensor]:
+    try:
+        return torch.autograd.grad(total, probes, materialize_grads=True)
+    except RuntimeError as error:
+        if "inplace operation" not in str(error) and "not implemented" not in str(error):
+            raise
+        raise ConceptLensError(
+            f"PyTorch cannot differentiate the model after the chosen layer: {error} "
+            "Choose a later layer, or use explain, which needs no gradients."
+        ) from error
+
+
+def _check_calls(layer: Layer, calls: int) -> None:
+    if calls == 0:
+        raise ConceptLensError(
+            f"The layer {layer.name!r} is never called when the model runs. "
+            "Choose one that is: the command `conceptlens layers` lists them."
+        )
+    if calls > 1 if layer.call is None else layer.call >= calls:
+        path = layer.name.partition("[")[0].partition("@")[0]
+        how = "once" if calls == 1 else f"{calls} times"
+        raise ConceptLensError(
+            f"The module of the layer {layer.name!r} is called {how} in one pass. "
+            f"Choose a call, from '{path}@0' to '{path}@{calls - 1}'."
+        )
