@@ -15,6 +15,7 @@ from conceptlens.inputs.examples import Examples
 from conceptlens.inputs.items import is_array, pick
 from conceptlens.layers.naming import find_layers
 from conceptlens.network.network import Network
+from conceptlens.readers.frames import as_table
 from conceptlens.readers.tables import read_table
 
 _MOST_LABELS = 100
@@ -28,6 +29,7 @@ def concepts_by_label(examples: Any, labels: Any) -> dict[str, Any]:
         labels: the name of a column of the table, or one label for each example. A column of
             booleans, or of 0 and 1, makes one concept; any other makes one for each value.
     """
+    examples, labels = as_table(examples), as_table(labels)
     if isinstance(examples, str | os.PathLike):
         examples = read_table(examples)
     if isinstance(labels, str):
