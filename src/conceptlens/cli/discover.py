@@ -54,6 +54,7 @@ def discover(
     ] = None,
     weights: options.Weights = None,
     class_names: options.ClassNames = None,
+    outputs: options.Outputs = None,
     device: options.Device = None,
     trust_remote_code: options.TrustRemoteCode = False,
     batch_size: options.BatchSize = None,
@@ -68,7 +69,7 @@ def discover(
         from conceptlens.network.network import Network
 
         given = None if concepts is None else saved_concepts(concepts)
-        bundle = open_model(model, weights, class_names, device, trust_remote_code)
+        bundle = open_model(model, weights, class_names, outputs, device, trust_remote_code)
         return discover(
             bundle,
             without_columns(Network(bundle), inputs, label_column or []),

@@ -86,6 +86,7 @@ def explain(
     ] = "auto",
     weights: options.Weights = None,
     class_names: options.ClassNames = None,
+    outputs: options.Outputs = None,
     device: options.Device = None,
     trust_remote_code: options.TrustRemoteCode = False,
     batch_size: options.BatchSize = None,
@@ -107,7 +108,7 @@ def explain(
     def work() -> Result:
         import conceptlens as cl
 
-        bundle = open_model(model, weights, class_names, device, trust_remote_code)
+        bundle = open_model(model, weights, class_names, outputs, device, trust_remote_code)
         inputs: Any
         typical: Any = reference
         if table is not None:

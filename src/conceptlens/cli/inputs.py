@@ -23,13 +23,16 @@ def open_model(
     spec: str,
     weights: Path | None,
     class_names: str | None,
+    outputs: str | None,
     device: str | None,
     trust_remote_code: bool,
 ) -> ModelBundle:
     """The model that a command names."""
     from conceptlens.readers.models import load_model
 
-    bundle = load_model(spec, weights=weights, device=device, trust_remote_code=trust_remote_code)
+    bundle = load_model(
+        spec, weights=weights, device=device, trust_remote_code=trust_remote_code, outputs=outputs
+    )
     if class_names is None:
         return bundle
     return replace(

@@ -21,6 +21,14 @@ ClassNames = Annotated[
         metavar="A,B,...", help="The classes' names, in the order of the model's outputs."
     ),
 ]
+Outputs = Annotated[
+    str | None,
+    typer.Option(
+        metavar="KIND",
+        help="What the model gives: logits, probabilities, multi_label_logits, "
+        "multi_label_probabilities or values. Default: what its metadata says.",
+    ),
+]
 Device = Annotated[
     str | None, typer.Option(metavar="NAME", help="Where the model runs, such as cuda or mps.")
 ]

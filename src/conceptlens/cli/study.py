@@ -74,6 +74,7 @@ def study(
     ] = None,
     weights: options.Weights = None,
     class_names: options.ClassNames = None,
+    outputs: options.Outputs = None,
     device: options.Device = None,
     trust_remote_code: options.TrustRemoteCode = False,
     batch_size: options.BatchSize = None,
@@ -93,7 +94,7 @@ def study(
         from conceptlens.core.text import unique_names
         from conceptlens.interactions.study.identity import has_weights
 
-        loading = class_names, device, trust_remote_code
+        loading = class_names, outputs, device, trust_remote_code
         bundles = [open_model(model, weights, *loading)]
         if compare or compare_weights:
             bundles.append(open_model(compare or model, compare_weights, *loading))

@@ -88,6 +88,7 @@ def tcav(
     ] = None,
     weights: options.Weights = None,
     class_names: options.ClassNames = None,
+    outputs: options.Outputs = None,
     device: options.Device = None,
     trust_remote_code: options.TrustRemoteCode = False,
     batch_size: options.BatchSize = None,
@@ -108,7 +109,7 @@ def tcav(
         from conceptlens.directions.tcav.call import tcav
         from conceptlens.network.network import Network
 
-        bundle = open_model(model, weights, class_names, device, trust_remote_code)
+        bundle = open_model(model, weights, class_names, outputs, device, trust_remote_code)
         network, columns = Network(bundle, batch_size=batch_size), label_column or []
         examples = without_columns(network, inputs, columns, required=labelled is None)
         concepts = named_paths(concept or []) | _from_columns(random, concept_column or [])

@@ -4,11 +4,16 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Protocol
+
+from conceptlens.core.errors import check_choice
+from conceptlens.core.files import PathLike
 
 if TYPE_CHECKING:
     import torch
     from PIL.Image import Image
+
+OUTPUTS = ("logits", "probabilities", "multi_label_logits", "multi_label_probabilities", "values")
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -35,3 +40,17 @@ class ModelBundle:
     preprocess: Callable[[Image], torch.Tensor] | None = None
     normalisation: tuple[tuple[float, ...], tuple[float, ...]] | None = None
     outputs: str | None = None
+
+    def __post_init__(self) -> None:
+        if self.outputs is not None:
+            check_choice("outputs", self.outputs, OUTPUTS)
+
+
+class Estimator(Protocol):
+    """A fitted model with scikit-learn's interface."""
+
+    def predict(self, rows: Any, /) -> Any: ...
+
+
+# A string or a path is a spec for load_model. Modules and pipelines are among the callables.
+Model = ModelBundle | PathLike | Callable[..., Any] | Estimator

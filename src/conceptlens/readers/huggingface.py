@@ -16,7 +16,7 @@ from conceptlens.core.errors import ConceptLensError, import_extra
 from conceptlens.core.files import PathLike
 from conceptlens.readers.bundle import ModelBundle
 from conceptlens.readers.downloads import loading
-from conceptlens.readers.inspection import normalisation_of
+from conceptlens.readers.inspection import normalisation_of, unwrapped
 from conceptlens.readers.weights import build_with_weights
 
 _LANGUAGE_MODEL = "ForCausalLM|LMHeadModel"
@@ -24,6 +24,11 @@ _AUTO_CLASSES = {
     "ForSequenceClassification": "AutoModelForSequenceClassification",
     "ForImageClassification": "AutoModelForImageClassification",
     _LANGUAGE_MODEL: "AutoModelForCausalLM",
+}
+_PROBLEMS = {
+    "regression": "values",
+    "single_label_classification": "logits",
+    "multi_label_classification": "multi_label_logits",
 }
 
 
@@ -59,6 +64,7 @@ def load_huggingface(
                 config.num_labels,
                 weights,
             )
+            model.config.weights_file = str(weights)
         if _takes_pictures(model):
             processor = transformers.AutoImageProcessor.from_pretrained(name, **trust)
             return describe_huggingface(model, preprocess=ProcessorTransform(processor))
@@ -81,6 +87,19 @@ def describe_huggingface(
         preprocess=preprocess,
         normalisation=getattr(preprocess, "normalisation", None),
     )
+
+
+def huggingface_outputs(model: Any) -> str | None:
+    """What the config says that the outputs are, as ``ModelBundle.outputs``."""
+    config, is_stock = model.config, type(model).forward.__module__.startswith("transformers.")
+    # Backbones and language models inherit a classifier's settings, which do not apply to them.
+    if is_language_model(model) or (is_stock and "Classifi" not in _lineage(model)):
+        return None
+    # A head that the user has changed may end in an activation, which only its numbers show.
+    if isinstance([*model.modules()][-1], torch.nn.Sigmoid | torch.nn.Softmax):
+        return None
+    is_softmax = is_stock and config.num_labels > 1 and not hasattr(config, "weights_file")
+    return _PROBLEMS.get(getattr(config, "problem_type", ""), "logits" if is_softmax else None)
 
 
 @contextmanager
@@ -135,7 +154,8 @@ def _pretrained(auto: Any, name: str, config: Any, **options: Any) -> Any:
 def _with_classes(config: Any, classes: int) -> Any:
     config = copy.deepcopy(config)
     if classes != config.num_labels:
-        config.num_labels = classes  # This also replaces the labels, which no longer apply.
+        # This also replaces the labels, which no longer apply.
+        config.problem_type, config.num_labels = None, classes
     return config
 
 
@@ -173,11 +193,14 @@ def _find_companions(model: Any, source: str) -> tuple[Any, ProcessorTransform |
 
 def is_language_model(model: Any) -> bool:
     """Whether the model predicts the next token."""
-    return any(re.search(_LANGUAGE_MODEL, kind.__name__) for kind in type(model).__mro__)
+    return bool(re.search(_LANGUAGE_MODEL, _lineage(unwrapped(model, adapters=True))))
+
+
+def _lineage(model: object) -> str:
+    return " ".join(kind.__name__ for kind in type(model).__mro__)
 
 
 def _class_names(model: Any, tokenizer: Any) -> tuple[str, ...] | None:
-    lineage = " ".join(kind.__name__ for kind in type(model).__mro__)
     if is_language_model(model):
         head = model.get_output_embeddings()
         if head is None or not getattr(tokenizer, "is_fast", False):
@@ -186,6 +209,6 @@ def _class_names(model: Any, tokenizer: Any) -> tuple[str, ...] | None:
         return tuple(tokenizer.backend_tokenizer.decode_batch(tokens, skip_special_tokens=False))
     # A backbone's config has labels too, but its outputs are not classes.
     labels = getattr(model.config, "id2label", None)
-    if not labels or not re.search("Classifi|Segmentation", lineage):
+    if not labels or not re.search("Classifi|Segmentation", _lineage(model)):
         return None
     return tuple(str(labels[index]) for index in sorted(labels, key=int))

@@ -11,21 +11,22 @@ from typing import Any
 import torch
 from PIL.Image import Image
 
-from conceptlens.core.errors import ConceptLensError
+from conceptlens.core.errors import ConceptLensError, check_choice
 from conceptlens.core.files import PathLike
 from conceptlens.core.notes import with_notes
 from conceptlens.core.seeding import seeded_torch
-from conceptlens.readers.bundle import ModelBundle
+from conceptlens.readers.bundle import OUTPUTS, Model, ModelBundle
 from conceptlens.readers.downloads import HubUnreachable
 from conceptlens.readers.huggingface import (
     ProcessorTransform,
     describe_huggingface,
+    huggingface_outputs,
     load_huggingface,
 )
-from conceptlens.readers.inspection import comes_from, normalisation_of
+from conceptlens.readers.inspection import comes_from, estimator_of, normalisation_of, unwrapped
 from conceptlens.readers.paths import first_line
 from conceptlens.readers.user_code import call_builder
-from conceptlens.readers.vision import describe_timm, load_timm, load_torchvision
+from conceptlens.readers.vision import describe_timm, load_timm, load_torchvision, timm_outputs
 from conceptlens.readers.weights import load_weights
 
 __all__ = ["HubUnreachable", "as_bundle", "load_model"]
@@ -40,6 +41,7 @@ def load_model(
     weights: PathLike | None = None,
     device: str | torch.device | None = None,
     trust_remote_code: bool = False,
+    outputs: str | None = None,
 ) -> ModelBundle:
     """Load a model with its preprocessing and its class names.
 
@@ -50,9 +52,12 @@ def load_model(
         device: where to put a PyTorch model. By default a published model goes to the GPU if CUDA
             has one, and a function's model stays where the function put it.
         trust_remote_code: allow a Hugging Face repository to run its own code.
+        outputs: what the outputs are, as in ``ModelBundle``. By default the model's metadata says.
     """
     spec = os.fspath(spec)
     _check_device(device)
+    if outputs is not None:
+        check_choice("outputs", outputs, OUTPUTS)
     path, _, function = spec.rpartition(":")
     # Building layers draws random numbers, which must not move the caller's generator.
     with seeded_torch(0, "model"), redirect_stdout(sys.stderr):
@@ -64,11 +69,11 @@ def load_model(
             device = device or ("cuda" if torch.cuda.is_available() else None)
     if device is not None and isinstance(bundle.model, torch.nn.Module):
         bundle.model.to(device)
-    return bundle
+    return replace(bundle, outputs=outputs or bundle.outputs or _outputs(bundle.model))
 
 
 def as_bundle(
-    model: Any,
+    model: Model,
     *,
     tokenizer: Any = None,
     preprocess: Callable[[Image], torch.Tensor] | None = None,
@@ -83,6 +88,8 @@ def as_bundle(
         preprocess = ProcessorTransform(getattr(preprocess, "image_processor", preprocess))
     bundle = _describe(model, tokenizer, preprocess)
     changes: dict[str, Any] = {}
+    if bundle.outputs is None and (outputs := _outputs(bundle.model)):
+        changes["outputs"] = outputs
     if tokenizer is not None:
         changes["tokenizer"] = tokenizer
     if preprocess is not None:
@@ -161,29 +168,49 @@ def _describe(model: Any, tokenizer: Any, preprocess: Any) -> ModelBundle:
         return load_model(model)
     if isinstance(model, type):
         raise ConceptLensError(f"{model.__name__} is a class. Give a trained instance of it.")
-    if comes_from(model, "transformers"):
-        if isinstance(model, torch.nn.Module) and hasattr(model, "config"):
-            return describe_huggingface(model, tokenizer=tokenizer, preprocess=preprocess)
-        if hasattr(model, "task") and hasattr(model, "model"):
-            return as_bundle(
-                model.model,
-                tokenizer=model.tokenizer if tokenizer is None else tokenizer,
-                preprocess=model.image_processor if preprocess is None else preprocess,
-            )
-    if comes_from(model, "timm") and getattr(model, "pretrained_cfg", None):
-        return describe_timm(model)
+    if isinstance(model, torch.export.ExportedProgram):
+        return ModelBundle(model=model.module(), name=type(model).__name__)
+    network = unwrapped(model, adapters=True)
+    if _is_huggingface(network):
+        described = describe_huggingface(network, tokenizer=tokenizer, preprocess=preprocess)
+        return replace(described, model=model)
+    if _is_timm(network):
+        return replace(describe_timm(network), model=model)
+    if comes_from(model, "transformers") and hasattr(model, "task") and hasattr(model, "model"):
+        return as_bundle(
+            model.model,
+            tokenizer=model.tokenizer if tokenizer is None else tokenizer,
+            preprocess=model.image_processor if preprocess is None else preprocess,
+        )
     if not (callable(model) or hasattr(model, "predict") or hasattr(model, "predict_proba")):
         raise ConceptLensError(
             f"A {type(model).__name__} is not a model. Give a PyTorch module, a scikit-learn "
             f"estimator, a function on a batch, or one of {_FORMS}."
         )
-    name = getattr(model, "__name__", type(model).__name__)
+    name = getattr(network, "__name__", type(network).__name__)
     return ModelBundle(model=model, name=name, class_names=_estimator_classes(model))
 
 
+def _is_huggingface(network: object) -> bool:
+    is_module = isinstance(network, torch.nn.Module)
+    return is_module and comes_from(network, "transformers") and hasattr(network, "config")
+
+
+def _is_timm(network: object) -> bool:
+    return comes_from(network, "timm") and bool(getattr(network, "pretrained_cfg", None))
+
+
+def _outputs(model: object) -> str | None:
+    """What the model's own metadata says that its outputs are."""
+    network = unwrapped(model, adapters=True)
+    if _is_huggingface(network):
+        return huggingface_outputs(network)
+    return timm_outputs(network) if _is_timm(network) else None
+
+
 def _estimator_classes(model: Any) -> tuple[str, ...] | None:
-    if getattr(model, "__name__", "") in ("predict_proba", "predict_log_proba"):
-        model = getattr(model, "__self__", model)
+    if getattr(model, "__name__", None) != "predict":  # That gives a label, not a score a class.
+        model = model if (estimator := estimator_of(model)) is None else estimator
     classes = getattr(model, "classes_", None)
     # An estimator with several targets keeps a list of arrays, which names no single output.
     if classes is None or any(getattr(label, "ndim", 0) for label in classes):

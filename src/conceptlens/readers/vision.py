@@ -34,6 +34,7 @@ def load_timm(name: str, *, weights: PathLike | None) -> ModelBundle:
                 usual.num_classes,
                 weights,
             )
+            model.pretrained_cfg = model.pretrained_cfg | {"file": str(weights)}
     return describe_timm(model, name=name)
 
 
@@ -56,6 +57,23 @@ def describe_timm(model: Any, *, name: str | None = None) -> ModelBundle:
         preprocess=data.create_transform(**settings) if fits else None,
         normalisation=(tuple(settings["mean"]), tuple(settings["std"])) if fits else None,
     )
+
+
+def timm_outputs(model: Any) -> str | None:
+    """``"logits"`` for a published ImageNet head. Any other may be multi-label, as taggers are."""
+    data = import_extra("timm.data", extra="hub", purpose="A timm model")
+    config = model.pretrained_cfg
+    if config.get("file") or not type(model).forward.__module__.startswith("timm."):
+        return None
+    is_published = _head_size(model) == config.get("num_classes")
+    return "logits" if is_published and data.infer_imagenet_subset(config) else None
+
+
+def _head_size(model: Any) -> int | None:
+    """The rows of a head of one layer. ``num_classes`` misses one that was assigned by hand."""
+    head = model.get_classifier() if hasattr(model, "get_classifier") else None
+    head = head[0] if isinstance(head, tuple) else head  # A distilled model has two alike.
+    return getattr(head, "out_features", getattr(head, "out_channels", None))
 
 
 def load_torchvision(name: str, *, weights: PathLike | None) -> ModelBundle:
@@ -93,6 +111,7 @@ def load_torchvision(name: str, *, weights: PathLike | None) -> ModelBundle:
         class_names=categories if built_for[-1] == len(categories) else None,
         preprocess=transform,
         normalisation=(tuple(transform.mean), tuple(transform.std)),
+        outputs="logits" if weights is None else None,
     )
 
 

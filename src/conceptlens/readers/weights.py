@@ -4,6 +4,7 @@ import pickle
 import zipfile
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
+from typing import TypeVar
 
 import safetensors.torch
 import torch
@@ -14,6 +15,7 @@ from conceptlens.core.text import listed
 from conceptlens.readers.paths import existing_file, first_line
 
 Weights = dict[str, torch.Tensor]
+_M = TypeVar("_M", bound=torch.nn.Module)
 
 _WRAPPER_KEYS = ("state_dict", "model_state_dict", "model_state", "model", "net", "weights")
 _HOW_TO_SAVE = "Save the weights alone, with torch.save(model.state_dict(), path)."
@@ -43,9 +45,7 @@ def load_weights(module: torch.nn.Module, path: PathLike) -> None:
     _assign(module, read_weights(path), path)
 
 
-def build_with_weights(
-    build: Callable[[int], torch.nn.Module], classes: int, path: PathLike
-) -> torch.nn.Module:
+def build_with_weights(build: Callable[[int], _M], classes: int, path: PathLike) -> _M:
     """``build(classes)`` with a file's weights, rebuilt if they were tuned to other classes."""
     module = build(classes)
     own = module.state_dict()

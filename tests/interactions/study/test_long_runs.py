@@ -7,11 +7,11 @@ import distributed
 import pandas as pd
 import pytest
 import torch
-from tests.interactions.study.test_study import INPUTS, LABELS, OPTIONS, REFERENCE, network
 
 import conceptlens as cl
 from conceptlens.interactions.study.protocol import Protocol
 from conceptlens.interactions.study.store import GameStore
+from tests.interactions.study.test_study import INPUTS, LABELS, OPTIONS, REFERENCE, network
 
 KILLED_RUN = """
 import os, signal, sys
