@@ -9,7 +9,6 @@ from scipy.stats import false_discovery_control
 from torch import nn
 
 import conceptlens as cl
-from conceptlens.directions.tcav.significance import q_values
 from conceptlens.layers import pooled as activations
 
 COLUMNS = ["concept", "layer", "score", "effect", "p_value", "q_value", "accuracy"]
@@ -25,7 +24,8 @@ def test_a_planted_concept_is_found_with_its_sign(case, method):
     assert frame.score.tolist() == [1, 0]
     assert frame.effect[0] > 2 and frame.effect[1] < -2
     assert (frame.q_value <= 0.05).all()
-    interval = stats.binomtest(20, 20).proportion_ci(method="wilson")
+    assert frame.q_value.tolist() == pytest.approx(false_discovery_control(frame.p_value))
+    interval = (20 / (20 + stats.norm.ppf(0.975) ** 2), 1)  # Wilson's, for 20 of 20.
     assert (frame.score_low[0], frame.score_high[0]) == pytest.approx(interval)
 
 
@@ -245,11 +245,6 @@ def test_nan_in_the_output_is_named(case):
     case.model[2].bias.data[0] = torch.nan
     with pytest.raises(cl.ConceptLensError, match="output holds NaN"):
         case.run()
-
-
-def test_q_values_equal_scipys():
-    p_values = np.random.default_rng(0).random((7, 3)).round(1) ** 2
-    assert q_values(p_values).ravel() == pytest.approx(false_discovery_control(p_values.ravel()))
 
 
 @pytest.mark.parametrize("end", ["first", "last"])

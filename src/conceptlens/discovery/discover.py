@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 import torch
+from scipy.stats import false_discovery_control
 
 from conceptlens.core.errors import ConceptLensError, check_choice, check_count
 from conceptlens.core.notes import with_notes
@@ -13,7 +14,6 @@ from conceptlens.core.seeding import generator
 from conceptlens.directions.checks import concept_taps
 from conceptlens.directions.concepts import Concepts
 from conceptlens.directions.sets import concept_sets
-from conceptlens.directions.tcav.significance import q_values
 from conceptlens.discovery import gallery
 from conceptlens.discovery.coding import cancellation_note, encode
 from conceptlens.discovery.evaluation import evidence
@@ -215,7 +215,7 @@ def _significance(
         "tcav_scores": (gradients @ directions[shown].T > 0).mean(axis=0),
         "effects": effects[shown],
         "p_values": p_values[shown],
-        "q_values": q_values(p_values)[shown],
+        "q_values": false_discovery_control(p_values)[shown],
     }
 
 

@@ -13,12 +13,13 @@ from numbers import Real
 from typing import Any
 
 import numpy as np
+from scipy.stats import false_discovery_control
 
 from conceptlens.core.errors import ConceptLensError, check_count
 from conceptlens.core.notes import with_notes
 from conceptlens.core.seeding import generator, random_state
 from conceptlens.directions.concepts import Concepts
-from conceptlens.directions.tcav.significance import permutation_p_value, q_values
+from conceptlens.directions.tcav.significance import permutation_p_value
 from conceptlens.directions.tcav.span import products
 from conceptlens.discovery.proposals_result import EXPLORED, Proposals
 from conceptlens.inputs.examples import Examples
@@ -100,7 +101,7 @@ def propose_directions(
         sensitivities=sensitivities[order],
         null=null,
         p_values=p_values,
-        q_values=q_values(p_values),
+        q_values=false_discovery_control(p_values),
         false_discovery_rate=float(false_discovery_rate),
         held_out=np.flatnonzero(is_held_out),
         inputs=len(examples),

@@ -5,6 +5,7 @@ from dataclasses import replace
 from typing import Any
 
 import numpy as np
+from scipy.stats import false_discovery_control
 
 from conceptlens.core.errors import ConceptLensError, check_choice, check_count
 from conceptlens.core.notes import with_notes
@@ -17,7 +18,6 @@ from conceptlens.directions.tcav.significance import (
     Shuffles,
     default_shuffles,
     outside_concept,
-    q_values,
     random_sets,
 )
 from conceptlens.directions.tcav.span import Pool
@@ -135,7 +135,7 @@ def tcav(
         sensitivities=gathered("sensitivities"),
         null=gathered("null"),
         p_values=gathered("p_value"),
-        q_values=q_values(gathered("p_value")),
+        q_values=false_discovery_control(gathered("p_value"), axis=None).reshape(len(table), -1),
         accuracies=gathered("accuracy"),
         cavs=cavs,
         **gradients.scorer.about(network.bundle),

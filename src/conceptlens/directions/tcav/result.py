@@ -78,11 +78,11 @@ class TCAVResult(ScoreResult):
     @property
     def score_intervals(self) -> np.ndarray:
         """``(C, L, 2)``: Wilson's 95% interval on each score, over inputs, for the fitted CAV."""
-        share, count, z = self.scores, self.sensitivities.shape[-1], 1.959963984540054
-        centre = share + z**2 / (2 * count)
-        half = z * np.sqrt(share * (1 - share) / count + z**2 / (4 * count**2))
-        low, high = np.array([centre - half, centre + half]) / (1 + z**2 / count)
-        return np.stack([low.clip(0, share), high.clip(share, 1)], axis=-1)
+        from scipy.stats import binomtest
+
+        count, positive = self.sensitivities.shape[-1], (self.sensitivities > 0).sum(axis=-1)
+        ends = {k: binomtest(k, count).proportion_ci(method="wilson") for k in np.unique(positive)}
+        return np.array([[ends[k] for k in row] for row in positive])
 
     @property
     def effects(self) -> np.ndarray:

@@ -5,6 +5,7 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 
 import numpy as np
+from scipy import stats
 
 from conceptlens.core.errors import ConceptLensError
 from conceptlens.core.progress import Advance
@@ -117,7 +118,6 @@ def t_test_p_value(
     test: str,
 ) -> float:
     """The tests of Kim et al. (2018) and their code, on one TCAV score for each random set."""
-    from scipy import stats
 
     def score(rows: np.ndarray, negatives: np.ndarray) -> float:
         span = Span(rows, Pool(pool.rows[negatives]), np.arange(len(negatives)))
@@ -133,15 +133,3 @@ def t_test_p_value(
             chance = [score(pool.rows[sets[k - 1]], sets[k]) for k in range(len(sets))]
             p_value = stats.ttest_ind(scores, chance).pvalue
     return float(np.nan_to_num(p_value, nan=1.0))  # 0/0: the scores do not differ at all.
-
-
-def q_values(p_values: np.ndarray) -> np.ndarray:
-    """Benjamini and Hochberg's correction, over the whole array.
-
-    SciPy has it too, but importing ``scipy.stats`` takes longer than the test itself.
-    """
-    order = np.argsort(p_values, axis=None)[::-1]
-    corrected = np.empty(p_values.size)
-    ranks = np.arange(p_values.size, 0, -1)
-    corrected[order] = np.minimum.accumulate(p_values.ravel()[order] * p_values.size / ranks)
-    return corrected.reshape(p_values.shape)

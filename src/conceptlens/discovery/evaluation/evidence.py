@@ -6,7 +6,7 @@ import numpy as np
 import torch
 from scipy.optimize import linear_sum_assignment
 from scipy.special import betainc
-from scipy.stats import rankdata
+from scipy.stats import mannwhitneyu
 
 from conceptlens.core.errors import ConceptLensError
 from conceptlens.core.seeding import generator
@@ -89,8 +89,8 @@ def peaks(parts: torch.Tensor, real: torch.Tensor, directions: np.ndarray) -> np
 
 def area_under_curve(positives: np.ndarray, negatives: np.ndarray) -> np.ndarray:
     """For each column, the chance that a positive exceeds a negative. Ties count half."""
-    ranks = rankdata(np.concatenate([positives, negatives]), axis=0)[: len(positives)]
-    return np.asarray((ranks.mean(axis=0) - (len(positives) + 1) / 2) / len(negatives))
+    wins = mannwhitneyu(positives.astype(float), negatives, method="asymptotic").statistic
+    return np.asarray(wins / (len(positives) * len(negatives)))
 
 
 def suggestions(
