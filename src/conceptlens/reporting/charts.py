@@ -6,6 +6,7 @@ from typing import Literal, Self
 
 import numpy as np
 import numpy.typing as npt
+from matplotlib.ticker import MaxNLocator
 
 from conceptlens.reporting.style import number
 
@@ -31,15 +32,14 @@ class Axis:
         low, high = _extent(np.asarray(values, dtype=float))
         if high - low <= 1e-12 * max(abs(low), abs(high)):
             low, high = low - max(abs(low) / 10, 1), high + max(abs(low) / 10, 1)
-        unit = 10.0 ** math.floor(math.log10((high - low) / 6))
-        step = next(unit * k for k in (1, 2, 5, 10, 20) if unit * k * 6 >= high - low)
-        step = max(step, 1) if whole else step
+        locator = MaxNLocator(6, steps=[1, 2, 5, 10], integer=whole, min_n_ticks=1)
+        places = np.asarray(locator.tick_values(low, high)).tolist()
+        step = float(f"{places[1] - places[0]:.1g}")
         margin = _MARGIN * (high - low)
         low, high = low - margin, high + margin
         tiny = step < 1e-4 and max(abs(low), abs(high)) < 100 * step
         decimals = None if tiny else max(-math.floor(math.log10(step)), 0)
-        places = [step * k for k in range(math.ceil(low / step), math.floor(high / step) + 1)]
-        ticks = [(at, number(at, decimals)) for at in places]
+        ticks = [(at, number(at, decimals)) for at in places if low <= at <= high]
         crowded = len(ticks) > 3 and max(len(label) for _, label in ticks) > 5
         return cls(title, low, high, tuple(ticks[:: 2 if crowded else 1]))
 
