@@ -42,7 +42,7 @@ def test_the_figure_keeps_text_as_text(path):
 def test_the_terminal_gets_no_control_character(command, path):
     run = command("report", path, "--out", "again")
     assert run.status == 0
-    assert not CONTROLS.search(run.out + run.err + repr(cl.load(path)))
+    assert not CONTROLS.search(run.out + run.err + repr(cl.load(path)) + cl.load(path).summary())
     assert {file.name for file in Path("again").iterdir()} == {"report.html", "result.conceptlens"}
 
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from dataclasses import dataclass, field
+from functools import wraps
 from html import escape
 from typing import TYPE_CHECKING
 
@@ -25,6 +26,11 @@ class Result(ABC):
     ``plot`` and ``report`` take any of them. ``versions`` names the libraries that made it.
     """
 
+    def __init_subclass__(cls) -> None:
+        # A summary quotes names from users' files, and is often printed as it is.
+        if summary := vars(cls).get("summary"):
+            cls.summary = wraps(summary)(lambda self: printable(summary(self)))  # type: ignore[method-assign]
+
     @abstractmethod
     def to_frame(self) -> pd.DataFrame:
         """The result as a table."""
@@ -40,7 +46,7 @@ class Result(ABC):
     def _lines(self, *, width: int | None) -> list[str]:
         """The finding, the start of the table, and the notes."""
         frame = self._shown_frame()
-        lines = [printable(self.summary()), *table_lines(frame.iloc[:_SHOWN_ROWS], width=width)]
+        lines = [self.summary(), *table_lines(frame.iloc[:_SHOWN_ROWS], width=width)]
         if len(frame) > _SHOWN_ROWS:
             lines.append(f"There are {len(frame) - _SHOWN_ROWS:,} more rows.")
         return lines + [f"Note: {printable(note)}" for note in getattr(self, "notes", ())]
