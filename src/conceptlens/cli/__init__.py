@@ -1,6 +1,11 @@
 """The conceptlens command. Commands import the library when they run, so that help is instant."""
 
+import glob
+import os
+import re
 import sys
+from collections.abc import Iterator
+from itertools import pairwise
 from typing import Annotated
 
 import typer
@@ -49,10 +54,29 @@ def _conceptlens(
     """Find out which concepts a neural network uses."""
 
 
+def _with_paths_expanded(arguments: list[str]) -> Iterator[str]:
+    """Windows' shells leave ``~`` and ``*`` to the program. Click would also expand texts."""
+    command = typer.main.get_group(app).commands.get("".join(arguments[:1]))
+    literal = {
+        flag
+        for option in (command.params if command else ())
+        if option.metavar and not re.search("FILE|DIR|PATH|MODEL|RESULT", option.metavar)
+        for flag in option.opts
+    }
+    for before, argument in pairwise(["", *arguments]):
+        if literal & {before, argument.partition("=")[0]}:
+            yield argument
+        else:
+            path = os.path.expandvars(os.path.expanduser(argument))  # noqa: PTH111
+            yield from glob.glob(path, recursive=True) or [path]  # noqa: PTH207
+
+
 def main(arguments: list[str] | None = None) -> None:
     """Run a command. A user's mistake exits with status 2 and no traceback."""
+    if arguments is None and os.name == "nt":
+        arguments = list(_with_paths_expanded(sys.argv[1:]))
     try:
-        app(arguments, prog_name="conceptlens")
+        app(arguments, prog_name="conceptlens", windows_expand_args=False)
     except (ConceptLensError, OSError) as error:
         message = " ".join(str(error).splitlines())
         if isinstance(error, OSError):
