@@ -47,6 +47,13 @@ def test_cp1252(tmp_path, written):
     assert read_text(tmp_path / "a.txt") == written
 
 
+@pytest.mark.parametrize("encoding", ["utf-8", "cp1252", "utf-16-le", "utf-16-be"])
+@pytest.mark.parametrize("written", ["£5", "café", "¿Qué? ¡Sí!"])
+def test_files_too_short_for_a_statistical_detector(tmp_path, written, encoding):
+    (tmp_path / "a.txt").write_bytes(written.encode(encoding))
+    assert read_text(tmp_path / "a.txt") == written
+
+
 def test_accents_are_composed(tmp_path):
     (tmp_path / "a.txt").write_text("cafe\u0301", encoding="utf-8")
     assert read_sentences(tmp_path / "a.txt") == ["caf\u00e9"]

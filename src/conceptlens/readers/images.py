@@ -4,18 +4,19 @@ from __future__ import annotations
 
 import io
 import os
-import re
 import warnings
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
-from PIL import ExifTags, Image, ImageOps
+from PIL import ExifTags, Image, ImageFile, ImageOps
 
 from conceptlens.core.errors import ConceptLensError
 from conceptlens.core.files import PathLike
+from conceptlens.core.notes import note, with_notes
+from conceptlens.readers import depth
 from conceptlens.readers.bundle import ModelBundle
-from conceptlens.readers.paths import existing_file, first_line, path_hint
+from conceptlens.readers.paths import existing_file, first_line, path_hint, refuse_other_format
 
 if TYPE_CHECKING:
     import torch
@@ -43,68 +44,91 @@ def list_images(folder: PathLike) -> list[Path]:
         raise ConceptLensError(f"{root} is a file. Give the folder that holds the images.")
     if not root.is_dir():
         raise ConceptLensError(f"The folder {root} does not exist. {path_hint(root)}")
-    found: list[Path] = []
+    files: list[Path] = []
     visited = set()
-    for parent, folders, files in os.walk(root, followlinks=True, onerror=_refuse_folder):
-        real = Path(parent).resolve()
-        if real in visited:  # A link that leads back would repeat the pictures for ever.
+    # Path.rglob would pass over linked folders, and say nothing of unreadable ones.
+    for parent, folders, names in os.walk(root, followlinks=True, onerror=_refuse_folder):
+        target = Path(parent).resolve()
+        if target in visited:  # A link that leads back would repeat the pictures for ever.
             folders.clear()
             continue
-        visited.add(real)
+        visited.add(target)
         folders[:] = sorted(name for name in folders if not _is_hidden(name))
-        found += [Path(parent, name) for name in files if is_image_file(name)]
-    if not found:
-        raise ConceptLensError(
-            f"The folder {root} holds no images. Put JPEG, PNG, WebP or TIFF files in it."
-        )
-    return sorted(found)
+        files += [Path(parent, name) for name in names if not _is_hidden(name)]
+    if found := sorted(filter(is_image_file, files)):
+        return found
+    for file in sorted(files):
+        refuse_other_format(file)
+    raise ConceptLensError(
+        f"The folder {root} holds no images. Put JPEG, PNG, WebP or TIFF files in it."
+    )
 
 
+@with_notes  # As warnings, they would be ignored along with Pillow's.
 def read_image(path: PathLike) -> Image.Image:
-    """The picture as a viewer shows it: upright, in 8-bit RGB, and over white where transparent."""
+    """The picture as a viewer shows it: upright, in 8-bit RGB, and over white where transparent.
+
+    One that has more bits also carries them all, for ``picture_to_input``.
+    """
     file = existing_file(path, "image")
+    remedy = f"Remove it, save it again as JPEG or PNG, or {depth.AS_ARRAY}."
     try:
-        with warnings.catch_warnings():
-            warnings.simplefilter("ignore")  # They concern metadata, or the size checked below.
-            with file.open("rb") as stream:
-                picture = Image.open(stream, formats=_formats())
-                if picture.width * picture.height > MAX_PIXELS:
-                    raise Image.DecompressionBombError
-                ImageOps.exif_transpose(picture, in_place=True)
-                picture.load()
-                return _to_rgb(picture)
+        # The warnings concern metadata, or the size checked below.
+        with warnings.catch_warnings(action="ignore"), file.open("rb") as stream:
+
+            def load_again(tiles: list[Any]) -> Image.Image:
+                again = Image.open(stream, formats=_formats())
+                again.tile = [*tiles]
+                return _upright(again)
+
+            picture = Image.open(stream, formats=_formats())
+            if picture.width * picture.height > MAX_PIXELS:
+                raise Image.DecompressionBombError
+            levels = depth.colour_levels(picture, load_again)
+            rgb = _to_rgb(_upright(picture), levels)
+            _note_what_is_left_out(picture)
+            return rgb
     except Image.DecompressionBombError as error:
         raise ConceptLensError(
             f"The image {file} has more than {MAX_PIXELS:,} pixels. Scale it down or crop it."
         ) from error
     except Image.UnidentifiedImageError as error:
+        refuse_other_format(file)
         raise ConceptLensError(
-            f"The image {file} is damaged or in a format that cannot be read, such as HEIC. "
-            "Remove it, or save it again as JPEG or PNG."
+            f"The image {file} is damaged or in a format that cannot be read, such as HEIC or a "
+            f"TIFF of many bands or of colours in floats. {remedy}"
         ) from error
     except Exception as error:  # Pillow's decoders raise many types on damaged data.
         raise ConceptLensError(
             f"The image {file} is damaged or in a form that cannot be read ({first_line(error)}). "
-            "Remove it, or save it again as JPEG or PNG."
+            f"{remedy}"
         ) from error
 
 
 def picture_to_input(bundle: ModelBundle, picture: Image.Image) -> torch.Tensor:
     """One picture as the model takes it, of shape ``(channels, h, w)``.
 
-    Without ``bundle.preprocess`` these are its pixels in [0, 1] at their own size, in grey if the
-    model's first convolution takes one channel.
+    Without ``bundle.preprocess`` these are its pixels in [0, 1] at their own size and depth, in
+    grey if the model's first convolution takes one channel.
     """
     import torch
 
     from conceptlens.readers.inspection import input_channels
 
     picture = _to_rgb(picture)
+    levels = vars(picture).get("levels")
     if bundle.preprocess is None:
-        if input_channels(bundle.model) == 1:
-            picture = picture.convert("L")
-        pixels = torch.from_numpy(np.atleast_3d(np.array(picture)))
-        return pixels.permute(2, 0, 1).contiguous().float() / 255
+        in_grey = input_channels(bundle.model) == 1
+        if levels is None:
+            levels = (
+                np.atleast_3d(np.array(picture.convert("L") if in_grey else picture, "f4")) / 255
+            )
+        elif in_grey and levels.shape[2] == 3:
+            levels = levels @ np.array([[0.299], [0.587], [0.114]], "f4")  # As Pillow weighs them.
+        channels = torch.from_numpy(levels).permute(2, 0, 1)
+        return channels.expand(1 if in_grey else 3, -1, -1).contiguous()
+    if levels is not None and np.abs(255 * levels - np.asarray(picture)).max() > 1e-3:
+        note(depth.CUT_TO_EIGHT_BITS.format("as preprocessing and resizing take 8-bit RGB"))
     prepared = bundle.preprocess(picture.copy())  # It may draw on the caller's picture.
     if not isinstance(prepared, torch.Tensor | np.ndarray):
         raise ConceptLensError(
@@ -160,37 +184,36 @@ def _refuse_folder(error: OSError) -> None:
     ) from error
 
 
-def _to_rgb(picture: Image.Image) -> Image.Image:
-    if re.fullmatch(r"F|I|I;16.?", picture.mode):
-        picture = _to_eight_bits(picture)
+def _upright(picture: Image.Image) -> Image.Image:
+    ImageOps.exif_transpose(picture, in_place=True)
+    picture.load()
+    return picture
+
+
+def _note_what_is_left_out(picture: ImageFile.ImageFile) -> None:
+    tags, remedy = depth.tags_of(picture), f"To use them all, {depth.AS_ARRAY}."
+    # A camera's JPEG may have a second frame, which only previews the first.
+    if picture.format != "MPO" and getattr(picture, "is_animated", False):
+        note(f"Only the first page or frame of a {picture.format} file was read. {remedy}")
+    bands = tags.get(ExifTags.Base.SamplesPerPixel, 1)
+    has_alpha = bool({1, 2} & {*tags.get(ExifTags.Base.ExtraSamples, ())})
+    if bands > len(picture.getbands()) - (picture.mode == "RGBA" and not has_alpha):
+        note(f"A TIFF file has {bands} bands, but was read as {picture.mode}. {remedy}")
+
+
+def _to_rgb(picture: Image.Image, levels: np.ndarray | None = None) -> Image.Image:
+    if (greys := depth.grey_levels(picture)) is not None:
+        picture, levels = Image.fromarray(np.rint(255 * greys[..., 0]).astype(np.uint8)), greys
     elif picture.mode == "CMYK" and picture.info.get("icc_profile"):
         picture = _from_inks(picture)
     if picture.has_transparency_data:
         layer = picture if picture.mode == "RGBA" else picture.convert("RGBA")
         picture = Image.new("RGB", layer.size, "white")
         picture.paste(layer, mask=layer)
-    return picture if picture.mode == "RGB" else picture.convert("RGB")
-
-
-def _to_eight_bits(picture: Image.Image) -> Image.Image:
-    """Scale deep greys, which Pillow's own conversion would clip to white.
-
-    The scale is fixed by the format, since stretching would erase differences between pictures.
-    """
-    if picture.mode == "I" and picture.format == "TIFF":
-        raise ConceptLensError("Its signed or 32-bit integers have no agreed white.")
-    values = np.array(picture, dtype=np.float32)
-    white = 1 if picture.mode == "F" else 65_535
-    if not (values.min() >= 0 and values.max() <= white):
-        raise ConceptLensError(
-            f"The picture's values run from {values.min():g} to {values.max():g}, "
-            f"but white is {white:,} in its format."
-        )
-    values *= 255 / white
-    grey = Image.fromarray(np.rint(values, out=values).astype(np.uint8))
-    # Scans often store white as zero, which Pillow undoes only up to eight bits.
-    white_is_zero = getattr(picture, "tag_v2", {}).get(ExifTags.Base.PhotometricInterpretation) == 0
-    return ImageOps.invert(grey) if white_is_zero else grey
+    picture = picture if picture.mode == "RGB" else picture.convert("RGB")
+    if levels is not None:  # Unlike ``info``, this does not pass to a cropped or resized copy.
+        vars(picture)["levels"] = levels
+    return picture
 
 
 def _from_inks(picture: Image.Image) -> Image.Image:

@@ -1,9 +1,25 @@
 """The checks that every reader makes before it opens a file."""
 
+import re
+from contextlib import suppress
 from pathlib import Path
 
 from conceptlens.core.errors import ConceptLensError, suggest
 from conceptlens.core.files import PathLike
+
+# By the end of a file's name: its format, and what reads it.
+_OTHER_FORMATS = {
+    "dcm|dicom|ima": ("a DICOM file", "pydicom.dcmread(path).pixel_array"),
+    r"nii(\.gz)?": ("a NIfTI file", "nibabel.load(path).get_fdata()"),
+    "nrrd|mha|mhd": ("a medical volume", "SimpleITK"),
+    "svs|ndpi|mrxs": ("a whole slide", "OpenSlide"),
+    "npy|npz": ("a NumPy file", "numpy.load(path)"),
+    "pt|pth": ("a PyTorch file", "torch.load(path)"),
+    "h5|hdf5": ("an HDF5 file", "h5py"),
+    "exr|hdr|jp2|jxl": ("a kind of picture", "OpenCV or imageio"),
+    "mp4|m4v|mov|avi|mkv|webm|mpe?g": ("a video", "imageio.v3.imread(path)"),
+    "wav|mp3|flac|ogg": ("a sound file", "soundfile.read(path)"),
+}
 
 
 def existing_file(path: PathLike, kind: str, *, max_bytes: int | None = None) -> Path:
@@ -30,6 +46,20 @@ def existing_file(path: PathLike, kind: str, *, max_bytes: int | None = None) ->
             f"{max_bytes / 1e6:,.0f} MB. Give a sample of it."
         )
     return file
+
+
+def refuse_other_format(file: Path) -> None:
+    """Name the format of a file that could not be read, if it is a known one."""
+    name = file.name.lower()
+    if file.is_file():
+        with suppress(OSError), file.open("rb") as stream:  # Scanners often write no extension.
+            name += ".dcm" * (stream.read(132)[128:] == b"DICM")
+    for suffix, (kind, reader) in _OTHER_FORMATS.items():
+        if re.search(rf"\.({suffix})$", name):
+            raise ConceptLensError(
+                f"{file} is {kind}, which conceptlens does not read. In Python, read it with "
+                f"{reader} and give the array, scaled and shaped as the model takes it."
+            )
 
 
 def path_hint(missing: Path) -> str:

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from conceptlens.core.errors import ConceptLensError
 from conceptlens.core.files import PathLike
-from conceptlens.readers.paths import existing_file
+from conceptlens.readers.paths import existing_file, refuse_other_format
 
 MAX_TEXT_BYTES = 1_000_000_000
 
@@ -30,6 +30,7 @@ def read_text(path: PathLike) -> str:
     if text.startswith(("%PDF-", "{\\rtf")):
         raise ConceptLensError(f"{file} is not plain text. Save it as UTF-8 text.")
     if (position := text.find("\0")) >= 0:
+        refuse_other_format(file)
         line = text.count("\n", 0, position) + 1
         raise ConceptLensError(
             f"{file} is not plain text: line {line:,} holds a NUL character. Save it as UTF-8 text."
@@ -56,7 +57,7 @@ def normalised(text: str) -> str:
 
 def _decode(content: bytes, file: Path) -> str:
     # This tells Unicode's forms apart by the first four bytes, and has nothing to do with JSON.
-    # Statistical detectors take short Western files for Chinese or Central European ones.
+    # Detectors such as charset_normalizer take short UTF-8 and cp1252 files for UTF-16.
     encoding = json.detect_encoding(content)
     try:
         return content.decode(encoding)
@@ -64,6 +65,7 @@ def _decode(content: bytes, file: Path) -> str:
         if encoding == "utf-8" and not _NOT_CP1252.search(content):
             with suppress(UnicodeDecodeError):
                 return content.decode("cp1252")
+        refuse_other_format(file)
         line = content.count(b"\n", 0, error.start) + 1
         raise ConceptLensError(
             f"Line {line:,} of {file} is not plain text in UTF-8, UTF-16 or cp1252, or the file "
