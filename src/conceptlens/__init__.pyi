@@ -67,9 +67,9 @@ from .plans.result import PlanExplanation as PlanExplanation
 from .plans.simulator import Simulator as Simulator
 from .readers.bundle import ModelBundle as ModelBundle
 from .readers.models import load_model as load_model
-from .reporting.figures import plot as plot
 from .reporting.page import Report as Report
 from .reporting.page import report as report
+from .reporting.plotting import plot as plot
 from .storage.files import load as load
 from .storage.files import save as save
 from .synthetic.pasted import PastedScenes as PastedScenes

@@ -24,7 +24,7 @@ def assert_arrived(stored, loaded, arrays):
     """Reads the tree as docs/results.md describes it, without the library's decoder."""
     match stored:
         case {"kind": kind, "fields": fields}:
-            assert kinds.kind_of(loaded) == kind
+            assert kinds.kind_of(type(loaded)) == kind
             for name, item in fields.items():
                 assert_arrived(item, getattr(loaded, name), arrays)
         case {"array": key}:

@@ -1,19 +1,19 @@
-"""Matplotlib figures, made without pyplot and so without a backend or global state."""
+"""What sections draw with. It loads no ``Figure``, which is slow to import and no page needs."""
 
-import io
+from __future__ import annotations
+
 from collections.abc import Iterable, Sequence
-from typing import Any
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
 
-from matplotlib.artist import Artist
-from matplotlib.axes import Axes
-from matplotlib.figure import Figure
-
-from conceptlens.core.errors import ConceptLensError
-from conceptlens.core.result import Result
 from conceptlens.core.text import printable
 from conceptlens.reporting.charts import Chart
-from conceptlens.reporting.sections import module_for, showing
 from conceptlens.reporting.style import PALETTE, number, tone
+
+if TYPE_CHECKING:
+    from matplotlib.artist import Artist
+    from matplotlib.axes import Axes
+    from matplotlib.figure import Figure, SubFigure
 
 # Pass these wherever users' text is drawn, or a pair of dollar signs would start a formula.
 LITERAL: dict[str, Any] = {"parse_math": False, "usetex": False}
@@ -31,28 +31,21 @@ _MARKS: dict[str, dict[str, Any]] = {
 }
 
 
-class _ShownFigure(Figure):
-    """A notebook shows a plain Figure only once pyplot has set up its inline backend."""
+@dataclass(frozen=True)
+class Canvas:
+    """An empty figure, to be given its size in inches and its panels."""
 
-    def show(self, warn: bool = True) -> None:
-        raise ConceptLensError(
-            "This figure has no window. Keep it with .savefig(path), or end a notebook's cell "
-            "with it."
-        )
+    figure: Figure
 
-    def _repr_png_(self) -> bytes:
-        picture = io.BytesIO()
-        self.savefig(picture, format="png")
-        return picture.getvalue()
+    def panels(self, width: float, height: float, *shape: int, **options: Any) -> Any:
+        """One ``Axes``, or an array of the given rows and columns, as ``Figure.subplots`` gives."""
+        self.figure.set_size_inches(width, height)
+        return self.figure.subplots(*shape, **options)
 
-
-def plot(result: Result) -> Figure:
-    """The main figure of a result. Keep it with ``.savefig(path)``; a notebook shows it."""
-    module = module_for(result)
-    figure = _ShownFigure(figsize=(9, 3.6), layout="constrained")
-    with showing(result):
-        module.draw(result, figure)
-    return figure
+    def strips(self, width: float, *heights: float) -> list[SubFigure]:
+        """One part above another, each with panels of its own."""
+        self.figure.set_size_inches(width, sum(heights))
+        return [*self.figure.subfigures(len(heights), height_ratios=heights, squeeze=False).ravel()]
 
 
 def label(text: str, *, most: int = _LONGEST_LABEL) -> str:
@@ -92,6 +85,8 @@ def draw_bars(
     names: Sequence[str],
     values: Sequence[float],
     *,
+    title: str,
+    x: str = "",
     errors: Sequence[float] | None = None,
     most: int = _LONGEST_LABEL,
 ) -> None:
@@ -104,6 +99,7 @@ def draw_bars(
     axes.use_sticky_edges = False
     axes.margins(x=0.2)
     name_rows(axes, names, most=most)
+    tidy(axes, title=title, x=x)
 
 
 def draw_chart(axes: Axes, chart: Chart, *, title: str) -> None:

@@ -89,6 +89,7 @@ def _part(result: Result, *, uid: str, model: str | None) -> _Part:
             "article",
             uid=uid,
             section=section,
+            settings=_settings(result, section),
             model=model,
             finding=_typeset(summary[:cut]),
             detail=_typeset(summary[cut:]),
@@ -97,6 +98,12 @@ def _part(result: Result, *, uid: str, model: str | None) -> _Part:
             body=body,
         )
     return _Part(section, article)
+
+
+def _settings(result: Any, section: Section) -> dict[str, object]:
+    first = {"Model": getattr(result, "model", None), "Explained": getattr(result, "subject", None)}
+    seed = str(result.seed) if hasattr(result, "seed") else None
+    return first | section.settings | {"Seed": section.settings.get("Seed", seed)}
 
 
 def _typeset(sentence: str) -> Markup:
@@ -142,4 +149,5 @@ def _templates() -> jinja2.Environment:
     )
     for helper in (style.abridged, style.number, style.percent, style.tone):
         environment.filters[helper.__name__] = helper
+    environment.globals["ui"] = environment.get_template("macros.html").module
     return environment

@@ -36,7 +36,7 @@ def encode(value: Any, arrays: Arrays) -> Any:
         return {"bytes": _set_apart(np.frombuffer(value, np.uint8), arrays)}
     if isinstance(value, np.ndarray) and value.dtype.kind in "biuf":
         return {"array": _set_apart(value, arrays)}
-    if (kind := kind_of(value)) is not None:
+    if (kind := kind_of(type(value))) is not None:
         names = [field.name for field in dataclasses.fields(value)]
         fields = {name: encode(getattr(value, name), arrays) for name in names}
         return {"kind": kind, "fields": fields}

@@ -45,9 +45,9 @@ _CLASSES = {
 _KINDS = {f"conceptlens.{path}": kind for kind, path in _CLASSES.items()}
 
 
-def kind_of(value: object) -> str | None:
-    """The stored name of a value's class, if it has one."""
-    return _KINDS.get(f"{type(value).__module__}.{type(value).__qualname__}")
+def kind_of(cls: type) -> str | None:
+    """The stored name of a class, if it has one."""
+    return _KINDS.get(f"{cls.__module__}.{cls.__qualname__}")
 
 
 def class_of(kind: str) -> type | None:

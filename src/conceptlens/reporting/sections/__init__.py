@@ -1,6 +1,6 @@
-"""One module for each kind of result.
+"""One module for each kind of result, under the kind's stored name.
 
-A module offers ``describe(result) -> Section`` for the page and ``draw(result, figure)`` for
+A module offers ``describe(result) -> Section`` for the page and ``draw(result, canvas)`` for
 Matplotlib. Its template in ``templates/`` has the module's name.
 """
 
@@ -12,35 +12,10 @@ from types import ModuleType
 from typing import Any
 
 from conceptlens.core.errors import ConceptLensError
+from conceptlens.core.result import Result
+from conceptlens.storage.kinds import kind_of
 
-# Classes go by name, so that a report loads only what its own results need.
-_MODULES = {
-    "conceptlens.directions.importance.basis_result.BasisDecomposition": "basis",
-    "conceptlens.directions.causal.result.CausalEffect": "causal",
-    "conceptlens.directions.completeness.result.Completeness": "completeness",
-    "conceptlens.directions.completeness.result.ConceptSHAP": "completeness",
-    "conceptlens.directions.concepts.Concepts": "concepts",
-    "conceptlens.directions.importance.contrast_result.ModelContrast": "contrast",
-    "conceptlens.directions.importance.integrated_result.IntegratedSensitivity": "integrated",
-    "conceptlens.directions.importance.regression_result.RegressionConcepts": "regression",
-    "conceptlens.directions.tcav.result.TCAVResult": "tcav",
-    "conceptlens.discovery.counterfactual.result.Dissection": "dissection",
-    "conceptlens.discovery.proposals_result.Proposals": "proposals",
-    "conceptlens.discovery.result.Discovery": "discovery",
-    "conceptlens.games.dividends.Interactions": "interactions",
-    "conceptlens.games.index_result.InteractionIndex": "index",
-    "conceptlens.interactions.comparison.BaselineComparison": "comparison",
-    "conceptlens.interactions.study.result.Study": "study",
-    "conceptlens.interactions.study.result.StudyComparison": "study",
-    "conceptlens.interactions.explanation.Explanation": "explanation",
-    "conceptlens.interactions.recurrence.Explanations": "recurrence",
-    "conceptlens.interplay.labels.InteractionLabels": "labels",
-    "conceptlens.interplay.measured.MeasuredConcepts": "measured",
-    "conceptlens.plans.result.PlanExplanation": "plan",
-    "conceptlens.trainable.bottleneck.results.BottleneckPrediction": "bottleneck",
-    "conceptlens.trainable.bottleneck.results.InterventionCurve": "corrections",
-    "conceptlens.trainable.leakage_result.Leakage": "leakage",
-}
+_SHOWN_AS = {"concept_shap": "completeness", "study_comparison": "study"}
 
 
 @dataclass(frozen=True)
@@ -50,7 +25,8 @@ class Section:
     Attributes:
         title: the question that the result answers.
         content: the template's variables.
-        settings: what produced the result; entries that are None are left out.
+        settings: what produced the result, besides its model, subject and seed. Entries that are
+            None are left out.
         assets: the style sheets and scripts in ``assets/`` that the template needs.
         warns: whether the summary opens with a reason not to trust the result.
     """
@@ -77,9 +53,9 @@ def showing(result: object) -> Iterator[None]:
 
 def module_for(result: object) -> ModuleType:
     """The module that shows ``result``."""
-    for kind in type(result).__mro__:
-        if name := _MODULES.get(f"{kind.__module__}.{kind.__qualname__}"):
-            return importlib.import_module(f"{__name__}.{name}")
+    for kind in map(kind_of, type(result).__mro__):
+        if kind and isinstance(result, Result):
+            return importlib.import_module(f"{__name__}.{_SHOWN_AS.get(kind, kind)}")
     remedy = "Give a result of conceptlens, such as that of explain, tcav or load."
     if isinstance(result, list | tuple):
         remedy = "Give each result as its own argument: report(*results)."

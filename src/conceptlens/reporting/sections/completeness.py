@@ -1,17 +1,11 @@
 """Completeness beside random directions, and its shares by concept."""
 
-from __future__ import annotations
-
-from typing import TYPE_CHECKING
-
 import numpy as np
 import pandas as pd
 
 from conceptlens.directions.completeness.result import Completeness, ConceptSHAP
+from conceptlens.reporting.figures import Canvas, draw_bars
 from conceptlens.reporting.sections import Section
-
-if TYPE_CHECKING:
-    from matplotlib.figure import Figure
 
 _DRAWN = 12
 _LISTED_CLASSES = 30
@@ -28,7 +22,6 @@ def describe(result: Completeness | ConceptSHAP) -> Section:
             "by_class": shares and _by_class(shares),
         },
         settings={
-            "Model": result.model,
             "Layer": result.layer,
             "Inputs": result.inputs,
             "Held out": result.held_out,
@@ -38,21 +31,17 @@ def describe(result: Completeness | ConceptSHAP) -> Section:
             "Method": shares and shares.method,
             "Coalitions": shares and shares.coalitions,
             "Training steps": result.training_steps,
-            "Seed": str(result.seed),
         },
     )
 
 
-def draw(result: Completeness | ConceptSHAP, figure: Figure) -> None:
-    from conceptlens.reporting.figures import draw_bars, tidy
-
+def draw(result: Completeness | ConceptSHAP, canvas: Canvas) -> None:
     names, values, errors = zip(*_rows(result)[:_DRAWN], strict=True)
-    axes = figure.subplots()
-    draw_bars(axes, names, values, errors=errors if any(errors) else None)
+    title, x = "Completeness beside random directions", "Completeness"
     if isinstance(result, ConceptSHAP):
-        tidy(axes, title="ConceptSHAP", x=f"Share of a completeness of {result.score:.2f}")
-    else:
-        tidy(axes, title="Completeness beside random directions", x="Completeness")
+        title, x = "ConceptSHAP", f"Share of a completeness of {result.score:.2f}"
+    axes = canvas.panels(9, 3.6)
+    draw_bars(axes, names, values, errors=errors if any(errors) else None, title=title, x=x)
 
 
 def _rows(result: Completeness | ConceptSHAP) -> list[tuple[str, float, float]]:

@@ -1,17 +1,12 @@
 """Named directions in a layer, and how alike they are."""
 
-from __future__ import annotations
-
-from typing import TYPE_CHECKING
-
 import numpy as np
+from matplotlib.colors import LinearSegmentedColormap
 
 from conceptlens.directions.concepts import Concepts
+from conceptlens.reporting.figures import LITERAL, Canvas, label, tidy
 from conceptlens.reporting.sections import Section
 from conceptlens.reporting.style import PALETTE
-
-if TYPE_CHECKING:
-    from matplotlib.figure import Figure
 
 _PAIRS = 15
 _MOST_NAMED = 40
@@ -36,18 +31,14 @@ def describe(result: Concepts) -> Section:
     )
 
 
-def draw(result: Concepts, figure: Figure) -> None:
-    from matplotlib.colors import LinearSegmentedColormap
-
-    from conceptlens.reporting.figures import LITERAL, label, tidy
-
+def draw(result: Concepts, canvas: Canvas) -> None:
     cosines = _cosines(result)
     side = min(4 + 0.2 * len(cosines), 11)
-    figure.set_size_inches(side + 1.5, side)
-    axes = figure.subplots()
+    axes = canvas.panels(side + 1.5, side)
     colours = [PALETTE["negative"], "white", PALETTE["positive"]]
     scale = LinearSegmentedColormap.from_list("signed", colours)
-    figure.colorbar(axes.imshow(cosines, scale, vmin=-1, vmax=1), label="Cosine", shrink=0.7)
+    image = axes.imshow(cosines, scale, vmin=-1, vmax=1)
+    canvas.figure.colorbar(image, label="Cosine", shrink=0.7)
     if len(cosines) <= _MOST_NAMED:
         names = [label(name, most=24) for name in result.names]
         axes.set_yticks(range(len(names)), names, **LITERAL)

@@ -10,6 +10,14 @@ import numpy as np
 from conceptlens.directions.tcav.result import ALPHA
 from conceptlens.discovery.result import Discovery, Firing
 from conceptlens.reporting.charts import Axis, Chart, Mark, Series
+from conceptlens.reporting.figures import (
+    LITERAL,
+    Canvas,
+    draw_bars,
+    draw_chart,
+    label,
+    tidy,
+)
 from conceptlens.reporting.firings import lit_words, spotlight
 from conceptlens.reporting.pictures import open_preview, picture_uri, preview_entry
 from conceptlens.reporting.sections import Section
@@ -17,7 +25,6 @@ from conceptlens.reporting.style import decimals_for, number
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
-    from matplotlib.figure import Figure
 
 _IN_THE_GALLERY = 40
 _LEADING = 6
@@ -61,34 +68,29 @@ def describe(result: Discovery) -> Section:
             "frame": frame[_FIRST_COLUMNS].join(frame.drop(columns=["layer", *_FIRST_COLUMNS])),
         },
         settings={
-            "Model": result.model,
+            "Explained": None,
             "Layer": result.layer,
             "Method": result.method,
             "Inputs": result.inputs,
             "Held out": result.held_out,
-            "Seed": str(result.seed),
         },
         assets=("discovery.css",),
     )
 
 
-def draw(result: Discovery, figure: Figure) -> None:
-    from conceptlens.reporting.figures import draw_bars, draw_chart, tidy
-
+def draw(result: Discovery, canvas: Canvas) -> None:
     drops, curves = np.nan_to_num(result.drops), _curves(result)
     # By size, since the concepts that oppose the score come last however strong they are.
     sizes = np.nan_to_num(np.abs(result.drops), nan=np.inf)
     rows = np.sort(np.argsort(-sizes, kind="stable")[:_DRAWN])
-    heights = [0.9 + 0.75 * len(rows), *([2.9] if curves else [])]
-    figure.set_size_inches(10, sum(heights))
-    top, *below = figure.subfigures(len(heights), 1, height_ratios=heights, squeeze=False).ravel()
+    top, *below = canvas.strips(10, 0.9 + 0.75 * len(rows), *([2.9] if curves else []))
     bars, examples = top.subplots(1, 2, width_ratios=[1, 1.35])
     names = ["✓ " * bool(result.q_values[k] <= ALPHA) + result.names[k] for k in rows]
-    draw_bars(bars, names, drops[rows].tolist())
+    which = "Concepts" if len(rows) == len(drops) else f"The {len(rows)} strongest of {len(drops)}"
+    x = f"Fall in the score if deleted (✓: q ≤ {ALPHA})"
+    draw_bars(bars, names, drops[rows].tolist(), title=which, x=x)
     for text, drop in zip(bars.texts, result.drops[rows], strict=True):
         text.set_text("not measured" if math.isnan(drop) else text.get_text())
-    which = "Concepts" if len(rows) == len(drops) else f"The {len(rows)} strongest of {len(drops)}"
-    tidy(bars, title=which, x=f"Fall in the score if deleted (✓: q ≤ {ALPHA})")
     tidy(examples, title=f"Closest examples at {result.layer}")
     for row, k in enumerate(rows):
         _draw_closest(examples, row, result.closest[k])
@@ -100,8 +102,6 @@ def draw(result: Discovery, figure: Figure) -> None:
 
 
 def _draw_closest(axes: Axes, row: int, closest: tuple[bytes | str, ...]) -> None:
-    from conceptlens.reporting.figures import LITERAL, label
-
     phrases = [label(each, most=64) for each in closest if isinstance(each, str)]
     axes.text(0, row, "\n".join(phrases[:_DRAWN_PHRASES]), va="center", fontsize=8.5, **LITERAL)
     for at, patch in enumerate(closest[:_DRAWN_PATCHES]):

@@ -8,12 +8,17 @@ import numpy as np
 
 from conceptlens.discovery.counterfactual.result import FOLLOWS, Dissection
 from conceptlens.reporting.charts import Axis, Chart, Series
+from conceptlens.reporting.figures import (
+    Canvas,
+    draw_bars,
+    draw_chart,
+    tidy,
+)
 from conceptlens.reporting.pictures import picture_uri
 from conceptlens.reporting.sections import Section
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
-    from matplotlib.figure import Figure
 
 _FEATURES = 6
 _SHOWN_INPUTS = 3
@@ -28,28 +33,23 @@ def describe(result: Dissection) -> Section:
             "frame": result.to_frame(),
         },
         settings={
-            "Model": result.model,
-            "Explained": result.subject,
             "Inputs": result.inputs,
             "Held-out trajectories": len(result.rows),
             "Real told from generated": result.detectability,
             "Training steps": result.training_steps,
-            "Seed": str(result.seed),
         },
         assets=("dissection.css",),
         warns=bool((result.error > FOLLOWS).all()),
     )
 
 
-def draw(result: Dissection, figure: Figure) -> None:
-    from conceptlens.reporting.figures import draw_bars, draw_chart, tidy
-
-    figure.set_size_inches(9, 3.1 * len(result.names))
-    panels = figure.subplots(len(result.names), 2, squeeze=False, width_ratios=[1.3, 1])
+def draw(result: Dissection, canvas: Canvas) -> None:
+    count = len(result.names)
+    panels = canvas.panels(9, 3.1 * count, count, 2, squeeze=False, width_ratios=[1.3, 1])
     for k, (left, right) in enumerate(panels):
         if result.pictures is None:
-            draw_bars(left, *zip(*_changes(result, k), strict=True))
-            tidy(left, title=result.names[k], x="Mean change, in standard deviations")
+            x = "Mean change, in standard deviations"
+            draw_bars(left, *zip(*_changes(result, k), strict=True), title=result.names[k], x=x)
         else:
             _draw_strips(left, result.pictures[:_SHOWN_INPUTS, k], result.reached[:, k])
             tidy(left, title=result.names[k])

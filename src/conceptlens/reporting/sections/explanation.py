@@ -7,17 +7,22 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from conceptlens.games.terms import LONGEST_NAME, InteractiveConcept
-from conceptlens.inputs.views import ImageView, TableView, TextView
+from conceptlens.inputs.views import ImageView, TableView, TextView, View
 from conceptlens.interactions.explanation import GOOD_FIDELITY, Explanation
 from conceptlens.reporting import passages, scenes, whatif
 from conceptlens.reporting.charts import Axis, Chart, Series
+from conceptlens.reporting.figures import (
+    LITERAL,
+    Canvas,
+    draw_bars,
+    label,
+)
 from conceptlens.reporting.sections import Section
 from conceptlens.reporting.sections.interactions import order_chart
 from conceptlens.reporting.style import PALETTE, abridged, decimals_for
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
-    from matplotlib.figure import Figure
 
 _GALLERY = 4
 _SCATTERED_MASKS = 600
@@ -53,13 +58,10 @@ def describe(result: Explanation) -> Section:
             },
         },
         settings={
-            "Model": result.model,
-            "Explained": result.subject,
             "Baseline": result.baseline,
             "Players": len(result.players),
             "Method": result.method,
             "Model evaluations": result.evaluations,
-            "Seed": str(result.seed),
         },
         assets=("inputs.css", "whatif.js"),
         warns=is_poor(result),
@@ -83,22 +85,19 @@ def short_name(concept: InteractiveConcept) -> str:
     return f" {concept.kind.upper()} ".join(abridged(concept.players))
 
 
-def draw(result: Explanation, figure: Figure) -> None:
-    from conceptlens.reporting.figures import draw_bars, tidy
-
+def draw(result: Explanation, canvas: Canvas) -> None:
     shown = (readable_concepts(result) or list(result.concepts))[:_DRAWN_CONCEPTS]
-    figure.set_figheight(max(1.2 + 0.3 * len(shown), 3))
-    if isinstance(result.view, ImageView):
-        figure.set_figwidth(12)
-        picture, axes = figure.subplots(1, 2)
-        draw_regions(picture, result.view, scenes.tags_of(result.players))
-    else:
-        axes = figure.subplots()
+    height = max(1.2 + 0.3 * len(shown), 3)
     errors = None if result.sampling is None else [each.standard_error or 0 for each in shown]
-    draw_bars(axes, [*map(short_name, shown)], [each.effect for each in shown], errors=errors)
     title = f"{len(shown)} of {len(result.concepts)} concepts (fidelity {result.fidelity:.3f})"
-    effect = f"Effect on {result.subject}{' ± standard error' if errors else ''}"
-    tidy(axes, title=f"Poor fit: {title}" if is_poor(result) else title, x=effect)
+    draw_bars(
+        beside_the_picture(canvas, height, result.view, scenes.tags_of(result.players)),
+        [*map(short_name, shown)],
+        [each.effect for each in shown],
+        errors=errors,
+        title=f"Poor fit: {title}" if is_poor(result) else title,
+        x=f"Effect on {result.subject}{' ± standard error' if errors else ''}",
+    )
 
 
 def _unit(result: Explanation) -> str:
@@ -136,9 +135,11 @@ def _fit_chart(result: Explanation) -> Chart | None:
     )
 
 
-def draw_regions(axes: Axes, view: ImageView, tags: list[str]) -> None:
-    from conceptlens.reporting.figures import LITERAL, label
-
+def beside_the_picture(canvas: Canvas, height: float, view: View | None, tags: list[str]) -> Axes:
+    """A panel for bars, to the right of an image's tagged regions or else alone."""
+    if not isinstance(view, ImageView):
+        return canvas.panels(9, height)
+    axes, bars = canvas.panels(12, height, 1, 2)
     regions = scenes.resampled(view.regions)
     axes.imshow(view.pixels, extent=(0, regions.shape[1], regions.shape[0], 0))
     badge = {"boxstyle": "round", "facecolor": PALETTE["ink"], "alpha": 0.75, "linewidth": 0}
@@ -150,3 +151,4 @@ def draw_regions(axes: Axes, view: ImageView, tags: list[str]) -> None:
         style = {"color": "white", "ha": "center", "va": "center", "size": 8, **LITERAL}
         axes.text(x, y, label(tags[player]), bbox=badge, **style)
     axes.set_axis_off()
+    return bars

@@ -1,17 +1,11 @@
 """Exact dividends: how sparse they are, and how strong at each order."""
 
-from __future__ import annotations
-
-from typing import TYPE_CHECKING
-
 import numpy as np
 
 from conceptlens.games.dividends import SALIENT_SHARE, Interactions
 from conceptlens.reporting.charts import Axis, Chart, Series
+from conceptlens.reporting.figures import Canvas, draw_chart
 from conceptlens.reporting.sections import Section
-
-if TYPE_CHECKING:
-    from matplotlib.figure import Figure
 
 _LISTED = 20
 _CURVE_POINTS = 200
@@ -33,10 +27,8 @@ def describe(result: Interactions) -> Section:
     )
 
 
-def draw(result: Interactions, figure: Figure) -> None:
-    from conceptlens.reporting.figures import draw_chart
-
-    left, right = figure.subplots(1, 2)
+def draw(result: Interactions, canvas: Canvas) -> None:
+    left, right = canvas.panels(9, 3.6, 1, 2)
     draw_chart(left, sparsity_chart(result), title="Sparsity")
     draw_chart(right, order_chart(result), title="Strength by order")
 

@@ -1,14 +1,8 @@
 """Leakage: the accuracy that concept scores add to the true concepts."""
 
-from __future__ import annotations
-
-from typing import TYPE_CHECKING
-
+from conceptlens.reporting.figures import Canvas, draw_bars
 from conceptlens.reporting.sections import Section
 from conceptlens.trainable.leakage_result import Leakage
-
-if TYPE_CHECKING:
-    from matplotlib.figure import Figure
 
 
 def describe(result: Leakage) -> Section:
@@ -24,17 +18,12 @@ def describe(result: Leakage) -> Section:
             "Examples": len(next(iter(result.correct.values()))),
             "Threshold of hard scores": result.threshold,
             "Folds": result.folds,
-            "Seed": str(result.seed),
         },
     )
 
 
-def draw(result: Leakage, figure: Figure) -> None:
-    from conceptlens.reporting.figures import draw_bars, tidy
-
+def draw(result: Leakage, canvas: Canvas) -> None:
     frame = result.to_frame()[1:]
-    figure.set_size_inches(9, 2.2)
-    axes = figure.subplots()
     gains, margins = 100 * frame["leakage"], 100 * (frame["high"] - frame["leakage"])
-    draw_bars(axes, frame["features"].tolist(), gains.tolist(), errors=margins.tolist())
-    tidy(axes, title="Leakage", x="Points of accuracy beyond the true concepts, with 95% intervals")
+    x = "Points of accuracy beyond the true concepts, with 95% intervals"
+    draw_bars(canvas.panels(9, 2.2), frame["features"], gains, errors=margins, title="Leakage", x=x)

@@ -1,18 +1,14 @@
 """Proposed directions, and a panel that turns one towards another."""
 
-from __future__ import annotations
-
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
 from conceptlens.discovery.proposals_result import EXPLORED, Proposals
+from conceptlens.reporting.figures import Canvas, name_rows, tidy
 from conceptlens.reporting.pictures import preview_entry
 from conceptlens.reporting.sections import Section
 from conceptlens.reporting.style import PALETTE, decimals_for
-
-if TYPE_CHECKING:
-    from matplotlib.figure import Figure
 
 _IN_THE_PANEL = 8
 _IN_A_GALLERY = 4
@@ -41,24 +37,18 @@ def describe(result: Proposals) -> Section:
             "plane": _plane(result),
         },
         settings={
-            "Model": result.model,
-            "Explained": result.subject,
             "Layer": result.candidates.layer,
             "Inputs": result.inputs,
             "Held out": len(result.held_out),
             "Random directions": len(result.null),
-            "Seed": str(result.seed),
         },
         assets=("proposals.css", "proposals.js"),
     )
 
 
-def draw(result: Proposals, figure: Figure) -> None:
-    from conceptlens.reporting.figures import name_rows, tidy
-
+def draw(result: Proposals, canvas: Canvas) -> None:
     names = result.candidates.names[:_MOST_DRAWN]
-    figure.set_size_inches(7, 1.6 + 0.26 * len(names))
-    axes, rows = figure.subplots(), np.arange(len(names))
+    axes, rows = canvas.panels(7, 1.6 + 0.26 * len(names)), np.arange(len(names))
     kinds = {
         f"q ≤ {result.false_discovery_rate:g}": (result.significant[rows], "positive"),
         "Not significant": (~result.significant[rows], "line"),

@@ -9,13 +9,17 @@ import numpy as np
 
 from conceptlens.interactions.study.result import FINAL, METRICS, Study, StudyComparison
 from conceptlens.reporting import orders
+from conceptlens.reporting.figures import (
+    Canvas,
+    add_key,
+    draw_chart,
+)
 from conceptlens.reporting.orders import Trace, study_charts
 from conceptlens.reporting.sections import Section
 from conceptlens.reporting.style import PALETTE
 
 if TYPE_CHECKING:
     from matplotlib.artist import Artist
-    from matplotlib.figure import Figure
 
 _NAMED_CHECKPOINTS = 7
 # Viridis without its faint yellow: it darkens steadily, so its order survives colour blindness.
@@ -99,10 +103,8 @@ def describe(result: Study | StudyComparison) -> Section:
     )
 
 
-def draw(result: Study | StudyComparison, figure: Figure) -> None:
-    from conceptlens.reporting.figures import add_key, draw_chart
-
-    charts = study_charts(_traces(result))
+def draw(result: Study | StudyComparison, canvas: Canvas) -> None:
+    figure, charts = canvas.figure, study_charts(_traces(result))
     names = [name for name in _PANELS if name in charts]
     columns = 2 if len(names) == 4 else 3
     rows = -(-len(names) // columns)

@@ -1,20 +1,20 @@
 """TCAV: each concept's effect beside what meaningless concepts give."""
 
-from __future__ import annotations
-
 import math
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
 from conceptlens.directions.tcav.result import ALPHA, TESTS, TCAVResult
 from conceptlens.reporting.charts import Axis
+from conceptlens.reporting.figures import (
+    Canvas,
+    name_rows,
+    tidy,
+)
 from conceptlens.reporting.pictures import preview_entry
 from conceptlens.reporting.sections import Section
 from conceptlens.reporting.style import PALETTE, tone
-
-if TYPE_CHECKING:
-    from matplotlib.figure import Figure
 
 _CONCEPTS_WITH_EXAMPLES = 12
 _PANELS_IN_A_ROW = 4
@@ -37,24 +37,20 @@ def describe(result: TCAVResult) -> Section:
             "examples": _examples(result),
         },
         settings={
-            "Model": result.model,
-            "Explained": result.subject,
             "Inputs": result.sensitivities.shape[-1],
             "CAVs": f"relative, {result.method}" if result.relative else result.method,
             "Random examples": result.random_size or None,
             "Size of the null": result.null.shape[-1],
-            "Seed": str(result.seed),
         },
         assets=("tcav.css",),
     )
 
 
-def draw(result: TCAVResult, figure: Figure) -> None:
+def draw(result: TCAVResult, canvas: Canvas) -> None:
     from matplotlib.lines import Line2D
     from matplotlib.patches import Patch
 
-    from conceptlens.reporting.figures import name_rows, tidy
-
+    figure = canvas.figure
     across = min(len(result.layers), _PANELS_IN_A_ROW)
     down, rows = math.ceil(len(result.layers) / across), np.arange(len(result.names))
     figure.set_size_inches(max(2 + 2.6 * across, 7), 1 + down * (0.7 + 0.35 * len(rows)))

@@ -1,16 +1,10 @@
 """Integrated conceptual sensitivity: the mean for each concept, and its range over inputs."""
 
-from __future__ import annotations
-
-from typing import TYPE_CHECKING
-
 import numpy as np
 
 from conceptlens.directions.importance.integrated_result import BASELINES, IntegratedSensitivity
+from conceptlens.reporting.figures import Canvas, draw_bars
 from conceptlens.reporting.sections import Section
-
-if TYPE_CHECKING:
-    from matplotlib.figure import Figure
 
 _MOST_RANKED = 30
 
@@ -26,31 +20,25 @@ def describe(result: IntegratedSensitivity) -> Section:
             "frame": frame,
         },
         settings={
-            "Model": result.model,
-            "Explained": result.subject,
             "Layer": result.layer,
             "Inputs": len(result.local),
             "Baseline": BASELINES[result.baseline],
             "Quadrature points": result.steps,
+            "Seed": None,
         },
     )
 
 
-def draw(result: IntegratedSensitivity, figure: Figure) -> None:
-    from conceptlens.reporting.figures import draw_bars, tidy
-
+def draw(result: IntegratedSensitivity, canvas: Canvas) -> None:
     rows, errors = _strongest(result), result.standard_errors
-    figure.set_size_inches(8, 1.5 + 0.35 * len(rows))
-    axes = figure.subplots()
     draw_bars(
-        axes,
+        canvas.panels(8, 1.5 + 0.35 * len(rows)),
         [result.names[row] for row in rows],
         result.values[rows].tolist(),
         errors=None if errors is None else errors[rows].tolist(),
+        title=f"Integrated conceptual sensitivity at {result.layer}",
+        x=f"Part of {result.subject}{'' if errors is None else ', ± one standard error'}",
     )
-    spread = "" if errors is None else ", ± one standard error"
-    title = f"Integrated conceptual sensitivity at {result.layer}"
-    tidy(axes, title=title, x=f"Part of {result.subject}{spread}")
 
 
 def _strongest(result: IntegratedSensitivity) -> np.ndarray:

@@ -1,18 +1,12 @@
 """A concept's causal effect, beside the difference that is merely observed."""
 
-from __future__ import annotations
-
-from typing import TYPE_CHECKING
-
 import numpy as np
 
 from conceptlens.directions.causal.result import METHODS, CausalEffect
+from conceptlens.reporting.figures import Canvas, draw_bars
 from conceptlens.reporting.pictures import preview_entry
 from conceptlens.reporting.sections import Section
 from conceptlens.reporting.style import PALETTE, decimals_for
-
-if TYPE_CHECKING:
-    from matplotlib.figure import Figure
 
 _SHOWN_VALUES = 6
 
@@ -42,36 +36,31 @@ def describe(result: CausalEffect) -> Section:
             },
         },
         settings={
-            "Model": result.model,
-            "Explained": result.subject,
             "Inputs": result.inputs,
             "VAE epochs": result.epochs,
             "EncDec compares with": result.comparator,
             "Variance kept by the VAE": result.explained,
             "Predictions kept by the VAE": result.agreement,
             "Leakage into its code": result.leakage,
-            "Seed": str(result.seed),
         },
     )
 
 
-def draw(result: CausalEffect, figure: Figure) -> None:
-    from conceptlens.reporting.figures import draw_bars, tidy
-
+def draw(result: CausalEffect, canvas: Canvas) -> None:
     rows = _strongest(result)
-    figure.set_figheight(0.7 + len(rows) * (0.6 + 0.35 * len(result.methods)))
-    panels = figure.subplots(len(rows), sharex=True, squeeze=False)[:, 0]
+    height = 0.7 + len(rows) * (0.6 + 0.35 * len(result.methods))
+    panels = canvas.panels(9, height, len(rows), sharex=True, squeeze=False)[:, 0]
     for axes, row in zip(panels, rows, strict=True):
         draw_bars(
             axes,
             [METHODS[method] for method in result.methods],
             result.effects[:, row, result._focus].tolist(),
             errors=result.standard_errors[:, row, result._focus].tolist(),
+            title=_change(result, row),
+            x=f"Change in {result.subject}, ± one standard error" if row == rows[-1] else "",
         )
         if result.methods[-1] == "observed":
             axes.patches[-1].set_color(PALETTE["line"])
-        x = f"Change in {result.subject}, ± one standard error" if row == rows[-1] else ""
-        tidy(axes, title=_change(result, row), x=x)
 
 
 def _strongest(result: CausalEffect) -> list[int]:

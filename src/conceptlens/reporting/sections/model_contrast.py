@@ -1,17 +1,11 @@
 """Each concept's importance in two models."""
 
-from __future__ import annotations
-
-from typing import TYPE_CHECKING
-
 import numpy as np
 
 from conceptlens.directions.importance.contrast_result import ModelContrast
+from conceptlens.reporting.figures import Canvas, add_key, name_rows, tidy
 from conceptlens.reporting.sections import Section
 from conceptlens.reporting.style import PALETTE, decimals_for
-
-if TYPE_CHECKING:
-    from matplotlib.figure import Figure
 
 _SHOWN = 24
 
@@ -37,18 +31,16 @@ def describe(result: ModelContrast) -> Section:
     )
 
 
-def draw(result: ModelContrast, figure: Figure) -> None:
-    from conceptlens.reporting.figures import add_key, name_rows, tidy
-
-    shown, axes = _largest(result), figure.subplots()
-    figure.set_figheight(1.6 + 0.35 * len(shown))
+def draw(result: ModelContrast, canvas: Canvas) -> None:
+    shown = _largest(result)
+    axes = canvas.panels(9, 1.6 + 0.35 * len(shown))
     scores, rows = result.scores.reshape(2, -1)[:, list(shown)], np.arange(len(shown))
     axes.hlines(rows, *scores, color=PALETTE["line"], linewidth=4)
     marks = [
         *axes.plot(scores[0], rows, "o", color=PALETTE["positive"], markersize=9),
         *axes.plot(scores[1], rows, "D", color=PALETTE["negative"], markersize=5),
     ]
-    add_key(figure, marks, result.models, loc="outside upper right", ncols=2)
+    add_key(canvas.figure, marks, result.models, loc="outside upper right", ncols=2)
     name_rows(axes, list(shown.values()))
     tidy(axes, title="Model contrast", x=_measure(result))
 

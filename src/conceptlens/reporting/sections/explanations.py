@@ -1,18 +1,12 @@
 """Many predictions, by the concepts that recur among them."""
 
-from __future__ import annotations
-
-from typing import TYPE_CHECKING
-
 from conceptlens.inputs.views import TableView
 from conceptlens.interactions.explanation import GOOD_FIDELITY, Explanation
 from conceptlens.interactions.recurrence import Explanations, target_of
+from conceptlens.reporting.figures import Canvas, draw_bars, label
 from conceptlens.reporting.sections import Section
 from conceptlens.reporting.sections.explanation import readable_concepts
 from conceptlens.reporting.style import decimals_for
-
-if TYPE_CHECKING:
-    from matplotlib.figure import Figure
 
 _LISTED_CONCEPTS = 50
 _LISTED_INPUTS = 200
@@ -57,11 +51,9 @@ def describe(result: Explanations) -> Section:
     )
 
 
-def draw(result: Explanations, figure: Figure) -> None:
-    from conceptlens.reporting.figures import draw_bars, label, tidy
-
-    shown, axes = result.to_frame().head(_DRAWN), figure.subplots()
-    figure.set_figheight(max(1.2 + 0.3 * len(shown), 3))
+def draw(result: Explanations, canvas: Canvas) -> None:
+    shown = result.to_frame().head(_DRAWN)
+    axes = canvas.panels(9, max(1.2 + 0.3 * len(shown), 3))
     targets = list(shown["target"].unique())
     names = [
         label(str(row.concept), most=24)
@@ -69,9 +61,8 @@ def draw(result: Explanations, figure: Figure) -> None:
         + f" ({row.found}/{row.possible})"
         for row in shown.itertuples()
     ]
-    draw_bars(axes, names, list(shown["effect"]))
-    subject = targets[0] if len(targets) == 1 else "the target"
-    tidy(axes, title="The leading concepts (found/possible)", x=f"Mean effect on {subject}")
+    x = f"Mean effect on {targets[0] if len(targets) == 1 else 'the target'}"
+    draw_bars(axes, names, shown["effect"], title="The leading concepts (found/possible)", x=x)
 
 
 def _strongest(explanation: Explanation) -> list[tuple[list[str], str, float]]:

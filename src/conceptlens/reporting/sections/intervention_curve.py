@@ -1,17 +1,11 @@
 """A bottleneck's accuracy against the number of concepts corrected."""
 
-from __future__ import annotations
-
-from typing import TYPE_CHECKING
-
 import numpy as np
 
 from conceptlens.reporting.charts import Axis, Chart, Series
+from conceptlens.reporting.figures import Canvas, draw_chart
 from conceptlens.reporting.sections import Section
 from conceptlens.trainable.bottleneck.results import InterventionCurve
-
-if TYPE_CHECKING:
-    from matplotlib.figure import Figure
 
 
 def describe(result: InterventionCurve) -> Section:
@@ -22,15 +16,13 @@ def describe(result: InterventionCurve) -> Section:
             "Regime": result.regime,
             "Inputs": result.inputs,
             "Random orders": len(result.random),
-            "Seed": str(result.seed),
         },
     )
 
 
-def draw(result: InterventionCurve, figure: Figure) -> None:
-    from conceptlens.reporting.figures import draw_chart
-
-    draw_chart(figure.subplots(), _chart(result), title=f"Correcting the {result.regime} model")
+def draw(result: InterventionCurve, canvas: Canvas) -> None:
+    title = f"Correcting the {result.regime} model"
+    draw_chart(canvas.panels(9, 3.6), _chart(result), title=title)
 
 
 def _chart(result: InterventionCurve) -> Chart:

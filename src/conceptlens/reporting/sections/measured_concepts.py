@@ -1,14 +1,10 @@
 """TCAV and further measures of the same concepts, side by side."""
 
-from __future__ import annotations
-
-from typing import TYPE_CHECKING
+import numpy as np
 
 from conceptlens.interplay.measured import MeasuredConcepts
+from conceptlens.reporting.figures import Canvas, draw_bars
 from conceptlens.reporting.sections import Section
-
-if TYPE_CHECKING:
-    from matplotlib.figure import Figure
 
 _MEANINGS = {
     "effect": "the mean sensitivity, in standard deviations of chance",
@@ -36,23 +32,18 @@ def describe(result: MeasuredConcepts) -> Section:
             "frame": frame,
             "meanings": [f"{name}: {text}" for name, text in _MEANINGS.items() if name in frame],
         },
-        settings={"Model": result.model, "Explained": result.tcav.subject},
+        settings={"Seed": None},
     )
 
 
-def draw(result: MeasuredConcepts, figure: Figure) -> None:
-    from conceptlens.reporting.figures import draw_bars, tidy
-
+def draw(result: MeasuredConcepts, canvas: Canvas) -> None:
     frame = result.to_frame().sort_values(
         "layer", key=lambda x: x.map(result.tcav.layers.index), kind="stable"
     )
     names = [f"{row.concept} at {row.layer}" for row in frame.itertuples()]
     columns = [name for name in _DRAWN if name in frame]
-    figure.set_size_inches(2.5 + 2.4 * len(columns), 1.2 + 0.35 * len(names))
-    for axes, column in zip(
-        figure.subplots(1, len(columns), squeeze=False)[0], columns, strict=True
-    ):
-        draw_bars(axes, names, frame[column].tolist())
+    size = 2.5 + 2.4 * len(columns), 1.2 + 0.35 * len(names)
+    for axes, column in zip(np.ravel(canvas.panels(*size, 1, len(columns))), columns, strict=True):
+        draw_bars(axes, names, frame[column].tolist(), title=_DRAWN[column])
         axes.margins(x=0.5)
         axes.tick_params(labelleft=column == columns[0])
-        tidy(axes, title=_DRAWN[column])

@@ -1,19 +1,13 @@
 """One explanation's concepts under several baselines."""
 
-from __future__ import annotations
-
-from typing import TYPE_CHECKING
-
 import numpy as np
 
 from conceptlens.games.terms import LONGEST_NAME
 from conceptlens.interactions.comparison import ARTEFACT, CHANGES, KEEPS, BaselineComparison
+from conceptlens.reporting.figures import Canvas, add_key, label, name_rows, tidy
 from conceptlens.reporting.sections import Section
 from conceptlens.reporting.sections.explanation import is_poor, short_name
 from conceptlens.reporting.style import PALETTE, decimals_for
-
-if TYPE_CHECKING:
-    from matplotlib.figure import Figure
 
 _DRAWN = 12
 _MARKS = {KEEPS: ("keeps", "✓"), CHANGES: ("changes", "≈"), ARTEFACT: ("artefact", "✗")}
@@ -48,11 +42,9 @@ def describe(result: BaselineComparison) -> Section:
     )
 
 
-def draw(result: BaselineComparison, figure: Figure) -> None:
-    from conceptlens.reporting.figures import add_key, label, name_rows, tidy
-
-    shown, axes = _order(result)[:_DRAWN], figure.subplots()
-    figure.set_figheight(max(1.6 + 0.35 * len(shown), 3))
+def draw(result: BaselineComparison, canvas: Canvas) -> None:
+    shown = _order(result)[:_DRAWN]
+    axes = canvas.panels(9, max(1.6 + 0.35 * len(shown), 3))
     offsets, marks = np.linspace(-0.2, 0.2, len(result.baselines)), []
     for k, effects in enumerate(result.effects[shown].T):
         colour, rows = _COLOURS[k % len(_COLOURS)], np.arange(len(shown)) + offsets[k]
@@ -64,7 +56,7 @@ def draw(result: BaselineComparison, figure: Figure) -> None:
         axes,
         [f"{label(short_name(concepts[k]), most=36)} ({_MARKS[verdicts[k]][0]})" for k in shown],
     )
-    add_key(figure, marks, result.baselines, loc="outside right upper")
+    add_key(canvas.figure, marks, result.baselines, loc="outside right upper")
     tidy(axes, title="Effects under each baseline", x=f"Effect on {result.explanation.subject}")
 
 

@@ -1,21 +1,19 @@
 """The human concepts that an explanation's regions or words express."""
 
-from __future__ import annotations
-
-from typing import TYPE_CHECKING
-
 import numpy as np
 import pandas as pd
 
-from conceptlens.inputs.views import ImageView, TextView
+from conceptlens.inputs.views import TextView
 from conceptlens.interplay.labels import InteractionLabels
 from conceptlens.reporting import passages, scenes
+from conceptlens.reporting.figures import Canvas, draw_bars
 from conceptlens.reporting.sections import Section
-from conceptlens.reporting.sections.explanation import draw_regions, is_poor, readable_concepts
+from conceptlens.reporting.sections.explanation import (
+    beside_the_picture,
+    is_poor,
+    readable_concepts,
+)
 from conceptlens.reporting.style import decimals_for
-
-if TYPE_CHECKING:
-    from matplotlib.figure import Figure
 
 _DRAWN = 12
 
@@ -54,25 +52,18 @@ def describe(result: InteractionLabels) -> Section:
             "Layer": result.layer,
             "Reference inputs": result.references,
             "Level": f"{result.level:g}",
-            "Seed": str(result.seed),
         },
         assets=("inputs.css",),
         warns=is_poor(explanation),
     )
 
 
-def draw(result: InteractionLabels, figure: Figure) -> None:
-    from conceptlens.reporting.figures import draw_bars, tidy
-
+def draw(result: InteractionLabels, canvas: Canvas) -> None:
     explanation = result.explanation
     shown = (readable_concepts(explanation) or list(explanation.concepts))[:_DRAWN]
-    figure.set_figheight(max(1.2 + 0.3 * len(shown), 3.6))
-    if isinstance(explanation.view, ImageView):
-        figure.set_figwidth(12)
-        picture, axes = figure.subplots(1, 2)
-        tags = zip(scenes.tags_of(explanation.players), result.by_player.values(), strict=True)
-        draw_regions(picture, explanation.view, [": ".join([t, *labels[:1]]) for t, labels in tags])
-    else:
-        axes = figure.subplots()
-    draw_bars(axes, [*map(result.reading, shown)], [each.effect for each in shown])
-    tidy(axes, title="Concepts and what they express", x=f"Effect on {explanation.subject}")
+    pairs = zip(scenes.tags_of(explanation.players), result.by_player.values(), strict=True)
+    tags = [": ".join([tag, *labels[:1]]) for tag, labels in pairs]
+    axes = beside_the_picture(canvas, max(1.2 + 0.3 * len(shown), 3.6), explanation.view, tags)
+    names, effects = [*map(result.reading, shown)], [each.effect for each in shown]
+    x = f"Effect on {explanation.subject}"
+    draw_bars(axes, names, effects, title="Concepts and what they express", x=x)

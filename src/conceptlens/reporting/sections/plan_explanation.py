@@ -1,25 +1,22 @@
 """A plan beside its alternative, and the reasons for the difference."""
 
-from __future__ import annotations
-
 import math
 from itertools import accumulate, zip_longest
-from typing import TYPE_CHECKING
 
 import numpy as np
+import pandas as pd
 
 from conceptlens.plans.result import PlanExplanation
 from conceptlens.reporting.charts import Axis, Chart, Series
+from conceptlens.reporting.figures import (
+    Canvas,
+    draw_chart,
+)
 from conceptlens.reporting.sections import Section
 from conceptlens.reporting.style import number
 
-if TYPE_CHECKING:
-    from matplotlib.figure import Figure
-
 
 def describe(result: PlanExplanation) -> Section:
-    import pandas as pd
-
     pairs = zip_longest(
         _steps(result.plan, result.plan_costs),
         _steps(result.alternative, result.alternative_costs),
@@ -38,16 +35,13 @@ def describe(result: PlanExplanation) -> Section:
         settings={
             "Concepts": len(result.error_rates),
             "Distinct states": result.states or None,
-            "Seed": str(result.seed),
         },
         warns=result.verdict == "unexplained",
     )
 
 
-def draw(result: PlanExplanation, figure: Figure) -> None:
-    from conceptlens.reporting.figures import draw_chart
-
-    draw_chart(figure.subplots(), _chart(result), title="The plan and the alternative")
+def draw(result: PlanExplanation, canvas: Canvas) -> None:
+    draw_chart(canvas.panels(9, 3.6), _chart(result), title="The plan and the alternative")
 
 
 def _steps(actions: tuple[str, ...], costs: tuple[float, ...]) -> list[str]:

@@ -1,15 +1,9 @@
 """An interaction index: its strongest groups."""
 
-from __future__ import annotations
-
-from typing import TYPE_CHECKING
-
 from conceptlens.games.index_result import InteractionIndex
 from conceptlens.games.indices import TITLES
+from conceptlens.reporting.figures import Canvas, draw_bars
 from conceptlens.reporting.sections import Section
-
-if TYPE_CHECKING:
-    from matplotlib.figure import Figure
 
 _LISTED = 20
 _DRAWN = 12
@@ -34,10 +28,9 @@ def describe(result: InteractionIndex) -> Section:
     )
 
 
-def draw(result: InteractionIndex, figure: Figure) -> None:
-    from conceptlens.reporting.figures import draw_bars, tidy
-
-    largest, axes = result.to_frame(top=_DRAWN), figure.subplots()
-    draw_bars(axes, [" AND ".join(group) for group in largest["players"]], list(largest["value"]))
+def draw(result: InteractionIndex, canvas: Canvas) -> None:
+    largest = result.to_frame(top=_DRAWN)
+    names = [" AND ".join(group) for group in largest["players"]]
     title = f"{TITLES[result.kind]} index up to order {result.order}"
-    tidy(axes, title=title, x="Estimated value" if result.estimated else "Value")
+    x = "Estimated value" if result.estimated else "Value"
+    draw_bars(canvas.panels(9, 3.6), names, list(largest["value"]), title=title, x=x)

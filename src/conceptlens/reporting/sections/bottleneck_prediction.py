@@ -1,19 +1,15 @@
 """One prediction of a bottleneck, whose concepts the reader can correct."""
 
-from __future__ import annotations
-
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
 from conceptlens.core.text import printable
+from conceptlens.reporting.figures import Canvas, draw_bars
 from conceptlens.reporting.pictures import preview_entry
 from conceptlens.reporting.sections import Section
 from conceptlens.trainable.bottleneck.results import BottleneckPrediction
 from conceptlens.trainable.bottleneck.vocabulary import Vocabulary
-
-if TYPE_CHECKING:
-    from matplotlib.figure import Figure
 
 _CLASSES_SHOWN, _CONCEPTS_DRAWN = 5, 12
 
@@ -35,21 +31,16 @@ def describe(result: BottleneckPrediction) -> Section:
     )
 
 
-def draw(result: BottleneckPrediction, figure: Figure) -> None:
-    from conceptlens.reporting.figures import draw_bars, tidy
-
+def draw(result: BottleneckPrediction, canvas: Canvas) -> None:
     linear, classes = result.weight is not None, _likeliest(result)
     column = "effect" if linear else "probability"
     frame = result.to_frame().dropna(subset=column)
     frame = frame.sort_values(column, key=abs, ascending=False).head(_CONCEPTS_DRAWN)
-    figure.set_size_inches(9, 1.5 + 0.3 * max(len(frame), len(classes)))
-    left, right = figure.subplots(1, 2)
-    draw_bars(
-        left, list(frame["concept"] + ": " + frame["predicted"]), list(frame[column]), most=32
-    )
-    tidy(left, title="Concepts", x=f"Lead over {classes[1][0]}" if linear else "Probability")
-    draw_bars(right, [name for name, _ in classes], [chance for _, chance in classes], most=20)
-    tidy(right, title="Classes", x="Probability")
+    left, right = canvas.panels(9, 1.5 + 0.3 * max(len(frame), len(classes)), 1, 2)
+    names = frame["concept"] + ": " + frame["predicted"]
+    x = f"Lead over {classes[1][0]}" if linear else "Probability"
+    draw_bars(left, names, frame[column], most=32, title="Concepts", x=x)
+    draw_bars(right, *zip(*classes, strict=True), most=20, title="Classes", x="Probability")
 
 
 def _likeliest(result: BottleneckPrediction) -> list[tuple[str, float]]:

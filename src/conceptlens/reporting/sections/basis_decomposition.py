@@ -1,20 +1,21 @@
 """Basis decomposition: a class's weights in concepts, and where each concept acts."""
 
-from __future__ import annotations
-
 import math
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 from PIL import Image, ImageColor
 
 from conceptlens.directions.importance.basis_result import BasisDecomposition
+from conceptlens.reporting.figures import (
+    LITERAL,
+    Canvas,
+    draw_bars,
+    label,
+)
 from conceptlens.reporting.pictures import open_preview, picture_uri, preview_entry
 from conceptlens.reporting.sections import Section
 from conceptlens.reporting.style import PALETTE, number
-
-if TYPE_CHECKING:
-    from matplotlib.figure import Figure
 
 _SHOWN_INPUTS = 4
 _MAPS_IN_A_FIGURE = 5
@@ -33,32 +34,27 @@ def describe(result: BasisDecomposition) -> Section:
             "frame": result.to_frame(),
         },
         settings={
-            "Model": result.model,
-            "Explained": result.subject,
             "Layer": result.layer,
             "Inputs": len(result.logits),
             "Most concepts": result.max_concepts,
+            "Seed": None,
         },
         assets=("basis.css",),
         warns=not result.linear,
     )
 
 
-def draw(result: BasisDecomposition, figure: Figure) -> None:
-    from conceptlens.reporting.figures import LITERAL, draw_bars, label, tidy
-
+def draw(result: BasisDecomposition, canvas: Canvas) -> None:
     maps = _maps(result, 0) if result.heat_maps else []
     maps = maps[:-1][:_MAPS_IN_A_FIGURE] + maps[-1:]
-    heights = [1.4 + 0.35 * len(_parts(result)), *([2.3] if maps else [])]
-    figure.set_size_inches(10, sum(heights))
-    top, *below = figure.subfigures(len(heights), 1, height_ratios=heights, squeeze=False).ravel()
+    top, *below = canvas.strips(10, 1.4 + 0.35 * len(_parts(result)), *([2.3] if maps else []))
     left, right = top.subplots(1, 2)
-    draw_bars(left, *zip(*_shares(result), strict=True), most=24)
     vector = "weight vector" if result.linear else "mean gradient (the head is not linear)"
-    tidy(left, title=f"The class at {result.layer}", x=f"Share of the {vector}")
-    draw_bars(right, *zip(*_parts(result), strict=True), most=24)
-    whose = "The input" if len(result.logits) == 1 else "The mean over the inputs"
-    tidy(right, title=whose, x=f"Part of {result.subject}")
+    title, x = f"The class at {result.layer}", f"Share of the {vector}"
+    draw_bars(left, *zip(*_shares(result), strict=True), most=24, title=title, x=x)
+    title = "The input" if len(result.logits) == 1 else "The mean over the inputs"
+    x = f"Part of {result.subject}"
+    draw_bars(right, *zip(*_parts(result), strict=True), most=24, title=title, x=x)
     for strip in below:
         strip.supxlabel("Where each acts in the first input: blue adds, orange takes", fontsize=10)
         for axes, (title, heat) in zip(np.ravel(strip.subplots(1, len(maps))), maps, strict=True):
