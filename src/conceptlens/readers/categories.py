@@ -13,7 +13,7 @@ import numpy as np
 import pandas as pd
 
 from conceptlens.readers.cells import MISSING
-from conceptlens.readers.layout import fold
+from conceptlens.readers.headers import fold
 
 # The attributes under which scikit-learn's wrappers and ensembles keep what they fitted.
 _INNER = ("best_estimator_", "_preprocessor", "regressor_", "estimator_", "estimator")

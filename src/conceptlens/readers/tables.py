@@ -12,7 +12,7 @@ from conceptlens.core.text import listed, unique_names
 from conceptlens.readers.categories import fitted_columns, with_fitted_categories
 from conceptlens.readers.columns import typed_frame
 from conceptlens.readers.grids import Grid, check_cells, read_delimited
-from conceptlens.readers.layout import fold, names_in, split_header
+from conceptlens.readers.headers import fold, names_in, split_header
 from conceptlens.readers.paths import existing_file, first_line
 from conceptlens.readers.workbooks import read_sheets
 
