@@ -121,6 +121,7 @@ def test_a_tiff_that_is_no_picture_gets_a_way_round(tmp_path):
         ("IM0001", bytes(128) + b"DICM", "DICOM.*pydicom"),
         ("brain.nii.gz", b"\x1f\x8b\x08\0", "NIfTI.*nibabel"),
         ("rows.npy", b"\x93NUMPY\x01\0", r"NumPy.*numpy\.load"),
+        ("rows.npz", b"PK\x03\x04", "NumPy"),
         ("clip.mp4", b"\0\0\0\x18ftypmp42", "video"),
     ],
 )

@@ -87,6 +87,11 @@ def test_greys_of_any_depth(tmp_path, values, suffix):
     assert np.array_equal(read, np.dstack([GREY] * 3))
 
 
+def test_a_bitmap_written_as_text(tmp_path):
+    (tmp_path / "a.pbm").write_text("P1 2 1 0 1")
+    assert np.asarray(read_image(tmp_path / "a.pbm")).tolist() == [[[255] * 3, [0] * 3]]
+
+
 def test_a_deep_scan_whose_white_is_zero(tmp_path):
     scan = Image.fromarray(np.array([[0, 65_535]], dtype=np.uint16))
     assert saved(scan, tmp_path / "a.tif", tiffinfo={262: 0}).tolist() == [[[255] * 3, [0] * 3]]

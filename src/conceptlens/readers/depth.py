@@ -57,6 +57,8 @@ def colour_levels(
     Pillow keeps each value's high byte. Told that the bytes lie the other way round, it keeps the
     low one. ``load_again`` decodes the file with the tiles that it is given.
     """
+    if len(picture.getbands()) == 1:
+        return None
     tags = tags_of(picture)
     in_planes = tags.get(Tag.PlanarConfiguration) == 2 and tags[Tag.BitsPerSample][0] == 16
     if in_planes:  # Pillow would take uncompressed planes for 8-bit ones.
@@ -64,7 +66,7 @@ def colour_levels(
         picture.tile = _with_layout(picture.tile, "^[RGBA]$", lambda band: f"{band[0]};16{order}")
     low = _with_layout(picture.tile, "(?<=;16)[BLN]", lambda order: _SWAPPED[order[0]])
     is_deep_ppm = any(codec.startswith("ppm") and args[-1] > 255 for codec, *_, args in low)
-    if len(picture.getbands()) == 1 or (low == picture.tile and not is_deep_ppm):
+    if low == picture.tile and not is_deep_ppm:
         return None
     codec, *_, layout = low[0]
     is_plain = re.search(r"\b(RGB[AX]?|R);16", str(layout)) and "transparency" not in picture.info

@@ -123,7 +123,7 @@ def _quotes_are_text(content: bytes) -> bool:
 
 
 def _separator(content: bytes, file: Path) -> str:
-    """``csv.Sniffer`` is not used, because titles and decimal commas mislead it."""
+    """Titles, decimal commas or sentences mislead the sniffers of csv, DuckDB and CleverCSV."""
     lines = list(islice((line.strip(" \n") + "\n" for line in _lines(content)), 10 * _SAMPLE_ROWS))
     scores = {separator: _regularity(lines, separator) for separator in _SEPARATORS}
     best = max(scores, key=scores.__getitem__)

@@ -1,4 +1,7 @@
-"""The sheets of an xlsx file, rewritten as delimited text so that one reader serves both."""
+"""The sheets of an xlsx file, rewritten as delimited text so that one reader serves both.
+
+``pandas.read_excel`` would take errors and uncomputed formulas for missing values.
+"""
 
 import csv
 import datetime
@@ -13,7 +16,7 @@ from typing import Any
 
 from conceptlens.core.errors import ConceptLensError, import_extra
 from conceptlens.readers.grids import Grid, check_cells
-from conceptlens.readers.paths import first_line
+from conceptlens.readers.paths import first_line, refuse_other_format
 from conceptlens.readers.text import MAX_TEXT_BYTES, normalised
 
 _LIKE_THOUSANDS = re.compile(r"-?[1-9]\d{0,2}\.\d{3}")
@@ -44,6 +47,7 @@ def read_sheets(file: Path) -> dict[str, Grid]:
     except ConceptLensError:
         raise
     except Exception as error:  # The archive and the XML within it fail in many ways.
+        refuse_other_format(file)
         raise ConceptLensError(
             f"{file} is damaged or is not an xlsx workbook ({first_line(error)}). "
             "Save the table as xlsx or CSV."
