@@ -11,7 +11,7 @@ from sklearn.metrics import r2_score
 
 import conceptlens as cl
 from benchmarks.fidelity import SENTIMENT
-from conceptlens.interactions.options import Question
+from conceptlens.interactions.options import Options
 from conceptlens.network.network import Network
 from experiments.datasets import DEFAULT_FOLDER, sst2
 
@@ -31,14 +31,12 @@ class LimitedProxySPEX(ProxySPEX):
 
 
 def compare(bundle: cl.ModelBundle, sentence: str) -> dict[str, float]:
-    network, question = Network(bundle), Question()
-    masker = question.masker(network, sentence)
+    network, options = Network(bundle), Options()
+    masker = options.masker(network, sentence)
 
     def game(coalitions: np.ndarray) -> np.ndarray:
         with network.running():
-            played = question.game(network, masker, lambda done: None)
-            played.run(coalitions, lambda done: None)
-        return played.scores[2:]
+            return options.game(network, masker, lambda done: None)(coalitions)
 
     tests = np.random.default_rng(1).random((TEST_MASKS, len(masker.players))) < 0.5
     truth = game(tests)

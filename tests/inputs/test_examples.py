@@ -113,7 +113,7 @@ def test_batches_shrink_when_memory_runs_out():
         if len(batch) > 2:
             raise MemoryError
         assert torch.equal(batch, X[rows])
-        seen.append(rows.start)
+        seen.append(rows[0])
 
     Examples(Network(nn.Linear(4, 2)), list(X), name="x").each_batch(work, progress=False)
     assert seen == [0, 2, 4]

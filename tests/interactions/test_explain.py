@@ -141,7 +141,7 @@ def test_players_at_their_baseline_cost_nothing(model):
     rows = []
     model.register_forward_pre_hook(lambda _, inputs: rows.append(len(inputs[0])))
     e = cl.explain(model, X, baseline=torch.tensor([0.0, -2.0, 0.0, 3.0]))
-    assert sum(rows) == e.evaluations == 4
+    assert e.evaluations == 4 and rows == [1, 1, 2, 1, 1]  # The ends, a batch, and its check.
     assert e.interactions[0, 1] == 0
     assert e.interactions[0, 2] != 0
 
@@ -276,7 +276,10 @@ def test_an_overridden_train_is_respected_and_randomness_is_noted(model):
     assert values(scaled)[1] == values(scaled.forward)[1] == 1
     assert scaled.scale == 5
     model.train()
-    assert "random" in cl.explain(lambda x: model(x), X, baseline=0.0).notes[0]
+    with pytest.raises(cl.ConceptLensError, match=r"batch norm, call the module's eval"):
+        cl.explain(lambda x: model(x), X, baseline=0.0)
+    dropping = nn.Sequential(nn.Linear(4, 64), nn.Dropout(), nn.Linear(64, 2))
+    assert "random" in cl.explain(lambda x: dropping(x), X, baseline=0.0).notes[0]
 
 
 def test_a_notebook_shows_the_finding_and_its_notes_as_text():

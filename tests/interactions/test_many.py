@@ -57,7 +57,7 @@ def test_small_games_share_a_batch_and_equal_explain(baseline, score):
 
     options = {"baseline": baseline, "score": score, "batch_size": 80}
     many = cl.explain_many(model, inputs, reference=iter(inputs + 1), **options)
-    assert calls == [80, 80]
+    assert calls == [4, 1, 1, 80, 80, 1, 1, 1, 1]  # Two packs, and the checks around them.
     assert_same(many, [cl.explain(model, x, reference=inputs + 1, **options) for x in inputs])
 
 

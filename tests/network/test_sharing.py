@@ -106,7 +106,7 @@ def both_paths(model, image, players="patches:2x3", **options):
 
 def assert_shared_and_equal(model, image, players="patches:2x3", tolerance=1e-10):
     shared, plain = both_paths(model, image, players)
-    assert (shared.path, plain.path, shared.notes) == ("shared", "plain", ())
+    assert (shared.path, plain.path, shared.notes) == ("shared", "plain", plain.notes)
     np.testing.assert_allclose(
         shared.interactions.values, plain.interactions.values, atol=tolerance
     )
@@ -229,7 +229,7 @@ def test_a_model_that_normalises_by_its_batch_runs_each_mask_alone():
     _, alone = both_paths(model, image, batch_size=1)
     for found in both_paths(model, image):
         np.testing.assert_allclose(found.interactions.values, alone.interactions.values)
-        assert "alone" in found.notes[0]
+        assert any("ran alone" in note for note in found.notes)
 
 
 def test_sampled_masks_are_shared_within_the_budget():

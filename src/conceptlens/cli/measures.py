@@ -6,6 +6,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import pandas as pd
 import torch
 
@@ -16,8 +17,7 @@ from conceptlens.inputs.examples import Examples, read_source
 from conceptlens.interplay.measured import MeasuredConcepts
 from conceptlens.network.batches import Batch
 from conceptlens.network.network import Network
-from conceptlens.network.tasks.classes import class_index
-from conceptlens.network.tasks.scores import choose_scorer, output_matrix
+from conceptlens.network.tasks import choose_scorer, task_of
 from conceptlens.readers.tables import align_columns
 
 
@@ -38,9 +38,9 @@ def labelled_set(
         examples = align_columns(examples, list(getattr(inputs, "columns", examples.columns)))
     with network.running():
         output = network(Examples(network, examples, name="the labelled set").first())
-    classes = max(output_matrix(output, 1).shape[1], 2)
+    task = task_of(network, output, 1, classifies=True)
     try:
-        indices = {label: class_index(label, network.bundle, classes) for label in set(labels)}
+        indices = {label: task.index(label) for label in set(labels)}
     except ConceptLensError as error:
         raise ConceptLensError(f"A label in {path} is not one of the model's. {error}") from error
     return examples, [indices[label] for label in labels]
@@ -123,12 +123,12 @@ class Measurer:
         """The input with the median score."""
         scores, test = torch.zeros(len(self._examples)), self.test
 
-        def work(rows: slice, batch: Batch) -> None:
-            output, count = self.network(batch), rows.stop - rows.start
+        def work(rows: np.ndarray, batch: Batch) -> None:
+            output, count = self.network(batch), len(rows)
             scorer = choose_scorer(
-                self.network.bundle, output, count, target=test.target, score=test.score
+                self.network, output, count, target=test.target, score=test.score
             )
-            scores[rows] = scorer(output, count)
+            scores[rows] = scorer(output, count).float()
 
         with self.network.running():
             self._examples.each_batch(work, progress=True)

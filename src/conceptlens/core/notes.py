@@ -1,7 +1,8 @@
 """Assumptions made on the way to a result, which reach its ``notes`` from wherever they arise."""
 
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import is_dataclass, replace
 from functools import wraps
@@ -21,17 +22,24 @@ def note(text: str) -> None:
         notes[text] = None
 
 
+@contextmanager
+def collecting(notes: dict[str, None]) -> Iterator[None]:
+    """Keep what the block notes as the keys of ``notes``."""
+    outer = _NOTES.set(notes)
+    try:
+        yield
+    finally:
+        _NOTES.reset(outer)
+
+
 def with_notes(call: Callable[_P, _R]) -> Callable[_P, _R]:
     """Add what ``call`` notes to its result. If that keeps no notes, they go to the caller."""
 
     @wraps(call)
     def noting(*arguments: _P.args, **options: _P.kwargs) -> _R:
         notes: dict[str, None] = {}
-        outer = _NOTES.set(notes)
-        try:
+        with collecting(notes):
             result: Any = call(*arguments, **options)
-        finally:
-            _NOTES.reset(outer)
         if notes and is_dataclass(result) and "notes" in vars(result):
             result = replace(result, notes=tuple(dict.fromkeys([*vars(result)["notes"], *notes])))  # type: ignore[type-var]
         else:

@@ -92,8 +92,10 @@ class ScoreResult(Result):
 def describe_score(score: str, target: int | None, target_name: str | None) -> str:
     """What a result is about, such as ``the log-odds of “zebra”``."""
     if target is None:
-        return "the score" if score == "custom" else "the model's output"
+        return {"custom": "the score", "output": "the model's output"}.get(
+            score, f"the {score.replace('_', '-')}"
+        )
     if score == "output":
-        return f"output {target}"
+        return f"the output “{target_name}”" if target_name else f"output {target}"
     name = f"“{target_name}”" if target_name else f"class {target}"
     return f"the {score.replace('_', '-')} of {name}"

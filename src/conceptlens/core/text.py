@@ -7,6 +7,11 @@ from collections.abc import Iterable, Sequence
 # These reorder the text around them, so one name could disguise its neighbours.
 _DIRECTION_OVERRIDES = frozenset("\u202a\u202b\u202c\u202d\u202e\u2066\u2067\u2068\u2069")
 _ESCAPED_BYTES = re.compile("[\udc80-\udcff]+")
+# Thai, Lao, Tibetan, Myanmar, Khmer, kana and Han put no spaces between words.
+_UNSPACED = re.compile(
+    "[\u0e00-\u109f\u1780-\u17ff\u3040-\u30ff\u3400-\u9fff\uf900-\ufaff\uff66-\uff9f"
+    "\U00020000-\U0003ffff]"
+)
 
 
 def printable(text: object) -> str:
@@ -37,10 +42,27 @@ def unique_names(names: Iterable[object]) -> tuple[str, ...]:
     given = [decoded(str(name)) for name in names]
     taken = set(given)
     unique: dict[str, None] = {}
+    repeats: dict[str, int] = {}
     for name in given:
-        candidate, repeat = name, 1
-        while candidate in unique or (repeat > 1 and candidate in taken):
-            repeat += 1
-            candidate = f"{name} ({repeat})"
+        candidate = name
+        while candidate in unique or (candidate != name and candidate in taken):
+            repeats[name] = repeats.get(name, 1) + 1
+            candidate = f"{name} ({repeats[name]})"
         unique[candidate] = None
     return tuple(unique)
+
+
+def character_class(character: str) -> str:
+    """A letter for its part in a word: w, d, m, j, u, p, s, a space, or one of ``'-.``."""
+    category = unicodedata.category(character)
+    if character.isspace():
+        return " "
+    if character in "\u200c\u200d":
+        return "j"
+    if category[0] == "M" or "\U0001f3fb" <= character <= "\U0001f3ff":
+        return "m"
+    if category[0] == "P":
+        return {"'": "'", "’": "'", "-": "-", "_": "-", ".": ".", ",": "."}.get(character, "p")
+    if _UNSPACED.match(character):
+        return "u"
+    return {"L": "w", "N": "d"}.get(category[0], "s")

@@ -18,8 +18,7 @@ from conceptlens.layers.activations import read_unpooled
 from conceptlens.layers.axes import choose_pooling
 from conceptlens.layers.head import Head
 from conceptlens.layers.hooks import Taps
-from conceptlens.network.tasks.classes import Target
-from conceptlens.network.tasks.scores import Score, choose_scorer
+from conceptlens.network.tasks import Score, Target, choose_scorer
 
 _T = TypeVar("_T")
 
@@ -48,7 +47,7 @@ class Responses:
         if callable(score) or not found.has_classes:
             with self.network.running():
                 output, count = self._head(self.activation.values[:1]), 1
-        self.scorer = choose_scorer(self.network.bundle, output, count, target=target, score=score)
+        self.scorer = choose_scorer(self.network, output, count, target=target, score=score)
 
     @property
     def precision(self) -> float:
@@ -58,7 +57,7 @@ class Responses:
     @property
     def description(self) -> dict[str, Any]:
         """The fields by which a result says what it is about."""
-        return {"layer": self.layer, **self.scorer.about(self.network.bundle)}
+        return {"layer": self.layer, **self.scorer.about()}
 
     def each_batch(self, title: str, work: Callable[[slice, torch.Tensor], _T]) -> list[_T]:
         """``work(rows, activations)`` over the inputs. It may call ``scores`` and ``gradients``."""

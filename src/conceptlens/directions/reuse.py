@@ -15,8 +15,7 @@ from conceptlens.layers.hooks import Taps
 from conceptlens.layers.naming import find_layers
 from conceptlens.layers.pooled import LayerReader
 from conceptlens.network.network import Network
-from conceptlens.network.tasks.classes import Target
-from conceptlens.network.tasks.scores import Score
+from conceptlens.network.tasks import Score, Target
 
 
 @with_notes

@@ -26,8 +26,7 @@ from conceptlens.inputs.examples import Examples
 from conceptlens.layers.hooks import Taps
 from conceptlens.layers.naming import LayerSpec, find_layer, module_of
 from conceptlens.network.network import Network
-from conceptlens.network.tasks.classes import Target
-from conceptlens.network.tasks.scores import Score, check_score
+from conceptlens.network.tasks import Score, Target, check_score
 
 _LEAST_INPUTS = 8
 _MOST_GIVEN = 25
@@ -126,7 +125,7 @@ def discover(
         method=method,
         inputs=len(positions),
         held_out=len(held_out),
-        **material.scorer.about(network.bundle),
+        **material.scorer.about(),
         seed=seed,
     )
     notes = _notes(material, result, len(examples), len(found.directions))

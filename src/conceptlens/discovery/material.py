@@ -17,7 +17,8 @@ from conceptlens.layers.activations import Unpooled
 from conceptlens.layers.axes import Activation
 from conceptlens.layers.head import Head
 from conceptlens.layers.pooled import read_each
-from conceptlens.network.tasks.scores import Scorer
+from conceptlens.network.batches import in_order
+from conceptlens.network.tasks import Scorer
 
 
 @dataclass(frozen=True)
@@ -105,7 +106,7 @@ class Material:
             return (parts * real[..., None]).sum(dim=1) / real.sum(dim=1, keepdim=True)
 
         examples = Examples(taps.network, source, name=name)
-        return torch.cat(read_each(taps, examples, read, progress=progress)).float()
+        return in_order(read_each(taps, examples, read, progress=progress)).float()
 
     def pieces(self, rows: np.ndarray) -> Pieces:
         """The inputs' phrases, feature-map positions or crops; for other inputs, their parts."""

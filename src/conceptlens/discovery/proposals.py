@@ -28,8 +28,7 @@ from conceptlens.layers.hooks import Taps
 from conceptlens.layers.naming import LayerSpec, find_layer, module_of
 from conceptlens.layers.pooled import LayerReader
 from conceptlens.network.network import Network
-from conceptlens.network.tasks.classes import Target
-from conceptlens.network.tasks.scores import Score, check_score
+from conceptlens.network.tasks import Score, Target, check_score
 
 _LEAST_INPUTS = 16
 _LEAST_IN_A_CLUSTER = 3
@@ -108,7 +107,7 @@ def propose_directions(
         shown=shown,
         projections=projections[shown],
         previews=tuple(map(examples.preview, shown.tolist())),
-        **gradients.scorer.about(network.bundle),
+        **gradients.scorer.about(),
         seed=seed,
     )
     if result.significant.any() or ranked.width >= _FEW_CHANNELS:

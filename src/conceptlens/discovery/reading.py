@@ -21,8 +21,7 @@ from conceptlens.layers.hooks import Taps
 from conceptlens.layers.naming import Layer
 from conceptlens.network.batches import leaves
 from conceptlens.network.network import Network
-from conceptlens.network.tasks.classes import Target
-from conceptlens.network.tasks.scores import Score, Scorer, choose_scorer
+from conceptlens.network.tasks import Score, Scorer, Target, choose_scorer
 from conceptlens.readers.images import list_images, picture_to_input, read_image
 
 _MOST_INPUTS = 1000
@@ -90,13 +89,13 @@ def read_material(
         seen.append((activation.values.numel(), "flatten" if is_whole else "mean"))
 
     with network.running():
-        _scorer(examples, taps.run(examples.first(), 1, look), 1, target, score)
+        first = _scorer(examples, taps.run(examples.first(), 1, look), 1, target, score)
     size, pooling = seen[-1]
     most = int(np.clip(_MOST_VALUES // size, _LEAST_READ, _MOST_INPUTS))
     sample, positions = _sample(examples, most, seed)
     found = read_unpooled(taps, sample, progress=progress)
     if callable(score):
-        scorer = Scorer("custom", function=score)
+        scorer = first
     else:
         scorer = _scorer(examples, found.outputs, len(sample), target, score)
     parts, real = parts_of(found.activation, pooling)
@@ -123,10 +122,10 @@ def _scorer(
     examples: Examples, output: Any, rows: int, target: Target | None, score: Score | None
 ) -> Scorer:
     """By default the log-odds, in which evidence for all classes alike cancels out."""
-    bundle = examples.network.bundle
-    scorer = choose_scorer(bundle, output, rows, target=target, score=score or "log_odds")
-    if score is None and (scorer.gives_probabilities or scorer.independent):
-        return choose_scorer(bundle, output, rows, target=target, score="probability")
+    network = examples.network
+    scorer = choose_scorer(network, output, rows, target=target, score=score or "log_odds")
+    if score is None and scorer.task.gives_probabilities:
+        return choose_scorer(network, output, rows, target=target, score="probability")
     return scorer
 
 

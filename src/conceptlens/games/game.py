@@ -1,7 +1,6 @@
 """Named players and the value of their coalitions."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
 from numbers import Integral
 
 import numpy as np
@@ -17,12 +16,13 @@ MOST_EXACT_PLAYERS = 25
 Player = int | str
 
 
-@dataclass(frozen=True)
 class Game:
     """``function`` maps boolean coalitions ``(m, n)`` to values ``(m,)``."""
 
-    players: tuple[str, ...]
-    function: Callable[[np.ndarray], npt.ArrayLike]
+    def __init__(
+        self, players: tuple[str, ...], function: Callable[[np.ndarray], npt.ArrayLike]
+    ) -> None:
+        self.players, self.function = players, function
 
     def __call__(self, coalitions: np.ndarray) -> np.ndarray:
         values = np.asarray(self.function(coalitions))

@@ -1,14 +1,18 @@
 """A set of examples in any form, as batches for the model."""
 
 import os
-from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
-from concurrent.futures import Future, ThreadPoolExecutor
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextvars import copy_context
+from functools import partial
+from itertools import chain, pairwise
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import pandas as pd
 import torch
+from joblib import cpu_count
 from PIL.Image import Image
 from torch.utils.data import DataLoader, IterableDataset, SequentialSampler
 
@@ -19,8 +23,10 @@ from conceptlens.core.seeding import seeded_torch
 from conceptlens.core.text import decoded
 from conceptlens.inputs import items
 from conceptlens.inputs.previews import preview
-from conceptlens.network.batches import Batch, leaves
+from conceptlens.network.batches import Batch, leaves, length, pick
 from conceptlens.network.network import Network
+from conceptlens.network.oracle import check_batches
+from conceptlens.network.outputs import ScoreFunction
 from conceptlens.readers.categories import text_columns
 from conceptlens.readers.images import is_image_file, list_images
 from conceptlens.readers.paths import path_hint
@@ -28,6 +34,7 @@ from conceptlens.readers.tables import align_columns, is_table_file, read_table
 from conceptlens.readers.text import read_sentences, read_text
 
 _MOST_ARGUMENTS = 4
+_TEXTS_SORTED_TOGETHER = 2048
 
 
 class Examples:
@@ -65,7 +72,7 @@ class Examples:
         if self._stacked is None:
             with seeded_torch(seed, "examples"):
                 self._items = _listed(network, source, name)
-        self._length = items.length(self._stacked) if self._items is None else len(self._items)
+        self._length = length(self._stacked) if self._items is None else len(self._items)
         if self._length == 0:
             raise ConceptLensError(f"There are no examples in {name}. Give some.")
 
@@ -86,7 +93,7 @@ class Examples:
         """``rows`` before tokenizing, in one batch for each run of equal shapes."""
         if self._items is not None:
             return items.join([self._decode(index) for index in range(rows.start, rows.stop)])
-        batch = items.pick(self._stacked, rows)
+        batch = pick(self._stacked, rows)
         return [batch.copy() if isinstance(batch, pd.DataFrame) else items.as_tensors(batch)]
 
     def preview(self, index: int) -> bytes | str:
@@ -103,51 +110,69 @@ class Examples:
         label = self.label(index)
         return f"example {index} of {self.name}" + (f" ({label[-80:]})" if label else "")
 
-    def each_batch(self, work: Callable[[slice, Batch], None], *, progress: bool) -> None:
-        """Call ``work(rows, prepared batch)`` in order, decoding one batch ahead if a core is free.
+    def each_batch(
+        self,
+        work: Callable[[np.ndarray, Batch], None],
+        *,
+        progress: bool,
+        score: ScoreFunction | None = None,
+    ) -> None:
+        """Call ``work(rows, prepared batch)`` until every example has been in one batch.
 
-        When memory runs out, ``work`` is called again on fewer of the same rows.
+        Texts are gathered by length and never padded, so ``rows`` come in no set order. When memory
+        runs out, ``work`` is called again on fewer of the same rows.
+
+        Args:
+            score: the user's function, if it is to be checked on a batch as the model is.
         """
-        size = self.network.batch_size(self.first())
-        # With no core to spare, a decoding thread and its OpenMP team stall the model's threads.
-        overlaps = self.network.device.type != "cpu" or torch.get_num_threads() < _cores()
-        ahead: dict[tuple[int, int], Future[list[Batch]]] = {}
+        network, first = self.network, self.first()
+        is_text = network.bundle.tokenizer is not None
+        size = _TEXTS_SORTED_TOGETHER if is_text else network.batch_size(first)
+        windows = [slice(k, min(k + size, len(self))) for k in range(0, len(self), size)]
 
-        def step(rows: slice) -> int:
-            ready = ahead.pop((rows.start, rows.stop), None)
-            batches = self.batches(rows) if ready is None else ready.result()
-            following = (rows.stop, min(2 * rows.stop - rows.start, len(self)))
-            ahead.clear()
-            if overlaps and rows.stop < len(self):
-                ahead[following] = thread.submit(self.batches, slice(*following))
-            start = rows.start
-            for batch in batches:
-                stop = start + items.length(batch)
-                work(slice(start, stop), self._checked(self.network.prepare(batch), start))
-                start = stop
-            return int(rows.stop - rows.start)
+        def step(rows: np.ndarray, batch: Batch, part: slice) -> int:
+            work(rows[part], self._checked(network.prepare(pick(batch, part)), rows[part]))
+            return len(rows[part])
 
         with (
             seeded_torch(self._seed, "examples"),
-            ThreadPoolExecutor(1) as thread,
             track(f"Reading {self.name}", len(self), enabled=progress) as advance,
         ):
-            for done in in_batches(len(self), size, step):
-                advance(done)
+            for window, batches in zip(windows, self._decoded(windows), strict=True):
+                starts = np.cumsum([window.start, *map(length, batches)])
+                for start, whole in zip(starts, batches, strict=False):
+                    for rows, batch in network.unpadded(whole):
+                        check_batches(network, batch, score)
+                        fitting = network.batch_size(pick(batch, slice(0, 1)))
+                        for done in in_batches(
+                            len(rows), fitting, partial(step, start + rows, batch)
+                        ):
+                            advance(done)
+
+    def _decoded(self, windows: list[slice]) -> Iterator[list[Batch]]:
+        """Each window's batches, decoded one window ahead if a core is free."""
+        # With no core to spare, a decoding thread and its OpenMP team stall the model's threads.
+        if self.network.device.type == "cpu" and torch.get_num_threads() >= cpu_count():
+            yield from map(self.batches, windows)
+            return
+        with ThreadPoolExecutor(1) as thread:
+            submitted = (thread.submit(copy_context().run, self.batches, each) for each in windows)
+            for ready, _ in pairwise(chain(submitted, [None])):
+                yield ready.result()  # type: ignore[union-attr]
 
     def _decode(self, index: int) -> Any:
         if self._items is None:
-            return items.decode(self.network, items.pick(self._stacked, index))
+            return items.decode(self.network, pick(self._stacked, index))
         item = items.without_labels(self.network, self._items[index], batched=False)
         return items.decode(self.network, item)
 
-    def _checked(self, batch: Batch, start: int) -> Batch:
+    def _checked(self, batch: Batch, rows: np.ndarray) -> Batch:
         for leaf in leaves(batch):
             if isinstance(leaf, torch.Tensor) and leaf.is_floating_point() and leaf.sum().isnan():
                 missing = leaf.isnan().reshape(len(leaf), -1).any(dim=1).nonzero()
                 if len(missing):
                     raise ConceptLensError(
-                        f"There is a NaN in {self.describe(start + int(missing[0]))}. "
+                        f"There is a NaN in {self.describe(rows[int(missing[0])])}. "
                         "Fill in the missing values, or remove the example."
                     )
         return batch
@@ -161,10 +186,6 @@ def _check_order(source: Any, name: str) -> None:
                 f"The loader shuffles or samples {name}, so they would not match their labels. "
                 "Give its dataset, or a loader with shuffle=False."
             )
-
-
-def _cores() -> int:
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
 def read_source(

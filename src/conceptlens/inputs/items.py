@@ -13,9 +13,9 @@ import torch
 from PIL.Image import Image
 
 from conceptlens.core.errors import ConceptLensError
-from conceptlens.network.batches import Batch, leaves, map_leaves
+from conceptlens.network.batches import Batch, leaves, length, map_leaves, pick
 from conceptlens.network.network import Network
-from conceptlens.network.tasks.scores import output_matrix
+from conceptlens.network.outputs import output_matrix
 from conceptlens.readers.images import is_image_file, picture_to_input, read_image
 
 _LABEL_KEYS = ("label", "labels", "target", "targets")
@@ -107,22 +107,6 @@ def split(batch: Batch) -> list[Any]:
     if isinstance(batch, pd.DataFrame):
         return [row for _, row in batch.iterrows()]
     return [pick(batch, row) for row in range(length(batch))]
-
-
-def pick(batch: Batch, rows: int | slice) -> Any:
-    """Some rows of every argument in a batch."""
-    return map_leaves(lambda leaf: getattr(leaf, "iloc", leaf)[rows], batch)
-
-
-def length(batch: Batch) -> int:
-    """The number of examples in a batch, on which all its arguments must agree."""
-    sizes = {len(leaf) if isinstance(leaf, list) or np.ndim(leaf) else -1 for leaf in leaves(batch)}
-    if len(sizes) != 1 or -1 in sizes:
-        raise ConceptLensError(
-            "The parts of a set of examples differ in length. "
-            "Give each part one row for every example."
-        )
-    return sizes.pop()
 
 
 def decode(network: Network, item: Any) -> Any:

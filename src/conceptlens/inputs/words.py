@@ -1,20 +1,15 @@
 """How a text is divided into players."""
 
 import re
-import unicodedata
 from collections.abc import Sequence
 from dataclasses import dataclass
 
 from conceptlens.core.errors import ConceptLensError, check_count
+from conceptlens.core.text import character_class
 
 Span = tuple[int, int]
 
-# Thai, Lao, Tibetan, Myanmar, Khmer, kana and Han put no spaces between words.
-_UNSPACED = re.compile(
-    "[\u0e00-\u109f\u1780-\u17ff\u3040-\u30ff\u3400-\u9fff\uf900-\ufaff\uff66-\uff9f"
-    "\U00020000-\U0003ffff]"
-)
-# Over the classes of ``_class_of``: a word with its inner apostrophes and hyphens, a clitic such
+# Over each ``character_class``: a word with its inner apostrophes and hyphens, a clitic such
 # as 's, a run of punctuation, or any other character with its marks and joined characters.
 _WORD = re.compile(r"[wd][wdmj]*(?:(?:['-]|(?<=d)\.(?=d))[wd][wdmj]*)*|['.p-]+m*|[^ ](?:m|j[^ ]?)*")
 _CLITIC = re.compile(r"(?<!\S)['’](?=(?:s|re|ve|ll|d|m|em)\b)", re.IGNORECASE)
@@ -27,7 +22,7 @@ class Words:
 
     def _spans(self, text: str) -> list[Span]:
         """Each player's ``(start, end)`` in ``text``."""
-        classes = [_class_of(character) for character in text]
+        classes = [character_class(character) for character in text]
         for clitic in _CLITIC.finditer(text):
             classes[clitic.start()] = "w"
         return [match.span() for match in _WORD.finditer("".join(classes))]
@@ -62,12 +57,6 @@ class Phrases:
         return spans
 
 
-def needs_space(before: str, after: str) -> bool:
-    """Whether a writer would put a space between two texts that hold none at the joint."""
-    ends_a_word = _class_of(before[-1]) in "wdm" or before[-1] in ".,;:!?)=+"
-    return ends_a_word and _class_of(after[0]) in "wd"
-
-
 def merge_spans(spans: Sequence[Span], joints: Sequence[Span]) -> list[Span]:
     """Join the consecutive ``spans`` that one of ``joints`` overlaps."""
     joined = {place for start, end in joints for place in range(start + 1, end)}
@@ -94,18 +83,3 @@ def _with_phrases(text: str, words: list[Span], phrases: Sequence[str]) -> list[
         position = start + len(phrase)
         found.append((start, position))
     return merge_spans(words, found)
-
-
-def _class_of(character: str) -> str:
-    category = unicodedata.category(character)
-    if character.isspace():
-        return " "
-    if character in "\u200c\u200d":
-        return "j"
-    if category[0] == "M" or "\U0001f3fb" <= character <= "\U0001f3ff":
-        return "m"
-    if category[0] == "P":
-        return {"'": "'", "’": "'", "-": "-", "_": "-", ".": ".", ",": "."}.get(character, "p")
-    if _UNSPACED.match(character):
-        return "u"
-    return {"L": "w", "N": "d"}.get(category[0], "s")

@@ -10,10 +10,10 @@ import numpy as np
 
 from conceptlens.core.errors import ConceptLensError
 from conceptlens.core.notes import with_notes
-from conceptlens.core.progress import Advance, track
+from conceptlens.core.progress import track
 from conceptlens.core.text import listed, unique_names
 from conceptlens.games.terms import InteractiveConcept, concept_sum, r_squared
-from conceptlens.games.transform import coalitions_of
+from conceptlens.games.transform import coalitions_of, subset_sums
 from conceptlens.inputs.baselines import Tau
 from conceptlens.inputs.views import ImageView, SeriesView, TextView
 from conceptlens.interactions import references
@@ -22,10 +22,10 @@ from conceptlens.interactions.conversion import is_mode
 from conceptlens.interactions.explanation import GOOD_FIDELITY, Explanation
 from conceptlens.interactions.masking.base import Masker
 from conceptlens.interactions.model_game import ModelGame
-from conceptlens.interactions.options import Question
+from conceptlens.interactions.options import Options
 from conceptlens.network.network import Network
-from conceptlens.network.tasks.classes import Target
-from conceptlens.network.tasks.scores import Score
+from conceptlens.network.tasks import Score, Target
+from conceptlens.network.tasks.base import CERTAIN
 
 _MOST_DEFAULTS = 4
 _ROWS_AT_ONCE = 1 << 16
@@ -57,7 +57,7 @@ def compare_baselines(
     one is compared with the alternatives that suit the input. The other options are those of
     ``explain``; ``budget`` is for each baseline.
     """
-    question = Question(
+    options = Options(
         players=players,
         baseline=baseline,
         target=target,
@@ -74,26 +74,26 @@ def compare_baselines(
     whole = any(map(is_mode, [baseline, *(given if isinstance(given, Iterable) else ())]))
     whole = whole or (baselines is None and (isinstance(x, list) or getattr(x, "ndim", 0) == 1))
     reference = references.loaded(reference, x, network.bundle, whole=whole)
-    question = replace(question, reference=reference)
+    options = replace(options, reference=reference)
     named = (
-        _defaults(question, network, x)
+        _defaults(options, network, x)
         if baselines is None
-        else _given(question, network, x, baselines)
+        else _given(options, network, x, baselines)
     )
     first, *others = named.values()
     if any(masker.players != first.players for masker in others):
         raise ConceptLensError("These baselines mask different players. Mask the same arguments.")
-    total = question.cost(first) * len(named)
+    total = options.cost(first) * len(named)
     with network.running(), track("Masked inputs", total, enabled=progress) as advance:
-        game = question.game(network, first, advance)
+        game = options.game(network, first, advance)
+        explanation = options.answer(game)
+        masks, values, held_out = _masks_run(first, explanation)
+        scorer = replace(game.scorer, name=explanation.score)
         games = [
-            ModelGame(network, each, target=game.scorer.target, score=score, path=path)
-            for each in others
+            ModelGame(network, each, score=scorer, path=path, advance=advance) for each in others
         ]
-        explanation = question.answer(game, advance)
-        masks, values, held_out = _masks_run(game, explanation)
-        scores = [values, *(_scores(each, masks, advance) for each in games)]
-    if any(each.scorer.name != explanation.score for each in games):
+        scores = [values, *(each(masks[:, each.masker.active]) for each in games)]
+    if scorer.allows_certainty and np.abs(scores).max() >= CERTAIN:
         raise ConceptLensError(
             "Under only some baselines the model gives probabilities of exactly 0 or 1, whose "
             'log-odds are infinite. Use score="probability".'
@@ -104,18 +104,18 @@ def compare_baselines(
         baselines=unique_names(["concept", "verdict", *named])[2:],
         effects=effects,
         fidelities=fidelities,
-        evaluations=explanation.evaluations + sum(len(each.scores) for each in games),
+        evaluations=explanation.evaluations + len(masks) * len(games),
         notes=(*explanation.notes, *_notes(explanation, named, fidelities)),
     )
 
 
-def _given(question: Question, network: Network, x: Any, baselines: Any) -> dict[str, Masker]:
-    if question.baseline is not None:
+def _given(options: Options, network: Network, x: Any, baselines: Any) -> dict[str, Masker]:
+    if options.baseline is not None:
         raise ConceptLensError("Give baseline= or baselines=, not both.")
     if not isinstance(baselines, list | tuple | Mapping) or len(baselines) < 2:
         raise ConceptLensError("Give baselines= a list or a dictionary of at least two baselines.")
     given = list(baselines.values() if isinstance(baselines, Mapping) else baselines)
-    maskers = [replace(question, baseline=each).masker(network, x) for each in given]
+    maskers = [replace(options, baseline=each).masker(network, x) for each in given]
     described = [
         f"the value {each}" if isinstance(each, Real) and "given" in m.baseline else m.baseline
         for each, m in zip(given, maskers, strict=True)
@@ -124,8 +124,8 @@ def _given(question: Question, network: Network, x: Any, baselines: Any) -> dict
     return dict(zip(names, maskers, strict=True))
 
 
-def _defaults(question: Question, network: Network, x: Any) -> dict[str, Masker]:
-    first, tokenizer = question.masker(network, x), network.bundle.tokenizer
+def _defaults(options: Options, network: Network, x: Any) -> dict[str, Masker]:
+    first, tokenizer = options.masker(network, x), network.bundle.tokenizer
     view, named = first.view(), {first.baseline: first}
     candidates: list[Any] = ["mean", Tau(), "mode", "zero"]
     if isinstance(view, ImageView | SeriesView):
@@ -134,7 +134,7 @@ def _defaults(question: Question, network: Network, x: Any) -> dict[str, Masker]
         candidates = ["mask", "remove", getattr(tokenizer, "unk_token", None) or "_"]
     for candidate in candidates:
         with suppress(ConceptLensError):  # Not every input has a reference, or a mask token.
-            masker = replace(question, baseline=candidate).masker(network, x)
+            masker = replace(options, baseline=candidate).masker(network, x)
             if not masker.inert.all():
                 named.setdefault(masker.baseline, masker)
     if len(named) < 2:
@@ -146,25 +146,17 @@ def _defaults(question: Question, network: Network, x: Any) -> dict[str, Masker]
 
 
 def _masks_run(
-    game: ModelGame, explanation: Explanation
+    masker: Masker, explanation: Explanation
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray | None]:
     if (sampling := explanation.sampling) is not None:
         return sampling.coalitions, sampling.values, sampling.held_out
-    masks = coalitions_of(np.arange(1 << len(game.active)), len(game.active))
-    return game.with_inert(masks), np.roll(game.scores, -1)[: len(masks)], None
-
-
-def _scores(game: ModelGame, masks: np.ndarray, advance: Advance) -> np.ndarray:
-    """The game has scored its two ends already."""
-    coalitions = masks[:, game.active]
-    full, empty = coalitions.all(axis=1), ~coalitions.any(axis=1)
-    between = ~(full | empty)
-    advance(int((~between).sum()))
-    if between.any():
-        game.run(coalitions[between], advance)
-    scores = np.where(full, game.scores[0], game.scores[1])
-    scores[between] = game.scores[2:]
-    return scores
+    assert explanation.active_interactions is not None
+    values = subset_sums(explanation.active_interactions.dividends)
+    return (
+        masker.with_inert(coalitions_of(np.arange(len(values)), len(masker.active))),
+        values,
+        None,
+    )
 
 
 def _refit(

@@ -5,10 +5,9 @@ from typing import Any
 from conceptlens.core.notes import with_notes
 from conceptlens.core.progress import track
 from conceptlens.interactions.explanation import Explanation
-from conceptlens.interactions.options import Question
+from conceptlens.interactions.options import Options
 from conceptlens.network.network import Network
-from conceptlens.network.tasks.classes import Target
-from conceptlens.network.tasks.scores import Score
+from conceptlens.network.tasks import Score, Target
 
 
 @with_notes
@@ -53,7 +52,7 @@ def explain(
         path: ``"auto"`` shares a convolutional network's work between masks when that pays,
             ``"shared"`` whenever it can; ``"plain"`` runs the model itself on every mask.
     """
-    question = Question(
+    options = Options(
         players=players,
         baseline=baseline,
         reference=reference,
@@ -66,9 +65,9 @@ def explain(
         seed=seed,
     )
     network = Network(model, tokenizer=tokenizer, batch_size=batch_size)
-    masker = question.masker(network, x)
+    masker = options.masker(network, x)
     with (
         network.running(),
-        track("Masked inputs", question.cost(masker), enabled=progress) as advance,
+        track("Masked inputs", options.cost(masker), enabled=progress) as advance,
     ):
-        return question.answer(question.game(network, masker, advance), advance)
+        return options.answer(options.game(network, masker, advance))

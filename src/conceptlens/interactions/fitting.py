@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from conceptlens.core.progress import Advance
+from conceptlens.core.notes import with_notes
 from conceptlens.games.dividends import Interactions, rounding_of
 from conceptlens.games.exact_fit import fit_table, tabulate_terms
 from conceptlens.games.sampled.estimate import estimate
@@ -14,16 +14,21 @@ from conceptlens.games.terms import InteractiveConcept, r_squared
 from conceptlens.games.transform import bitmask_of, mobius
 from conceptlens.interactions.explanation import Explanation
 from conceptlens.interactions.model_game import ModelGame
+from conceptlens.network.tasks import Scorer
 
 
-def explain_table(game: ModelGame, table: np.ndarray, *, most: int, seed: int) -> Explanation:
-    """The exact explanation, given the values of all the active players' coalitions."""
-    names = [game.masker.players[k] for k in game.active]
-    rounding = rounding_of(table, game.scorer.precision)
+@with_notes
+def explain_table(game: ModelGame, *, most: int, seed: int) -> Explanation:
+    """The exact explanation, from the values of all coalitions."""
+    (table, scorer), names = game.finite(game.table()), game.players
+    rounding = rounding_of(table, scorer.task.precision)
     concepts = fit_table(table, names, most=most, rounding=rounding)
     terms = [(Term(bitmask_of(each.indices), each.kind == "or"), each.effect) for each in concepts]
     return _explanation(
         game,
+        scorer,
+        table[[-1, 0]],
+        evaluations=max(len(table), 2),
         concepts=_among_all(game, concepts),
         fidelity=r_squared(table, table[0] + tabulate_terms(terms, len(names))),
         active_interactions=Interactions(
@@ -34,27 +39,30 @@ def explain_table(game: ModelGame, table: np.ndarray, *, most: int, seed: int) -
     )
 
 
-def explain_sample(
-    game: ModelGame, *, budget: int, most: int, seed: int, advance: Advance
-) -> Explanation:
+@with_notes
+def explain_sample(game: ModelGame, *, budget: int, most: int, seed: int) -> Explanation:
     """The explanation from at most ``budget`` masks."""
+    values = [game(np.repeat([[True], [False]], len(game.players), axis=1))]
 
     def run(coalitions: np.ndarray) -> np.ndarray:
-        game.run(coalitions, advance)
-        return game.scores
+        values.append(game(coalitions))
+        return game.finite(np.concatenate(values))[0]
 
-    names = [game.masker.players[k] for k in game.active]
-    found = estimate(run, names, budget=budget, most=most, seed=seed)
+    found = estimate(run, game.players, budget=budget, most=most, seed=seed)
+    scores, scorer = game.finite(np.concatenate(values))
     shapley = np.zeros((2, len(game.masker.players)))
-    shapley[:, game.active] = found.sampling.shapley, found.sampling.shapley_errors
+    shapley[:, game.masker.active] = found.sampling.shapley, found.sampling.shapley_errors
     sampling = replace(
         found.sampling,
-        coalitions=game.with_inert(found.sampling.coalitions),
+        coalitions=game.masker.with_inert(found.sampling.coalitions),
         shapley=shapley[0],
         shapley_errors=shapley[1],
     )
     return _explanation(
         game,
+        scorer,
+        scores[:2],
+        evaluations=len(scores),
         concepts=_among_all(game, found.concepts),
         fidelity=found.fidelity,
         active_interactions=None,
@@ -69,22 +77,21 @@ def _among_all(
 ) -> tuple[InteractiveConcept, ...]:
     """Renumber concepts from the active players to all of them."""
     return tuple(
-        replace(each, indices=tuple(game.active[list(each.indices)].tolist())) for each in concepts
+        replace(each, indices=tuple(game.masker.active[list(each.indices)].tolist()))
+        for each in concepts
     )
 
 
-def _explanation(game: ModelGame, **found: Any) -> Explanation:
-    scores = game.scores
+def _explanation(game: ModelGame, scorer: Scorer, ends: np.ndarray, **found: Any) -> Explanation:
     return Explanation(
         players=game.masker.players,
-        prediction=float(scores[0]),
-        intercept=float(scores[1]),
-        evaluations=len(scores),
+        prediction=float(ends[0]),
+        intercept=float(ends[1]),
         path=game.path,
         inert=tuple(np.flatnonzero(game.masker.inert).tolist()),
-        **game.scorer.about(game.network.bundle),
+        **scorer.about(),
         baseline=game.masker.baseline,
         view=game.masker.view(),
-        notes=(*game.masker.notes, *game.notes),
+        notes=game.masker.notes,
         **found,
     )

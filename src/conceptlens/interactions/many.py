@@ -12,21 +12,21 @@ import pandas as pd
 import torch
 
 from conceptlens.core.errors import ConceptLensError
-from conceptlens.core.notes import with_notes
+from conceptlens.core.notes import collecting, with_notes
 from conceptlens.core.progress import Advance, track
 from conceptlens.core.text import listed, unique_names
 from conceptlens.interactions import references
 from conceptlens.interactions.conversion import is_mode
+from conceptlens.interactions.evaluators.convolutions import SharedConvolutions
+from conceptlens.interactions.evaluators.packed import pack
 from conceptlens.interactions.explanation import Explanation
 from conceptlens.interactions.masking.base import InnerPlayers, Masker
 from conceptlens.interactions.model_game import ModelGame
-from conceptlens.interactions.options import Question
-from conceptlens.interactions.packing import PackedGame, packed_outputs, packs
+from conceptlens.interactions.options import Options
 from conceptlens.interactions.preflight import Survey
 from conceptlens.interactions.recurrence import Explanations
 from conceptlens.network.network import Network
-from conceptlens.network.tasks.classes import Target, class_names
-from conceptlens.network.tasks.scores import Score
+from conceptlens.network.tasks import Score, Scorer, Target
 from conceptlens.readers.images import is_image_file, list_images
 from conceptlens.readers.text import read_sentences
 
@@ -59,7 +59,7 @@ def explain_many(
     line. The options are those of ``explain``; ``budget`` is for each input, and images default
     to a 3 × 4 grid.
     """
-    question = Question(
+    options = Options(
         players=players,
         baseline=baseline,
         target=target,
@@ -76,32 +76,35 @@ def explain_many(
         samples = [Path(x) if _names_a_picture(x) else x for x in samples]
     if isinstance(players, InnerPlayers):
         settled = players._settled_baseline(network, baseline, reference)
-        question, reference = replace(question, baseline=settled), None
+        options, reference = replace(options, baseline=settled), None
     with _naming(labels[0]):
         reference = references.loaded(
             reference, samples[0], network.bundle, whole=is_mode(baseline)
         )
         reference = references.condensed(reference, samples[0], network.bundle, baseline)
-    question = replace(question, reference=reference)
-    survey = Survey(question, network, labels, samples, progress=progress)
-    question = survey.question
+    options = replace(options, reference=reference)
+    survey = Survey(options, network, labels, samples, progress=progress)
+    options = survey.options
     opposites: tuple[str, ...] | None = None
 
-    def explain_rows(asked: Question, rows: list[int]) -> Iterator[Explanation]:
+    def explain_rows(asked: Options, rows: list[int]) -> Iterator[Explanation]:
         nonlocal opposites
         for some in survey.groups(rows):
             names = [labels[k] for k in some]
             maskers = [survey.maskers.get(k) or asked.masker(network, samples[k]) for k in some]
-            games = _games(asked, network, names, maskers)
-            opposites = _opposites(games[0])
-            yield from _answers(asked, names, games, advance)
+            games = list(_games(asked, network, names, maskers, advance))
+            opposites = _opposites(games[0][0].scorer)
+            for name, (game, notes) in zip(names, games, strict=True):
+                with _naming(name):
+                    found = asked.answer(game)
+                yield replace(found, notes=(*found.notes, *notes))
 
     with network.running(), track("Masked inputs", survey.cost, enabled=progress) as advance:
-        found = list(explain_rows(question, list(range(len(samples)))))
+        found = list(explain_rows(options, list(range(len(samples)))))
         if len({each.score for each in found}) > 1:
             # Some log-odds were infinite, and effects can only be averaged on one scale.
             again = [k for k, each in enumerate(found) if each.score != "probability"]
-            redone = explain_rows(replace(question, score="probability"), again)
+            redone = explain_rows(replace(options, score="probability"), again)
             for k, each in zip(again, redone, strict=True):
                 found[k] = each
     return Explanations(
@@ -170,35 +173,27 @@ def _notes(labels: tuple[str, ...], found: list[Explanation]) -> Iterator[str]:
 
 
 def _games(
-    question: Question, network: Network, labels: Iterable[str], maskers: list[Masker]
-) -> list[ModelGame]:
+    options: Options, network: Network, labels: list[str], maskers: list[Masker], advance: Advance
+) -> Iterator[tuple[ModelGame, dict[str, None]]]:
     """The model sees every input here, so one that it refuses is found before the long work."""
-    names, games = list(labels), dict[int, ModelGame]()
-    for pack in packs(question, network, maskers):
-        outputs = packed_outputs(question, network, [maskers[k] for k in pack])
-        for k, output in zip(pack, outputs or (), strict=False):
-            with _naming(names[k]):
-                games[k] = PackedGame(question, network, maskers[k], output)
-    for k, masker in enumerate(maskers):
-        if k not in games:
-            with _naming(names[k]):
-                games[k] = question.game(network, masker, lambda steps: None)
-    return [games[k] for k in range(len(maskers))]
+
+    def runs_plainly(masker: Masker) -> bool:
+        return not SharedConvolutions(network, masker).applies(options.cost(masker), options.path)
+
+    pack(network, [each for each in maskers if options.is_exact(each) and runs_plainly(each)])
+    for label, masker in zip(labels, maskers, strict=True):
+        notes: dict[str, None] = {}
+        with _naming(label), collecting(notes):
+            game = options.game(network, masker, advance)
+        yield game, notes
 
 
-def _answers(
-    question: Question, labels: Iterable[str], games: list[ModelGame], advance: Advance
-) -> list[Explanation]:
-    found = []
-    for label, game in zip(labels, games, strict=True):
-        advance(2)
-        with _naming(label):
-            found.append(question.answer(game, advance))
-    return found
-
-
-def _opposites(game: ModelGame) -> tuple[str, ...] | None:
-    score = game.scorer.name
-    if game.classes != 2 or game.scorer.independent or score not in ("log_odds", "probability"):
+def _opposites(scorer: Scorer) -> tuple[str, ...] | None:
+    task = scorer.task
+    if (
+        task.count != 2
+        or task.independent
+        or scorer.name not in ("log_odds", "probability", "margin")
+    ):
         return None
-    return tuple(class_names(game.network.bundle, 2) or ("class 0", "class 1"))
+    return None if task.lengthens else task.names or ("class 0", "class 1")

@@ -1,43 +1,40 @@
 """The game that a model plays on the masked versions of one input."""
 
-from collections.abc import Callable
 from dataclasses import replace
-from typing import Any
 
 import numpy as np
-import torch
 from scipy.special import expit
 
-from conceptlens.core.batching import in_batches
+from conceptlens.core.notes import note
 from conceptlens.core.progress import Advance
-from conceptlens.games.transform import coalitions_of
-from conceptlens.interactions.language import PromptMasker
-from conceptlens.interactions.masking.arrays import ArrayMasker
+from conceptlens.core.seeding import generator
+from conceptlens.games.game import Game
+from conceptlens.interactions.evaluators import EVALUATORS
+from conceptlens.interactions.evaluators.base import Disagreement, Evaluator
+from conceptlens.interactions.evaluators.packed import Packed
+from conceptlens.interactions.evaluators.plain import Plain
 from conceptlens.interactions.masking.base import Masker
-from conceptlens.interactions.shared_scores import (
-    NotShared,
-    can_share,
-    gains_from_sharing,
-    shared_scores,
-)
 from conceptlens.network.network import Network
-from conceptlens.network.tasks.classes import Target
-from conceptlens.network.tasks.scores import SaturatedScore, Score, choose_scorer, output_matrix
+from conceptlens.network.oracle import disagreement
+from conceptlens.network.tasks import Score, Scorer, Target, choose_scorer
+from conceptlens.network.tasks.base import CERTAIN
 
-PATHS = ("auto", "shared", "plain")
+# The most passes that a sampled game spends on checks.
 CHECKS = 12
+_CHECKED_MASKS = 4
+_MASKS_AT_ONCE = 2**18
 
 
-class ModelGame:
-    """Scores masked inputs and keeps the scores. Use it inside ``network.running()``.
+class ModelGame(Game):
+    """A score as a function of the active players. Use it inside ``network.running()``.
 
-    Its coalitions range over the active players, those that differ from their baseline.
+    Args:
+        score: None is the log-odds, which may then be ``CERTAIN``. A ``Scorer`` is used as it is.
+        advance: is told of each mask that is scored.
 
     Attributes:
-        active: the positions of the active players among the masker's.
-        path: ``"shared"`` once work has been shared between masks, otherwise ``"plain"``.
-        classes: how many a classifier has.
-        notes: what the reader should know about the scores.
+        ends: the scores of the full and the empty coalition.
+        path: that of the last evaluator to finish.
     """
 
     def __init__(
@@ -45,173 +42,133 @@ class ModelGame:
         network: Network,
         masker: Masker,
         *,
-        target: Target | None,
-        score: Score | None,
+        target: Target | None = None,
+        score: Score | Scorer | None,
         path: str = "auto",
+        advance: Advance = lambda steps: None,
     ) -> None:
-        self.network, self.masker = network, masker
-        self.active = np.flatnonzero(~masker.inert)
-        self.path, self._wanted_path = "plain", path
-        self.notes: tuple[str, ...] = ()
-        self.classes: int | None = None
-        self._may_change_score = score is None
-        self._scores: list[np.ndarray] = []
-        self._score_the_ends(target, score or "log_odds")
+        super().__init__(tuple(masker.players[k] for k in masker.active), self._values)
+        self.network, self.masker, self.path = network, masker, "plain"
+        self._wanted_path, self._advance = path, advance
+        ends = masker.with_inert(np.repeat([[True], [False]], len(self.players), axis=1))
+        self.scorer, self.ends = self._settle(ends, target, score)
+        self._oracle = Plain(network, masker, self.scorer.task.completed)
+        self._evaluators = [kind(network, masker, self._oracle.completed) for kind in EVALUATORS]
 
-    @property
-    def scores(self) -> np.ndarray:
-        """Every score so far: of the full coalition, of the empty one, then in the order run."""
-        return np.concatenate(self._scores)
+    def table(self) -> np.ndarray:
+        """The values of all coalitions, indexed by bitmask."""
+        return self.tabulate(batch_size=_MASKS_AT_ONCE, progress=False)
 
-    @property
-    def is_checked(self) -> bool:
-        """Whether up to ``CHECKS`` further passes are spent on checking the model."""
-        is_image = isinstance(self.masker, ArrayMasker) and self.masker.kept.ndim == 3
-        return is_image and self.network.module is not None
-
-    def run(self, coalitions: np.ndarray, advance: Advance) -> None:
-        """Score boolean coalitions ``(m, active)``."""
-        if self._shares(len(coalitions)) and self._run_shared(
-            coalitions @ (1 << np.arange(len(self.active))), advance
-        ):
-            return
-        # By size, since removing words leaves texts of every length, and a batch is padded.
-        order, before = np.argsort(-coalitions.sum(axis=1), kind="stable"), len(self._scores)
-        self._run_plain(len(coalitions), lambda rows: coalitions[order[rows]], advance)
-        self._scores[before:] = [np.concatenate(self._scores[before:])[np.argsort(order)]]
-
-    def tabulate(self, advance: Advance) -> np.ndarray:
-        """The values of all the active players' coalitions, indexed by bitmask."""
-        players = len(self.active)
-        if players == 0:
-            return self.scores[:1]
-        between = np.arange(1, (1 << players) - 1)
-        if not (self._shares(len(between)) and self._run_shared(between, advance)):
-            self._run_plain(
-                len(between), lambda rows: coalitions_of(between[rows], players), advance
-            )
-        return np.roll(self.scores, -1)
-
-    def with_inert(self, coalitions: np.ndarray) -> np.ndarray:
-        """Coalitions of all the masker's players, in which the inert ones are present."""
-        whole = np.ones((len(coalitions), len(self.masker.players)), dtype=bool)
-        whole[:, self.active] = coalitions
-        return whole
-
-    def _score_the_ends(self, target: Target | None, score: Score) -> None:
-        ends = np.repeat([[True], [False]], len(self.active), axis=1)
-        self._batch_size = self.network.batch_size(self._inputs(ends[:1]))
-        random_state = torch.get_rng_state()
-
-        def score_rows(rows: slice) -> None:
-            output, count = self._output(ends[rows]), rows.stop - rows.start
-            if rows.start == 0 and isinstance(self.masker, PromptMasker) and not callable(score):
-                self.scorer = self.masker.scorer(score)
-            elif rows.start == 0:
-                bundle = self.network.bundle
-                self.scorer = choose_scorer(
-                    bundle, output, count, target=target, score=score, voters=1
-                )
-                if self.scorer.target is not None:
-                    self.classes = output_matrix(output, count).shape[1]
-            self._keep(self._score(output, count))
-
-        list(in_batches(2, self._batch_size, score_rows))
-        is_random = not torch.equal(random_state, torch.get_rng_state())
-        if not is_random and self._mixes_examples(ends[:1]):
-            self.network.given_batch_size = self._batch_size = 1
-            self._scores, self._wanted_path = [], "plain"
-            list(in_batches(2, 1, score_rows))
-            self.notes += (
-                "The model's score depends on the rest of its batch, so each mask ran alone.",
-            )
-        if is_random:
-            self.notes += (
-                "The model draws random numbers, so these concepts will not repeat. If a function "
-                "wraps a module with dropout, call the module's eval() first.",
-            )
-        if self.scorer.gives_probabilities and self.scorer.name == "logit":
-            self.notes += ("The model gives no logits, so this is the log of its probability.",)
-
-    def _mixes_examples(self, full: np.ndarray) -> bool:
-        """Image models sometimes normalise by statistics of the whole batch."""
-        if self._batch_size == 1 or not self.is_checked:
-            return False
-        alone, together = self._score(self._output(full), 1)[0], self.scores
-        size = np.abs(together).max()
-        return bool(
-            abs(alone - together[0])
-            > max(1e-4, 8 * self.scorer.precision) * (size + np.ptp(together))
-            + 100 * self.scorer.precision
-        )
-
-    def _shares(self, masks: int) -> bool:
-        return (
-            self._wanted_path != "plain"
-            and can_share(self.network, self.masker)
-            and (
-                self._wanted_path == "shared"
-                or gains_from_sharing(self.network, self.masker, masks)
-            )
-        )
-
-    def _run_shared(self, bitmasks: np.ndarray, advance: Advance) -> bool:
-        def score(output: Any, rows: int) -> np.ndarray:
-            return self.scorer(output, rows).numpy()
-
-        try:
-            self._keep(
-                shared_scores(self.network, self.masker, bitmasks, score=score, advance=advance)
-            )
-        except NotShared as reason:
-            if isinstance(reason.__cause__, SaturatedScore) and self._explain_the_probability():
-                return self._run_shared(bitmasks, advance)
-            self._wanted_path = "plain"
-            self.notes += (f"No work was shared between masks, which is slower: {reason}.",)
-            return False
-        self.path = "shared"
-        return True
-
-    def _run_plain(
-        self, total: int, coalitions: Callable[[slice], np.ndarray], advance: Advance
-    ) -> None:
-        def score(rows: slice) -> np.ndarray:
-            batch = coalitions(rows)
-            return self._score(self._output(batch), len(batch))
-
-        for scores in in_batches(total, self._batch_size, score):
-            self._keep(scores)
-            advance(len(scores))
-
-    def _output(self, coalitions: np.ndarray) -> Any:
-        return self.masker.output(self.network, self.with_inert(coalitions))
-
-    def _inputs(self, coalitions: np.ndarray) -> Any:
-        return self.masker(self.with_inert(coalitions))
-
-    def _keep(self, scores: np.ndarray) -> None:
-        self._scores.append(scores.copy())  # Not a view, which would hold on to the whole output.
-
-    def _score(self, output: Any, rows: int) -> np.ndarray:
-        try:
-            return self.scorer(output, rows).numpy()
-        except SaturatedScore:
-            if not self._explain_the_probability():
-                raise
-            return self.scorer(output, rows).numpy()
-
-    def _explain_the_probability(self) -> bool:
-        """Leave the default log-odds when they are infinite, converting the scores so far."""
-        if not self._may_change_score:
-            return False
-        self._may_change_score = False
-        self.scorer = replace(self.scorer, name="probability")
-        self._scores = [expit(scores) for scores in self._scores]
-        self.notes += (
+    def finite(self, values: np.ndarray) -> tuple[np.ndarray, Scorer]:
+        """These values and their scorer, or their probabilities if any log-odds are infinite."""
+        if not self.scorer.allows_certainty or np.abs(values).max() < CERTAIN:
+            return values, self.scorer
+        note(
             "The model gives probabilities of exactly 0 or 1, whose log-odds are infinite, "
-            "so the probability is explained.",
+            "so the probability is explained."
         )
-        return True
+        return expit(values), replace(self.scorer, name="probability")
+
+    def _settle(
+        self, ends: np.ndarray, target: Target | None, score: Score | Scorer | None
+    ) -> tuple[Scorer, np.ndarray]:
+        """The outputs at the two ends show what they mean, and which class is predicted."""
+        network, masker = self.network, self.masker
+        packed = Packed(network, masker)
+        source = packed if packed.applies(1, "auto") else Plain(network, masker)
+        (rows, full), (others, empty) = (next(source.outputs(end[None])) for end in ends)
+        if isinstance(score, Scorer):
+            scorer = score
+        else:
+            scorer = choose_scorer(
+                network,
+                full,
+                len(rows),
+                target=target,
+                score=score or "log_odds",
+                prompt=masker.text,
+                beside=empty if len(others) == len(rows) else None,
+            )
+            scorer = self._as_decided(scorer, ends[:1]) if target is None else scorer
+            scorer = replace(scorer, allows_certainty=not score and scorer.task.gives_probabilities)
+        if scorer.task.lengthens:
+            return scorer, _each_alone(Plain(network, masker, scorer.task.completed), scorer, ends)
+        return scorer, np.array([scorer(full, len(rows))[0], scorer(empty, len(others))[0]])
+
+    def _as_decided(self, scorer: Scorer, full: np.ndarray) -> Scorer:
+        """An estimator may predict by a threshold of its own rather than by the highest score."""
+        estimator = self.network.estimator
+        if estimator is None or scorer.target is None:
+            return scorer
+        label = estimator.decision(self.masker(full))
+        if label is None or (index := scorer.task.index(label)) == scorer.target:
+            return scorer
+        note(
+            f"The model's own predict gives “{label}”, so that is explained, although "
+            f"“{scorer.target_name}” scores higher."
+        )
+        return replace(scorer, target=index)
+
+    def _values(self, coalitions: np.ndarray) -> np.ndarray:
+        full, empty = coalitions.all(axis=1), ~coalitions.any(axis=1)
+        values, between = np.where(full, *self.ends), ~(full | empty)
+        self._advance(len(values) - int(between.sum()))
+        masks = self.masker.with_inert(coalitions[between])
+        while len(masks):
+            evaluator = next(
+                e for e in self._evaluators if e.applies(len(masks), self._wanted_path)
+            )
+            try:
+                values[between], self.path = self._run(evaluator, masks), evaluator.path
+                break
+            except Exception as cause:
+                evaluator.give_way(cause)
+                if evaluator is not self._evaluators[-1]:
+                    self._evaluators.remove(evaluator)
+        return values
+
+    def _run(self, evaluator: Evaluator, coalitions: np.ndarray) -> np.ndarray:
+        """Checked after the first batch, so that a fault costs little, and again at the end."""
+        scores, done = np.full(len(coalitions), self.ends[0]), 0
+        checked = (type(evaluator), "checked")
+        checks = not (evaluator.checked_once and checked in self.network.plans)
+        try:
+            for places, output in evaluator.outputs(coalitions):
+                scores[places] = self.scorer(output, len(places)).numpy()
+                if checks and evaluator.checked_once and not done and len(places) < len(scores):
+                    self._check(evaluator, coalitions, scores, places)
+                done += len(places)
+                self._advance(len(places))
+            if checks:
+                self._check(evaluator, coalitions, scores, np.arange(len(scores)))
+        except Exception:
+            self._advance(-done)
+            raise
+        self.network.plans[checked] = True
+        return scores
+
+    def _check(
+        self, evaluator: Evaluator, coalitions: np.ndarray, scores: np.ndarray, among: np.ndarray
+    ) -> None:
+        places = generator(0, "checked masks", len(among)).permutation(among)[:_CHECKED_MASKS]
+        # Near certainty, log-odds magnify the rounding of a probability without bound.
+        is_rounded = self.scorer.task.gives_probabilities and self.scorer.name != "probability"
+        scale = expit if is_rounded else np.asarray
+
+        def alone() -> np.ndarray:
+            return scale(_each_alone(self._oracle, self.scorer, coalitions[places]))
+
+        known = scale(np.concatenate([scores, self.ends]))
+        tolerance = evaluator.tolerance(known, self.scorer.task.precision)
+        if gap := disagreement(self.network, known[places], alone, tolerance):
+            raise Disagreement(f"it differed from the model's own forward pass by {gap:.2g}")
+        if self.network.is_random and not isinstance(evaluator, Plain):
+            raise Disagreement("the model is random")
+
+
+def _each_alone(plain: Plain, scorer: Scorer, coalitions: np.ndarray) -> np.ndarray:
+    passes = (next(plain.outputs(coalition[None])) for coalition in coalitions)
+    return np.array([scorer(output, len(rows))[0] for rows, output in passes])
 
 
 def among_all_players(table: np.ndarray, inert: np.ndarray) -> np.ndarray:

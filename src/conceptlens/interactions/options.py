@@ -3,29 +3,25 @@
 from dataclasses import dataclass
 from typing import Any
 
-import numpy as np
-
 from conceptlens.core.errors import ConceptLensError, check_choice, check_count
 from conceptlens.core.progress import Advance
 from conceptlens.games.game import check_enumerable
 from conceptlens.games.sampled.estimate import SMALLEST_BUDGET, check_budget
+from conceptlens.interactions.evaluators import PATHS
 from conceptlens.interactions.explanation import Explanation
 from conceptlens.interactions.fitting import explain_sample, explain_table
-from conceptlens.interactions.language import PromptMasker
 from conceptlens.interactions.masking.base import Masker
 from conceptlens.interactions.masking.choose import choose_masker
-from conceptlens.interactions.model_game import CHECKS, PATHS, ModelGame
+from conceptlens.interactions.model_game import CHECKS, ModelGame
 from conceptlens.network.network import Network
-from conceptlens.network.tasks.classes import Target
-from conceptlens.network.tasks.scores import Score, check_score
-from conceptlens.readers.huggingface import is_language_model
+from conceptlens.network.tasks import Score, Target, check_score
 
 DEFAULT_BUDGET = 4096
 MOST_PLAYERS = 5000
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
-class Question:
+class Options:
     """See ``explain`` for the fields."""
 
     players: Any = None
@@ -48,7 +44,7 @@ class Question:
         check_score(self.score or "log_odds")
 
     def masker(self, network: Network, x: Any) -> Masker:
-        """The masker of ``x``. A question that cannot be answered for it is refused here."""
+        """The masker of ``x``. Options that cannot be answered for it are refused here."""
         masker = choose_masker(
             x,
             network,
@@ -58,48 +54,37 @@ class Question:
             seed=self.seed,
         )
         self._check_size(masker)
-        if is_language_model(network.bundle.model) and not callable(self.score):
-            if masker.inner:
-                raise ConceptLensError(
-                    "With concepts as players, a language model needs score= a function of its "
-                    "output, such as lambda output: output.logits[:, -1, token]."
-                )
-            text = x if isinstance(x, str) else None
-            return PromptMasker(masker, network, text=text, target=self.target)
+        if masker.hidden_state and network.outputs == "next_token" and not callable(self.score):
+            raise ConceptLensError(
+                "With concepts as players, a language model needs score= a function of its "
+                "output, such as lambda output: output.logits[:, -1, token]."
+            )
         return masker
 
     def is_exact(self, masker: Masker) -> bool:
         """Whether every mask is scored."""
-        masks = 1 << _active(masker)
+        masks = 1 << len(masker.active)
         if self.method == "sampled":  # Too few masks leave none over to test a fit on.
             return masks < SMALLEST_BUDGET and masks <= self._budget
         return self.method == "exact" or masks <= self._budget
 
     def cost(self, masker: Masker) -> int:
         """The most masked inputs that will be scored."""
-        masks = 1 << _active(masker)
+        masks = 1 << len(masker.active)
         return masks if self.is_exact(masker) else min(masks, self._budget)
 
     def game(self, network: Network, masker: Masker, advance: Advance) -> ModelGame:
         """Score the full and the empty mask, which settles the target."""
-        game = ModelGame(network, masker, target=self.target, score=self.score, path=self.path)
-        advance(2)
-        return game
+        return ModelGame(
+            network, masker, target=self.target, score=self.score, path=self.path, advance=advance
+        )
 
-    def answer(self, game: ModelGame, advance: Advance) -> Explanation:
+    def answer(self, game: ModelGame) -> Explanation:
         """Score the other masks, and fit the concepts."""
         if self.is_exact(game.masker):
-            return explain_table(
-                game, game.tabulate(advance), most=self.max_concepts, seed=self.seed
-            )
-        # Choosing a language model's next token may have cost one evaluation already.
-        spent = isinstance(game.masker, PromptMasker) and self.target is None
+            return explain_table(game, most=self.max_concepts, seed=self.seed)
         return explain_sample(
-            game,
-            budget=self._budget - spent - CHECKS * game.is_checked,
-            most=self.max_concepts,
-            seed=self.seed,
-            advance=advance,
+            game, budget=self._budget - CHECKS, most=self.max_concepts, seed=self.seed
         )
 
     @property
@@ -107,7 +92,7 @@ class Question:
         return DEFAULT_BUDGET if self.budget is None else self.budget
 
     def _check_size(self, masker: Masker) -> None:
-        active = _active(masker)
+        active = len(masker.active)
         if len(masker.players) > MOST_PLAYERS:
             raise ConceptLensError(
                 f"The input has {len(masker.players):,} players, and the limit is "
@@ -122,7 +107,3 @@ class Question:
                 f"Every mask of {active} players is {1 << active:,} evaluations, over the budget "
                 f'of {self.budget:,}. Raise the budget, or use method="sampled".'
             )
-
-
-def _active(masker: Masker) -> int:
-    return int(np.count_nonzero(~masker.inert))

@@ -12,7 +12,7 @@ from conceptlens.core.text import listed
 from conceptlens.inputs.players import Patches
 from conceptlens.interactions.masking.arrays import ArrayMasker
 from conceptlens.interactions.masking.base import Masker
-from conceptlens.interactions.options import Question
+from conceptlens.interactions.options import Options
 from conceptlens.network.network import Network
 
 MOST_RESULT_BYTES = 4 * 10**9
@@ -30,21 +30,21 @@ class Survey:
     """Builds each input's masker once.
 
     Attributes:
-        question: the one that was asked, but with a grid for images, which all of them share.
+        options: the one that was asked, but with a grid for images, which all of them share.
         maskers: by position, as many as suit memory. The others must be built again.
         cost: the most masked inputs that will be scored.
     """
 
     def __init__(
         self,
-        question: Question,
+        options: Options,
         network: Network,
         labels: Sequence[str],
         samples: Sequence[Any],
         *,
         progress: bool,
     ) -> None:
-        self.question, self.cost = question, 0
+        self.options, self.cost = options, 0
         self.maskers: dict[int, Masker] = {}
         self.notes: tuple[str, ...] = ()
         self._values = self._bytes = self._largest = 0
@@ -71,14 +71,14 @@ class Survey:
         return [rows[start : start + size] for start in range(0, len(rows), size)]
 
     def _masker(self, network: Network, x: Any) -> Masker:
-        masker = self.question.masker(network, x)
-        if self.question.players is None and _has_superpixels(masker):
-            self.question = replace(self.question, players=Patches())
-            return self.question.masker(network, x)
+        masker = self.options.masker(network, x)
+        if self.options.players is None and _has_superpixels(masker):
+            self.options = replace(self.options, players=Patches())
+            return self.options.masker(network, x)
         return masker
 
     def _add(self, position: int, masker: Masker) -> None:
-        cost, values = self.question.cost(masker), 0
+        cost, values = self.options.cost(masker), 0
         if isinstance(masker, ArrayMasker):
             values = masker.kept.size
             if masker.players[0].startswith(("region", "cluster")):
@@ -87,7 +87,7 @@ class Survey:
                 elif not np.array_equal(self._regions, masker.partition.owners):
                     self.notes = (_MISALIGNED,)
         # A result keeps a view of the input, and each score with its mask if that was sampled.
-        flags = 0 if self.question.is_exact(masker) else len(masker.players)
+        flags = 0 if self.options.is_exact(masker) else len(masker.players)
         self._bytes += _BYTES_FOR_A_VALUE * values + cost * (8 + flags)
         self.cost, self._values = self.cost + cost, self._values + values
         self._largest = max(self._largest, values)

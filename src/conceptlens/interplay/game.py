@@ -8,8 +8,7 @@ from conceptlens.interactions.explain import explain
 from conceptlens.interactions.explanation import Explanation
 from conceptlens.interplay.players import ConceptPlayers
 from conceptlens.network.network import Network
-from conceptlens.network.tasks.classes import Target
-from conceptlens.network.tasks.scores import Score
+from conceptlens.network.tasks import Score, Target
 
 
 @with_notes

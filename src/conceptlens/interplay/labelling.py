@@ -150,7 +150,7 @@ def _player_scores(
     found: dict[int, np.ndarray] = {}
     duals = torch.from_numpy(np.linalg.pinv(concepts.directions).T.copy())
 
-    def work(rows: slice, batch: Batch) -> None:
+    def work(rows: np.ndarray, batch: Batch) -> None:
         def read(layer: Layer, activation: Activation) -> None:
             for row, scores in enumerate(_position_scores(activation, layer.name, duals)):
                 cover = weights(batch, row, scores.shape[:-1])
@@ -163,16 +163,16 @@ def _player_scores(
                 if not np.isfinite(scores).all():
                     raise ConceptLensError(
                         f"The layer {layer.name!r} holds NaN or infinity for "
-                        f"{examples.describe(rows.start + row)}. Check the model's weights."
+                        f"{examples.describe(rows[row])}. Check the model's weights."
                     )
                 area = cover.sum(axis=1, keepdims=True)
-                found[rows.start + row] = cover @ scores / np.where(area > 0, area, 1)
+                found[rows[row]] = cover @ scores / np.where(area > 0, area, 1)
 
-        taps.run(batch, rows.stop - rows.start, read, stop=True)
+        taps.run(batch, len(rows), read, stop=True)
 
     with taps.network.running():
         examples.each_batch(work, progress=progress)
-    return np.stack(list(found.values()))
+    return np.stack([found[row] for row in range(len(examples))])
 
 
 def _position_scores(activation: Activation, name: str, duals: torch.Tensor) -> np.ndarray:

@@ -76,7 +76,7 @@ class ConceptMasker(Masker):
         self._view = TableView(*(_shown(each) for each in (layer.scores, layer.absent)))
         digest = hashlib.sha256(f"{concepts.layer!r} {baseline.values.shape}".encode())
         digest.update(concepts.directions.tobytes() + baseline.values.tobytes())
-        self.inner = digest.digest()
+        self.hidden_state = digest.digest()
         self._input: ArrayMasker | None = None
         if torch.is_tensor(self._x) and self._x.is_floating_point() and 0 < self._x.ndim <= 3:
             players = Patches(1) if self._x.ndim == 3 else None
@@ -91,7 +91,7 @@ class ConceptMasker(Masker):
     def __getstate__(self) -> dict[str, Any]:
         return {**vars(self), "_layer": None}  # A copy, here or on a worker, reads it afresh.
 
-    def output(self, network: Network, coalitions: np.ndarray) -> Any:
+    def output(self, network: Network, coalitions: np.ndarray, completed: Any) -> Any:
         layer = self._layer_of(network)
         change = layer.change(coalitions)
         if len(self.players) >= _LEAST_FOR_A_HEAD:

@@ -3,6 +3,7 @@
 from dataclasses import dataclass, replace
 from typing import Any
 
+import numpy as np
 import torch
 from torch.nn import functional
 
@@ -11,8 +12,8 @@ from conceptlens.inputs.examples import Examples
 from conceptlens.layers.axes import Activation
 from conceptlens.layers.hooks import Taps
 from conceptlens.layers.naming import Layer, tensors_in
-from conceptlens.network.batches import Batch
-from conceptlens.network.tasks.scores import output_matrix
+from conceptlens.network.batches import Batch, in_order
+from conceptlens.network.outputs import output_matrix
 
 
 @dataclass(frozen=True)
@@ -37,16 +38,16 @@ def read_unpooled(taps: Taps, examples: Examples, *, progress: bool) -> Unpooled
     collector = _Collector(examples)
     outputs, has_classes = [], []
 
-    def work(rows: slice, batch: Batch) -> None:
-        count = rows.stop - rows.start
+    def work(rows: np.ndarray, batch: Batch) -> None:
+        count = len(rows)
         output = taps.run(batch, count, lambda layer, found: collector.add(layer, found, rows))
         matrix, is_classes = comparable(output, count)
-        outputs.append(matrix)
+        outputs.append((rows, matrix))
         has_classes.append(is_classes)
 
     with taps.network.running():
         examples.each_batch(work, progress=progress)
-    return Unpooled(taps, examples, collector.result(), torch.cat(outputs), all(has_classes))
+    return Unpooled(taps, examples, collector.result(), in_order(outputs), all(has_classes))
 
 
 def comparable(output: Any, rows: int) -> tuple[torch.Tensor, bool]:
@@ -76,10 +77,10 @@ class _Collector:
         self._examples = examples
         self._all: Activation | None = None
 
-    def add(self, layer: Layer, found: Activation, rows: slice) -> None:
+    def add(self, layer: Layer, found: Activation, rows: np.ndarray) -> None:
         values = _widened(found.values)
         if not (finite := values.reshape(len(values), -1).isfinite().all(dim=1)).all():
-            where = self._examples.describe(rows.start + int(finite.int().argmin()))
+            where = self._examples.describe(rows[int(finite.int().argmin())])
             raise ConceptLensError(
                 f"The activations at the layer {layer.name!r} hold NaN or infinity for {where}. "
                 "Check the model's weights, and that it can take this example."
@@ -90,16 +91,16 @@ class _Collector:
             whole = _padded(whole, length)
             assert whole.real is not None
             whole.real[rows, :length] = True if found.real is None else found.real.cpu()
-            place = whole.values[rows].narrow(position_axis(found), 0, length)
+            place = whole.values.narrow(position_axis(found), 0, length)
         else:
-            place = whole.values[rows]
-        if place.shape != values.shape:
+            place = whole.values
+        if place.shape[1:] != values.shape[1:]:
             raise ConceptLensError(
                 f"The layer {layer.name!r} has shape {tuple(values.shape[1:])} for "
-                f"{self._examples.describe(rows.start)}, and {tuple(place.shape[1:])} for earlier "
+                f"{self._examples.describe(rows[0])}, and {tuple(place.shape[1:])} for earlier "
                 "examples. Give examples of one size."
             )
-        place.copy_(values)
+        place[rows] = values
         self._all = whole
 
     def result(self) -> Activation:

@@ -14,7 +14,7 @@ from conceptlens.inputs import items
 from conceptlens.layers.activations import Unpooled, comparable, position_axis
 from conceptlens.layers.axes import Activation
 from conceptlens.layers.naming import Layer
-from conceptlens.network.batches import Batch
+from conceptlens.network.batches import Batch, length
 from conceptlens.network.fast.trace import Trace, Untraceable, trace
 
 _SWAPPED_EXAMPLES = 64
@@ -83,7 +83,7 @@ class Head:
             return self._trace.output(known, len(values))
         positions = [0] * len(values) if examples is None else torch.as_tensor(examples).tolist()
         batches = self._inputs(positions)
-        parts = values.split([items.length(batch) for batch in batches])
+        parts = values.split([length(batch) for batch in batches])
         outputs = list(map(self._whole, batches, parts))
         return outputs[0] if len(outputs) == 1 else pytree.tree_map(_joined, *outputs)
 

@@ -3,7 +3,7 @@
 import shutil
 import tempfile
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, TypeVar
 
 import numpy as np
@@ -17,8 +17,7 @@ from conceptlens.layers.hooks import Taps
 from conceptlens.layers.naming import Layer
 from conceptlens.layers.poolings import ENDS, POOLINGS
 from conceptlens.network.batches import Batch
-from conceptlens.network.tasks.classes import Target
-from conceptlens.network.tasks.scores import Score, Scorer, choose_scorer, output_matrix
+from conceptlens.network.tasks import Score, Scorer, Target, choose_scorer
 
 _BYTES_IN_MEMORY = 2**30
 _T = TypeVar("_T")
@@ -76,14 +75,15 @@ class LayerReader:
         matrices: dict[str, np.ndarray] = {}
         digests = [b""] * len(examples)
 
-        def work(rows: slice, batch: Batch) -> None:
+        def work(rows: np.ndarray, batch: Batch) -> None:
             found = {}
 
             def read(layer: Layer, activation: Activation) -> None:
                 found[layer.name] = self._pool(layer.name, activation, examples, gradient=False)
 
-            digests[rows] = fingerprints(batch)
-            self._taps.run(batch, rows.stop - rows.start, read, stop=True)
+            for row, digest in zip(rows, fingerprints(batch), strict=True):
+                digests[row] = digest
+            self._taps.run(batch, len(rows), read, stop=True)
             _store(matrices, found, rows, examples, "activations")
 
         with self._taps.network.running():
@@ -92,12 +92,14 @@ class LayerReader:
 
     def gradients(self, examples: Examples, *, target: Target | None, score: Score) -> Gradients:
         """With no ``target``, the class that is predicted most often is differentiated."""
-        found = self._gradients(examples, target, score)
+        found = self._gradients(examples, target, score, [])
         if target is None and found.scorer.target is not None:
             # The first batch's vote usually stands, which saves a pass just to count votes.
             winner = int(np.bincount(found.predictions).argmax())
             if winner != found.scorer.target:
-                found = self._gradients(examples, winner, score)
+                found = self._gradients(
+                    examples, None, score, [replace(found.scorer, target=winner)]
+                )
         for layer in self._taps.layers:
             if not found.rows[layer.name].any():
                 raise _no_gradient(layer)
@@ -107,22 +109,26 @@ class LayerReader:
                 (self.poolings[name],) = ends
         return found
 
-    def _gradients(self, examples: Examples, target: Target | None, score: Score) -> Gradients:
+    def _gradients(
+        self, examples: Examples, target: Target | None, score: Score, scorers: list[Scorer]
+    ) -> Gradients:
         network = self._taps.network
         matrices: dict[str, np.ndarray] = {}
         predictions = np.zeros(len(examples), dtype=int)
-        scorers: list[Scorer] = []
         score = _differentiable(score) if callable(score) else score
 
-        def work(rows: slice, batch: Batch) -> None:
-            count = rows.stop - rows.start
+        def work(rows: np.ndarray, batch: Batch) -> None:
+            count = len(rows)
 
             def scores(output: Any) -> torch.Tensor:
                 if not scorers:
-                    bundle = network.bundle
-                    scorers.append(choose_scorer(bundle, output, count, target=target, score=score))
+                    scorers.append(
+                        choose_scorer(network, output, count, target=target, score=score)
+                    )
                 if scorers[0].target is not None:
-                    predictions[rows] = output_matrix(output, count).argmax(dim=1).cpu().numpy()
+                    predictions[rows] = (
+                        scorers[0].task.matrix(output, count).argmax(dim=1).cpu().numpy()
+                    )
                 return scorers[0](output, count)
 
             found = {
@@ -132,7 +138,9 @@ class LayerReader:
             _store(matrices, found, rows, examples, "gradients")
 
         with network.running(gradients=True):
-            examples.each_batch(work, progress=self._progress)
+            examples.each_batch(
+                work, progress=self._progress, score=score if callable(score) else None
+            )
         return Gradients(matrices, scorers[0], predictions)
 
     def _pool(
@@ -156,13 +164,12 @@ class LayerReader:
 
 def read_each(
     taps: Taps, examples: Examples, reduce: Callable[[Activation], _T], *, progress: bool
-) -> list[_T]:
-    """``reduce`` of each batch's activation at one layer, where the pass stops."""
-    found: list[_T] = []
+) -> list[tuple[np.ndarray, _T]]:
+    """Each batch's rows, and ``reduce`` of its activation at one layer, where the pass stops."""
+    found: list[tuple[np.ndarray, _T]] = []
 
-    def work(rows: slice, batch: Batch) -> None:
-        size = rows.stop - rows.start
-        taps.run(batch, size, lambda _, activation: found.append(reduce(activation)), stop=True)
+    def work(rows: np.ndarray, batch: Batch) -> None:
+        taps.run(batch, len(rows), lambda _, seen: found.append((rows, reduce(seen))), stop=True)
 
     with taps.network.running():
         examples.each_batch(work, progress=progress)
@@ -187,14 +194,14 @@ def _differentiable(function: Callable[[Any], Any]) -> Callable[[Any], Any]:
 def _store(
     matrices: dict[str, np.ndarray],
     found: dict[str, np.ndarray],
-    rows: slice,
+    rows: np.ndarray,
     examples: Examples,
     kind: str,
 ) -> None:
     spill = len(examples) * sum(part[0].nbytes for part in found.values()) > _BYTES_IN_MEMORY
     for name, part in found.items():
         if not (finite := np.isfinite(part).all(axis=1)).all():
-            where = examples.describe(rows.start + int(finite.argmin()))
+            where = examples.describe(rows[finite.argmin()])
             raise ConceptLensError(
                 f"The {kind} at the layer {name!r} hold NaN or infinity for {where}. "
                 "Check the model's weights, and that it can take this example."

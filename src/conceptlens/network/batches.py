@@ -1,7 +1,13 @@
 """Batches of any form."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
+
+import numpy as np
+import pandas as pd
+import torch
+
+from conceptlens.core.errors import ConceptLensError
 
 # What a model is called on: a tensor or array with the examples along axis 0, a DataFrame, a list
 # of strings, a tuple of positional arguments, or a dictionary of keyword arguments.
@@ -27,3 +33,44 @@ def leaves(batch: Batch) -> list[Any]:
 def is_text(batch: Batch) -> bool:
     """Whether a batch is a list of strings."""
     return isinstance(batch, list) and bool(batch) and isinstance(batch[0], str)
+
+
+def is_pairs(batch: Batch) -> bool:
+    """Whether a batch holds pairs of texts, as a list of first ones and a list of second ones."""
+    return isinstance(batch, tuple) and len(batch) == 2 and all(map(is_text, batch))
+
+
+def length(batch: Batch) -> int:
+    """The number of examples in a batch, on which all its arguments must agree."""
+    sizes = {len(leaf) if isinstance(leaf, list) or np.ndim(leaf) else -1 for leaf in leaves(batch)}
+    if len(sizes) != 1 or -1 in sizes:
+        raise ConceptLensError(
+            "The parts of a set of examples differ in length. "
+            "Give each part one row for every example."
+        )
+    return sizes.pop()
+
+
+def pick(batch: Batch, rows: int | slice) -> Batch:
+    """Some rows of every argument in a batch."""
+    return map_leaves(lambda leaf: getattr(leaf, "iloc", leaf)[rows], batch)
+
+
+def in_order(parts: Sequence[tuple[np.ndarray, torch.Tensor]]) -> torch.Tensor:
+    """One tensor from pieces that each come with their rows in it."""
+    rows, pieces = zip(*parts, strict=True)
+    return torch.cat(pieces)[np.argsort(np.concatenate(rows))]
+
+
+def concatenate(batches: Sequence[Batch]) -> Batch:
+    """One batch from several of the same form."""
+    first = batches[0]
+    if isinstance(first, Mapping):
+        return {key: concatenate([batch[key] for batch in batches]) for key in first}
+    if isinstance(first, tuple):
+        return tuple(map(concatenate, zip(*batches, strict=True)))
+    if isinstance(first, pd.DataFrame):
+        return pd.concat(batches, ignore_index=True)
+    if isinstance(first, list):
+        return [text for batch in batches for text in batch]
+    return torch.cat(list(batches)) if torch.is_tensor(first) else np.concatenate(batches)

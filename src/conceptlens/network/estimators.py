@@ -6,47 +6,97 @@ import numpy as np
 import torch
 from scipy.special import softmax
 
-from conceptlens.network.batches import Batch
+from conceptlens.core.errors import ConceptLensError
+from conceptlens.network.batches import Batch, pick
+from conceptlens.network.outputs import Output, output_matrix
 from conceptlens.readers.categories import as_fitted
-
-
-def is_estimator(model: object) -> bool:
-    """Whether ``model`` follows scikit-learn's interface."""
-    return not isinstance(model, torch.nn.Module) and any(
-        hasattr(model, method) for method in ("predict_proba", "decision_function", "predict")
-    )
+from conceptlens.readers.inspection import estimator_of
 
 
 class EstimatorCall:
-    """Returns an estimator's logits if it has them, else its probabilities or predictions."""
+    """Returns an estimator's logits if it has them, else its probabilities, margins or values.
 
-    def __init__(self, estimator: Any) -> None:
-        self._estimator = estimator
-        self._has_logits: bool | None = None
+    Attributes:
+        labels: its ``classes_``.
+        outputs: what it returns, as a key of ``TASKS``, once it has been called; None if unknown.
+    """
+
+    def __init__(self, model: Any) -> None:
+        self._estimator = estimator = estimator_of(model)
+        self._given_method = None if model is estimator else model.__name__
+        self._method: str | None = None
+        self.outputs: str | None = None
+        classes = list(getattr(estimator, "classes_", ()))
+        # An estimator with several targets keeps an array for each, which names no one output.
+        self.labels = () if any(map(np.ndim, classes)) else tuple(np.array(classes).tolist())
+        self._classifies = bool(classes)
 
     def __call__(self, batch: Batch) -> np.ndarray:
         batch = as_fitted(self._estimator, batch)
-        if self._has_logits is None:
-            self._has_logits = self._decisions_are_logits(batch)
-        if self._has_logits:
-            return self._decisions(batch)
-        if hasattr(self._estimator, "predict_proba"):
-            return np.asarray(self._estimator.predict_proba(batch))
-        return np.asarray(self._estimator.predict(batch))
+        if self._method is None:
+            self._settle(batch)
+        return self._call(str(self._method), batch)
 
-    def _decisions(self, batch: Batch) -> np.ndarray:
-        decisions = np.asarray(self._estimator.decision_function(batch))
-        if decisions.ndim == 1 and hasattr(self._estimator, "classes_"):
+    def matrix(self, output: Output, rows: int) -> torch.Tensor:
+        """With several yes-or-no targets, ``predict_proba`` gives ``(targets, rows, 2)``."""
+        return output_matrix(output[..., 1].T if np.ndim(output) == 3 else output, rows)
+
+    def decision(self, batch: Batch) -> Any:
+        """The label that its own ``predict`` gives the first row, where it picks one class."""
+        if self._given_method or not self.labels or not hasattr(self._estimator, "predict"):
+            return None
+        label = np.ravel(self._estimator.predict(as_fitted(self._estimator, batch))).tolist()
+        return label[0] if len(label) == 1 and label[0] in self.labels else None
+
+    def _call(self, method: str, batch: Batch) -> np.ndarray:
+        found = getattr(self._estimator, method)(batch)
+        if isinstance(found, list) and any(np.shape(each)[1:] > (2,) for each in found):
+            raise ConceptLensError(
+                "The estimator predicts several targets, and not all are yes or no. Give a "
+                "function for one of them, such as lambda rows: model.predict_proba(rows)[0]."
+            )
+        found = np.asarray(found)
+        is_margin = method == "decision_function" and not self._given_method
+        if is_margin and found.ndim == 1 and self._classifies:
             # One margin stands for two classes; halving it keeps their difference.
-            return np.stack([-decisions / 2, decisions / 2], axis=1)
-        return decisions
+            return np.stack([-found / 2, found / 2], axis=1)
+        return found
+
+    def _settle(self, batch: Batch) -> None:
+        estimator, methods = self._estimator, ("predict_proba", "decision_function", "predict")
+        method = self._given_method or next(name for name in methods if hasattr(estimator, name))
+        one = batch[:1] if hasattr(batch, "tocsr") else pick(batch, slice(0, 1))
+        classifies = self._classifies and hasattr(estimator, "predict") and method != "predict"
+        if classifies and np.size(estimator.predict(one)) > 1:
+            self.labels = ()
+            self.outputs = {"predict_proba": "multi_label_probabilities"}.get(method, "values")
+        elif method == "predict_proba":
+            self.outputs = "probabilities"
+            if not self._given_method and self._decisions_are_logits(one):
+                method, self.outputs = "decision_function", "logits"
+        elif method == "predict_log_proba":
+            self.outputs = "logits"
+        elif method == "decision_function" and self._classifies:
+            _check_one_margin_a_class(estimator)
+            self.outputs = "margins"
+        elif hasattr(estimator, "get_params"):
+            self.outputs = "values"
+        self._method = method
 
     def _decisions_are_logits(self, batch: Batch) -> bool:
         if not hasattr(self._estimator, "decision_function"):
             return False
-        if not hasattr(self._estimator, "predict_proba"):
-            return True
-        decisions, probabilities = self._decisions(batch), self._estimator.predict_proba(batch)
-        return decisions.shape == probabilities.shape and np.allclose(
-            softmax(decisions, axis=1), probabilities, rtol=1e-5, atol=1e-12
+        decisions, chances = (self._call(m, batch) for m in ("decision_function", "predict_proba"))
+        return decisions.shape == chances.shape and np.allclose(
+            softmax(decisions, axis=1), chances, rtol=1e-5, atol=1e-12
+        )
+
+
+def _check_one_margin_a_class(estimator: Any) -> None:
+    if hasattr(estimator, "steps") or hasattr(estimator, "best_estimator_"):
+        _check_one_margin_a_class(getattr(estimator, "best_estimator_", None) or estimator[-1])
+    elif getattr(estimator, "decision_function_shape", "") == "ovo" and len(estimator.classes_) > 2:
+        raise ConceptLensError(
+            'With decision_function_shape="ovo" the estimator gives a margin for each pair of '
+            'classes, and none for a class. Set it to "ovr" with set_params; it needs no refit.'
         )

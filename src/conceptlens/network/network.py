@@ -1,7 +1,7 @@
 """The user's unmodified model: devices, precision, modes and calls."""
 
 import itertools
-from collections.abc import Iterator, Sequence
+from collections.abc import Hashable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager, nullcontext
 from typing import Any
 
@@ -11,13 +11,22 @@ import torch
 
 from conceptlens.core.batching import is_out_of_memory
 from conceptlens.core.errors import ConceptLensError, check_count
-from conceptlens.network.batches import Batch, is_text, leaves, map_leaves
-from conceptlens.network.estimators import EstimatorCall, is_estimator
+from conceptlens.network.batches import Batch, is_pairs, is_text, leaves, length, map_leaves
+from conceptlens.network.estimators import EstimatorCall
 from conceptlens.network.fast.kernels import FastLinear, gains_from_fast_linear, reuse_freed_memory
 from conceptlens.network.modes import evaluating, exact_cuda, frozen
+from conceptlens.network.outputs import EndingWatch
 from conceptlens.network.signature import Caller
+from conceptlens.network.tokens import by_length, tokenize
 from conceptlens.readers.categories import text_columns
-from conceptlens.readers.inspection import input_channels, takes_ids
+from conceptlens.readers.huggingface import is_language_model
+from conceptlens.readers.inspection import (
+    comes_from,
+    estimator_of,
+    input_channels,
+    takes_ids,
+    unwrapped,
+)
 from conceptlens.readers.models import as_bundle
 
 # Input values in one batch. On a CPU small batches stay in the cache; a GPU needs large ones.
@@ -26,37 +35,55 @@ _VALUES_FOR_A_TOKEN = 1024
 _LARGEST_BATCH = 4096
 
 
+class ModelFailure(ConceptLensError):
+    """The model itself raised an error."""
+
+
 class Network:
-    """Runs a PyTorch module, a scikit-learn estimator or a callable on batches."""
+    """Runs a PyTorch module, a scikit-learn estimator or a callable on batches.
+
+    Attributes:
+        module: the model if it is a module, less any wrapper that changes nothing.
+        ending: the sigmoid or softmax that gave the first output, if one did.
+        is_random: whether one input has been seen to give two scores.
+        plans: what has been recorded or checked of the model, kept for as long as this object.
+    """
 
     def __init__(self, model: Any, *, tokenizer: Any = None, batch_size: int | None = None) -> None:
         self.bundle = as_bundle(model, tokenizer=tokenizer)
-        model = self.bundle.model
+        model = unwrapped(self.bundle.model)
         owner = getattr(model, "__self__", model)  # A bound method, such as model.forward.
         self.module: torch.nn.Module | None = owner if isinstance(owner, torch.nn.Module) else None
-        function = EstimatorCall(model) if is_estimator(model) else model
-        if not callable(function):
+        self.estimator = None if estimator_of(model) is None else EstimatorCall(model)
+        if self.estimator is None and not callable(model):
             raise ConceptLensError(
                 f"A {type(model).__name__} is not a model. "
                 "Give a PyTorch module, a scikit-learn estimator or a function of a batch."
             )
-        self.caller = Caller(function)
+        self.caller = Caller(self.estimator or model)
         self.given_batch_size = (
             None if batch_size is None else check_count("batch_size", batch_size)
         )
         self.device, self.dtype = _placement(self.module)
-        # Recordings of the module by input shape, kept for as long as this object.
-        self.traces: dict[tuple[int, ...], Any] = {}
+        self.ending: str | None = None
+        self.is_random = False
+        self.plans: dict[Hashable, Any] = {}
+        self._predicts_tokens = is_language_model(model)
         self._fast_linear = self.module is not None and gains_from_fast_linear(self.module)
         self._channels_last = self.device.type == "cpu" and input_channels(self.module) is not None
         self._integers_as_floats = False
+
+    @property
+    def outputs(self) -> str | None:
+        """What the model says that its outputs are, as a key of ``TASKS``."""
+        if self._predicts_tokens:
+            return "next_token"
+        return self.bundle.outputs or (self.estimator.outputs if self.estimator else None)
 
     def batch_size(self, one: Batch) -> int:
         """The user's batch size, or one that suits the device, given a batch of one example."""
         if self.given_batch_size is not None:
             return self.given_batch_size
-        if self.module is not None and any(map(_mixes_examples, self.module.modules())):
-            return 1
         values = sum(map(_values_in, leaves(one)))
         room = _VALUES_IN_A_BATCH["cpu" if self.device.type == "cpu" else "accelerator"]
         return int(np.clip(room // max(values, 1), 1, _LARGEST_BATCH))
@@ -85,44 +112,35 @@ class Network:
 
     def prepare(self, batch: Batch) -> Batch:
         """Tokenize text, and move the data to the module's device and dtype."""
-        if is_text(batch) and self.bundle.tokenizer is not None:
-            batch = self.tokenize(batch)
+        if self._tokenizes(batch):
+            batch = tokenize(self.bundle, batch)
         return batch if self.module is None else map_leaves(self._follow_module, batch)
 
-    def tokenize(self, sentences: Sequence[str]) -> dict[str, torch.Tensor]:
-        """Tokenize and pad on the right, which leaves each token its position. Never truncates."""
-        tokenizer = self.bundle.tokenizer
-        encoded = tokenizer(list(sentences), return_attention_mask=True, verbose=False)
-        for sentence, tokens in zip(sentences, encoded["input_ids"], strict=True):
-            self.check_length(len(tokens), sentence)
-        return {
-            key: torch.nn.utils.rnn.pad_sequence(
-                [torch.tensor(row, dtype=torch.long) for row in rows],
-                batch_first=True,
-                padding_value=(tokenizer.pad_token_id or 0) if key == "input_ids" else 0,
-            )
-            for key, rows in encoded.items()
-        }
+    def unpadded(self, batch: Batch) -> list[tuple[np.ndarray, Batch]]:
+        """A batch in parts that need no padding, each with its rows. Texts become tokens.
 
-    def check_length(self, tokens: int, text: str) -> None:
-        """Refuse a text that is longer than the model accepts."""
-        config = getattr(self.bundle.model, "config", None)
-        limits = (
-            getattr(self.bundle.tokenizer, "model_max_length", None),
-            getattr(config, "max_position_embeddings", None),
-        )
-        limit = min((each for each in limits if each and each > 0), default=tokens)
-        if tokens > limit:
-            raise ConceptLensError(
-                f"The text that starts {text[:40]!r} has {tokens:,} tokens, and the model accepts "
-                f"{limit:,}. Shorten it: nothing is truncated for you."
-            )
+        The user's own padding stays, unless the model is known to take any length.
+        """
+        if self._tokenizes(batch):
+            return by_length(tokenize(self.bundle, batch))
+        is_encoded = isinstance(batch, Mapping) and {"input_ids", "attention_mask"} <= batch.keys()
+        if is_encoded and comes_from(unwrapped(self.module, adapters=True), "transformers"):
+            return by_length(batch)
+        return [(np.arange(length(batch)), batch)]
+
+    def _tokenizes(self, batch: Batch) -> bool:
+        return self.bundle.tokenizer is not None and (is_text(batch) or is_pairs(batch))
 
     def __call__(self, batch: Batch) -> Any:
         """The model's own output for a batch. Call it inside ``running``."""
         is_table, batch = isinstance(batch, pd.DataFrame), self.prepare(batch)
         try:
-            return self._adapted(batch)
+            if self.ending is not None or self.outputs or self.estimator:
+                return self._adapted(batch)
+            with EndingWatch() as watch:
+                output = self._adapted(batch)
+            self.ending = watch.ending_of(output)
+            return output
         except ConceptLensError:
             raise
         except Exception as error:
@@ -131,7 +149,7 @@ class Network:
             remedy = "Give samples in the form that it expects, each with no batch axis."
             if is_table:
                 remedy = "Give just the columns that it was trained on (see --label-column)."
-            raise ConceptLensError(
+            raise ModelFailure(
                 f"The model failed on {_describe(batch)} with {type(error).__name__}: "
                 f"{str(error).rstrip('. ')}. {remedy}"
             ) from error
@@ -174,11 +192,6 @@ class Network:
             return leaf
         is_quantity = leaf.is_floating_point() or self._integers_as_floats
         return leaf.to(self.device, self.dtype if is_quantity else None)
-
-
-def _mixes_examples(module: torch.nn.Module) -> bool:
-    """Batch norm with no running statistics makes one example's score depend on the others."""
-    return isinstance(module, torch.nn.modules.batchnorm._BatchNorm) and module.running_mean is None
 
 
 def _is_images(batch: Batch) -> bool:

@@ -4,7 +4,7 @@ import inspect
 from collections.abc import Callable, Mapping
 from typing import Any
 
-from conceptlens.network.batches import Batch
+from conceptlens.network.batches import Batch, is_pairs
 
 _POSITIONAL = (inspect.Parameter.POSITIONAL_ONLY, inspect.Parameter.POSITIONAL_OR_KEYWORD)
 
@@ -13,7 +13,7 @@ class Caller:
     """Unpacks a tuple or a dictionary into arguments, unless the model takes it whole."""
 
     def __init__(self, function: Callable[..., Any]) -> None:
-        self._function = function
+        self.function = function
         try:
             signature = inspect.signature(getattr(function, "forward", function))
         except (TypeError, ValueError):
@@ -22,9 +22,11 @@ class Caller:
         self._parameters = {} if signature is None else dict(signature.parameters)
 
     def __call__(self, batch: Batch) -> Any:
-        function = self._function
+        function = self.function
         if isinstance(batch, tuple):
-            return function(*batch) if self._accepts(*batch) else function(batch)
+            if self._accepts(*batch):
+                return function(*batch)
+            return function(list(zip(*batch, strict=True)) if is_pairs(batch) else batch)
         if not isinstance(batch, Mapping):
             return function(batch)
         if self._accepts(**batch):

@@ -9,7 +9,7 @@ import torch
 from conceptlens.core.errors import ConceptLensError
 from conceptlens.inputs import items
 from conceptlens.inputs.examples import Examples
-from conceptlens.network.batches import Batch
+from conceptlens.network.batches import Batch, pick
 
 
 def batches_at(examples: Examples, rows: torch.Tensor | np.ndarray) -> list[Batch]:
@@ -18,7 +18,7 @@ def batches_at(examples: Examples, rows: torch.Tensor | np.ndarray) -> list[Batc
     Call it inside ``train``, which seeds a dataset's random transforms anew for every draw.
     """
     singles = (examples.batches(slice(row, row + 1))[0] for row in rows.tolist())
-    return items.join([items.pick(single, 0) for single in singles])
+    return items.join([pick(single, 0) for single in singles])
 
 
 def check_positive(option: str, value: object) -> None:

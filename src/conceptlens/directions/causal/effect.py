@@ -15,8 +15,7 @@ from conceptlens.directions.causal.outcomes import Outcomes, intervened, observe
 from conceptlens.directions.causal.result import CausalEffect
 from conceptlens.inputs.examples import Examples
 from conceptlens.network.network import Network
-from conceptlens.network.tasks.classes import Target
-from conceptlens.network.tasks.scores import Score, check_score
+from conceptlens.network.tasks import Score, Target, check_score
 
 _CAUSAL = ("intervention", "dec", "encdec")
 _MOST_VALUES = 50

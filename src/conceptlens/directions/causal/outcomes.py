@@ -17,9 +17,9 @@ from conceptlens.core.seeding import seeded_torch
 from conceptlens.inputs import items
 from conceptlens.inputs.examples import Examples
 from conceptlens.inputs.previews import preview
-from conceptlens.network.batches import Batch, leaves
-from conceptlens.network.tasks.classes import Target, class_names
-from conceptlens.network.tasks.scores import Score, choose_scorer, output_matrix
+from conceptlens.network.batches import Batch, in_order, leaves, length, pick
+from conceptlens.network.oracle import check_batches
+from conceptlens.network.tasks import Score, Target, choose_scorer, task_of
 
 Previews = tuple[tuple[bytes | str, ...], ...]
 
@@ -47,15 +47,20 @@ class Outcomes:
         self.examples, self.network = examples, examples.network
         self._seed, self._progress = seed, progress
         few = slice(0, min(len(examples), self.network.given_batch_size or 8))
-        first = examples.batches(few)[0]
+        _, first = self.network.unpadded(examples.batches(few)[0])[0]
+        check_batches(self.network, first, score if callable(score) else None)
         with self.network.running():
-            rows, output = items.length(first), self.network(first)
-        self.scorer = choose_scorer(self.network.bundle, output, rows, target=target, score=score)
-        self.targets: tuple[int | None, ...] = (self.scorer.target,)
-        self.names: tuple[str | None, ...] = (self.scorer.target_name,)
+            rows, output = length(first), self.network(first)
+        if callable(score):
+            self.scorer = choose_scorer(self.network, output, rows, target=None, score=score)
+        else:  # The probability is only a default here, so it says nothing of a lone output.
+            task = task_of(self.network, output, rows)
+            self.scorer = task.scorer(output, rows, target=target, score=score)
+        self._scorers = [self.scorer]
         if target is None and self.scorer.target is not None:
-            self.targets = tuple(range(classes := output_matrix(output, rows).shape[1]))
-            self.names = class_names(self.network.bundle, classes) or (None,) * classes
+            self._scorers = [replace(self.scorer, target=k) for k in range(self.scorer.task.count)]
+        self.targets = tuple(each.target for each in self._scorers)
+        self.names = tuple(each.target_name for each in self._scorers)
 
     def __call__(self, batch: Batch) -> np.ndarray:
         """Scores ``(m, K)``. Call it inside ``each``."""
@@ -63,19 +68,15 @@ class Outcomes:
 
     def with_classes(self, batch: Batch) -> tuple[np.ndarray, np.ndarray | None]:
         """The scores, and the predicted classes if there are classes."""
-        scorer, rows = self.scorer, items.length(batch)
-        output = self.network(batch)
-        scores = scorer(output, rows)[:, None]
-        if scorer.target is None:
-            return scores.numpy(), None
-        matrix = output_matrix(output, rows).cpu().double()
-        if len(self.targets) > 1 and scorer.name == "probability":
-            scores = (
-                matrix if scorer.gives_probabilities or scorer.independent else matrix.softmax(1)
-            )
-        elif len(self.targets) > 1:
-            scores = torch.stack([replace(scorer, target=k)(matrix, rows) for k in self.targets], 1)
-        return scores.numpy(), matrix.argmax(dim=1).numpy()
+        task, parts = self.scorer.task, self.network.unpadded(batch)
+        matrix = in_order([(at, task.matrix(self.network(part), len(at))) for at, part in parts])
+        matrix = matrix.cpu().double()
+        if len(self._scorers) > 2 and self.scorer.name == "probability" and not task.independent:
+            self.scorer.of_matrix(matrix)  # It refuses NaN.
+            scores = matrix if task.gives_probabilities else matrix.softmax(1)
+        else:
+            scores = torch.stack([each.of_matrix(matrix) for each in self._scorers], dim=1)
+        return scores.numpy(), None if self.scorer.target is None else matrix.argmax(dim=1).numpy()
 
     def each(self, description: str, work: Callable[[slice], Any]) -> Any:
         """Yield the rows and ``work(rows)`` for each batch."""
@@ -92,7 +93,7 @@ class Outcomes:
     def previews(self, versions: Sequence[Batch]) -> Previews:
         """The first few examples of each batch."""
         bundle = self.network.bundle
-        shown = (items.split(items.pick(batch, slice(0, _PREVIEWS))) for batch in versions)
+        shown = (items.split(pick(batch, slice(0, _PREVIEWS))) for batch in versions)
         return tuple(tuple(preview(bundle, example) for example in each) for each in shown)
 
 
@@ -153,12 +154,12 @@ def _edited(
             raise
         raise ConceptLensError(
             f"intervene failed for the value {value!r} with {type(error).__name__}: {error}. "
-            f"It is called as intervene(batch, value), with {items.length(batch)} examples at once."
+            f"It is called as intervene(batch, value), with {length(batch)} examples at once."
         ) from error
     is_batch = all(isinstance(leaf, list) or getattr(leaf, "ndim", 0) for leaf in leaves(edited))
-    if not is_batch or items.length(edited) != items.length(batch):
+    if not is_batch or length(edited) != length(batch):
         raise ConceptLensError(
-            f"For {items.length(batch)} examples, intervene returned a {type(edited).__name__} "
+            f"For {length(batch)} examples, intervene returned a {type(edited).__name__} "
             "that does not hold as many. Return the edited batch, in the form in which it came."
         )
     return items.as_tensors(edited)

@@ -15,7 +15,7 @@ from conceptlens.directions.completeness.scoring import Scoring
 from conceptlens.layers.activations import Unpooled
 from conceptlens.layers.axes import choose_pooling
 from conceptlens.layers.head import Head
-from conceptlens.network.tasks.scores import output_matrix
+from conceptlens.network.outputs import output_matrix
 
 _MOST_ROWS = 4096
 

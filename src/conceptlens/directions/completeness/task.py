@@ -9,7 +9,7 @@ from torch.nn import functional
 
 from conceptlens.core.arrays import to_numpy
 from conceptlens.core.errors import ConceptLensError
-from conceptlens.network.tasks.classes import class_index, class_names
+from conceptlens.network.tasks.classes import class_index
 from conceptlens.readers.bundle import ModelBundle
 from conceptlens.readers.inspection import ends_in_sigmoid
 
@@ -83,7 +83,8 @@ def model_task(
         multi_label = has_sigmoids if labels is None else _has_many(labels)
     independent = width == 1 or multi_label
     count = max(width, 2)
-    names = class_names(bundle, count) or tuple(map(str, range(count)))
+    known = bundle.class_names or ()
+    names = known if len(known) == count else tuple(map(str, range(count)))
     probabilities = in_range if independent else sums_to_one
     if labels is None:
         targets = Task(outputs, names, independent, probabilities).predictions(outputs)
@@ -91,7 +92,7 @@ def model_task(
         targets = _from_matrix(labels, width, independent)
     else:
         distinct, places = _distinct(labels)
-        targets = torch.tensor([class_index(each, bundle, count) for each in distinct])[places]
+        targets = torch.tensor([class_index(each, count, known) for each in distinct])[places]
     return Task(targets, names, independent, probabilities)
 
 

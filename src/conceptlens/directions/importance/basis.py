@@ -22,7 +22,7 @@ from conceptlens.directions.overlap import on_overlap
 from conceptlens.directions.responses import Responses
 from conceptlens.inputs.examples import Examples
 from conceptlens.network.network import Network
-from conceptlens.network.tasks.classes import Target
+from conceptlens.network.tasks import Target
 
 _MAPPED_INPUTS = 8
 _LEAST_GAIN = 1e-10  # Of ‖w‖². Less is the rounding error of a float32 gradient.
@@ -194,7 +194,7 @@ def _tokens(inputs: Examples, at: int) -> tuple[str, ...]:
 
 def _not_linear(responses: Responses) -> ConceptLensError:
     remedy = "Fit the concepts at the layer that feeds the final linear one"
-    if responses.scorer.gives_probabilities:
+    if responses.scorer.task.gives_probabilities:
         remedy = "Give the model without its final softmax"
     return ConceptLensError(
         f"The model is not linear after the layer {responses.layer!r}, so the class has no single "

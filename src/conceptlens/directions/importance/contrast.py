@@ -16,8 +16,7 @@ from conceptlens.inputs.examples import Examples
 from conceptlens.layers.calls import default_layers
 from conceptlens.layers.naming import find_layers, module_of
 from conceptlens.network.network import Network
-from conceptlens.network.tasks.classes import Target
-from conceptlens.network.tasks.scores import Score
+from conceptlens.network.tasks import Score, Target
 
 _NAMES = ("the first model", "the second model")
 _CLIPPED_PERCENTILE = 99

@@ -27,8 +27,7 @@ from conceptlens.layers.activations import read_unpooled
 from conceptlens.layers.hooks import Taps
 from conceptlens.layers.poolings import ENDS
 from conceptlens.network.network import Network
-from conceptlens.network.tasks.classes import Target
-from conceptlens.network.tasks.scores import Score, check_score
+from conceptlens.network.tasks import Score, Target, check_score
 
 _WORST_QUADRATURE = 0.05
 

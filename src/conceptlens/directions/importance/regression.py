@@ -25,8 +25,7 @@ from conceptlens.layers.naming import LayerSpec, find_layer, module_of
 from conceptlens.layers.pooled import LayerReader
 from conceptlens.layers.poolings import POOLINGS
 from conceptlens.network.network import Network
-from conceptlens.network.tasks.classes import Target
-from conceptlens.network.tasks.scores import Score, check_score
+from conceptlens.network.tasks import Score, Target, check_score
 
 _FOLDS = 5
 _FEWEST_EXAMPLES = 10
@@ -90,7 +89,7 @@ def regression_concepts(
         sensitivities=products(slopes, concepts.directions),
         gradient_length=float(np.sqrt(np.einsum("ij,ij->i", slopes, slopes, dtype=float).mean())),
         examples=len(examples),
-        **gradients.scorer.about(network.bundle),
+        **gradients.scorer.about(),
         seed=seed,
         notes=(*_on_fits(names, r2), *on_overlap(concepts)),
     )

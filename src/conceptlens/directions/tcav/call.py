@@ -29,8 +29,7 @@ from conceptlens.layers.naming import LayerSpec, find_layers, module_of
 from conceptlens.layers.pooled import Activations, LayerReader
 from conceptlens.layers.poolings import POOLINGS
 from conceptlens.network.network import Network
-from conceptlens.network.tasks.classes import Target
-from conceptlens.network.tasks.scores import Score, check_score
+from conceptlens.network.tasks import Score, Target, check_score
 
 _TESTS = ("permutation", "one_sample_t", "two_sample_t")
 _PREVIEWS = 6
@@ -138,7 +137,7 @@ def tcav(
         q_values=false_discovery_control(gathered("p_value"), axis=None).reshape(len(table), -1),
         accuracies=gathered("accuracy"),
         cavs=cavs,
-        **gradients.scorer.about(network.bundle),
+        **gradients.scorer.about(),
         seed=seed,
         test="random_splits" if given else test,
         method=method,

@@ -45,8 +45,6 @@ def _on_target(result: TCAVResult, gradients: Gradients, chose_target: bool) -> 
         yield f"No target was given, so it is {name}, predicted for {agreeing} of {count} inputs."
     elif 2 * agreeing < count:
         yield f"The model predicts {name} for {agreeing} of the {count} inputs."
-    if gradients.scorer.gives_probabilities and result.score == "logit":
-        yield "The model returns probabilities, so their logarithm stands in for the logit."
 
 
 def _on_test(result: TCAVResult, ranks: np.ndarray) -> Iterator[str]:

@@ -2,6 +2,7 @@
 
 from dataclasses import replace
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -10,8 +11,8 @@ from conceptlens.core.errors import ConceptLensError
 from conceptlens.inputs.examples import Examples
 from conceptlens.network.batches import Batch
 from conceptlens.network.network import Network
-from conceptlens.network.tasks.classes import Target
-from conceptlens.network.tasks.scores import choose_scorer, output_matrix
+from conceptlens.network.outputs import output_matrix
+from conceptlens.network.tasks import Target, choose_scorer
 from conceptlens.readers.inspection import takes_ids
 
 _MOST_VALUES = 3 * 128 * 128
@@ -23,7 +24,7 @@ def read_inputs(examples: Examples, *, progress: bool) -> Tensor:
     """All the examples in float32 on the CPU, refusing what the generator cannot make."""
     parts: list[Tensor] = []
 
-    def keep(rows: slice, batch: Batch) -> None:
+    def keep(rows: np.ndarray, batch: Batch) -> None:
         if not isinstance(batch, Tensor) or batch.ndim < 2 or takes_ids(examples.network.module):
             raise ConceptLensError(
                 "DISSECT edits pictures and vectors of numbers for a PyTorch model, not text, "
@@ -40,7 +41,7 @@ def read_inputs(examples: Examples, *, progress: bool) -> Tensor:
         if parts and batch.shape[1:] != parts[0].shape[1:]:
             raise ConceptLensError("The inputs differ in size. Resize them to one.")
         if not batch.isfinite().all():
-            row = rows.start + int(batch.flatten(1).isfinite().all(1).int().argmin())
+            row = rows[int(batch.flatten(1).isfinite().all(1).int().argmin())]
             raise ConceptLensError(f"There is an infinity in {examples.describe(row)}. Remove it.")
         parts.append(batch.detach().float().cpu())
 
@@ -68,13 +69,13 @@ class Classifier:
                 f"The model has one output, so give target 0 or 1, not {target!r}."
             )
         scorer = choose_scorer(
-            network.bundle,
+            network,
             output,
             len(probed),
             target=None if classes == 1 else target,
             score="log_odds",
         )
-        self._gives_chances = scorer.gives_probabilities or scorer.independent
+        self._gives_chances = scorer.task.gives_probabilities or scorer.task.independent
         self._scorer = replace(scorer, name="probability") if self._gives_chances else scorer
         self.target = int(target) if scorer.target is None else scorer.target
         self.target_name, self._sign = scorer.target_name, 1

@@ -17,7 +17,7 @@ from conceptlens.discovery.counterfactual.generator import Generator, overlaps, 
 from conceptlens.discovery.counterfactual.result import FOLLOWS, Dissection
 from conceptlens.inputs.examples import Examples
 from conceptlens.network.network import Network
-from conceptlens.network.tasks.classes import Target
+from conceptlens.network.tasks import Target
 from conceptlens.readers.bundle import ModelBundle
 from conceptlens.readers.images import input_to_pixels
 

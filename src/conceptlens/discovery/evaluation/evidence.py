@@ -15,6 +15,7 @@ from conceptlens.discovery.methods import Method
 from conceptlens.inputs.examples import Examples
 from conceptlens.layers.axes import Activation
 from conceptlens.layers.pooled import read_each
+from conceptlens.network.batches import in_order
 
 _REFIT_SHARE = 0.7
 _LEAST_AREA = 0.75
@@ -71,11 +72,11 @@ def stability(
 def presence(material: Material, examples: Examples, directions: np.ndarray) -> np.ndarray:
     """Each example's ``peaks``, ``(m, k)``."""
 
-    def read(activation: Activation) -> np.ndarray:
-        return peaks(*parts_of(activation, material.pooling), directions)
+    def read(activation: Activation) -> torch.Tensor:
+        return torch.from_numpy(peaks(*parts_of(activation, material.pooling), directions))
 
     found = read_each(material.found.taps, examples, read, progress=material.progress)
-    return np.concatenate(found)
+    return in_order(found).numpy()
 
 
 def peaks(parts: torch.Tensor, real: torch.Tensor, directions: np.ndarray) -> np.ndarray:

@@ -19,7 +19,7 @@ from conceptlens.discovery.coding import encode
 from conceptlens.discovery.material import Material
 from conceptlens.discovery.result import Curves
 from conceptlens.games.dividends import Interactions, harsanyi
-from conceptlens.network.tasks.scores import output_matrix
+from conceptlens.network.outputs import output_matrix
 
 _CHEAP_OPERATIONS = 5e7
 _LEAST_DRAWS = 8
@@ -195,7 +195,9 @@ def is_target(material: Material, outputs: torch.Tensor) -> np.ndarray:
     if target is None:
         return np.zeros(len(outputs), dtype=bool)
     chosen = (
-        outputs[:, target] > 0.5 if material.scorer.independent else outputs.argmax(1) == target
+        outputs[:, target] > 0.5
+        if material.scorer.task.independent
+        else outputs.argmax(1) == target
     )
     return chosen.cpu().numpy()
 

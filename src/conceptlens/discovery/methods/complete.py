@@ -20,7 +20,7 @@ from conceptlens.discovery.evaluation.fading import has_cheap_head
 from conceptlens.discovery.material import Material
 from conceptlens.discovery.methods import Dictionary
 from conceptlens.discovery.methods.factors import clusters
-from conceptlens.network.tasks.scores import output_matrix
+from conceptlens.network.outputs import output_matrix
 from conceptlens.network.training import train
 
 _THRESHOLD = 0.2

@@ -1,6 +1,7 @@
 """What every kind of input offers to a game."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Callable
 from typing import Any, Self
 
 import numpy as np
@@ -8,6 +9,7 @@ import numpy as np
 from conceptlens.inputs.views import View
 from conceptlens.network.batches import Batch
 from conceptlens.network.network import Network
+from conceptlens.network.outputs import Output
 
 
 class Masker(ABC):
@@ -19,7 +21,8 @@ class Masker(ABC):
         inert: for each player, whether it equals its baseline, so that masking it changes nothing.
         notes: assumptions that the reader should know of.
         deviation: the unit of noise for each value: the reference's deviation, or else 1.
-        inner: for players inside the model, a digest of what the inputs do not show.
+        hidden_state: for players inside the model, a digest of what the inputs do not show.
+        text: the input, if it is one text.
     """
 
     players: tuple[str, ...]
@@ -28,15 +31,33 @@ class Masker(ABC):
     notes: tuple[str, ...] = ()
     deviation: np.ndarray | float = 1.0
     takes_noise = False
-    inner = b""
+    hidden_state = b""
+    text = ""
 
     @abstractmethod
     def __call__(self, coalitions: np.ndarray) -> Batch:
         """The model's input for boolean coalitions ``(m, n)``."""
 
-    def output(self, network: Network, coalitions: np.ndarray) -> Any:
-        """The model's output for boolean coalitions ``(m, n)``."""
-        return network(self(coalitions))
+    def output(
+        self, network: Network, coalitions: np.ndarray, completed: Callable[[Batch], Batch]
+    ) -> Output:
+        """The model's output for boolean coalitions ``(m, n)`` that have the same ``lengths``."""
+        return network(completed(self(coalitions)))
+
+    def lengths(self, coalitions: np.ndarray) -> np.ndarray:
+        """``(m,)``: equal for masked inputs that can share a batch with no padding."""
+        return np.zeros(len(coalitions), dtype=int)
+
+    @property
+    def active(self) -> np.ndarray:
+        """The positions of the players that differ from their baseline."""
+        return np.flatnonzero(~self.inert)
+
+    def with_inert(self, coalitions: np.ndarray) -> np.ndarray:
+        """From coalitions of the active players to those of all, with the inert ones present."""
+        whole = np.ones((len(coalitions), len(self.players)), dtype=bool)
+        whole[:, self.active] = coalitions
+        return whole
 
     def of_input(self) -> "Masker":
         """The masker that holds the input itself, which an attack moves."""

@@ -23,7 +23,6 @@ from conceptlens.interactions.masking.base import InnerPlayers, Masker
 from conceptlens.interactions.masking.tables import RowMasker
 from conceptlens.interactions.masking.text import encoding_masker, text_masker
 from conceptlens.interactions.references import opened
-from conceptlens.network.estimators import is_estimator
 from conceptlens.network.network import Network
 from conceptlens.readers.categories import fitted_columns
 from conceptlens.readers.images import is_image_file
@@ -63,7 +62,7 @@ def choose_masker(
     if isinstance(x, Mapping) and "input_ids" in x:
         return encoding_masker(x, network, players=players, baseline=baseline)
     has_baseline = baseline is not None or reference is not None
-    if is_estimator(bundle.model) and has_baseline and not isinstance(players, Players):
+    if network.estimator and has_baseline and not isinstance(players, Players):
         x = _as_named_row(x, bundle.model, reference)
     is_record = isinstance(x, Mapping) and all(np.isscalar(v) or v is None for v in x.values())
     if is_record or isinstance(x, pd.Series | pd.DataFrame):

@@ -15,6 +15,7 @@ from conceptlens.inputs.views import TextView
 from conceptlens.inputs.words import Phrases, Span, Words, merge_spans
 from conceptlens.interactions.masking.base import Masker, presence
 from conceptlens.network.network import Network
+from conceptlens.network.tokens import tokenize
 
 
 class StringMasker(Masker):
@@ -66,6 +67,11 @@ class TokenMasker(Masker):
     ) -> None:
         self._encoded, self._owners, self._tokenizer = encoded, owners, tokenizer
         self.players, self._view = players, view
+        self.text = (
+            view.text
+            if view
+            else tokenizer and tokenizer.decode(encoded["input_ids"], skip_special_tokens=True)
+        )
         self._filler, self.baseline = _filler_token(tokenizer, baseline)
         changed = encoded["input_ids"].numpy() != self._filler
         self.inert = ~np.isin(np.arange(len(players)), owners[changed])
@@ -77,6 +83,10 @@ class TokenMasker(Masker):
             return self._without_absent(batch, present)
         batch["input_ids"] = torch.where(present, batch["input_ids"], self._filler)
         return batch
+
+    def lengths(self, coalitions: np.ndarray) -> np.ndarray:
+        sizes = np.bincount(self._owners[self._owners >= 0], minlength=len(self.players))
+        return coalitions @ sizes * (self._filler is None)
 
     def view(self) -> TextView | None:
         return self._view
@@ -106,7 +116,7 @@ def text_masker(text: str, network: Network, *, players: Any, baseline: Any) -> 
             "The tokenizer does not give offsets, which tie tokens to words. "
             "Give a fast Hugging Face tokenizer, or a function that takes a list of strings."
         )
-    encoded = {key: rows[0] for key, rows in network.tokenize([text]).items()}
+    encoded = {key: rows[0] for key, rows in tokenize(network.bundle, [text]).items()}
     located = tokenizer(text, return_offsets_mapping=True, return_special_tokens_mask=True)
     added = np.array(located["special_tokens_mask"], dtype=bool)
     offsets = [_trimmed(text, span) for span in located["offset_mapping"]]

@@ -8,8 +8,7 @@ import torch
 from conceptlens.core.errors import ConceptLensError, check_count
 from conceptlens.interactions.masking.arrays import ArrayMasker
 from conceptlens.network.network import Network
-from conceptlens.network.tasks.classes import Target
-from conceptlens.network.tasks.scores import Score, choose_scorer
+from conceptlens.network.tasks import Score, Target, choose_scorer
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -89,10 +88,10 @@ def _ascent(network: Network, x: torch.Tensor, label: Target, score: Score) -> t
     """A positive multiple of the cross-entropy's gradient, which unlike it never underflows."""
     output = network(x[None].clone())
     scorer = choose_scorer(
-        network.bundle, output, 1, target=None, score=score if callable(score) else "log_odds"
+        network, output, 1, target=None, score=score if callable(score) else "log_odds"
     )
     if scorer.target is not None:
-        scorer = choose_scorer(network.bundle, output, 1, target=label, score="log_odds")
+        scorer = choose_scorer(network, output, 1, target=label, score="log_odds")
     value = scorer(output, 1).sum()
     if scorer.name == "output" and label not in (0, 1):
         raise NoGradient("the model's one output has no class to be moved away from")

@@ -13,16 +13,16 @@ from conceptlens.core.seeding import generator
 from conceptlens.interactions.model_game import ModelGame
 from conceptlens.interactions.study.protocol import Protocol, Sample
 from conceptlens.interactions.study.store import GameStore, key_of
-from conceptlens.network.estimators import is_estimator
 from conceptlens.network.network import Network
 from conceptlens.readers.bundle import ModelBundle
+from conceptlens.readers.inspection import estimator_of
 
 _PROBES = 6
 
 
 def has_weights(bundle: ModelBundle) -> bool:
     """Whether the model's state can be read, so that its games can be kept between runs."""
-    return isinstance(bundle.model, torch.nn.Module) or is_estimator(bundle.model)
+    return isinstance(bundle.model, torch.nn.Module) or estimator_of(bundle.model) is bundle.model
 
 
 def identify(
@@ -36,10 +36,8 @@ def identify(
         game = ModelGame(
             network, first.masker, target=first.target, score=protocol.score, path="plain"
         )
-        game.run(
-            generator(0, "probes").random((_PROBES, len(game.active))) < 0.5, lambda done: None
-        )
-    scores, precision = game.scores, game.scorer.precision
+        probed = game(generator(0, "probes").random((_PROBES, len(game.players))) < 0.5)
+    scores, precision = np.concatenate([game.ends, probed]), game.scorer.task.precision
     if not has_weights(network.bundle):
         return uuid.uuid4().hex, precision
     score = getattr(protocol.score, "__qualname__", protocol.score)

@@ -10,7 +10,7 @@ from conceptlens.interactions.study.attack import NoGradient, attacked, pixel_ra
 from conceptlens.interactions.study.protocol import Protocol, Sample
 from conceptlens.interactions.study.samples import Samples
 from conceptlens.network.network import Network
-from conceptlens.network.tasks.scores import choose_scorer
+from conceptlens.network.tasks import choose_scorer
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -84,10 +84,10 @@ def _check_labels(network: Network, samples: Samples, asked: Protocol, labels: l
     masker = samples[0].masker
     with network.running():
         output = network(masker(np.eye(2, 1).repeat(len(masker.players), axis=1) > 0))
-    scorer = choose_scorer(network.bundle, output, 2, target=None, score=asked.score)
+    scorer = choose_scorer(network, output, 2, target=None, score=asked.score)
     samples.scores_a_class = scorer.target is not None
     for label in labels if samples.scores_a_class else ():
-        choose_scorer(network.bundle, output, 2, target=label, score=asked.score)
+        choose_scorer(network, output, 2, target=label, score=asked.score)
     return scorer.name
 
 

@@ -11,7 +11,7 @@ from conceptlens.interactions.masking.base import Masker
 from conceptlens.interactions.model_game import ModelGame, among_all_players
 from conceptlens.interactions.study.attack import PGD, attacked
 from conceptlens.network.network import Network
-from conceptlens.network.tasks.scores import Score
+from conceptlens.network.tasks import Score
 
 CLEAN = "clean"
 
@@ -64,4 +64,4 @@ class Protocol:
             played = ModelGame(
                 network, masker, target=sample.target, score=self.score, path=self.path
             )
-            return among_all_players(played.tabulate(lambda done: None), masker.inert)
+            return among_all_players(played.table(), masker.inert)

@@ -11,11 +11,12 @@ import numpy as np
 
 from conceptlens.core.errors import ConceptLensError, check_choice, check_count
 from conceptlens.core.files import PathLike
+from conceptlens.core.notes import collecting
 from conceptlens.core.progress import Advance, announce, track
 from conceptlens.games.dividends import rounding_of
 from conceptlens.games.transform import mobius
 from conceptlens.inputs.baselines import Tau
-from conceptlens.interactions.model_game import PATHS
+from conceptlens.interactions.evaluators import PATHS
 from conceptlens.interactions.study.attack import PGD
 from conceptlens.interactions.study.cluster import Job, connected, play_on_cluster
 from conceptlens.interactions.study.identity import has_weights, identify
@@ -27,7 +28,7 @@ from conceptlens.interactions.study.samples import Samples
 from conceptlens.interactions.study.store import GameStore, key_of
 from conceptlens.interactions.study.summary import summarise
 from conceptlens.network.network import Network
-from conceptlens.network.tasks.scores import Score, check_score
+from conceptlens.network.tasks import Score, check_score
 
 PAPER_ATTACK = PGD()
 
@@ -79,11 +80,13 @@ class Recorder:
         self._store = GameStore(cache)
         weakref.finalize(self, self._store.close)
         self._plan: Plan | None = None
+        self._notes: dict[str, None] = {}
         self._recorded: dict[str, tuple[str, float]] = {}
 
     def record(self, model: Any, name: object) -> None:
         """Play the games of ``model`` as it is now. It is left as it was."""
-        self._record_all({str(name): lambda: model})
+        with collecting(self._notes):
+            self._record_all({str(name): lambda: model})
 
     def result(self) -> Study:
         """The study so far, in which the last record is called ``"final"``."""
@@ -128,7 +131,7 @@ class Recorder:
             score=plan.score,
             baseline=plan.baseline,
             seed=protocol.seed,
-            notes=(*plan.notes, *left_out),
+            notes=(*plan.notes, *left_out, *self._notes),
         )
 
     def _record_all(self, loaders: dict[str, Any]) -> None:

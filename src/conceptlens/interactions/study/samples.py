@@ -129,7 +129,7 @@ def _shared_cells(first: Any, seed: int) -> Patches | None:
 def _digest(masker: Masker, label: Any) -> str:
     """Each player alone shows the input, the partition and the baseline, whatever their kind."""
     n = len(masker.players)
-    digest = hashlib.sha256(repr(label).encode() + masker.inner)
+    digest = hashlib.sha256(repr(label).encode() + masker.hidden_state)
     digest.update(np.asarray(masker.deviation, dtype=np.float64).tobytes())
     for leaf in leaves(masker(np.vstack([np.zeros(n), np.eye(n), np.ones(n)]) > 0)):
         if isinstance(leaf, torch.Tensor | np.ndarray):

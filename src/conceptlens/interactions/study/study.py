@@ -15,7 +15,7 @@ from conceptlens.core.notes import with_notes
 from conceptlens.interactions.study.attack import PGD
 from conceptlens.interactions.study.recorder import PAPER_ATTACK, Recorder
 from conceptlens.interactions.study.result import FINAL, Study
-from conceptlens.network.tasks.scores import Score
+from conceptlens.network.tasks import Score
 from conceptlens.readers.bundle import ModelBundle
 from conceptlens.readers.models import as_bundle
 from conceptlens.readers.weights import load_weights

@@ -1,0 +1,113 @@
+"""Tasks: what a model's outputs mean. Each has a file of its own, and a line in ``TASKS``."""
+
+from collections.abc import Callable
+from functools import partial
+
+import torch
+
+from conceptlens.network.network import Network
+from conceptlens.network.outputs import Output, custom_scores, output_matrix, precision_of
+from conceptlens.network.tasks.base import Score, Scorer, Task, check_score
+from conceptlens.network.tasks.classes import Target
+from conceptlens.network.tasks.next_token import NextToken, last_logits
+from conceptlens.network.tasks.sigmoids import Sigmoids
+from conceptlens.network.tasks.softmax import Softmax
+from conceptlens.network.tasks.values import Margins, Values
+
+__all__ = ["Score", "Scorer", "Target", "Task", "check_score", "choose_scorer", "task_of"]
+
+# By the name in ``Network.outputs``: the task, and how it finds its numbers in an output.
+TASKS: dict[str, tuple[Callable[..., Task], Callable[[Output, int], torch.Tensor]]] = {
+    "logits": (Softmax, output_matrix),
+    "probabilities": (partial(Softmax, gives_probabilities=True), output_matrix),
+    "multi_label_logits": (Sigmoids, output_matrix),
+    "multi_label_probabilities": (partial(Sigmoids, gives_probabilities=True), output_matrix),
+    "values": (Values, output_matrix),
+    "margins": (Margins, output_matrix),
+    "next_token": (NextToken, last_logits),
+}
+_ENDINGS = {
+    "sigmoid": "multi_label_probabilities",
+    "softmax": "probabilities",
+    "log_softmax": "logits",
+}
+_ASSUMED = (
+    "The model does not say what its outputs are, so they were read as {}. "
+    "If that is wrong, give ModelBundle(outputs=) or --outputs: {}."
+)
+
+
+def task_of(
+    network: Network, output: Output, rows: int, *, classifies: bool = False, beside: Output = None
+) -> Task:
+    """The task that the model declares, or else the one that a first ``output`` suggests.
+
+    Args:
+        classifies: whether the caller needs classes, so that a lone output stands for two.
+        beside: the output for as many other rows, since one row may sum to 1 by chance.
+    """
+    kind, read = TASKS.get(network.outputs or "", (None, output_matrix))
+    read = read if network.estimator is None else network.estimator.matrix
+    values = read(output, rows).detach()
+    facts = {
+        "bundle": network.bundle,
+        "width": values.shape[1],
+        "precision": precision_of(values),
+        "labels": () if network.estimator is None else network.estimator.labels,
+        "read": read,
+    }
+    if kind is not None:
+        return kind(**facts)
+    if beside is not None:
+        values = torch.cat([values, read(beside, rows)])
+    name, assumption = _inferred(network, values)
+    if values.shape[1] == 1 and not classifies:
+        kind = partial(Values, gives_probabilities=name == "probabilities")
+    return (kind or TASKS[name][0])(**facts, assumption=assumption)
+
+
+def choose_scorer(
+    network: Network,
+    output: Output,
+    rows: int,
+    *,
+    target: Target | None,
+    score: Score,
+    prompt: str = "",
+    beside: Output = None,
+) -> Scorer:
+    """Fit a scorer to a first batch's ``output``. ``prompt`` is the text of a lone input."""
+    check_score(score)
+    if callable(score):
+        read = partial(custom_scores, score)
+        precision = precision_of(read(output, rows))
+        task: Task = Values(bundle=network.bundle, width=1, precision=precision, read=read)
+        return Scorer(task, "custom")
+    task = task_of(network, output, rows, beside=beside)
+    if score.endswith("probability") and task.count == 1 and network.outputs is None:
+        # Asking for its probability says that the lone output is a classifier's.
+        task = task_of(network, output, rows, classifies=True, beside=beside)
+        target = 1 if target in (None, 0, "0") else target
+    return task.scorer(output, rows, target=target, score=score, prompt=prompt)
+
+
+def _inferred(network: Network, values: torch.Tensor) -> tuple[str, str]:
+    """The likeliest entry of ``TASKS``, and the assumption that it rests on."""
+    in_range = bool(((values >= 0) & (values <= 1)).all())
+    if values.shape[1] == 1:
+        if network.ending == "sigmoid":
+            return "probabilities", ""
+        # A module's sigmoid would have been seen, unless TorchScript hides it.
+        is_seen = network.module is not None and not hasattr(network.module, "graph")
+        if in_range and not is_seen:
+            return "probabilities", _ASSUMED.format("class 1's probability", "logits or values")
+        return "logits", _ASSUMED.format("class 1's logit", "probabilities or values")
+    if network.ending:
+        return _ENDINGS[network.ending], ""
+    tolerance = max(1e-5, 8 * precision_of(values))
+    if in_range and ((values.sum(dim=1) - 1).abs() < tolerance).all():
+        return "probabilities", _ASSUMED.format("probabilities that sum to 1", "logits or values")
+    if network.estimator is not None:
+        return "values", ""
+    sigmoids = "multi_label_probabilities for sigmoids" if in_range else "multi_label_logits"
+    return "logits", _ASSUMED.format("the logits of one softmax", f"{sigmoids}, or values")

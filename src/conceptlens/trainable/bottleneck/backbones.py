@@ -3,17 +3,17 @@
 from collections.abc import Mapping
 from typing import Any
 
+import numpy as np
 import torch
 from torch import nn
 
 from conceptlens.core.errors import ConceptLensError
 from conceptlens.directions.concepts import Concepts
 from conceptlens.inputs.examples import Examples
-from conceptlens.inputs.items import length
 from conceptlens.layers.axes import Activation, choose_pooling
 from conceptlens.layers.hooks import Taps
 from conceptlens.layers.naming import Layer, find_layers, module_of
-from conceptlens.network.batches import Batch
+from conceptlens.network.batches import Batch, in_order, length
 from conceptlens.network.network import Network
 
 
@@ -91,14 +91,14 @@ def is_frozen(backbone: nn.Module) -> bool:
 
 def read_features(backbone: nn.Module, examples: Examples, *, progress: bool) -> torch.Tensor:
     """The features ``(m, width)`` of every example in evaluation mode, on the CPU."""
-    parts: list[torch.Tensor] = []
+    parts = []
 
-    def keep(rows: slice, batch: Batch) -> None:
-        parts.append(features_of(backbone, examples.network, batch).cpu())
+    def keep(rows: np.ndarray, batch: Batch) -> None:
+        parts.append((rows, features_of(backbone, examples.network, batch).cpu()))
 
     with examples.network.running():
         examples.each_batch(keep, progress=progress)
-    features = torch.cat(parts)
+    features = in_order(parts)
     for row in (~features.isfinite().all(dim=1)).nonzero()[:1]:
         raise ConceptLensError(
             f"The backbone's features hold NaN or infinity for {examples.describe(int(row))}. "

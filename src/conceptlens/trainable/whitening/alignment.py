@@ -78,7 +78,9 @@ def align(name: str, layer: ConceptWhitening, sets: Mapping[str, Examples], prog
                 maps = axes.float().movedim(1, -1) @ row.requires_grad_()
                 return torch.autograd.grad(pool(maps[:, None], layer.pooling).sum(), row)[0]
 
-        total = torch.stack(read_reduced(examples, f"{name}.axes", summed, progress)).sum(dim=0)
+        total = torch.stack(
+            [part for _, part in read_reduced(examples, f"{name}.axes", summed, progress)]
+        ).sum(dim=0)
         if not total.isfinite().all():
             raise ConceptLensError(
                 f"The layer {name!r} holds NaN or infinity for {examples.name}. Check its examples."

@@ -13,15 +13,14 @@ from torch import Tensor, nn
 from conceptlens.core.errors import ConceptLensError, check_count
 from conceptlens.core.notes import with_notes
 from conceptlens.core.seeding import generator
-from conceptlens.inputs import items
 from conceptlens.inputs.examples import Examples
 from conceptlens.layers.hooks import hooked
 from conceptlens.layers.naming import module_of
-from conceptlens.network.batches import Batch
+from conceptlens.network.batches import Batch, length
 from conceptlens.network.modes import frozen
 from conceptlens.network.network import Network
-from conceptlens.network.tasks.classes import class_names
-from conceptlens.network.tasks.scores import output_matrix
+from conceptlens.network.outputs import output_matrix
+from conceptlens.network.tasks import task_of
 from conceptlens.network.training import train
 from conceptlens.trainable.annotations import class_positions
 from conceptlens.trainable.fitting import batches_at, check_positive
@@ -164,11 +163,11 @@ def _misalignment(
 def _class_names(examples: Examples) -> tuple[str, ...]:
     network = examples.network
     with network.running():
-        outputs = _logits(network, examples.first()).shape[1]
-    return class_names(network.bundle, outputs) or tuple(f"class {k}" for k in range(outputs))
+        task = task_of(network, network(examples.first()), 1, classifies=True)
+    return task.names or tuple(f"class {k}" for k in range(task.count))
 
 
 def _logits(network: Network, batch: Batch) -> Tensor:
     """One output is taken as the logit of class 1 against class 0."""
-    logits = output_matrix(network(batch), items.length(batch))
+    logits = output_matrix(network(batch), length(batch))
     return nn.functional.pad(logits, (1, 0)) if logits.shape[1] == 1 else logits

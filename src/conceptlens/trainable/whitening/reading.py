@@ -4,7 +4,6 @@ from collections.abc import Callable, Mapping
 from typing import Any
 
 import pandas as pd
-import torch
 from torch import Tensor, nn
 
 from conceptlens.core.errors import ConceptLensError
@@ -13,6 +12,7 @@ from conceptlens.inputs.examples import Examples
 from conceptlens.layers.hooks import Taps
 from conceptlens.layers.naming import find_layers, module_of
 from conceptlens.layers.pooled import read_each
+from conceptlens.network.batches import in_order
 from conceptlens.network.network import Network
 from conceptlens.trainable.whitening.layer import ConceptWhitening, pool
 
@@ -42,7 +42,7 @@ def whitening_scores(
         lambda axes: pool(axes[:, : len(chosen.concepts)], chosen.pooling).cpu().double(),
         progress,
     )
-    return pd.DataFrame(torch.cat(scores).numpy(), columns=list(chosen.concepts))
+    return pd.DataFrame(in_order(scores).numpy(), columns=list(chosen.concepts))
 
 
 def whitening_layers(network: Network) -> dict[str, ConceptWhitening]:

@@ -1,0 +1,9 @@
+"""Ways of running a game's masked inputs. A game takes the first in ``EVALUATORS`` that applies."""
+
+from conceptlens.interactions.evaluators.base import Evaluator
+from conceptlens.interactions.evaluators.convolutions import SharedConvolutions
+from conceptlens.interactions.evaluators.packed import Packed
+from conceptlens.interactions.evaluators.plain import Plain
+
+PATHS = ("auto", "shared", "plain")
+EVALUATORS: tuple[type[Evaluator], ...] = (SharedConvolutions, Packed, Plain)

@@ -1,0 +1,78 @@
+"""The model's own call on one example is the truth. Batches and fast paths are held to it."""
+
+from collections.abc import Callable
+from contextlib import suppress
+
+import numpy as np
+import torch
+
+from conceptlens.core.errors import ConceptLensError
+from conceptlens.core.notes import note
+from conceptlens.network.batches import Batch, length, pick
+from conceptlens.network.network import ModelFailure, Network
+from conceptlens.network.outputs import ScoreFunction, custom_scores, main_tensor
+
+_CHECKED_ROWS = 4
+
+
+def rounding(values: np.ndarray, precision: float) -> float:
+    """How far the size of a batch may move numbers like these."""
+    precision = max(precision, 2.0**-23)  # An output in float64 may come from float32.
+    return float(max(1e-4, 8 * precision) * (np.abs(values).max() + np.ptp(values)) + 1e-6)
+
+
+def disagreement(
+    network: Network, found: np.ndarray, alone: Callable[[], np.ndarray], tolerance: float
+) -> float:
+    """How far ``found`` is from what ``alone`` gives, or 0 if rounding or chance explains it."""
+    truth = alone()
+    if (gap := float(np.abs(found - truth).max())) <= tolerance:
+        return 0
+    if network.is_random or np.abs(alone() - truth).max() > tolerance / 8:
+        network.is_random = True
+        note(
+            "The model is random: one input gave two scores, so this result holds noise and may "
+            "not repeat. If a function wraps a module with dropout, call the module's eval() first."
+        )
+        return 0
+    return gap
+
+
+def give_up_batches(network: Network, *, failed: bool) -> None:
+    """From here on, each example runs alone."""
+    network.given_batch_size = 1
+    cause = "fails on a batch" if failed else "gives a score that depends on the rest of its batch"
+    note(f"The model {cause}, so each input ran alone.")
+
+
+def check_batches(network: Network, batch: Batch, score: ScoreFunction | None = None) -> None:
+    """Once for a network, run a few rows of ``batch`` together and alone, and compare them."""
+    count = min(length(batch), _CHECKED_ROWS, network.given_batch_size or _CHECKED_ROWS)
+    if (count < 2 and network.given_batch_size != 1) or (
+        key := ("batches", score)
+    ) in network.plans:
+        return
+    network.plans[key] = None
+    ends = sorted({0, count - 1})
+
+    def numbers(start: int, stop: int) -> np.ndarray:
+        output = network(pick(batch, slice(start, stop)))
+        values = custom_scores(score, output, stop - start) if score else main_tensor(output)
+        if values.numel() % (stop - start):
+            raise ConceptLensError("The output is not one row an example.")
+        return values.detach().cpu().double().reshape(stop - start, -1).nan_to_num(0, 0, 0).numpy()
+
+    def alone() -> np.ndarray:
+        return np.concatenate([numbers(row, row + 1) for row in ends])
+
+    # A model that fails alone too is left to the work itself, which names the example.
+    with network.running(), suppress(ConceptLensError, ValueError):
+        try:
+            together = numbers(0, count)
+        except ModelFailure:
+            alone()
+            give_up_batches(network, failed=True)
+            return
+        tolerance = rounding(together, torch.finfo(network.dtype or torch.float32).eps)
+        if disagreement(network, together[ends], alone, tolerance):
+            give_up_batches(network, failed=False)

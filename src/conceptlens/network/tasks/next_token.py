@@ -1,0 +1,138 @@
+"""What a causal language model says next."""
+
+import inspect
+from dataclasses import dataclass, replace
+from numbers import Integral
+
+import torch
+from torch.nn.functional import logsigmoid
+
+from conceptlens.core.errors import ConceptLensError
+from conceptlens.core.text import character_class
+from conceptlens.network.batches import Batch
+from conceptlens.network.outputs import Output, main_tensor
+from conceptlens.network.tasks.base import Scorer, Task
+from conceptlens.network.tasks.classes import Target
+from conceptlens.network.tokens import check_length
+from conceptlens.readers.inspection import unwrapped
+
+
+def last_logits(output: Output, rows: int) -> torch.Tensor:
+    """The logits of the next token. Prompts are never padded, so they all end at the last place."""
+    return main_tensor(output)[:, -1]
+
+
+@dataclass(frozen=True, kw_only=True)
+class NextToken(Task):
+    """The classes are the tokens."""
+
+    def scores(self, values: torch.Tensor, name: str, target: int) -> torch.Tensor:
+        if name in ("logit", "output"):
+            return values[:, target]
+        return _score_of_steps(_log_odds(values[:, None], [target]), name)
+
+    def index(self, target: Target) -> int:
+        first, *others = self._tokens(target, "")
+        if others:
+            raise ConceptLensError(
+                f"The target {target!r} is {1 + len(others)} tokens long, and only explain takes "
+                "more than one. Give one token."
+            )
+        return first
+
+    def name_of(self, target: int) -> str | None:
+        return None if self.bundle.tokenizer is None else self.bundle.tokenizer.decode([target])
+
+    def scorer(
+        self, output: Output, rows: int, *, target: Target | None, score: str, prompt: str = ""
+    ) -> Scorer:
+        if not prompt or target is None:
+            return super().scorer(output, rows, target=target, score=score)
+        tokens = self._tokens(target, prompt)
+        if len(tokens) == 1:
+            return super().scorer(output, rows, target=tokens[0], score=score)
+        if score in ("logit", "output"):
+            raise ConceptLensError(
+                f"A continuation of {len(tokens)} tokens has no one logit. "
+                'Use "log_odds" or "log_probability".'
+            )
+        task = Continuation(**vars(replace(self, width=len(tokens))), tokens=tuple(tokens))
+        return Scorer(task, self.score_name(score), tokens[0])
+
+    def completed(self, batch: Batch) -> Batch:
+        return self._asking_for(1, batch)
+
+    def _asking_for(self, steps: int, batch: Batch) -> Batch:
+        """Logits at every place, and a cache, would take more memory than all else."""
+        takes = inspect.signature(unwrapped(self.bundle.model, adapters=True).forward).parameters
+        options = {"logits_to_keep": steps, "use_cache": False}
+        if not isinstance(batch, dict):
+            return batch
+        return batch | {name: value for name, value in options.items() if name in takes}
+
+    def _tokens(self, target: Target, prompt: str) -> list[int]:
+        if isinstance(target, Integral):
+            if not 0 <= int(target) < self.width:
+                raise ConceptLensError(
+                    f"There is no token {target}. Give the continuation as text."
+                )
+            return [int(target)]
+        if (tokenizer := self.bundle.tokenizer) is None:
+            raise ConceptLensError("The language model's tokenizer was not found. Give tokenizer=.")
+        if not str(target).strip(" "):
+            raise ConceptLensError("The continuation is empty. Give some text, or no target.")
+        prompt = prompt or "a"  # Among many prompts, a target is what would follow a word.
+        said = f" {target}" if _needs_space(prompt, str(target)) else str(target)
+        texts = [prompt, prompt + said, said]
+        before, together, alone = tokenizer(texts, add_special_tokens=False)["input_ids"]
+        follows = together[: len(before)] == before and len(together) > len(before)
+        return list(together[len(before) :] if follows else alone)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Continuation(NextToken):
+    """Several ``tokens`` in a row. All but the last are appended to each prompt."""
+
+    tokens: tuple[int, ...]
+    lengthens = True
+
+    def matrix(self, output: Output, rows: int) -> torch.Tensor:
+        """``(rows, tokens)``: the log-odds of each token, given those before it."""
+        return _log_odds(main_tensor(output)[:, -len(self.tokens) :], list(self.tokens))
+
+    def scores(self, values: torch.Tensor, name: str, target: int) -> torch.Tensor:
+        return _score_of_steps(values, name)
+
+    def name_of(self, target: int) -> str | None:
+        return str(self.bundle.tokenizer.decode(self.tokens))
+
+    def completed(self, batch: Batch) -> Batch:
+        prompts = batch["input_ids"]
+        tokens = torch.cat(
+            [prompts, prompts.new_tensor(self.tokens[:-1]).repeat(len(prompts), 1)], 1
+        )
+        check_length(self.bundle, tokens.shape[1], f"…{self.name_of(0)}")
+        longer = {"input_ids": tokens, "attention_mask": torch.ones_like(tokens)}
+        return self._asking_for(len(self.tokens), longer)
+
+
+def _needs_space(before: str, after: str) -> bool:
+    """Whether a writer would put a space between two texts that hold none at the joint."""
+    ends_a_word = character_class(before[-1]) in "wdm" or before[-1] in ".,;:!?)=+"
+    return ends_a_word and character_class(after[0]) in "wd"
+
+
+def _log_odds(logits: torch.Tensor, tokens: list[int]) -> torch.Tensor:
+    """Of one token at each step, from ``(m, steps, vocabulary)``."""
+    logits = logits.to(torch.promote_types(logits.dtype, torch.float32))
+    said = torch.tensor(tokens, device=logits.device).expand(len(logits), -1)[..., None]
+    others = logits.scatter(2, said, -torch.inf).logsumexp(dim=2)
+    return logits.gather(2, said)[..., 0].cpu().double() - others.cpu().double()
+
+
+def _score_of_steps(odds: torch.Tensor, name: str) -> torch.Tensor:
+    right, wrong = logsigmoid(odds), logsigmoid(-odds)
+    if name == "log_odds":
+        # Any other text first differs at some step. Summing those never rounds 1 − p to 0.
+        return right.sum(dim=1) - (right.cumsum(dim=1) - right + wrong).logsumexp(dim=1)
+    return right.sum(dim=1).exp() if name == "probability" else right.sum(dim=1)

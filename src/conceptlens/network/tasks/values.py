@@ -1,0 +1,69 @@
+"""Outputs that are no probabilities and give none: regressed quantities, and margins."""
+
+from dataclasses import dataclass, replace
+
+import torch
+
+from conceptlens.core.errors import ConceptLensError
+from conceptlens.core.notes import note
+from conceptlens.network.outputs import Output
+from conceptlens.network.tasks.base import Scorer, Task
+from conceptlens.network.tasks.classes import Target
+
+_HOW = 'If it is the logit of class 1, give ModelBundle(outputs="logits") or --outputs logits.'
+
+
+@dataclass(frozen=True, kw_only=True)
+class Values(Task):
+    """Quantities, each explained as it is. So is a lone output whose meaning is unknown."""
+
+    def scores(self, values: torch.Tensor, name: str, target: int) -> torch.Tensor:
+        return values[:, target]
+
+    def score_name(self, asked: str) -> str:
+        if asked.endswith("probability") and not self.gives_probabilities:
+            how = f" {_HOW}" if self.assumption else ""
+            note(f"The model is not known to give probabilities, so its output is used as is.{how}")
+        return "output"
+
+    def scorer(
+        self, output: Output, rows: int, *, target: Target | None, score: str, prompt: str = ""
+    ) -> Scorer:
+        if self.width > 1:
+            scorer = super().scorer(output, rows, target=target, score=score)
+            if target is None:
+                note(f"No target was given, so it is the largest of the {self.width} outputs.")
+            return scorer
+        if target not in (None, 0, "0", *(self.names or ())):
+            raise ConceptLensError(
+                f"The model has one output, so there is no class {target!r}. Leave the target out: "
+                f"that output is explained as it is. {_HOW}"
+            )
+        return Scorer(replace(self, gives_probabilities=False), self.score_name(score))
+
+
+@dataclass(frozen=True, kw_only=True)
+class Margins(Task):
+    """A classifier's ``decision_function``. Of two classes, one's margin is minus the other's."""
+
+    @property
+    def count(self) -> int:
+        return max(self.width, 2)
+
+    def matrix(self, output: Output, rows: int) -> torch.Tensor:
+        values = self.read(output, rows)
+        if len(self.labels) != 2 and self.width > 1:
+            return values
+        margin = values if self.width == 1 else values.diff(dim=1)
+        return torch.cat([-margin, margin], dim=1)
+
+    def scores(self, values: torch.Tensor, name: str, target: int) -> torch.Tensor:
+        return values[:, target]
+
+    def score_name(self, asked: str) -> str:
+        if asked.endswith("probability"):
+            note(
+                "The model gives no probabilities, so its margin is used. "
+                "CalibratedClassifierCV would give it some."
+            )
+        return "margin"
