@@ -14,8 +14,7 @@ from conceptlens.directions.tcav.significance import Shuffles
 from conceptlens.directions.tcav.span import Pool, Span
 from conceptlens.directions.tcav.trials import Trials
 from conceptlens.inputs.examples import Examples
-from conceptlens.layers.hooks import Taps
-from conceptlens.layers.naming import find_layers
+from conceptlens.layers.hooks import HookedLayers
 from conceptlens.layers.pooled import LayerReader
 from conceptlens.network.network import Network
 from experiments.datasets import DEFAULT_FOLDER, locate
@@ -37,7 +36,7 @@ PENALTIES = {
 def textures() -> Iterator[tuple[dict, dict, dict]]:
     """Gradients, a concept's activations and the random ones, each by layer."""
     network = Network("timm:resnet18.a1_in1k")
-    reader = LayerReader(Taps(network, find_layers(network, ["layer2", "layer3", "layer4"])))
+    reader = LayerReader(HookedLayers(network, ["layer2", "layer3", "layer4"]))
 
     def examples(folder: str) -> Examples:
         return Examples(network, locate(DEFAULT_FOLDER, folder), name=folder)

@@ -3,11 +3,10 @@ import torch
 from torch import nn
 
 from conceptlens.inputs.examples import Examples
-from conceptlens.layers.activations import read_unpooled
-from conceptlens.layers.head import Head
-from conceptlens.layers.hooks import Taps
-from conceptlens.layers.naming import find_layers
+from conceptlens.layers.activations import LayerActivations
+from conceptlens.layers.hooks import HookedLayers
 from conceptlens.network.network import Network
+from conceptlens.network.outputs import output_matrix
 
 
 class Skip(nn.Module):
@@ -38,9 +37,9 @@ def seeded():
 
 def opened(model, inputs, layer):
     network = Network(model)
-    taps = Taps(network, find_layers(network, layer))
-    found = read_unpooled(taps, Examples(network, inputs, name="the inputs"), progress=False)
-    return network, found, Head(found)
+    hooks = HookedLayers(network, layer)
+    found = LayerActivations(hooks, Examples(network, inputs, name="the inputs"), progress=False)
+    return network, found, found.head
 
 
 def test_a_traced_head_has_the_values_and_gradients_of_the_later_layers_alone():
@@ -59,7 +58,7 @@ def test_a_traced_head_has_the_values_and_gradients_of_the_later_layers_alone():
     model[0].register_forward_hook(lambda *_: pytest.fail("the first layer ran"))
     values = torch.randn(11, 3, 4, 4, requires_grad=True)
     with network.running(gradients=True):
-        ours, theirs = head(values), model[1:](values.clone())
+        ours, theirs = head(values, [0] * 11, output_matrix), model[1:](values.clone())
     torch.testing.assert_close(ours, theirs)
     torch.testing.assert_close(*(torch.autograd.grad(y.sum(), values) for y in (ours, theirs)))
 
@@ -72,7 +71,9 @@ def test_a_skip_connection_keeps_each_examples_own_input(count):
     assert count == 1 or not head.is_cut
     values, rows = torch.randn(9, 4), torch.arange(9) % count
     with network.running():
-        torch.testing.assert_close(head(values, rows), model.out((values + inputs[rows]).tanh()))
+        torch.testing.assert_close(
+            head(values, rows.tolist(), output_matrix), model.out((values + inputs[rows]).tanh())
+        )
 
 
 def test_what_precedes_the_layer_need_not_be_traceable():
@@ -86,10 +87,10 @@ def test_sequences_of_many_lengths_are_padded_and_a_mask_is_no_bypass():
         for n in lengths
     ]
     network, found, head = opened(model, inputs, "embed")
-    assert found.activation.real.sum(dim=1).tolist() == lengths
+    assert found.activation.is_real.sum(dim=1).tolist() == lengths
     assert not head.is_traced
     assert head.is_cut
     values = torch.randn(5, 5, 4)
     with network.running():
         expected = model.out(torch.stack([values[k, :n].mean(0) for k, n in enumerate(lengths)]))
-        torch.testing.assert_close(head(values, range(5)), expected)
+        torch.testing.assert_close(head(values, [*range(5)], output_matrix), expected)

@@ -7,8 +7,7 @@ from torch.nn.utils.rnn import pack_padded_sequence
 from conceptlens import ConceptLensError
 from conceptlens.inputs.examples import Examples
 from conceptlens.layers.calls import default_layers
-from conceptlens.layers.hooks import Taps
-from conceptlens.layers.naming import find_layers
+from conceptlens.layers.hooks import HookedLayers
 from conceptlens.layers.pooled import LayerReader
 from conceptlens.network.network import Network
 
@@ -20,7 +19,7 @@ def seeded():
 
 def read(model, source, layer, *, batch_size=None, **options):
     network = Network(model, batch_size=batch_size)
-    reader = LayerReader(Taps(network, find_layers(network, layer)), **options)
+    reader = LayerReader(HookedLayers(network, layer), **options)
     examples = Examples(network, source, name="the inputs")
     (gradients,) = reader.gradients(examples, target=0, score="logit").rows.values()
     (activations,) = reader.activations(examples).rows.values()
@@ -94,9 +93,9 @@ def test_a_wrong_layer_is_named(layer, message):
 def test_replacing_a_layer():
     model = Reuses()
     network = Network(model)
-    taps = Taps(network, find_layers(network, "hidden@1"))
+    hooks = HookedLayers(network, "hidden@1")
     with network.running():
-        output = taps.run(torch.randn(3, 4), 3, lambda layer, found: 0 * found.values)
+        output = hooks.run(torch.randn(3, 4), 3, lambda layer, found: 0 * found.values)
     close(output, model.head.bias.expand(3, -1))
 
 
@@ -106,7 +105,7 @@ def test_hooks_are_removed_on_an_interrupt():
 
     network = Network(Reuses())
     with pytest.raises(KeyboardInterrupt):
-        Taps(network, find_layers(network, "head")).run(torch.ones(1, 4), 1, interrupt)
+        HookedLayers(network, "head").run(torch.ones(1, 4), interrupt)
     assert not network.module.head._forward_hooks
     assert torch.backends.mha.get_fastpath_enabled()
 
@@ -124,12 +123,12 @@ def test_an_lstm_with_time_first_and_as_many_steps_as_examples():
 def test_packed_sequences_are_read_and_put_back():
     model, x, lengths = Recurrent(), torch.randn(3, 4, 3), torch.tensor([2, 4, 3])
     network, found = Network(model), []
-    taps = Taps(network, find_layers(network, "lstm"))
+    hooks = HookedLayers(network, "lstm")
     model.lstm.register_forward_hook(lambda module, arguments, output: found.append(output[0]))
     with network.running():
-        taps.run((x, lengths), 3, lambda layer, activation: found.append(activation))
+        hooks.run((x, lengths), lambda layer, activation: found.append(activation))
     packed, activation = found
-    assert torch.equal(taps._restore(taps.layers[0], packed, activation.values).data, packed.data)
+    assert torch.equal(hooks._restore(hooks.layers[0], packed, activation.values).data, packed.data)
     close(activation.rows("mean")[0], model.lstm(x[0, :2])[0].mean(dim=0))
 
 

@@ -1,16 +1,20 @@
 """Checking a ``Concepts`` argument against a model, before the long work."""
 
+from collections.abc import Sequence
+
 import numpy as np
+from numpy.typing import ArrayLike
 
 from conceptlens.core.errors import ConceptLensError
+from conceptlens.core.notes import note
 from conceptlens.core.text import listed
 from conceptlens.directions.concepts import Concepts
 from conceptlens.inputs.examples import Examples
 from conceptlens.layers.axes import Activation, choose_pooling
-from conceptlens.layers.hooks import Taps
-from conceptlens.layers.naming import Layer, find_layers, module_of
+from conceptlens.layers.fingerprint import fingerprint, same_weights
+from conceptlens.layers.hooks import HookedLayers
+from conceptlens.layers.naming import Layer, module_of
 from conceptlens.layers.pooled import LayerReader
-from conceptlens.network.network import Network
 
 # A unit direction this near the span of the others differs from it by little more than rounding.
 _COLLINEAR = 1e-4
@@ -43,29 +47,55 @@ def check_concepts(given: object, *, independent: bool = True) -> Concepts:
     return concepts
 
 
-def concept_taps(
-    network: Network, concepts: object, examples: Examples, *, independent: bool = True
-) -> Taps:
+def concept_layer(
+    examples: Examples, concepts: Concepts, *, independent: bool = True
+) -> HookedLayers:
     """The concepts' layer, once they pass ``check_concepts`` and fit it on the first example."""
-    checked = check_concepts(concepts, independent=independent)
-    module_of(network)
+    check_concepts(concepts, independent=independent)
+    module_of(network := examples.network)
     try:
-        taps = Taps(network, find_layers(network, checked.layer))
+        hooks = HookedLayers(network, concepts.layer)
     except ConceptLensError as error:
         raise ConceptLensError(f"The concepts may come from another model. {error}") from error
 
     def check_width(layer: Layer, activation: Activation) -> None:
-        choose_pooling(activation, layer.name, "auto", checked.width)
+        choose_pooling(activation, layer.name, "auto", concepts.width)
 
     with network.running():
-        taps.run(examples.first(), 1, check_width)
-    return taps
+        hooks.run(examples.first(), check_width)
+    check_weights(hooks, examples, concepts)
+    return hooks
 
 
-def concept_reader(taps: Taps, concepts: Concepts, *, progress: bool) -> LayerReader:
-    """Reads examples as those that formed the concepts were read."""
-    given = {concepts.layer: (concepts.width, concepts.pooling)}
-    return LayerReader(taps, given=given, progress=progress)
+def concept_reader(
+    examples: Examples, given: Sequence[Concepts], *, pooling: str = "auto", progress: bool
+) -> LayerReader:
+    """Reads examples as those that formed the concepts of each layer were read."""
+    hooks = HookedLayers(examples.network, [require_concepts(each).layer for each in given])
+    for concepts in given:
+        check_weights(hooks, examples, concepts)
+    forms = {each.layer: (each.width, each.pooling) for each in given}
+    return LayerReader(hooks, pooling=pooling, given=forms, progress=progress)
+
+
+def concepts_of(
+    reader: LayerReader, examples: Examples, directions: ArrayLike, names: Sequence[str], layer: str
+) -> Concepts:
+    """Directions that were found among the rows that ``reader`` gave for a layer."""
+    weights, pooling = fingerprint(reader.hooks, examples, layer), reader.poolings[layer]
+    return Concepts(
+        np.array(directions), names=names, layer=layer, pooling=pooling, fingerprint=weights
+    )
+
+
+def check_weights(hooks: HookedLayers, examples: Examples, concepts: Concepts) -> None:
+    """Say so if the concepts were found on other weights."""
+    own = concepts.fingerprint
+    if own is not None and not same_weights(own, fingerprint(hooks, examples, concepts.layer)):
+        note(
+            f"The concepts were found on other weights than this model has up to {concepts.layer}, "
+            "so their directions may mean something else here. Find them again on this model."
+        )
 
 
 def _check_independent(concepts: Concepts, cosines: np.ndarray) -> None:

@@ -29,6 +29,10 @@ class Concepts(Result):
         names: one for each direction; by default ``concept 0``, ``concept 1`` and so on.
         layer: the name of the layer.
         pooling: how the positions of the examples were pooled, which later calls repeat.
+        coding: how ``discover`` splits an activation among them, if their method says:
+            ``"non_negative"`` or ``"signed"`` least squares, or the ``"nearest"`` alone.
+        fingerprint: of the weights up to the layer, if they were found in a model. A call on other
+            weights says so in a note.
     """
 
     directions: np.ndarray
@@ -36,9 +40,13 @@ class Concepts(Result):
     layer: str
     names: Sequence[str] = ()
     pooling: str = "auto"
+    coding: str | None = None
+    fingerprint: np.ndarray | None = None
 
     def __post_init__(self) -> None:
         check_choice("pooling", self.pooling, POOLINGS)
+        if self.coding is not None:
+            check_choice("coding", self.coding, ("non_negative", "signed", "nearest"))
         directions = _unit_rows(self.directions)
         given = [self.names] if isinstance(self.names, str) else self.names
         names = tuple(map(str, given)) or tuple(f"concept {k}" for k in range(len(directions)))

@@ -7,13 +7,10 @@ import pandas as pd
 
 from conceptlens.core.errors import ConceptLensError
 from conceptlens.core.notes import with_notes
-from conceptlens.directions.checks import concept_reader, require_concepts
+from conceptlens.directions.checks import concept_reader
 from conceptlens.directions.concepts import Concepts
 from conceptlens.directions.tcav.span import products
 from conceptlens.inputs.examples import Examples
-from conceptlens.layers.hooks import Taps
-from conceptlens.layers.naming import find_layers
-from conceptlens.layers.pooled import LayerReader
 from conceptlens.network.network import Network
 from conceptlens.network.tasks import Score, Target
 
@@ -35,8 +32,8 @@ def sensitivities(
     ``inputs`` is a set of examples or one picture or vector. The options are those of ``tcav``.
     """
     network = Network(model, tokenizer=tokenizer, batch_size=batch_size)
-    reader = _reader(network, concepts, progress)
     examples = Examples(network, inputs, name="the inputs")
+    reader = concept_reader(examples, [concepts], progress=progress)
     gradients = reader.gradients(examples, target=target, score=score)
     return products(gradients.rows[concepts.layer], concepts.directions)
 
@@ -59,19 +56,14 @@ def rank_examples(
     ``concepts`` holds only one.
     """
     network = Network(model, tokenizer=tokenizer, batch_size=batch_size)
-    reader = _reader(network, concepts, progress)
+    examples = Examples(network, inputs, name="the inputs")
+    reader = concept_reader(examples, [concepts], progress=progress)
     if concept is None and len(concepts) > 1:
         raise ConceptLensError(
             f"There are {len(concepts)} concepts. Name one, as in concept={concepts.names[0]!r}."
         )
     direction = (concepts if concept is None else concepts[concept]).directions
-    examples = Examples(network, inputs, name="the inputs")
     strengths = products(reader.activations(examples).rows[concepts.layer], direction)[:, 0]
     order = np.argsort(-strengths, kind="stable")
     labels = [examples.label(index) for index in order]
     return pd.DataFrame({"position": order, "strength": strengths[order], "example": labels})
-
-
-def _reader(network: Network, concepts: Concepts, progress: bool) -> LayerReader:
-    taps = Taps(network, find_layers(network, require_concepts(concepts).layer))
-    return concept_reader(taps, concepts, progress=progress)

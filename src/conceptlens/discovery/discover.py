@@ -11,20 +11,21 @@ from scipy.stats import false_discovery_control
 from conceptlens.core.errors import ConceptLensError, check_choice, check_count
 from conceptlens.core.notes import with_notes
 from conceptlens.core.seeding import generator
-from conceptlens.directions.checks import concept_taps
+from conceptlens.directions.checks import concept_layer
 from conceptlens.directions.concepts import Concepts
 from conceptlens.directions.sets import concept_sets
 from conceptlens.discovery import gallery
 from conceptlens.discovery.coding import cancellation_note, encode
 from conceptlens.discovery.evaluation import evidence
-from conceptlens.discovery.evaluation.fading import Fader, is_target
-from conceptlens.discovery.material import Material, parts_of
+from conceptlens.discovery.evaluation.ablation import Ablation
 from conceptlens.discovery.methods import METHODS, Dictionary
-from conceptlens.discovery.reading import at_one_size, default_layer, read_material
+from conceptlens.discovery.pieces import pieces_of
 from conceptlens.discovery.result import Discovery
+from conceptlens.discovery.searched import SearchedLayer, at_one_size, default_layer
 from conceptlens.inputs.examples import Examples
-from conceptlens.layers.hooks import Taps
-from conceptlens.layers.naming import LayerSpec, find_layer, module_of
+from conceptlens.layers.fingerprint import fingerprint
+from conceptlens.layers.hooks import HookedLayers
+from conceptlens.layers.naming import LayerSpec, module_of
 from conceptlens.network.network import Network
 from conceptlens.network.tasks import Score, Target, check_score
 
@@ -80,29 +81,29 @@ def discover(
     network, resized = at_one_size(network, inputs)
     examples = Examples(network, inputs, name="the inputs", seed=seed)
     pool, sets = _other_sets(examples, random, name_from, seed)
-    material, positions = read_material(
-        _taps(examples, layer, concepts),
+    searched = SearchedLayer(
+        _hooks(examples, layer, concepts),
         examples,
-        pool,
         target=target,
         score=score,
         width=None if concepts is None else concepts.width,
         seed=seed,
         progress=progress,
     )
-    shuffled = generator(seed, "halves").permutation(len(positions))
+    shuffled = generator(seed, "halves").permutation(len(searched.places))
     forming, held_out = np.array_split(shuffled, 2)
     if concepts is None:
         if method == "auto":
-            method = "nmf" if material.parts.min() >= 0 else "signed_nmf"
+            method = "nmf" if searched.values.min() >= 0 else "signed_nmf"
         count = count or METHODS[method].count
-        found = _distinct(METHODS[method](material, forming, count=count, seed=seed))
+        found = _distinct(METHODS[method](searched, forming, count=count, seed=seed))
         shown = np.arange(len(found.directions))
     else:
-        method, count, found = "given", count or _MOST_GIVEN, Dictionary(concepts.directions)
-        shown = _strongest(material, forming, found.directions, count)
+        method, count = "given", count or _MOST_GIVEN
+        found = Dictionary(concepts.directions, concepts.coding or "non_negative")
+        shown = _strongest(searched, forming, found.directions, count)
 
-    ranking = Fader(material, forming, found.directions[shown], found.coding)
+    ranking = Ablation(searched, forming, found.directions[shown], found.coding)
     importance, drops = ranking.sobol(), ranking.drops()
     order = np.lexsort((-importance, drops <= 0))
     shown, directions = shown[order], ranking.directions[order]
@@ -112,24 +113,36 @@ def discover(
     )
     stability = np.full(len(shown), np.nan)
     if concepts is None:
-        stability = evidence.stability(material, METHODS[method], forming, directions, count)
+        stability = evidence.stability(searched, METHODS[method], forming, directions, count)
+    weights = (
+        fingerprint(searched.hooks, examples, searched.name)
+        if concepts is None
+        else concepts.fingerprint
+    )
     result = Discovery(
-        concepts=Concepts(directions, names=names, layer=material.layer, pooling=material.pooling),
+        concepts=Concepts(
+            directions,
+            names=names,
+            layer=searched.name,
+            pooling=searched.pooling,
+            coding=found.coding,
+            fingerprint=weights,
+        ),
         importance=importance[order],
         drops=drops[order],
         stability=stability,
-        **_significance(material, held_out, found.directions, shown),
-        **_as_a_set(material, forming, held_out, directions, found.coding, names),
-        **_contrasts(material, held_out, directions, sets),
-        **_gallery(material, shuffled, found, shown, examples, positions),
+        **_significance(searched, held_out, found.directions, shown),
+        **_as_a_set(searched, forming, held_out, directions, found.coding, names),
+        **_contrasts(searched, held_out, directions, pool, sets),
+        **_gallery(searched, shuffled, found, shown, examples),
         method=method,
-        inputs=len(positions),
+        inputs=len(searched.places),
         held_out=len(held_out),
-        **material.scorer.about(),
+        **searched.scorer.about(),
         seed=seed,
     )
-    notes = _notes(material, result, len(examples), len(found.directions))
-    cancelling = cancellation_note(material.parts, directions, found.coding)
+    notes = _notes(searched, result, len(examples), len(found.directions))
+    cancelling = cancellation_note(searched.values, directions, found.coding)
     return replace(result, notes=(*resized, *found.notes, *cancelling, *notes))
 
 
@@ -170,13 +183,12 @@ def _other_sets(
     return None, sets
 
 
-def _taps(examples: Examples, layer: LayerSpec | None, concepts: Concepts | None) -> Taps:
-    network = examples.network
+def _hooks(examples: Examples, layer: LayerSpec | None, concepts: Concepts | None) -> HookedLayers:
     if concepts is not None:
         # A sparse autoencoder has too many directions to compare in pairs, so one stands for all.
         first = concepts[concepts.names[0]] if isinstance(concepts, Concepts) else concepts
-        return concept_taps(network, first, examples)
-    return Taps(network, [find_layer(network, default_layer(examples) if layer is None else layer)])
+        return concept_layer(examples, first)
+    return HookedLayers(examples.network, default_layer(examples) if layer is None else layer)
 
 
 def _distinct(found: Dictionary) -> Dictionary:
@@ -192,23 +204,23 @@ def _distinct(found: Dictionary) -> Dictionary:
 
 
 def _strongest(
-    material: Material, rows: np.ndarray, directions: np.ndarray, count: int
+    layer: SearchedLayer, rows: np.ndarray, directions: np.ndarray, count: int
 ) -> np.ndarray:
     """The directions with the largest product of presence and sensitivity."""
     if len(directions) <= count:
         return np.arange(len(directions))
-    rows, matrix = rows[:_MOST_TESTED], material.parts.new_tensor(directions).T
-    present = [(material.parts[k, material.real[k]] @ matrix).relu().mean(dim=0) for k in rows]
-    sensitivities = evidence.summed_gradients(material, rows) @ directions.T
+    rows, matrix = rows[:_MOST_TESTED], layer.values.new_tensor(directions).T
+    present = [(layer.values[k, layer.is_real[k]] @ matrix).relu().mean(dim=0) for k in rows]
+    sensitivities = evidence.summed_gradients(layer, rows) @ directions.T
     return np.argsort(-np.abs(torch.stack(present).numpy() * sensitivities).mean(axis=0))[:count]
 
 
 def _significance(
-    material: Material, held_out: np.ndarray, directions: np.ndarray, shown: np.ndarray
+    layer: SearchedLayer, held_out: np.ndarray, directions: np.ndarray, shown: np.ndarray
 ) -> dict[str, Any]:
     """The correction counts every direction, including those that are not shown."""
-    gradients = evidence.summed_gradients(material, held_out[:_MOST_TESTED])
-    live = material.parts.any(dim=1).any(dim=0).numpy()
+    gradients = evidence.summed_gradients(layer, held_out[:_MOST_TESTED])
+    live = layer.values.any(dim=1).any(dim=0).numpy()
     effects, p_values = evidence.against_random_directions(directions, gradients.mean(axis=0), live)
     return {
         "tcav_scores": (gradients @ directions[shown].T > 0).mean(axis=0),
@@ -219,17 +231,17 @@ def _significance(
 
 
 def _as_a_set(
-    material: Material,
+    layer: SearchedLayer,
     forming: np.ndarray,
     held_out: np.ndarray,
     directions: np.ndarray,
     coding: str,
     names: tuple[str, ...],
 ) -> dict[str, Any]:
-    fader = Fader(material, held_out, directions, coding)
-    completeness, random = fader.completeness(forming)
-    chosen = held_out[is_target(material, material.found.outputs[held_out])]
-    of_target = Fader(material, chosen, directions, coding) if len(chosen) else fader
+    ablation = Ablation(layer, held_out, directions, coding)
+    completeness, random = ablation.completeness(forming)
+    chosen = held_out[layer.scorer.chooses(layer.outputs[held_out])]
+    of_target = Ablation(layer, chosen, directions, coding) if len(chosen) else ablation
     return {
         "completeness": completeness,
         "random_completeness": random,
@@ -239,33 +251,32 @@ def _as_a_set(
 
 
 def _contrasts(
-    material: Material,
+    layer: SearchedLayer,
     held_out: np.ndarray,
     directions: np.ndarray,
+    pool: Examples | None,
     sets: Mapping[str, Examples],
 ) -> dict[str, Any]:
     random, selectivity = None, np.full(len(directions), np.nan)
-    if material.random is not None:
-        parts = parts_of(material.random.activation, material.pooling)
-        random = evidence.peaks(*parts, directions)
-        own = evidence.peaks(material.parts, material.real, directions)[held_out]
+    if pool is not None:
+        random = evidence.presence(layer, layer.sample(pool)[0], directions)
+        own = evidence.peaks(directions, layer.values, layer.is_real).numpy()[held_out]
         selectivity = evidence.area_under_curve(own, random)
-    scores = {name: evidence.presence(material, sets[name], directions) for name in sets}
+    scores = {name: evidence.presence(layer, sets[name], directions) for name in sets}
     suggestions = evidence.suggestions(scores, random, len(directions))
     return {"selectivity": selectivity, "suggestions": suggestions}
 
 
 def _gallery(
-    material: Material,
+    layer: SearchedLayer,
     rows: np.ndarray,
     found: Dictionary,
     shown: np.ndarray,
     examples: Examples,
-    positions: np.ndarray,
 ) -> dict[str, Any]:
-    pieces = material.pieces(rows)
+    pieces = pieces_of(layer, rows)
     scores = encode(pieces.vectors, found.directions[shown], found.coding).numpy().T
-    firings = tuple(gallery.firings(pieces, each, positions) for each in scores)
+    firings = tuple(gallery.firings(pieces, each, layer.places) for each in scores)
     if found.closest is None:
         closest = tuple(gallery.closest(pieces, each) for each in scores)
     else:
@@ -274,18 +285,22 @@ def _gallery(
     return {"closest": closest, "firings": firings, "input_previews": previews}
 
 
-def _notes(material: Material, result: Discovery, given: int, directions: int) -> Iterator[str]:
+def _notes(layer: SearchedLayer, result: Discovery, given: int, directions: int) -> Iterator[str]:
     if given > result.inputs:
         yield f"A random {result.inputs:,} of the {given:,} inputs were read."
     if directions > len(result.names):
         yield f"The {len(result.names)} strongest of the {directions:,} directions are shown."
-    chosen = int(is_target(material, material.found.outputs).sum())
-    if result.target is not None and 4 * chosen < 3 * result.inputs:
+    chosen = int(layer.scorer.chooses(layer.outputs).sum())
+    if (
+        result.target is not None
+        and layer.scorer.task.has_classes
+        and 4 * chosen < 3 * result.inputs
+    ):
         yield (
             f"The model assigns only {chosen} of the {result.inputs} inputs to the target, so its "
             "concepts may be lost among those of other classes. Give inputs of that class."
         )
-    if not material.head.is_cut:
+    if not layer.head.is_cut:
         yield "Other paths pass this layer by, so the model may use concepts that are not here."
     if not (result.q_values <= 0.05).any():
         text = "The score follows none of these directions more than it might a random one."

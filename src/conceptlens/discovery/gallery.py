@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from conceptlens.discovery.material import Pieces
+from conceptlens.discovery.pieces import Pieces
 from conceptlens.discovery.result import Firing
 
 _CLOSEST = 8

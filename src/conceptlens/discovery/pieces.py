@@ -3,13 +3,15 @@
 import itertools
 import math
 import re
+from collections.abc import Callable
+from dataclasses import dataclass
 
 import numpy as np
 import torch
 from torch.nn import functional
 
 from conceptlens.core.progress import track
-from conceptlens.discovery.material import Material, Pieces
+from conceptlens.discovery.searched import SearchedLayer
 from conceptlens.inputs.previews import preview
 from conceptlens.network.batches import leaves, map_leaves
 
@@ -23,35 +25,52 @@ _PHRASE_WORDS, _PHRASE_STRIDE = 5, 3
 _CLAUSE_END = re.compile(r"([,;:.!?]|--|—)[\"')”’]*$")
 
 
-def pieces_of(material: Material, rows: np.ndarray) -> Pieces:
+@dataclass(frozen=True)
+class Pieces:
+    """Patches or phrases.
+
+    Attributes:
+        vectors: float32 ``(N, d)``.
+        owners: ``(N,)``, the input that each comes from.
+        show: a piece's preview, from its number.
+        spread: from an input and a value for each of its pieces, to a map and the input's words.
+    """
+
+    vectors: torch.Tensor
+    owners: np.ndarray
+    show: Callable[[int], bytes | str]
+    spread: Callable[[int, np.ndarray], tuple[np.ndarray, tuple[str, ...]]] | None = None
+
+
+def pieces_of(layer: SearchedLayer, rows: np.ndarray) -> Pieces:
     """The pieces of these inputs, or of as many of the first as time and memory allow."""
-    if material.kind == "text":
-        return _phrases(material, rows)
-    if material.kind != "pictures":
-        return _parts(material, rows)
-    has_map = material.found.activation.values.ndim == 4 and material.parts.shape[1] > 1
-    return _cells(material, rows) if has_map else _crops(material, rows)
+    if layer.kind == "text":
+        return _phrases(layer, rows)
+    if layer.kind != "pictures":
+        return _parts(layer, rows)
+    has_map = layer.activation.values.ndim == 4 and layer.values.shape[1] > 1
+    return _cells(layer, rows) if has_map else _crops(layer, rows)
 
 
-def picture(material: Material, row: int) -> torch.Tensor:
-    """An input ``(channels, h, w)``, as the model sees it."""
-    found: torch.Tensor = leaves(material.found.examples[int(row)])[0]
-    return found
+def picture(layer: SearchedLayer, row: int) -> torch.Tensor:
+    """An input ``(channels, h, w)``, as the model sees it, on the CPU."""
+    found: torch.Tensor = leaves(layer.examples[int(row)])[0]
+    return found.cpu()
 
 
-def picture_vectors(material: Material, row: int, patches: list[torch.Tensor]) -> torch.Tensor:
+def picture_vectors(layer: SearchedLayer, row: int, patches: list[torch.Tensor]) -> torch.Tensor:
     """Stretch patches of an input to its size, and run them in its place: ``(m, d)``."""
-    example = material.found.examples[int(row)]
+    example = layer.examples[int(row)]
     whole = leaves(example)[0]
 
     def stretched(patch: torch.Tensor) -> torch.Tensor:
         values = functional.interpolate(patch[None].float(), whole.shape[1:], mode="bicubic")[0]
-        return values.clamp(float(patch.min()), float(patch.max())).to(whole.dtype)
+        return values.clamp(float(patch.min()), float(patch.max())).to(whole)
 
     def in_place(patch: torch.Tensor) -> object:
         return map_leaves(lambda leaf: stretched(patch) if leaf is whole else leaf, example)
 
-    return material.vectors(list(map(in_place, patches)), name="the patches")
+    return layer.vectors(list(map(in_place, patches)), name="the patches")
 
 
 def phrase_spans(words: list[str]) -> list[tuple[int, int]]:
@@ -66,9 +85,9 @@ def phrase_spans(words: list[str]) -> list[tuple[int, int]]:
     return spans or [(0, len(words))]
 
 
-def _cells(material: Material, rows: np.ndarray) -> Pieces:
+def _cells(layer: SearchedLayer, rows: np.ndarray) -> Pieces:
     """A feature map's positions already describe patches, so nothing is run again."""
-    activation = material.found.activation
+    activation = layer.activation
     maps = activation.values.movedim(activation.channel_axis, 1)
     height, width = (min(side, _MOST_CELLS_A_SIDE) for side in maps.shape[2:])
     rows = rows[: max(4, _MOST_VALUES // (height * width * maps.shape[1]))]
@@ -83,43 +102,43 @@ def _cells(material: Material, rows: np.ndarray) -> Pieces:
     def show(piece: int) -> bytes | str:
         y, x = divmod(piece % (height * width), width)
         (top, bottom), (left, right) = around(y, height), around(x, width)
-        return _shown(material, owners[piece], (top, left, bottom, right))
+        return _shown(layer, owners[piece], (top, left, bottom, right))
 
     vectors = torch.cat([each.flatten(1).T for each in cells]).float()
     return Pieces(vectors, owners, show, lambda _, values: (values.reshape(height, width), ()))
 
 
-def _crops(material: Material, rows: np.ndarray) -> Pieces:
+def _crops(layer: SearchedLayer, rows: np.ndarray) -> Pieces:
     rows = rows[: _MOST_RUNS // len(_CROPS)]
-    new = [row for row in rows if ("crops", row) not in material.cache]
-    with track("Reading crops", len(new), enabled=material.progress) as advance:
+    new = [row for row in rows if ("crops", row) not in layer.cache]
+    with track("Reading crops", len(new), enabled=layer.progress) as advance:
         for row in new:
-            whole = picture(material, row)
+            whole = picture(layer, row)
             crops = [_cut(whole, box) for box in _CROPS]
-            material.cache["crops", row] = picture_vectors(material, row, crops)
+            layer.cache["crops", row] = picture_vectors(layer, row, crops)
             advance(1)
     owners = rows.repeat(len(_CROPS))
 
     def show(piece: int) -> bytes | str:
-        return _shown(material, owners[piece], _CROPS[piece % len(_CROPS)])
+        return _shown(layer, owners[piece], _CROPS[piece % len(_CROPS)])
 
     def spread(row: int, values: np.ndarray) -> tuple[np.ndarray, tuple[str, ...]]:
         covers = np.eye(4, 3) + np.eye(4, 3, -1)  # A crop covers two of a side's four quarters.
         covers /= covers.sum(axis=1, keepdims=True)
         return covers @ values.reshape(3, 3) @ covers.T, ()
 
-    return Pieces(torch.cat([material.cache["crops", row] for row in rows]), owners, show, spread)
+    return Pieces(torch.cat([layer.cache["crops", row] for row in rows]), owners, show, spread)
 
 
-def _phrases(material: Material, rows: np.ndarray) -> Pieces:
+def _phrases(layer: SearchedLayer, rows: np.ndarray) -> Pieces:
     """Phrases run alone, since in its sentence a deep token speaks for the whole sentence."""
-    words = {row: _text(material, row).split() for row in rows.tolist()}
-    most = max(4, _MOST_RUNS // len(material.parts))
-    spans = {row: _evenly(phrase_spans(each), most) for row, each in words.items()}
+    words = {row: _text(layer, row).split() for row in rows.tolist()}
+    limit = max(4, _MOST_RUNS // len(layer.values))
+    spans = {row: _evenly(phrase_spans(each), limit) for row, each in words.items()}
     texts = [" ".join(words[row][a:b]).rstrip(",;:") for row in words for a, b in spans[row]]
-    known = material.cache.setdefault("phrases", {})
+    known = layer.cache.setdefault("phrases", {})
     if new := sorted(set(texts) - known.keys(), key=lambda text: (len(text), text)):
-        vectors = material.vectors(new, name="the phrases", progress=material.progress)
+        vectors = layer.vectors(new, name="the phrases", progress=layer.progress)
         known.update(zip(new, vectors, strict=True))
 
     def spread(row: int, values: np.ndarray) -> tuple[np.ndarray, tuple[str, ...]]:
@@ -131,24 +150,24 @@ def _phrases(material: Material, rows: np.ndarray) -> Pieces:
     return Pieces(torch.stack([known[text] for text in texts]), owners, texts.__getitem__, spread)
 
 
-def _parts(material: Material, rows: np.ndarray) -> Pieces:
-    rows = rows[: max(4, _MOST_VALUES // material.parts[0].numel())]
-    real = material.real[rows]
-    owners = rows.repeat(real.sum(dim=1).numpy())
-    examples = material.found.examples
-    vectors = material.parts[rows][real].float()
+def _parts(layer: SearchedLayer, rows: np.ndarray) -> Pieces:
+    rows = rows[: max(4, _MOST_VALUES // layer.values[0].numel())]
+    is_real = layer.is_real[rows]
+    owners = rows.repeat(is_real.sum(dim=1).numpy())
+    examples = layer.examples
+    vectors = layer.values[rows][is_real].float()
     return Pieces(vectors, owners, lambda piece: examples.preview(int(owners[piece])))
 
 
-def _text(material: Material, row: int) -> str:
-    example, tokenizer = material.found.examples[row], material.found.taps.network.bundle.tokenizer
+def _text(layer: SearchedLayer, row: int) -> str:
+    example, tokenizer = layer.examples[row], layer.network.bundle.tokenizer
     if isinstance(example, str):
         return example
     return str(tokenizer.decode(example["input_ids"], skip_special_tokens=True))
 
 
-def _evenly(spans: list[tuple[int, int]], most: int) -> list[tuple[int, int]]:
-    count = min(most, len(spans))
+def _evenly(spans: list[tuple[int, int]], limit: int) -> list[tuple[int, int]]:
+    count = min(limit, len(spans))
     return [spans[k * len(spans) // count] for k in range(count)]
 
 
@@ -158,5 +177,5 @@ def _cut(whole: torch.Tensor, box: Box) -> torch.Tensor:
     return whole[:, rows, int(left * width) : math.ceil(right * width)]
 
 
-def _shown(material: Material, row: int, box: Box) -> bytes | str:
-    return preview(material.found.taps.network.bundle, _cut(picture(material, row), box))
+def _shown(layer: SearchedLayer, row: int, box: Box) -> bytes | str:
+    return preview(layer.network.bundle, _cut(picture(layer, row), box))

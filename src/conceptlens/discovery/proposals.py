@@ -6,7 +6,6 @@ whatever the model does, so the candidates here come from the structure of the a
 Shapes: n examples, d channels, k candidates.
 """
 
-import warnings
 from dataclasses import replace
 from itertools import combinations
 from numbers import Real
@@ -21,11 +20,12 @@ from conceptlens.core.seeding import generator, random_state
 from conceptlens.directions.concepts import Concepts
 from conceptlens.directions.tcav.significance import permutation_p_value
 from conceptlens.directions.tcav.span import products
+from conceptlens.discovery.methods.factors import clusters
 from conceptlens.discovery.proposals_result import EXPLORED, Proposals
 from conceptlens.inputs.examples import Examples
-from conceptlens.layers.calls import default_layers
-from conceptlens.layers.hooks import Taps
-from conceptlens.layers.naming import LayerSpec, find_layer, module_of
+from conceptlens.layers.calls import one_layer
+from conceptlens.layers.fingerprint import fingerprint
+from conceptlens.layers.naming import LayerSpec
 from conceptlens.layers.pooled import LayerReader
 from conceptlens.network.network import Network
 from conceptlens.network.tasks import Score, Target, check_score
@@ -68,17 +68,14 @@ def propose_directions(
     """
     _check_options(score, candidates, false_discovery_rate, seed)
     network = Network(model, tokenizer=tokenizer, batch_size=batch_size)
-    module_of(network)
     examples = Examples(network, inputs, name="the inputs", seed=seed)
     if len(examples) < _LEAST_INPUTS:
         raise ConceptLensError(
             f"There are {len(examples)} inputs, too few to form directions on some and test them "
             f"on others. Give at least {_LEAST_INPUTS}, and hundreds if you can."
         )
-    chosen = default_layers(network, examples.first())[-1] if layer is None else layer
-    found = find_layer(network, chosen)
-    name = found.name
-    reader = LayerReader(Taps(network, [found]), pooling="mean", progress=progress)
+    hooks = one_layer(examples, layer)
+    name, reader = hooks.name, LayerReader(hooks, pooling="mean", progress=progress)
     gradients = reader.gradients(examples, target=target, score=score)
     read = reader.activations(examples)
     rows, is_held_out = read.rows[name], _held_out(read.fingerprints, seed)
@@ -89,7 +86,9 @@ def propose_directions(
     strengths = np.sqrt(np.mean(sensitivities**2, axis=1))
     null = random_strengths(slopes[:, np.ptp(rows[~is_held_out], axis=0) > 0], seed)
     order = np.argsort(-strengths, kind="stable")
-    ranked = formed[[formed.names[k] for k in order]]
+    ranked = replace(
+        formed[[formed.names[k] for k in order]], fingerprint=fingerprint(hooks, examples, name)
+    )
     p_values = np.array([permutation_p_value(each, null) for each in strengths[order]])
 
     projections = products(rows, ranked.directions)
@@ -150,7 +149,7 @@ def _held_out(fingerprints: list[bytes], seed: int) -> np.ndarray:
     return sides[[distinct[digest] for digest in fingerprints]]
 
 
-def _candidates(rows: np.ndarray, most: int, layer: str, seed: int) -> Concepts:
+def _candidates(rows: np.ndarray, limit: int, layer: str, seed: int) -> Concepts:
     """Clusters and then axes, less any that nearly repeats an earlier one."""
     centred = rows - rows.mean(axis=0, dtype=np.float64)
     left, spreads, axes = np.linalg.svd(centred, full_matrices=False)
@@ -160,11 +159,11 @@ def _candidates(rows: np.ndarray, most: int, layer: str, seed: int) -> Concepts:
             f"At the layer {layer!r} the inputs do not differ, or too few do, so they point in no "
             "direction. Give more varied inputs, or choose another layer."
         )
-    clusters = _cluster_centres(left[:, :rank] * spreads[:rank], most // 2, seed) @ axes[:rank]
+    centres = _cluster_centres(left[:, :rank] * spreads[:rank], limit // 2, seed) @ axes[:rank]
     # An axis points to its longer tail, where the distinctive examples are.
     axes = (axes * np.where((left**3).sum(axis=0) < 0, -1, 1)[:, None])[:rank]
     kept: dict[str, np.ndarray] = {}
-    for kind, directions in {"cluster": clusters, "axis": axes[: most - len(clusters)]}.items():
+    for kind, directions in {"cluster": centres, "axis": axes[: limit - len(centres)]}.items():
         for number, direction in enumerate(directions, start=1):
             unit = direction / np.linalg.norm(direction)
             if all(abs(unit @ other) < _DUPLICATE_COSINE for other in kept.values()):
@@ -172,16 +171,10 @@ def _candidates(rows: np.ndarray, most: int, layer: str, seed: int) -> Concepts:
     return Concepts(np.array(list(kept.values())), names=list(kept), layer=layer)
 
 
-def _cluster_centres(centred: np.ndarray, most: int, seed: int) -> np.ndarray:
+def _cluster_centres(centred: np.ndarray, limit: int, seed: int) -> np.ndarray:
     """The k-means centres that have a few members and lie off the mean, largest cluster first."""
-    from sklearn.cluster import KMeans
-    from sklearn.exceptions import ConvergenceWarning
-
-    count = max(1, min(most, len(centred) // _LEAST_IN_A_CLUSTER))
-    state = random_state(seed, "clusters")
-    with warnings.catch_warnings():
-        warnings.simplefilter("ignore", ConvergenceWarning)  # Empty clusters are dropped below.
-        fitted = KMeans(count, n_init=4, random_state=state).fit(centred)
+    count = max(1, min(limit, len(centred) // _LEAST_IN_A_CLUSTER))
+    fitted = clusters(centred, count, random_state(seed, "clusters"), starts=4)
     sizes = np.bincount(fitted.labels_, minlength=count)
     order = np.argsort(-sizes, kind="stable")
     centres: np.ndarray = fitted.cluster_centers_[order[sizes[order] >= _LEAST_IN_A_CLUSTER]]

@@ -1,7 +1,7 @@
 """The result of ``propose_directions``."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import compress
 from numbers import Real
 
@@ -72,7 +72,7 @@ class Proposals(ScoreResult):
         across = end - (end @ start) * start
         across /= np.linalg.norm(across) or 1
         turned = math.cos(math.radians(angle)) * start + math.sin(math.radians(angle)) * across
-        return Concepts(turned, names=[name], layer=self.candidates.layer)
+        return replace(self.candidates, directions=turned, names=[name])
 
     def to_frame(self) -> pd.DataFrame:
         """``proposal``, ``strength``, the mean ``sensitivity``, ``p_value``, ``q_value``."""

@@ -157,8 +157,10 @@ class Discovery(ScoreResult):
             return (*values[:first], merged, *values[first + 1 :])
 
         def in_turn(lists: Sequence[Sequence[Any]]) -> tuple[Any, ...]:
-            most = max(len(lists[k]) for k in rows)
-            return tuple(x for j in range(most) for k in rows for x in lists[k][j : j + 1])[:most]
+            longest = max(len(lists[k]) for k in rows)
+            return tuple(x for j in range(longest) for k in rows for x in lists[k][j : j + 1])[
+                :longest
+            ]
 
         direction = self.concepts.directions[rows].mean(axis=0)
         name = name or " + ".join(self.names[k] for k in rows)
@@ -167,11 +169,10 @@ class Discovery(ScoreResult):
         }
         return replace(
             kept,
-            concepts=Concepts(
-                np.array(with_merged(kept.concepts.directions, direction)),
+            concepts=replace(
+                self.concepts,
+                directions=np.array(with_merged(kept.concepts.directions, direction)),
                 names=_distinct(with_merged(kept.names, name)),
-                layer=self.layer,
-                pooling=self.concepts.pooling,
             ),
             closest=with_merged(kept.closest, in_turn(self.closest)),
             firings=with_merged(kept.firings, in_turn(self.firings)),

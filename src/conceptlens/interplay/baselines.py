@@ -10,7 +10,7 @@ import torch
 
 from conceptlens.core.arrays import finite_numbers
 from conceptlens.core.errors import ConceptLensError, check_choice, position
-from conceptlens.directions.checks import concept_reader, concept_taps
+from conceptlens.directions.checks import concept_layer, concept_reader
 from conceptlens.directions.concepts import Concepts
 from conceptlens.inputs.examples import Examples
 from conceptlens.network.network import Network
@@ -58,8 +58,8 @@ def baseline_scores(
     if reference is None:
         raise ConceptLensError('baseline="mean" needs inputs to average. Give reference=.')
     examples = Examples(network, reference, name="the reference")
-    taps = concept_taps(network, concepts, examples)
-    reader = concept_reader(taps, concepts, progress=progress)
+    concept_layer(examples, concepts)
+    reader = concept_reader(examples, [concepts], progress=progress)
     rows = reader.activations(examples).rows
     mean = rows[concepts.layer].mean(axis=0, keepdims=True, dtype=np.float64)
     return BaselineScores(concepts.encode(mean)[0], "the reference's mean concept scores")

@@ -10,7 +10,7 @@ import torch
 from conceptlens.core.errors import ConceptLensError
 from conceptlens.core.notes import with_notes
 from conceptlens.core.seeding import generator
-from conceptlens.directions.checks import concept_taps
+from conceptlens.directions.checks import concept_layer
 from conceptlens.directions.concepts import Concepts
 from conceptlens.inputs.examples import Examples
 from conceptlens.inputs.views import ImageView, TextView
@@ -18,8 +18,9 @@ from conceptlens.interactions.explanation import Explanation
 from conceptlens.interplay.labels import InteractionLabels
 from conceptlens.interplay.places import region_weights, run_weights, word_weights
 from conceptlens.interplay.players import one_example
+from conceptlens.layers.activations import refuse_nan
 from conceptlens.layers.axes import Activation, choose_pooling
-from conceptlens.layers.hooks import Taps
+from conceptlens.layers.hooks import HookedLayers
 from conceptlens.layers.naming import Layer
 from conceptlens.network.batches import Batch, leaves
 from conceptlens.network.network import Network
@@ -60,7 +61,7 @@ def label_interactions(
         raise ConceptLensError(f"level is {level!r}. Give a number between 0 and 1, such as 0.05.")
     network = Network(model, tokenizer=tokenizer, batch_size=batch_size)
     sample = one_example(network, x)
-    taps = concept_taps(network, concepts, sample)
+    hooks = concept_layer(sample, concepts)
     own, alike = _weights(network, x, explanation, seed)
     others = Examples(network, reference, name="the reference", seed=seed)
     if 1 / (len(others) + 1) > level:
@@ -69,8 +70,8 @@ def label_interactions(
             f"Give at least {math.ceil(1 / level) - 1:,}."
         )
     scores = [
-        _player_scores(taps, concepts, sample, own, progress=False),
-        _player_scores(taps, concepts, others, alike, progress=progress),
+        _player_scores(hooks, concepts, sample, own, progress=False),
+        _player_scores(hooks, concepts, others, alike, progress=progress),
     ]
     strengths, p_values = _test(np.concatenate(scores))
     return InteractionLabels(
@@ -104,6 +105,10 @@ def _weights(network: Network, x: Any, explanation: object, seed: int) -> tuple[
         raise ConceptLensError(
             f"The explanation is a {type(explanation).__name__}. Give the result of explain."
         )
+    if isinstance(x, tuple) and isinstance(x[0], str):
+        raise ConceptLensError(
+            "Words are labelled in one text, not in a pair. Use concept_interactions."
+        )
     if isinstance(view := explanation.view, ImageView):
         return (_regions(view, len(explanation.players)),) * 2
     if not isinstance(view, TextView):
@@ -119,9 +124,9 @@ def _weights(network: Network, x: Any, explanation: object, seed: int) -> tuple[
     special = list(set(tokenizer.all_special_ids) - {tokenizer.unk_token_id})
 
     def runs(batch: Batch, row: int, positions: tuple[int, ...]) -> np.ndarray:
-        real = batch["attention_mask"][row].bool().numpy(force=True)
-        real = real & ~np.isin(batch["input_ids"][row].numpy(force=True), special)
-        return run_weights(real, words.sum(axis=1).astype(int), random)
+        is_word = ~np.isin(batch["input_ids"][row].numpy(force=True), special)
+        is_word &= batch["attention_mask"][row].bool().numpy(force=True)
+        return run_weights(is_word, words.sum(axis=1).astype(int), random)
 
     return lambda *_: words, runs
 
@@ -144,7 +149,7 @@ def _regions(view: ImageView, players: int) -> Weights:
 
 
 def _player_scores(
-    taps: Taps, concepts: Concepts, examples: Examples, weights: Weights, *, progress: bool
+    hooks: HookedLayers, concepts: Concepts, examples: Examples, weights: Weights, *, progress: bool
 ) -> np.ndarray:
     """``(examples, players, k)``."""
     found: dict[int, np.ndarray] = {}
@@ -152,6 +157,7 @@ def _player_scores(
 
     def work(rows: np.ndarray, batch: Batch) -> None:
         def read(layer: Layer, activation: Activation) -> None:
+            refuse_nan(activation.values, "activations", layer.name, examples, rows)
             for row, scores in enumerate(_position_scores(activation, layer.name, duals)):
                 cover = weights(batch, row, scores.shape[:-1])
                 scores = scores.reshape(-1, len(concepts))
@@ -160,17 +166,12 @@ def _player_scores(
                         f"The layer {layer.name!r} has {len(scores)} positions for "
                         f"{cover.shape[1]} tokens. Give concepts from a layer with one for each."
                     )
-                if not np.isfinite(scores).all():
-                    raise ConceptLensError(
-                        f"The layer {layer.name!r} holds NaN or infinity for "
-                        f"{examples.describe(rows[row])}. Check the model's weights."
-                    )
                 area = cover.sum(axis=1, keepdims=True)
                 found[rows[row]] = cover @ scores / np.where(area > 0, area, 1)
 
-        taps.run(batch, len(rows), read, stop=True)
+        hooks.run(batch, read, stop=True)
 
-    with taps.network.running():
+    with hooks.network.running():
         examples.each_batch(work, progress=progress)
     return np.stack([found[row] for row in range(len(examples))])
 

@@ -10,7 +10,7 @@ import pandas as pd
 import torch
 
 from conceptlens.core.errors import ConceptLensError
-from conceptlens.directions.checks import check_concepts, concept_taps
+from conceptlens.directions.checks import check_concepts, concept_layer
 from conceptlens.directions.concepts import Concepts
 from conceptlens.inputs import items
 from conceptlens.inputs.examples import Examples
@@ -20,10 +20,8 @@ from conceptlens.interactions.conversion import as_array
 from conceptlens.interactions.masking.arrays import ArrayMasker
 from conceptlens.interactions.masking.base import InnerPlayers, Masker
 from conceptlens.interplay.baselines import BaselineScores, baseline_scores
-from conceptlens.layers.activations import read_unpooled
-from conceptlens.layers.axes import choose_pooling
-from conceptlens.layers.head import Head
-from conceptlens.network.batches import Batch, map_leaves
+from conceptlens.layers.activations import LayerActivations
+from conceptlens.network.batches import Batch, leaves, map_leaves
 from conceptlens.network.network import Network
 
 # With fewer concepts, recording the steps after the layer costs more passes than it saves.
@@ -71,9 +69,9 @@ class ConceptMasker(Masker):
         )
         self._x = one_example(network, x)[0]
         self._scores: torch.Tensor | None = None
-        self._layer: _Layer | None = None
-        layer = self._layer_of(network)
-        self._view = TableView(*(_shown(each) for each in (layer.scores, layer.absent)))
+        self._layer: LayerActivations | None = None
+        scores = self._scores_in(self._layer_of(network))
+        self._view = TableView(_shown(scores), _shown(baseline.like(scores)))
         digest = hashlib.sha256(f"{concepts.layer!r} {baseline.values.shape}".encode())
         digest.update(concepts.directions.tobytes() + baseline.values.tobytes())
         self.hidden_state = digest.digest()
@@ -93,13 +91,13 @@ class ConceptMasker(Masker):
 
     def output(self, network: Network, coalitions: np.ndarray, completed: Any) -> Any:
         layer = self._layer_of(network)
-        change = layer.change(coalitions)
-        if len(self.players) >= _LEAST_FOR_A_HEAD:
-            layer.head = layer.head or Head(layer.found)
-            return layer.head(layer.found.activation.values + change)
-        return layer.found.taps.run(
-            self(coalitions), len(coalitions), lambda _, old: old.values + change.to(old.values)
-        )
+        scores, count = self._scores, len(self.players)
+        assert scores is not None
+        steps = (self._baseline.like(scores) - scores).reshape(1, -1, count)
+        # The change is exactly 0 for the full coalition.
+        gone = (steps * torch.from_numpy(~coalitions)[:, None]).to(layer.values)
+        values = layer.values + self._concepts.decode(gone)
+        return layer.output(values, np.zeros(len(values), dtype=int), lambda output, _: output)
 
     def view(self) -> TableView:
         return self._view
@@ -118,12 +116,26 @@ class ConceptMasker(Masker):
         assert self._input is not None
         return self.moved_to(self._input.with_noise(size, rng).kept)
 
-    def _layer_of(self, network: Network) -> "_Layer":
-        if self._layer is None or self._layer.found.taps.network is not network:
-            layer = _Layer(network, self._x, self._concepts, self._baseline)
+    def _scores_in(self, layer: LayerActivations) -> torch.Tensor:
+        """``(1, *positions, k)``."""
+        scores: torch.Tensor = self._concepts.encode(layer.values.double(), channel_axis=-1)
+        return scores.reshape(1, *layer.positions, -1)
+
+    def _layer_of(self, network: Network) -> LayerActivations:
+        if self._layer is None or self._layer.network is not network:
+            one, concepts = one_example(network, self._x), self._concepts
+            traces = len(concepts) >= _LEAST_FOR_A_HEAD
+            layer = LayerActivations(
+                concept_layer(one, concepts),
+                one,
+                width=concepts.width,
+                traces=traces,
+                progress=False,
+            )
+            scores = self._scores_in(layer)
             if self._scores is None:
-                self._scores = layer.scores
-            elif (layer.scores - self._scores).norm() > _SAME_SCORES * self._scores.norm():
+                self._scores = scores
+            elif (scores - self._scores).norm() > _SAME_SCORES * self._scores.norm():
                 raise ConceptLensError(
                     f"The checkpoints differ up to the layer {self._concepts.layer!r}, so one set "
                     "of directions cannot mean the same concepts in them all. "
@@ -131,36 +143,6 @@ class ConceptMasker(Masker):
                 )
             self._layer = layer
         return self._layer
-
-
-class _Layer:
-    """One input at the concepts' layer: its scores ``(1, *positions, k)`` and their baseline."""
-
-    def __init__(
-        self, network: Network, x: Any, concepts: Concepts, baseline: BaselineScores
-    ) -> None:
-        examples = one_example(network, x)
-        self.found = read_unpooled(
-            concept_taps(network, concepts, examples), examples, progress=False
-        )
-        self.head: Head | None = None
-        activation = self.found.activation
-        by_position = choose_pooling(activation, concepts.layer, "auto", concepts.width) == "mean"
-        self._axis = activation.channel_axis if by_position and activation.values.ndim > 2 else None
-        self._concepts = concepts
-        self.scores = concepts.encode(activation.values.double(), channel_axis=self._axis)
-        self.absent = baseline.like(self.scores)
-
-    def change(self, coalitions: np.ndarray) -> torch.Tensor:
-        """What to add to the activation for each coalition. It is exactly 0 for the full one."""
-        values = self.found.activation.values
-        gone = torch.from_numpy(~coalitions).reshape(
-            len(coalitions), *[1] * (self.scores.ndim - 2), -1
-        )
-        steps = ((self.absent - self.scores) * gone).to(values.dtype)
-        shape = (len(coalitions), *values.shape[1:])
-        change: torch.Tensor = self._concepts.decode(steps, shape=shape, channel_axis=self._axis)
-        return change
 
 
 def one_example(network: Network, x: Any) -> Examples:
@@ -171,7 +153,7 @@ def one_example(network: Network, x: Any) -> Examples:
         x = x.to_frame().T.infer_objects()
     if hasattr(x, "keys") and "input_ids" in x:
         source = {key: torch.atleast_2d(torch.as_tensor(row)) for key, row in x.items()}
-    elif items.is_array(x) or isinstance(x, tuple | dict):
+    elif (items.is_array(x) or isinstance(x, tuple | dict)) and not isinstance(leaves(x)[0], str):
         source = map_leaves(lambda leaf: items.as_tensor(leaf)[None], x)
     else:
         source = x if isinstance(x, pd.DataFrame) else [x]  # type: ignore[assignment]

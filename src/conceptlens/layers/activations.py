@@ -1,124 +1,215 @@
-"""A set's whole activations at one layer, read once, with the model's outputs."""
+"""A set's whole activations at one layer, and the rest of the model as a function of them.
 
-from dataclasses import dataclass, replace
-from typing import Any
+Shapes: n examples in the set, m in a batch, p positions, d channels.
+"""
+
+from collections.abc import Callable
+from dataclasses import replace
+from functools import cached_property
+from typing import TypeVar
 
 import numpy as np
 import torch
-from torch.nn import functional
 
+from conceptlens.core.batching import in_batches
 from conceptlens.core.errors import ConceptLensError
+from conceptlens.core.progress import track
 from conceptlens.inputs.examples import Examples
-from conceptlens.layers.axes import Activation
-from conceptlens.layers.hooks import Taps
+from conceptlens.layers.axes import Activation, choose_pooling
+from conceptlens.layers.head import Head, Read
+from conceptlens.layers.hooks import HookedLayers, no_gradient
 from conceptlens.layers.naming import Layer, tensors_in
 from conceptlens.network.batches import Batch, in_order
-from conceptlens.network.outputs import output_matrix
+from conceptlens.network.outputs import Output, ScoreFunction, output_matrix
+from conceptlens.network.tasks import Score, Target, choose_scorer
+
+_T = TypeVar("_T")
 
 
-@dataclass(frozen=True)
-class Unpooled:
-    """What one pass over a set showed. The tensors are on the CPU, in at least float32.
+class LayerActivations:
+    """Reads the examples once. Outputs, scores and gradients then come from any other values.
+
+    Args:
+        width: that of some directions. If they span the whole layer, it is one position.
+        score, target: what ``scores`` gives. With no target, the class predicted most often.
+        read: without a score, what is kept of the model's output.
+        traces: whether the head will run often enough to repay recording it.
 
     Attributes:
-        activation: of all the examples. Short sequences are padded with zeros on the right.
-        outputs: ``(examples, classes)``; for another form of output, ``(examples, 1)`` digests.
-        has_classes: whether the model's output is one row of scores an example.
+        values: ``(n, p, d)`` on the CPU, in at least float32. Short sequences end in zeros.
+        is_real: boolean ``(n, p)``, false on padding.
+        activation: the same in the layer's own shape.
+        pooling: ``"flatten"`` if the layer is one position, and otherwise ``"mean"``.
+        outputs: ``(n, ...)``; with a score, the ``matrix`` of its task.
     """
 
-    taps: Taps
-    examples: Examples
-    activation: Activation
-    outputs: torch.Tensor
-    has_classes: bool
+    def __init__(
+        self,
+        hooks: HookedLayers,
+        examples: Examples,
+        *,
+        width: int | None = None,
+        score: Score | None = None,
+        target: Target | None = None,
+        read: Read | None = None,
+        traces: bool = True,
+        progress: bool,
+    ) -> None:
+        self.hooks, self.examples, self.progress = hooks, examples, progress
+        self.network, self.name, self._traces = hooks.network, hooks.name, traces
+        self._read = read or _digest
+        if score is not None:
+            with self.network.running():
+                first = self.network(examples.first())
+            self.scorer = choose_scorer(self.network, first, 1, target=target, score=score)
+            self._read = self._score_and_digest if callable(score) else self.scorer.task.matrix
+        batches, self._expected = self._run(score if callable(score) else None)
+        self.activation, self._lengths = _joined(batches, examples, self.name)
+        self.pooling = "mean"
+        if width is not None:
+            self.pooling = choose_pooling(self.activation, self.name, "auto", width)
+            self.activation = self.activation.padded(width)
+        self.values, self.is_real = self.activation.by_position(self.pooling)
+        self.outputs = self._expected[:, :1] if callable(score) else self._expected
+        if score is not None and target is None:
+            self.scorer = self.scorer.elected(self.outputs.argmax(dim=1).numpy())
+
+    @cached_property
+    def head(self) -> Head:
+        known = (self.examples, self.activation, self._lengths, self._read, self._expected)
+        return Head(self.hooks, *known, traces=self._traces)
+
+    @property
+    def positions(self) -> tuple[int, ...]:
+        """The shape that the p positions have in the layer."""
+        shape = self.activation.values.movedim(self.activation.channel_axis, -1).shape
+        return () if self.pooling == "flatten" else tuple(shape[1:-1])
+
+    def as_layer(self, values: torch.Tensor) -> torch.Tensor:
+        """From ``(m, p, d)`` to the layer's own shape."""
+        if not self.positions:
+            return values.reshape(len(values), *self.activation.values.shape[1:])
+        return values.unflatten(1, self.positions).movedim(-1, self.activation.channel_axis)
+
+    def output(self, values: torch.Tensor, rows: np.ndarray | torch.Tensor, read: Read) -> Output:
+        """``read`` of the model's output, when ``values`` replace those of the examples ``rows``.
+
+        It is differentiable. Call it inside ``Network.running``, on ``head.batch_size`` at most.
+        """
+        return self.head(self.as_layer(values), rows.tolist(), read)
+
+    def scores(self, values: torch.Tensor, rows: np.ndarray | torch.Tensor) -> torch.Tensor:
+        """``(m,)``, as ``output``."""
+        scores: torch.Tensor = self.output(values, rows, self.scorer)
+        return scores
+
+    def gradients(
+        self, values: torch.Tensor, rows: np.ndarray
+    ) -> tuple[torch.Tensor, torch.Tensor]:
+        """The scores, and their gradients ``(m, p, d)``."""
+        values = values.detach().requires_grad_()
+        try:
+            scores = self.scores(values, rows)
+            (slopes,) = torch.autograd.grad(scores.sum(), values)
+        except RuntimeError as error:
+            if not any(sign in str(error) for sign in ("grad", "graph", "not implemented")):
+                raise
+            raise no_gradient(self.hooks.layers[0]) from error
+        refuse_nan(slopes, "gradients", self.name, self.examples, rows)
+        return scores.detach(), slopes
+
+    def each_batch(
+        self,
+        work: Callable[[torch.Tensor, np.ndarray], _T],
+        title: str = "",
+        rows: np.ndarray | None = None,
+    ) -> list[_T]:
+        """``work(values, rows)`` over all the examples, or over ``rows``, with gradients on."""
+        chosen = np.arange(len(self.values)) if rows is None else rows
+
+        def step(part: slice) -> _T:
+            result = work(self.values[chosen[part]], chosen[part])
+            advance(part.stop - part.start)
+            return result
+
+        with (
+            self.network.running(gradients=True),
+            track(title, len(chosen), enabled=self.progress and bool(title)) as advance,
+        ):
+            return list(in_batches(len(chosen), self.head.batch_size, step))
+
+    def _score_and_digest(self, output: Output, rows: int) -> torch.Tensor:
+        digest = _digest(output, rows)
+        return torch.cat([self.scorer.task.matrix(output, rows).to(digest), digest], dim=1)
+
+    def _run(
+        self, score: ScoreFunction | None
+    ) -> tuple[list[tuple[np.ndarray, Activation]], torch.Tensor]:
+        batches, outputs = [], []
+
+        def work(rows: np.ndarray, batch: Batch) -> None:
+            seen = []
+
+            def keep(layer: Layer, activation: Activation) -> None:
+                seen.append(replace(activation, values=_widened(activation.values)))
+                refuse_nan(seen[-1].values, "activations", self.name, self.examples, rows)
+
+            outputs.append((rows, _widened(self._read(self.hooks.run(batch, keep), len(rows)))))
+            batches.append((rows, seen[-1]))
+
+        with self.network.running():
+            self.examples.each_batch(work, progress=self.progress, score=score)
+        return batches, in_order(outputs)
 
 
-def read_unpooled(taps: Taps, examples: Examples, *, progress: bool) -> Unpooled:
-    """Run every example once, and keep the activations of the one layer of ``taps``."""
-    collector = _Collector(examples)
-    outputs, has_classes = [], []
-
-    def work(rows: np.ndarray, batch: Batch) -> None:
-        count = len(rows)
-        output = taps.run(batch, count, lambda layer, found: collector.add(layer, found, rows))
-        matrix, is_classes = comparable(output, count)
-        outputs.append((rows, matrix))
-        has_classes.append(is_classes)
-
-    with taps.network.running():
-        examples.each_batch(work, progress=progress)
-    return Unpooled(taps, examples, collector.result(), in_order(outputs), all(has_classes))
+def refuse_nan(
+    values: torch.Tensor, kind: str, layer: str, examples: Examples, rows: np.ndarray
+) -> None:
+    """Name the first of the examples ``rows`` whose ``values`` are not all finite."""
+    if values.sum().isfinite():
+        return
+    for place in (~values.reshape(len(values), -1).isfinite().all(dim=1)).nonzero()[:1]:
+        raise ConceptLensError(
+            f"The {kind} at the layer {layer!r} hold NaN or infinity for "
+            f"{examples.describe(int(rows[int(place)]))}. Check the model's weights, and that it "
+            "can take this example."
+        )
 
 
-def comparable(output: Any, rows: int) -> tuple[torch.Tensor, bool]:
-    """A row of numbers an example by which outputs can be compared, and if it holds classes."""
+def _digest(output: Output, rows: int) -> torch.Tensor:
+    """A row of numbers an example, by which outputs of any form can be compared."""
     try:
-        return _widened(output_matrix(output, rows)), True
+        return _widened(output_matrix(output, rows))
     except ConceptLensError:
         first = next((each for each in tensors_in(output) if len(each) == rows), None)
         if first is None:
             raise
-        return _widened(first).reshape(rows, -1).norm(dim=1, keepdim=True), False
-
-
-def position_axis(activation: Activation) -> int:
-    """The axis of a sequence's tokens."""
-    return 1 if activation.channel_axis == -1 else 2
+        return _widened(first).reshape(rows, -1).norm(dim=1, keepdim=True)
 
 
 def _widened(values: torch.Tensor) -> torch.Tensor:
     return values.detach().to("cpu", torch.promote_types(values.dtype, torch.float32), copy=True)
 
 
-class _Collector:
-    """Writes batches into one tensor, which grows when a longer sequence arrives."""
-
-    def __init__(self, examples: Examples) -> None:
-        self._examples = examples
-        self._all: Activation | None = None
-
-    def add(self, layer: Layer, found: Activation, rows: np.ndarray) -> None:
-        values = _widened(found.values)
-        if not (finite := values.reshape(len(values), -1).isfinite().all(dim=1)).all():
-            where = self._examples.describe(rows[int(finite.int().argmin())])
+def _joined(
+    batches: list[tuple[np.ndarray, Activation]], examples: Examples, name: str
+) -> tuple[Activation, torch.Tensor]:
+    """One activation, and each example's length before it was padded."""
+    largest = max((each for _, each in batches), key=lambda each: each.values[0].numel())
+    values = largest.values.new_empty(len(examples), *largest.values.shape[1:])
+    lengths = torch.zeros(len(examples), dtype=torch.long)
+    is_real = torch.ones(len(examples), largest.length, dtype=torch.bool)
+    while batches:  # Each is freed once it is copied.
+        rows, part = batches.pop()
+        lengths[rows] = part.length
+        part = part.padded(values[0].numel())
+        if part.values.shape[1:] != values.shape[1:]:
             raise ConceptLensError(
-                f"The activations at the layer {layer.name!r} hold NaN or infinity for {where}. "
-                "Check the model's weights, and that it can take this example."
-            )
-        whole = self._all or self._empty(found, values)
-        if whole.real is not None:
-            length = values.shape[position_axis(found)]
-            whole = _padded(whole, length)
-            assert whole.real is not None
-            whole.real[rows, :length] = True if found.real is None else found.real.cpu()
-            place = whole.values.narrow(position_axis(found), 0, length)
-        else:
-            place = whole.values
-        if place.shape[1:] != values.shape[1:]:
-            raise ConceptLensError(
-                f"The layer {layer.name!r} has shape {tuple(values.shape[1:])} for "
-                f"{self._examples.describe(rows[0])}, and {tuple(place.shape[1:])} for earlier "
+                f"The layer {name!r} has shape {tuple(part.values.shape[1:])} for "
+                f"{examples.describe(rows[0])}, and {tuple(values.shape[1:])} for other "
                 "examples. Give examples of one size."
             )
-        place[rows] = values
-        self._all = whole
-
-    def result(self) -> Activation:
-        assert self._all is not None
-        real = self._all.real
-        return replace(self._all, real=None if real is None or real.all() else real)
-
-    def _empty(self, found: Activation, values: torch.Tensor) -> Activation:
-        count, real = len(self._examples), None
-        if found.is_sequence:
-            real = torch.zeros(count, values.shape[position_axis(found)], dtype=torch.bool)
-        return replace(found, values=values.new_zeros(count, *values.shape[1:]), real=real)
-
-
-def _padded(whole: Activation, length: int) -> Activation:
-    assert whole.real is not None
-    if (more := length - whole.real.shape[1]) <= 0:
-        return whole
-    sides = (0, 0, 0, more) if position_axis(whole) == 1 else (0, more)
-    values, real = functional.pad(whole.values, sides), functional.pad(whole.real, (0, more))
-    return replace(whole, values=values, real=real)
+        values[rows] = part.values
+        if part.is_real is not None:
+            is_real[rows] = part.is_real.cpu()
+    return replace(largest, values=values, is_real=None if is_real.all() else is_real), lengths

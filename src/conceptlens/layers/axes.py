@@ -2,9 +2,10 @@
 
 import inspect
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import torch
+from torch.nn import functional
 
 from conceptlens.core.errors import ConceptLensError
 from conceptlens.layers.naming import Layer
@@ -21,16 +22,59 @@ class Activation:
     Attributes:
         values: ``(m, ...)``.
         channel_axis: 1 for a convolution's maps, and -1 for tokens and vectors.
-        real: boolean ``(m, tokens)``, false on padding; None where there is no padding.
+        is_real: boolean ``(m, tokens)``, false on padding; None where there is no padding.
         is_sequence: whether the positions are tokens or time steps.
         reads_padding: whether the model may read the padding, as nothing told it where that is.
+        of_text: whether the examples are texts, which differ in length at any layer.
     """
 
     values: torch.Tensor
     channel_axis: int
-    real: torch.Tensor | None
+    is_real: torch.Tensor | None
     is_sequence: bool
     reads_padding: bool = False
+    of_text: bool = False
+
+    @property
+    def token_axis(self) -> int:
+        return 1 if self.channel_axis == -1 else 2
+
+    @property
+    def length(self) -> int:
+        """How many tokens or steps there are; 0 if the examples cannot differ in that."""
+        return self.values.shape[self.token_axis] if self.is_sequence or self.of_text else 0
+
+    def padded(self, width: int) -> "Activation":
+        """A sequence with zeros after it, until an example holds ``width`` values."""
+        if (
+            not self.length
+            or (more := width // self.values.shape[self.channel_axis] - self.length) <= 0
+        ):
+            return self
+        values = functional.pad(self.values, (0, 0, 0, more) if self.token_axis == 1 else (0, more))
+        return replace(self, values=values, is_real=functional.pad(self.read_by("mean"), (0, more)))
+
+    def by_position(self, pooling: str) -> tuple[torch.Tensor, torch.Tensor]:
+        """The values ``(m, positions, channels)``, and which of those ``pooling`` reads."""
+        values = self.values.detach().to(
+            "cpu", torch.promote_types(self.values.dtype, torch.float32)
+        )
+        if pooling == "flatten" or values.ndim < 3:
+            return values.reshape(len(values), 1, -1), torch.ones(len(values), 1, dtype=torch.bool)
+        return values.movedim(self.channel_axis, -1).flatten(1, -2), self.read_by(pooling)
+
+    def read_by(self, pooling: str) -> torch.Tensor:
+        """Boolean ``(m, positions)`` on the CPU: the real ones, or the first or last of those."""
+        shape = len(self.values), self.values[0].numel() // self.values.shape[self.channel_axis]
+        flags = torch.ones(shape, dtype=torch.bool) if self.is_real is None else self.is_real.cpu()
+        if pooling not in ENDS:
+            return flags
+        places = (
+            flags.int().argmax(1)
+            if pooling == "first"
+            else shape[1] - 1 - flags.flip(1).int().argmax(1)
+        )
+        return torch.arange(shape[1]) == places[:, None]
 
     def rows(self, pooling: str, *, gradient: bool = False) -> torch.Tensor:
         """One new vector an example: all the values, their mean over real positions, or an end's.
@@ -42,8 +86,8 @@ class Activation:
         dtype = torch.promote_types(values.dtype, torch.float32)
         values = values.to(dtype, copy=True, memory_format=torch.contiguous_format)
         is_averaged = pooling == "mean" and not gradient
-        if self.real is not None and (is_averaged or not self.reads_padding):
-            padding = ~self.real.to(values.device)
+        if self.is_real is not None and (is_averaged or not self.reads_padding):
+            padding = ~self.is_real.to(values.device)
             values.masked_fill_(padding.unsqueeze(self.channel_axis), 0)
         if pooling == "flatten" or values.ndim < 3:
             return values.reshape(len(values), -1)
@@ -52,17 +96,10 @@ class Activation:
         if gradient:
             return total
         if pooling != "mean":
-            return values[torch.arange(len(values)), :, self.end(pooling, values.shape[2])]
-        if self.real is None:
+            return values.mT[self.read_by(pooling)]
+        if self.is_real is None:
             return total / values.shape[2]
-        return total / self.real.sum(dim=1, keepdim=True).clamp(min=1).to(total)
-
-    def end(self, which: str, positions: int) -> torch.Tensor:
-        """``(m,)``: each example's ``"first"`` or ``"last"`` real position."""
-        real = torch.ones(len(self.values), positions, dtype=torch.int)
-        if self.real is not None:
-            real = self.real.cpu().int()
-        return real.argmax(dim=1) if which == "first" else positions - 1 - real.flip(1).argmax(1)
+        return total / self.is_real.sum(dim=1, keepdim=True).clamp(min=1).to(total)
 
 
 def batch_axis(layer: Layer, shape: torch.Size, rows: int) -> int | None:
@@ -91,6 +128,11 @@ def channel_axis(root: torch.nn.Module, layer: Layer, shape: torch.Size) -> int:
         ):
             return -1
     return -1 if len(shape) == 3 else 1
+
+
+def is_tokenized(batch: Batch) -> bool:
+    """Whether a batch is what a tokenizer makes of texts."""
+    return isinstance(batch, Mapping) and {"input_ids", "attention_mask"} <= batch.keys()
 
 
 def real_tokens(root: torch.nn.Module, batch: Batch) -> tuple[torch.Tensor | None, bool]:
@@ -126,7 +168,7 @@ def choose_pooling(activation: Activation, name: str, pooling: str, width: int |
     if width is None:
         return pooling
     values = activation.values
-    flat = values[0].numel()
+    flat = (activation.padded(width) if activation.of_text else activation).values[0].numel()
     channels = values.shape[activation.channel_axis] if values.ndim > 1 else 1
     if width not in (flat, channels):
         choices = f"{flat:,}" if flat == channels else f"{flat:,}, or {channels:,} for its channels"
@@ -145,8 +187,7 @@ def ends_that_hold(gradient: Activation) -> set[str]:
     if not gradient.is_sequence:
         return set()
     reached = gradient.values.any(dim=gradient.channel_axis).cpu()
-    places = {which: gradient.end(which, reached.shape[1])[:, None] for which in ENDS}
-    return {which for which, at in places.items() if reached.gather(1, at).sum() == reached.sum()}
+    return {end for end in ENDS if not (reached & ~gradient.read_by(end)).any()}
 
 
 def _real_in_mask(name: str, flags: torch.Tensor) -> torch.Tensor:

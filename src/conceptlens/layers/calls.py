@@ -9,8 +9,9 @@ import torch
 from torch.nn.utils.rnn import PackedSequence
 
 from conceptlens.core.errors import ConceptLensError
-from conceptlens.layers.hooks import Taps, hooked
-from conceptlens.layers.naming import find_layers, module_of, tensors_in
+from conceptlens.inputs.examples import Examples
+from conceptlens.layers.hooks import HookedLayers, hooked
+from conceptlens.layers.naming import LayerSpec, module_of, named_layers, tensors_in
 from conceptlens.network.batches import Batch
 from conceptlens.network.network import Network
 
@@ -24,15 +25,15 @@ class Call:
     name: str
     module: torch.nn.Module
     shapes: list[tuple[int, ...]] = field(default_factory=list)
-    inner: list["Call"] = field(default_factory=list)
+    children: list["Call"] = field(default_factory=list)
 
     def walk(self, depth: int = 0) -> list[tuple[int, "Call"]]:
         """The calls within this one, in the order in which they began, each with its depth."""
-        return [pair for call in self.inner for pair in [(depth, call), *call.walk(depth + 1)]]
+        return [pair for call in self.children for pair in [(depth, call), *call.walk(depth + 1)]]
 
     @property
     def size(self) -> int:
-        return sum(call.size for call in self.inner) or 1
+        return sum(call.size for call in self.children) or 1
 
     @property
     def has_weights(self) -> bool:
@@ -42,18 +43,18 @@ class Call:
 def trace(network: Network, batch: Batch) -> Call:
     """Run one batch, and return the tree of calls under names that ``find_layers`` accepts."""
     root = module_of(network)
-    names = {module: name for name, module in root.named_modules() if name}
+    names = {module: name for name, module in reversed(named_layers(network).items())}
     stack = [Call("", root)]
 
     def enter(module: torch.nn.Module, arguments: Any) -> None:
         stack.append(Call(names[module], module))
-        stack[-2].inner.append(stack[-1])
+        stack[-2].children.append(stack[-1])
 
     def leave(module: torch.nn.Module, arguments: Any, output: Any) -> None:
         parts = [p.data if isinstance(p, PackedSequence) else p for p in tensors_in(output)]
         stack.pop().shapes = [tuple(part.shape) for part in parts]
 
-    with network.running(), hooked([(m, leave) for m in names], [(m, enter) for m in names]):
+    with network.running(), hooked(root, [(m, leave) for m in names], [(m, enter) for m in names]):
         network(batch)
     calls = [call for _, call in stack[0].walk()]
     totals, seen = Counter(call.module for call in calls), Counter[torch.nn.Module]()
@@ -69,7 +70,7 @@ def default_layers(network: Network, one: Batch, tree: Call | None = None) -> li
     stages = [stage for stage in _stages(tree, tree.size) if stage.shapes]
     weighted = [index for index, stage in enumerate(stages) if stage.has_weights]
     hidden = stages[: weighted[-1]] if weighted else stages[:-1]
-    blocks = [stage for stage in hidden if stage.inner and stage.has_weights]
+    blocks = [stage for stage in hidden if stage.children and stage.has_weights]
     if len(blocks) < 2 or 2 * sum(block.size for block in blocks) < tree.size:
         blocks = _ends_of_steps(hidden)
     if not blocks:
@@ -78,11 +79,19 @@ def default_layers(network: Network, one: Batch, tree: Call | None = None) -> li
     return [_used_part(network, one, call) for call in chosen]
 
 
+def one_layer(examples: Examples, layer: LayerSpec | None) -> HookedLayers:
+    """The layer that the user names, or else the last hidden stage."""
+    network = examples.network
+    return HookedLayers(
+        network, default_layers(network, examples.first())[-1] if layer is None else layer
+    )
+
+
 def _stages(call: Call, total: int) -> list[Call]:
     """The model as a chain, in which any call that makes over half of it is opened up."""
-    if not call.inner or 2 * call.size <= total:
+    if not call.children or 2 * call.size <= total:
         return [call]
-    return [stage for inner in call.inner for stage in _stages(inner, total)]
+    return [stage for child in call.children for stage in _stages(child, total)]
 
 
 def _ends_of_steps(stages: list[Call]) -> list[Call]:
@@ -105,5 +114,5 @@ def _used_part(network: Network, one: Batch, call: Call) -> str:
         return tensors_in(output)[0].flatten()[:1]
 
     with network.running(gradients=True):
-        gradients = Taps(network, find_layers(network, call.name)).gradients(one, 1, first_value)
+        gradients = HookedLayers(network, call.name).gradients(one, first_value)
     return call.name if gradients[call.name].values.any() else f"{call.name}[1]"

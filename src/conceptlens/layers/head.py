@@ -1,26 +1,33 @@
 """The part of an unmodified model that follows a layer."""
 
 from collections import defaultdict
-from contextlib import ExitStack
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, suppress
 from functools import cached_property
 from typing import Any
 
+import numpy as np
 import torch
 from torch.fx.experimental.proxy_tensor import disable_proxy_modes_tracing
-from torch.utils import _pytree as pytree
 
 from conceptlens.core.batching import in_batches
 from conceptlens.inputs import items
-from conceptlens.layers.activations import Unpooled, comparable, position_axis
+from conceptlens.inputs.examples import Examples
 from conceptlens.layers.axes import Activation
+from conceptlens.layers.hooks import HookedLayers
 from conceptlens.layers.naming import Layer
-from conceptlens.network.batches import Batch, length
+from conceptlens.network.batches import Batch, in_order, length
 from conceptlens.network.fast.trace import Trace, Untraceable, trace
+from conceptlens.network.outputs import Output
+
+# From the model's output for a number of examples, to a tensor with a row for each.
+Read = Callable[[Output, int], Any]
 
 _SWAPPED_EXAMPLES = 64
 # Neither of the batch sizes that are traced, so that anything kept from them fails to fit.
 _LEAST_CHECKED = 5
 _VALUES_IN_A_BATCH = 2**22
+_LOUD = 100.0
 
 
 class Head:
@@ -30,25 +37,43 @@ class Head:
     every example of the set. Otherwise, as when a skip connection or an attention mask passes the
     layer by, the whole model runs on the examples' own inputs.
 
+    Args:
+        activation, lengths: the set's, and each example's length before it was padded.
+        expected: what ``read`` makes of the model's own output for each example.
+
     Attributes:
         batch_size: how many rows suit one call.
+        precision: the relative error to expect of an output or a gradient.
     """
 
-    def __init__(self, found: Unpooled) -> None:
-        self._found, self._network = found, found.taps.network
-        self._trace: Trace | None = None
-        self.batch_size = self._network.given_batch_size or max(
-            1, _VALUES_IN_A_BATCH // found.activation.values[0].numel()
+    def __init__(
+        self,
+        hooks: HookedLayers,
+        examples: Examples,
+        activation: Activation,
+        lengths: torch.Tensor,
+        read: Read,
+        expected: torch.Tensor,
+        *,
+        traces: bool,
+    ) -> None:
+        self._hooks, self._network, self._examples = hooks, hooks.network, examples
+        self._activation, self._lengths, self._read, self._expected = (
+            activation,
+            lengths,
+            read,
+            expected,
         )
-        self._whole_batch_size = self._network.batch_size(found.examples.first())
-        try:
-            self._trace = self._record()
-            if not self._repeats_model():
-                self._trace = None
-        except Exception:  # Whatever went wrong, the whole model gives the right answer.
-            self._trace = None
-        if self._trace is None:
-            self.batch_size = self._whole_batch_size
+        self.precision = max(1e-4, 8 * torch.finfo(self._network.dtype or torch.float32).eps)
+        self.batch_size = self._network.batch_size(examples.first())
+        self._trace: Trace | None = None
+        if traces:
+            with suppress(
+                Exception
+            ):  # Whatever goes wrong, the whole model gives the right answer.
+                self._trace = self._checked(self._record())
+        if self.is_traced and not self._network.given_batch_size:
+            self.batch_size = max(1, _VALUES_IN_A_BATCH // activation.values[0].numel())
 
     @property
     def is_traced(self) -> bool:
@@ -64,41 +89,46 @@ class Head:
         """
         if self.is_traced:
             return True
-        hosts, donors = _pairs(self._found.activation)
-        return not len(hosts) or self._gives(donors, hosts)
+        hosts, donors = _pairs(self._activation)
+        return not len(hosts) or self._gives(None, donors, hosts)
 
-    def __call__(self, values: torch.Tensor, examples: Any = None) -> Any:
-        """The model's own form of output. Call it inside ``Network.running``, in batches.
+    def __call__(self, values: torch.Tensor, rows: list[int], read: Read) -> Any:
+        """``read`` of the output when ``values``, in the layer's shape, replace those of ``rows``."""
+        return self._run(self._trace, values, rows, read)
 
-        Args:
-            values: ``(m, ...)``, laid out as the set's activations are.
-            examples: for each row, the position in the set of the example whose activation it
-                replaces. By default all rows belong to the first example.
-        """
+    def _run(
+        self, recorded: Trace | None, values: torch.Tensor, rows: list[int], read: Read
+    ) -> Any:
         values = values.to(self._network.device, self._network.dtype)
-        if self._trace is not None:
-            known = {self._trace.input: values.clone()}
-            for step in self._trace.steps:
+        if recorded is not None:
+            known = {recorded.input: values.clone()}
+            for step in recorded.steps:
                 known[step.result] = step(known, len(values))
-            return self._trace.output(known, len(values))
-        positions = [0] * len(values) if examples is None else torch.as_tensor(examples).tolist()
-        batches = self._inputs(positions)
-        parts = values.split([length(batch) for batch in batches])
-        outputs = list(map(self._whole, batches, parts))
-        return outputs[0] if len(outputs) == 1 else pytree.tree_map(_joined, *outputs)
+            return read(recorded.output(known, len(values)), len(values))
+        # Each part is read apart, since the outputs for texts of two lengths need not fit together.
+        parts = [
+            (at, read(self._whole(batch, values[at]), len(at))) for at, batch in self._inputs(rows)
+        ]
+        return parts[0][1] if len(parts) == 1 else in_order(parts)
 
-    def _inputs(self, positions: list[int]) -> list[Batch]:
-        decoded = {position: self._found.examples[position] for position in set(positions)}
-        return items.join([decoded[position] for position in positions])
+    def _inputs(self, rows: list[int]) -> Iterator[tuple[np.ndarray, Batch]]:
+        """Batches that need no padding, each with its places among ``rows``."""
+        decoded, start = {row: self._examples[row] for row in set(rows)}, 0
+        for whole in items.join([decoded[row] for row in rows]):
+            yield from ((start + at, batch) for at, batch in self._network.unpadded(whole))
+            start += length(whole)
 
-    def _whole(self, batch: Batch, values: torch.Tensor) -> Any:
-        return self._found.taps.run(batch, len(values), lambda _, old: _fitted(values, old))
+    def _whole(self, batch: Batch, values: torch.Tensor) -> Output:
+        def cut_to_length(layer: Layer, old: Activation) -> torch.Tensor:
+            new = values.narrow(old.token_axis, 0, old.length) if old.length else values
+            return new.to(old.values).contiguous()
+
+        return self._hooks.run(batch, cut_to_length)
 
     def _record(self) -> Trace:
-        activation = self._found.activation
-        longest = 0 if activation.real is None else int(activation.real.sum(dim=1).argmax())
+        longest = int(self._lengths.argmax())
 
-        def after_layer(values: torch.Tensor) -> Any:
+        def after_layer(values: torch.Tensor) -> Output:
             with ExitStack() as before:
 
                 def start_recording(layer: Layer, old: Activation) -> torch.Tensor:
@@ -107,55 +137,45 @@ class Head:
 
                 # What precedes the layer runs unrecorded, so it may do anything.
                 before.enter_context(disable_proxy_modes_tracing())
-                (batch,) = self._inputs([longest] * len(values))
-                return self._found.taps.run(batch, len(values), start_recording)
+                ((_, batch),) = self._inputs([longest] * len(values))
+                return self._hooks.run(batch, start_recording)
 
         with self._network.running(gradients=True):
-            one = activation.values[longest].to(self._network.device, self._network.dtype)
-            recorded = trace(after_layer, one)
+            one = self._activation.values[longest].to(self._network.device, self._network.dtype)
+            return trace(after_layer, one)
+
+    def _checked(self, recorded: Trace) -> Trace:
         if any(map(torch.is_tensor, recorded.outputs)):
             raise Untraceable("part of its output comes from before the layer")
+        rows = torch.arange(max(len(self._expected), _LEAST_CHECKED)) % len(self._expected)
+        if not all(self._gives(recorded, some, some) for some in (rows, rows[:1])):
+            raise Untraceable("it does not repeat the model")
         return recorded
 
-    def _repeats_model(self) -> bool:
-        count = len(self._found.outputs)
-        rows = torch.arange(max(count, _LEAST_CHECKED)) % count
-        return self._gives(rows, rows) and self._gives(rows[:1], rows[:1])
-
-    def _gives(self, donors: torch.Tensor, hosts: torch.Tensor) -> bool:
+    def _gives(self, recorded: Trace | None, donors: torch.Tensor, hosts: torch.Tensor) -> bool:
         """Whether the donors' activations, put into the hosts, give the donors' outputs."""
-        found = self._found
+        activation = self._activation
 
-        def work(rows: slice) -> torch.Tensor:
-            output = self(found.activation.values[donors[rows]], hosts[rows])
-            return comparable(output, rows.stop - rows.start)[0]
+        def work(part: slice) -> torch.Tensor:
+            values = activation.values[donors[part]]
+            if activation.length:  # A recording may be given padding only if it never reads any.
+                padding = torch.arange(activation.length) >= self._lengths[donors[part], None]
+                values.masked_fill_(padding.unsqueeze(activation.channel_axis), _LOUD)
+            found: torch.Tensor = self._run(recorded, values, hosts[part].tolist(), self._read)
+            return found.to(self._expected)
 
         with self._network.running():
-            outputs = torch.cat(list(in_batches(len(hosts), self._whole_batch_size, work)))
-        precision = max(1e-4, 8 * torch.finfo(self._network.dtype or torch.float32).eps)
-        tolerance = precision * float(found.outputs.nan_to_num(0, 0, 0).abs().max())
-        expected = found.outputs[donors]
+            outputs = torch.cat(list(in_batches(len(hosts), self.batch_size, work)))
+        tolerance = self.precision * float(self._expected.nan_to_num(0, 0, 0).abs().max())
+        expected = self._expected[donors]
         return outputs.shape == expected.shape and torch.allclose(outputs, expected, 0, tolerance)
-
-
-def _fitted(values: torch.Tensor, old: Activation) -> torch.Tensor:
-    """A copy that the model may overwrite, without the padding that this batch does not need."""
-    if values.shape != old.values.shape:
-        values = values.narrow(position_axis(old), 0, old.values.shape[position_axis(old)])
-    return values.to(old.values, copy=True, memory_format=torch.contiguous_format)
-
-
-def _joined(*parts: Any) -> Any:
-    return torch.cat(list(map(torch.atleast_1d, parts))) if torch.is_tensor(parts[0]) else parts[0]
 
 
 def _pairs(activation: Activation) -> tuple[torch.Tensor, torch.Tensor]:
     """Some examples from all over the set, and for each another with the same padding."""
     groups = defaultdict(list)
-    for row in range(len(activation.values)):
-        groups[b"" if activation.real is None else activation.real[row].numpy().tobytes()].append(
-            row
-        )
+    for row, flags in enumerate(activation.read_by("mean").numpy()):
+        groups[flags.tobytes()].append(row)
     pairs = [
         (row, rows[(place + len(rows) // 2) % len(rows)])
         for rows in groups.values()

@@ -4,8 +4,9 @@ Hooks exist only during one pass. Call everything here inside ``Network.running`
 """
 
 import dataclasses
+import threading
 from collections import Counter
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from functools import partial
 from typing import Any
@@ -14,9 +15,10 @@ import torch
 from torch.nn.utils.rnn import PackedSequence, pack_padded_sequence, pad_packed_sequence
 
 from conceptlens.core.errors import ConceptLensError
-from conceptlens.layers.axes import Activation, batch_axis, channel_axis, real_tokens
-from conceptlens.layers.naming import Layer, module_of, swapped
-from conceptlens.network.batches import Batch, map_leaves
+from conceptlens.layers.axes import Activation, batch_axis, channel_axis, is_tokenized, real_tokens
+from conceptlens.layers.naming import Layer, LayerSpec, find_layers, module_of, swapped
+from conceptlens.network.batches import Batch, length, map_leaves
+from conceptlens.network.modes import layer_by_layer
 from conceptlens.network.network import Network
 
 # Given a layer and its activation, returns values to put in their place, or None to leave them.
@@ -33,32 +35,43 @@ class _Tie(BaseException):
 
 @contextmanager
 def hooked(
+    root: torch.nn.Module,
     after: Sequence[tuple[torch.nn.Module, Callable[..., Any]]],
     before: Sequence[tuple[torch.nn.Module, Callable[..., Any]]] = (),
 ) -> Iterator[None]:
-    """Place forward hooks, and remove them however the block ends."""
-    with ExitStack() as stack:
-        # The fused path of nn.Transformer skips inner modules and passes nested tensors around.
-        fused = torch.backends.mha.get_fastpath_enabled()
-        stack.callback(torch.backends.mha.set_fastpath_enabled, fused)
-        torch.backends.mha.set_fastpath_enabled(False)
+    """Place forward hooks that fire in this thread alone, and remove them however it ends."""
+    thread = threading.get_ident()
+
+    def in_this_thread(hook: Callable[..., Any]) -> Callable[..., Any]:
+        return lambda *arguments: hook(*arguments) if threading.get_ident() == thread else None
+
+    with layer_by_layer(root), ExitStack() as stack:
         for module, hook in before:
-            stack.enter_context(module.register_forward_pre_hook(hook))
+            stack.enter_context(module.register_forward_pre_hook(in_this_thread(hook)))
         for module, hook in after:
-            stack.enter_context(module.register_forward_hook(hook))
+            stack.enter_context(module.register_forward_hook(in_this_thread(hook)))
         yield
 
 
-class Taps:
+class HookedLayers:
     """Some layers of a network. It remembers their axes, so that all batches are read alike."""
 
-    def __init__(self, network: Network, layers: Sequence[Layer]) -> None:
-        self.network, self.layers = network, tuple(layers)
+    def __init__(self, network: Network, layers: LayerSpec | Iterable[LayerSpec]) -> None:
+        self.network, self.layers = network, find_layers(network, layers)
         self._root = module_of(network)
         self._axes: dict[str, tuple[int, int]] = {}
         self._calls_checked = False
 
-    def run(self, batch: Batch, rows: int, visit: Visit, *, stop: bool = False) -> Any:
+    @property
+    def name(self) -> str:
+        """That of the only layer."""
+        if len(self.layers) > 1:
+            raise ConceptLensError(
+                "This method works in one layer at a time. Call it once for each."
+            )
+        return self.layers[0].name
+
+    def run(self, batch: Batch, visit: Visit, *, stop: bool = False) -> Any:
         """Run the model, showing each layer to ``visit``, which may replace it.
 
         What ``visit`` keeps it must copy, as a later in-place operation may overwrite it. With
@@ -66,22 +79,16 @@ class Taps:
         """
         batch = self.network.prepare(batch)
         try:
-            return self._pass(batch, rows, visit, stop=stop)
+            return self._pass(batch, visit, stop=stop)
         except _Tie:
             # With one more example, only the batch axis grows.
-            self._pass(map_leaves(_repeat_first, batch), rows + 1, lambda *_: None, on_tie=0)
-            return self._pass(batch, rows, visit, stop=stop)
+            self._pass(map_leaves(_repeat_first, batch), lambda *_: None, on_tie=0)
+            return self._pass(batch, visit, stop=stop)
 
     def _pass(
-        self,
-        batch: Batch,
-        rows: int,
-        visit: Visit,
-        *,
-        stop: bool = False,
-        on_tie: int | None = None,
+        self, batch: Batch, visit: Visit, *, stop: bool = False, on_tie: int | None = None
     ) -> Any:
-        real, reads_padding = real_tokens(self._root, batch)
+        rows, tokens = length(batch), (*real_tokens(self._root, batch), is_tokenized(batch))
         calls: Counter[str] = Counter()
         waiting = {layer.name for layer in self.layers}
 
@@ -92,14 +99,17 @@ class Taps:
             old = layer.select(output)
             if layer.name not in self._axes and not isinstance(old, PackedSequence):
                 self._axes[layer.name] = self._find_axes(layer, old, rows, on_tie)
-            new = visit(layer, self._activation(layer, old, rows, real, reads_padding))
+            new = visit(layer, self._activation(layer, old, rows, *tokens))
             waiting.remove(layer.name)
             if stop and self._calls_checked and not waiting:
                 raise _Stop
             return None if new is None else swapped(output, old, self._restore(layer, old, new))
 
         output = None
-        with hooked([(each.module, partial(hook, each)) for each in self.layers]), suppress(_Stop):
+        with (
+            hooked(self._root, [(each.module, partial(hook, each)) for each in self.layers]),
+            suppress(_Stop),
+        ):
             output = self.network(batch)
         for layer in self.layers:
             _check_calls(layer, calls[layer.name])
@@ -107,7 +117,7 @@ class Taps:
         return output
 
     def gradients(
-        self, batch: Batch, rows: int, score: Callable[[Any], torch.Tensor]
+        self, batch: Batch, score: Callable[[Any], torch.Tensor]
     ) -> dict[str, Activation]:
         """The gradient of each example's ``score(output)`` at each layer, from one pass."""
         probes: dict[str, Activation] = {}
@@ -118,7 +128,7 @@ class Taps:
             probes[layer.name] = dataclasses.replace(activation, values=probe)
             return activation.values + probe
 
-        total = score(self.run(batch, rows, add_probe)).sum()
+        total = score(self.run(batch, add_probe)).sum()
         zeros = [probe.values for probe in probes.values()]
         found = _differentiate(total, zeros) if total.requires_grad else zeros
         return {
@@ -135,7 +145,13 @@ class Taps:
         return axis, channel_axis(self._root, layer, tensor.movedim(axis, 0).shape)
 
     def _activation(
-        self, layer: Layer, tensor: Any, rows: int, real: torch.Tensor | None, reads_padding: bool
+        self,
+        layer: Layer,
+        tensor: Any,
+        rows: int,
+        is_real: torch.Tensor | None,
+        reads_padding: bool,
+        of_text: bool,
     ) -> Activation:
         if isinstance(tensor, PackedSequence):
             values, lengths = pad_packed_sequence(tensor, batch_first=True)
@@ -150,9 +166,13 @@ class Taps:
         is_state = isinstance(layer.module, torch.nn.RNNBase) and layer.part > 0
         if values.ndim != 3 or is_state:
             return Activation(values, channels, None, False)
-        if real is not None and real.shape != (rows, values.shape[1 if channels == -1 else 2]):
-            real = None
-        return Activation(values, channels, real, channels == -1 or real is not None, reads_padding)
+        if is_real is not None and is_real.shape != (
+            rows,
+            values.shape[1 if channels == -1 else 2],
+        ):
+            is_real = None
+        is_sequence = channels == -1 or is_real is not None
+        return Activation(values, channels, is_real, is_sequence, reads_padding, of_text)
 
     def _restore(self, layer: Layer, old: Any, new: torch.Tensor) -> Any:
         """Put values whose batch axis is first back into the form that the module gave."""
@@ -161,6 +181,16 @@ class Taps:
         lengths = (old.batch_sizes > torch.arange(len(new))[:, None]).sum(dim=1)
         ordered = new if old.sorted_indices is None else new[old.sorted_indices]
         return old._replace(data=pack_padded_sequence(ordered, lengths, batch_first=True).data)
+
+
+def no_gradient(layer: Layer) -> ConceptLensError:
+    remedy = 'Choose another layer, or score="logit" if a probability has saturated.'
+    if isinstance(layer.module, torch.nn.RNNBase) and layer.part == 0:
+        remedy = f"If the model reads the final hidden state, choose '{layer.name}[1]'."
+    return ConceptLensError(
+        f"The score has no gradient at the layer {layer.name!r}: it is zero for every input. The "
+        f"score does not depend on it, or passes through detach, no_grad, NumPy or dead units. {remedy}"
+    )
 
 
 def _repeat_first(leaf: Any) -> Any:

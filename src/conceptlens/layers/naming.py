@@ -12,9 +12,11 @@ from torch.nn.utils.rnn import PackedSequence
 
 from conceptlens.core.errors import ConceptLensError, suggest
 from conceptlens.network.network import Network
+from conceptlens.readers.inspection import comes_from, unwrapped
 
 LayerSpec = str | torch.nn.Module
 
+_WRAPPERS = re.compile(r"^(?:_orig_mod\.|module\.|base_model\.model\.)+|\._orig_mod\b")
 _SPEC = re.compile(r"(?P<name>.*?)(?:@(?P<call>\d+))?(?:\[(?P<part>\d+)\])?", re.DOTALL)
 
 
@@ -46,6 +48,11 @@ class Layer:
 
 def module_of(network: Network) -> torch.nn.Module:
     """The network's module, for work that has to look inside it."""
+    if comes_from(unwrapped(network.bundle.model), "keras"):
+        raise ConceptLensError(
+            "The layers of a Keras model cannot be read. With KERAS_BACKEND=torch, give those of "
+            "a sequential one as torch.nn.Sequential(*model.layers). Or use explain."
+        )
     if network.module is None:
         raise ConceptLensError(
             f"{network.bundle.name} is not a PyTorch module, so it has no layers to look into. "
@@ -55,28 +62,33 @@ def module_of(network: Network) -> torch.nn.Module:
         raise ConceptLensError(
             "The layers of a TorchScript model cannot be read. Give the original PyTorch module."
         )
-    return getattr(network.module, "_orig_mod", network.module)  # Names from before torch.compile.
+    if isinstance(network.module, torch.fx.GraphModule) and "train" in vars(network.module):
+        raise ConceptLensError(
+            "An exported program's module() is one flat graph, with no layers to read. "
+            "Give torch.export.unflatten(program), or the original PyTorch module."
+        )
+    return network.module
+
+
+def named_layers(network: Network) -> dict[str, torch.nn.Module]:
+    """The modules inside the model, under the names that the user's own object gives them."""
+    root, given = module_of(network), network.bundle.model
+    outer = getattr(given, "_orig_mod", given) if isinstance(given, torch.nn.Module) else root
+    inside = set(root.modules()) - {root}
+    return {name: m for name, m in outer.named_modules(remove_duplicate=False) if m in inside}
 
 
 def find_layers(network: Network, specs: LayerSpec | Iterable[LayerSpec]) -> list[Layer]:
     """Resolve one layer or several, each a name or a module."""
     alone = isinstance(specs, str | torch.nn.Module) or not isinstance(specs, Iterable)
     given: list[Any] = [specs] if alone else list(specs)  # type: ignore[arg-type]
-    layers = [_resolve(module_of(network), spec) for spec in given]
+    layers = [_resolve(network, spec) for spec in given]
     if not layers:
         raise ConceptLensError("The list of layers is empty. Name one, or leave the option out.")
     names = [layer.name for layer in layers]
     if repeated := [name for name in names if names.count(name) > 1]:
         raise ConceptLensError(f"The layer {repeated[0]!r} is given twice. Give it once.")
     return layers
-
-
-def find_layer(network: Network, spec: LayerSpec) -> Layer:
-    """Resolve the layer of a method that works in only one."""
-    found, *others = find_layers(network, spec)
-    if others:
-        raise ConceptLensError("This method works in one layer at a time. Call it once for each.")
-    return found
 
 
 def tensors_in(output: Any) -> list[Any]:
@@ -122,8 +134,8 @@ def _children(output: Any) -> dict[Any, Any]:
     return {}
 
 
-def _resolve(root: torch.nn.Module, spec: object) -> Layer:
-    modules = {name: each for name, each in root.named_modules(remove_duplicate=False) if name}
+def _resolve(network: Network, spec: object) -> Layer:
+    root, modules = module_of(network), named_layers(network)
     if not modules:
         raise ConceptLensError(
             f"The model is a single {type(root).__name__}, with no layers inside it. "
@@ -140,11 +152,16 @@ def _resolve(root: torch.nn.Module, spec: object) -> Layer:
     written = str(spec)
     if written in modules:
         return Layer(written, modules[written])
-    match = _SPEC.fullmatch(written.removeprefix("_orig_mod."))
-    if match is None or match["name"] not in modules:
+    match = _SPEC.fullmatch(written)
+    assert match is not None
+    # A name holds with or without torch.compile, DataParallel and PEFT. The innermost module wins.
+    bare = {_WRAPPERS.sub("", name): module for name, module in modules.items()}
+    bare |= dict(list(unwrapped(root, adapters=True).named_modules())[1:])
+    module = modules.get(match["name"], bare.get(_WRAPPERS.sub("", match["name"])))
+    if module is None:
         raise ConceptLensError(
             f"The model has no layer {written!r}. {suggest(written, modules)} "
             "The command `conceptlens layers` lists them."
         )
     call = None if match["call"] is None else int(match["call"])
-    return Layer(written, modules[match["name"]], call, int(match["part"] or 0))
+    return Layer(written, module, call, int(match["part"] or 0))

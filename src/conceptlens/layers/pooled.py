@@ -3,7 +3,8 @@
 import shutil
 import tempfile
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
+from functools import partial
 from typing import Any, TypeVar
 
 import numpy as np
@@ -12,11 +13,13 @@ import torch
 from conceptlens.core.errors import ConceptLensError, check_choice
 from conceptlens.inputs.examples import Examples
 from conceptlens.inputs.items import fingerprints
-from conceptlens.layers.axes import Activation, choose_pooling, ends_that_hold
-from conceptlens.layers.hooks import Taps
+from conceptlens.layers.activations import refuse_nan
+from conceptlens.layers.axes import Activation, choose_pooling, ends_that_hold, is_tokenized
+from conceptlens.layers.hooks import HookedLayers, no_gradient
 from conceptlens.layers.naming import Layer
 from conceptlens.layers.poolings import ENDS, POOLINGS
-from conceptlens.network.batches import Batch
+from conceptlens.network.batches import Batch, pick
+from conceptlens.network.outputs import Output, ScoreFunction
 from conceptlens.network.tasks import Score, Scorer, Target, choose_scorer
 
 _BYTES_IN_MEMORY = 2**30
@@ -33,11 +36,11 @@ class Activations:
 
 @dataclass(frozen=True)
 class Gradients:
-    """A matrix ``(examples, width)`` for each layer, and the classes that the model predicted."""
+    """A matrix ``(examples, width)`` for each layer, and which examples get the target."""
 
     rows: dict[str, np.ndarray]
     scorer: Scorer
-    predictions: np.ndarray
+    chosen: np.ndarray
 
 
 class LayerReader:
@@ -52,26 +55,27 @@ class LayerReader:
 
     def __init__(
         self,
-        taps: Taps,
+        hooks: HookedLayers,
         *,
         pooling: str = "auto",
         given: Mapping[str, tuple[int, str]] | None = None,
         progress: bool = True,
     ) -> None:
         check_choice("pooling", pooling, POOLINGS)
-        self._taps, self._progress, given = taps, progress, given or {}
+        self.hooks, self._progress, given = hooks, progress, given or {}
         self._widths = {name: width for name, (width, _) in given.items()}
         self._wanted = {
             layer.name: given[layer.name][1]
             if pooling == "auto" and layer.name in given
             else pooling
-            for layer in taps.layers
+            for layer in hooks.layers
         }
         self._ends = {name: set(ENDS) for name, wanted in self._wanted.items() if wanted == "auto"}
         self.poolings: dict[str, str] = {}
 
     def activations(self, examples: Examples) -> Activations:
         """Each example passes once, as far as the deepest layer."""
+        self._meet_longest(examples)
         matrices: dict[str, np.ndarray] = {}
         digests = [b""] * len(examples)
 
@@ -83,26 +87,28 @@ class LayerReader:
 
             for row, digest in zip(rows, fingerprints(batch), strict=True):
                 digests[row] = digest
-            self._taps.run(batch, len(rows), read, stop=True)
+            self.hooks.run(batch, read, stop=True)
             _store(matrices, found, rows, examples, "activations")
 
-        with self._taps.network.running():
+        with self.hooks.network.running():
             examples.each_batch(work, progress=self._progress)
         return Activations(matrices, digests)
 
     def gradients(self, examples: Examples, *, target: Target | None, score: Score) -> Gradients:
         """With no ``target``, the class that is predicted most often is differentiated."""
-        found = self._gradients(examples, target, score, [])
-        if target is None and found.scorer.target is not None:
-            # The first batch's vote usually stands, which saves a pass just to count votes.
-            winner = int(np.bincount(found.predictions).argmax())
-            if winner != found.scorer.target:
-                found = self._gradients(
-                    examples, None, score, [replace(found.scorer, target=winner)]
-                )
-        for layer in self._taps.layers:
+        self._meet_longest(examples)
+        score = _differentiable(score) if callable(score) else score
+        first_batch = partial(choose_scorer, self.hooks.network, target=target, score=score)
+        found, firsts = self._gradients(examples, score, first_batch)
+        # The first batch's vote usually stands, which saves a pass just to count votes.
+        if (
+            target is None
+            and (elected := found.scorer.elected(firsts)).target != found.scorer.target
+        ):
+            found, _ = self._gradients(examples, score, lambda *_: elected)
+        for layer in self.hooks.layers:
             if not found.rows[layer.name].any():
-                raise _no_gradient(layer)
+                raise no_gradient(layer)
         for name, ends in self._ends.items():
             # A mean over positions that the model never reads would hide the concept.
             if len(ends) == 1 and self.poolings[name] == "mean":
@@ -110,38 +116,52 @@ class LayerReader:
         return found
 
     def _gradients(
-        self, examples: Examples, target: Target | None, score: Score, scorers: list[Scorer]
-    ) -> Gradients:
-        network = self._taps.network
+        self, examples: Examples, score: Score, choose: Callable[[Output, int], Scorer]
+    ) -> tuple[Gradients, np.ndarray]:
+        """With each example's first choice of class."""
         matrices: dict[str, np.ndarray] = {}
-        predictions = np.zeros(len(examples), dtype=int)
-        score = _differentiable(score) if callable(score) else score
+        firsts, chosen = np.zeros(len(examples), dtype=int), np.zeros(len(examples), dtype=bool)
+        scorers: list[Scorer] = []
 
         def work(rows: np.ndarray, batch: Batch) -> None:
-            count = len(rows)
-
-            def scores(output: Any) -> torch.Tensor:
-                if not scorers:
-                    scorers.append(
-                        choose_scorer(network, output, count, target=target, score=score)
-                    )
-                if scorers[0].target is not None:
-                    predictions[rows] = (
-                        scorers[0].task.matrix(output, count).argmax(dim=1).cpu().numpy()
-                    )
-                return scorers[0](output, count)
+            def scores(output: Output) -> torch.Tensor:
+                (scorer,) = scorers[:] = scorers or [choose(output, len(rows))]
+                matrix = scorer.task.matrix(output, len(rows))
+                firsts[rows], chosen[rows] = (
+                    matrix.argmax(dim=1).cpu().numpy(),
+                    scorer.chooses(matrix),
+                )
+                return scorer.of_matrix(matrix)
 
             found = {
                 name: self._pool(name, gradient, examples, gradient=True)
-                for name, gradient in self._taps.gradients(batch, count, scores).items()
+                for name, gradient in self.hooks.gradients(batch, scores).items()
             }
             _store(matrices, found, rows, examples, "gradients")
 
-        with network.running(gradients=True):
+        with self.hooks.network.running(gradients=True):
             examples.each_batch(
                 work, progress=self._progress, score=score if callable(score) else None
             )
-        return Gradients(matrices, scorers[0], predictions)
+        return Gradients(matrices, scorers[0], chosen), firsts
+
+    def _meet_longest(self, examples: Examples) -> None:
+        """A flattened text is followed by zeros, up to the length of the first set's longest."""
+        network = self.hooks.network
+        if self._widths or not is_tokenized(first := network.prepare(examples.first())):
+            return
+
+        def look(layer: Layer, activation: Activation) -> None:
+            pooling = choose_pooling(activation, layer.name, self._wanted[layer.name], None)
+            if activation.length and pooling == "flatten":
+                self._widths[layer.name] = activation.values[0].numel()
+
+        with network.running():
+            self.hooks.run(first, look)
+            if self._widths:
+                batches = map(network.prepare, examples.batches(slice(0, len(examples))))
+                longest = max(batches, key=lambda batch: batch["input_ids"].shape[1])
+                self.hooks.run(pick(longest, slice(0, 1)), look)
 
     def _pool(
         self, name: str, activation: Activation, examples: Examples, *, gradient: bool
@@ -151,6 +171,8 @@ class LayerReader:
             self.poolings[name] = choose_pooling(activation, name, wanted, width)
         if gradient and self._ends.get(name):
             self._ends[name] &= ends_that_hold(activation)
+        if activation.of_text:
+            activation = activation.padded(self._widths.get(name, 0))
         rows = activation.rows(self.poolings[name], gradient=gradient).cpu().numpy()
         width = self._widths.setdefault(name, rows.shape[1])
         if rows.shape[1] != width:
@@ -163,21 +185,21 @@ class LayerReader:
 
 
 def read_each(
-    taps: Taps, examples: Examples, reduce: Callable[[Activation], _T], *, progress: bool
+    hooks: HookedLayers, examples: Examples, reduce: Callable[[Activation], _T], *, progress: bool
 ) -> list[tuple[np.ndarray, _T]]:
     """Each batch's rows, and ``reduce`` of its activation at one layer, where the pass stops."""
     found: list[tuple[np.ndarray, _T]] = []
 
     def work(rows: np.ndarray, batch: Batch) -> None:
-        taps.run(batch, len(rows), lambda _, seen: found.append((rows, reduce(seen))), stop=True)
+        hooks.run(batch, lambda _, seen: found.append((rows, reduce(seen))), stop=True)
 
-    with taps.network.running():
+    with hooks.network.running():
         examples.each_batch(work, progress=progress)
     return found
 
 
-def _differentiable(function: Callable[[Any], Any]) -> Callable[[Any], Any]:
-    def score(output: Any) -> Any:
+def _differentiable(function: ScoreFunction) -> ScoreFunction:
+    def score(output: Output) -> Any:
         try:
             return function(output)
         except RuntimeError as error:
@@ -200,12 +222,7 @@ def _store(
 ) -> None:
     spill = len(examples) * sum(part[0].nbytes for part in found.values()) > _BYTES_IN_MEMORY
     for name, part in found.items():
-        if not (finite := np.isfinite(part).all(axis=1)).all():
-            where = examples.describe(rows[finite.argmin()])
-            raise ConceptLensError(
-                f"The {kind} at the layer {name!r} hold NaN or infinity for {where}. "
-                "Check the model's weights, and that it can take this example."
-            )
+        refuse_nan(torch.from_numpy(part), kind, name, examples, rows)
         if name not in matrices:
             shape = (len(examples), part.shape[1])
             matrices[name] = _on_disk(shape, part.dtype) if spill else np.empty(shape, part.dtype)
@@ -222,13 +239,3 @@ def _on_disk(shape: tuple[int, int], dtype: np.dtype) -> np.ndarray:
         )
     with tempfile.TemporaryFile() as file:
         return np.memmap(file, dtype=dtype, mode="w+", shape=shape)
-
-
-def _no_gradient(layer: Layer) -> ConceptLensError:
-    remedy = 'Choose another layer, or score="logit" if a probability has saturated.'
-    if isinstance(layer.module, torch.nn.RNNBase) and layer.part == 0:
-        remedy = f"If the model reads the final hidden state, choose '{layer.name}[1]'."
-    return ConceptLensError(
-        f"The gradient at the layer {layer.name!r} is zero for every input: the score does not "
-        f"depend on it, or passes through detach, no_grad or dead units. {remedy}"
-    )

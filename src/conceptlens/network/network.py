@@ -14,7 +14,7 @@ from conceptlens.core.errors import ConceptLensError, check_count
 from conceptlens.network.batches import Batch, is_pairs, is_text, leaves, length, map_leaves
 from conceptlens.network.estimators import EstimatorCall
 from conceptlens.network.fast.kernels import FastLinear, gains_from_fast_linear, reuse_freed_memory
-from conceptlens.network.modes import evaluating, exact_cuda, frozen
+from conceptlens.network.modes import differentiable, evaluating, exact_cuda
 from conceptlens.network.outputs import EndingWatch
 from conceptlens.network.signature import Caller
 from conceptlens.network.tokens import by_length, tokenize
@@ -102,9 +102,7 @@ class Network:
             if self.device.type == "cuda":
                 stack.enter_context(exact_cuda(module, gradients=gradients))
             if gradients:
-                stack.enter_context(torch.inference_mode(False))
-                stack.enter_context(torch.enable_grad())
-                stack.enter_context(frozen(module.parameters()))
+                stack.enter_context(differentiable(module))
             else:
                 # Not inference mode: a buffer that the model caches there would break training.
                 stack.enter_context(torch.no_grad())

@@ -37,7 +37,7 @@ def train(
     schedule = torch.optim.lr_scheduler.CosineAnnealingLR(optimizer, steps) if anneal else None
     shuffler, history = generator(seed, "training order"), []
     with (
-        seeded_torch(seed, "training noise") if shuffle is None else nullcontext(),
+        seeded_torch(seed, "training noise", wait=True) if shuffle is None else nullcontext(),
         torch.enable_grad(),
         track(description, steps, enabled=progress) as advance,
     ):

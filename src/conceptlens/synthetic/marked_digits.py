@@ -32,7 +32,7 @@ def train_classifier(
     images: torch.Tensor, labels: torch.Tensor, *, seed: int, progress: bool
 ) -> nn.Module:
     """A classifier of the ten digits, with the layers ``edges``, ``shapes``, ``hidden``."""
-    with seeded_torch(seed, "digit classifier"):
+    with seeded_torch(seed, "digit classifier", wait=True):
         model = nn.Sequential(
             OrderedDict(
                 edges=nn.Sequential(nn.Conv2d(1, 8, 5, stride=2, padding=2), nn.ReLU()),

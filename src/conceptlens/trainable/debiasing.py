@@ -17,11 +17,12 @@ from sklearn.linear_model import RidgeCV
 from conceptlens.core.arrays import one_each
 from conceptlens.core.errors import ConceptLensError
 from conceptlens.core.notes import with_notes
+from conceptlens.directions.checks import concepts_of
 from conceptlens.directions.concepts import Concepts
 from conceptlens.directions.tcav.span import Pool, Span
 from conceptlens.inputs.examples import Examples
-from conceptlens.layers.hooks import Taps
-from conceptlens.layers.naming import LayerSpec, find_layer
+from conceptlens.layers.hooks import HookedLayers
+from conceptlens.layers.naming import LayerSpec
 from conceptlens.layers.pooled import LayerReader
 from conceptlens.network.network import Network
 from conceptlens.trainable.annotations import (
@@ -90,8 +91,8 @@ def debiased_cavs(
     those of ``tcav``.
     """
     network = Network(model, tokenizer=tokenizer, batch_size=batch_size)
-    found = find_layer(network, layer)
-    reader = LayerReader(Taps(network, [found]), pooling=pooling, progress=progress)
+    hooks = HookedLayers(network, layer)
+    layer, reader = hooks.name, LayerReader(hooks, pooling=pooling, progress=progress)
     examples = Examples(network, inputs, name="the inputs", labelled=True, seed=seed)
     names, values = read_columns(concept_labels, "concept labels")
     if len(values) != len(examples):
@@ -106,15 +107,14 @@ def debiased_cavs(
             f"The concept {names[int(flat.argmax())]!r} has the same mean for every label, so "
             "debiasing leaves it no direction. Remove it, or use tcav."
         )
-    rows = reader.activations(examples).rows[found.name]
+    rows = reader.activations(examples).rows[layer]
     if not np.ptp(rows, axis=0).any():
         raise ConceptLensError(
-            f"The inputs do not differ at the layer {found.name!r}. Choose another layer."
+            f"The inputs do not differ at the layer {layer!r}. Choose another layer."
         )
     span = Span(rows[:0], Pool(rows), np.arange(len(rows)))
     directions = [span.direction(each) for each in _ridge(span, targets)]
-    pooled = reader.poolings[found.name]
-    return Concepts(np.array(directions), names=names, layer=found.name, pooling=pooled)
+    return concepts_of(reader, examples, directions, names, layer)
 
 
 def _ridge(span: Span, targets: np.ndarray) -> np.ndarray:

@@ -1,6 +1,7 @@
 """What the functions that fit a module share."""
 
 import math
+from collections.abc import Callable
 from numbers import Real
 
 import numpy as np
@@ -9,7 +10,8 @@ import torch
 from conceptlens.core.errors import ConceptLensError
 from conceptlens.inputs import items
 from conceptlens.inputs.examples import Examples
-from conceptlens.network.batches import Batch, pick
+from conceptlens.network.batches import Batch, in_order, pick
+from conceptlens.network.network import Network
 
 
 def batches_at(examples: Examples, rows: torch.Tensor | np.ndarray) -> list[Batch]:
@@ -19,6 +21,17 @@ def batches_at(examples: Examples, rows: torch.Tensor | np.ndarray) -> list[Batc
     """
     singles = (examples.batches(slice(row, row + 1))[0] for row in rows.tolist())
     return items.join([pick(single, 0) for single in singles])
+
+
+def unpadded(network: Network, batch: Batch, run: Callable[[Batch], torch.Tensor]) -> torch.Tensor:
+    """``run`` on each part of a batch that needs no padding, with the rows back in their order.
+
+    A model that is learning batch statistics gets the batch whole, as in its own training.
+    """
+    modules = () if network.module is None else network.module.modules()
+    if any(each.training and hasattr(each, "running_mean") for each in modules):
+        return run(network.prepare(batch))
+    return in_order([(rows, run(network.prepare(part))) for rows, part in network.unpadded(batch)])
 
 
 def check_positive(option: str, value: object) -> None:

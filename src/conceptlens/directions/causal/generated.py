@@ -47,7 +47,7 @@ class Generated:
                 raise _mixed_sizes()
             self._data[rows] = numbers
         self._given = self._conditions(codes, labels)
-        with seeded_torch(seed, "vae"):
+        with seeded_torch(seed, "vae", wait=True):
             kind = ImageVAE if self._data.ndim == 4 else VectorVAE
             self._vae = kind(self._data, self._given).to(outcomes.network.device)
 
@@ -100,8 +100,8 @@ class Generated:
         return changes, shown
 
     def agreement(self) -> float | None:
-        """How often the model gives an input and its reconstruction the same class."""
-        if self._outcomes.scorer.target is None:
+        """How often the model gives an input and its reconstruction the same classes."""
+        if not self._outcomes.scorer.task.has_classes:
             return None
 
         def work(rows: slice) -> int:
@@ -110,7 +110,7 @@ class Generated:
                 self._outcomes.with_classes(self._as_input(x))[1]
                 for x in (self._data[rows], rebuilt)
             )
-            return int(np.sum(before == after))
+            return int((before == after).all(axis=1).sum())
 
         same: int = sum(count for _, count in self._outcomes.each("Checking the VAE", work))
         return same / len(self._data)

@@ -66,8 +66,8 @@ class Outcomes:
         """Scores ``(m, K)``. Call it inside ``each``."""
         return self.with_classes(batch)[0]
 
-    def with_classes(self, batch: Batch) -> tuple[np.ndarray, np.ndarray | None]:
-        """The scores, and the predicted classes if there are classes."""
+    def with_classes(self, batch: Batch) -> tuple[np.ndarray, np.ndarray]:
+        """The scores, and for each class whether the model predicts it."""
         task, parts = self.scorer.task, self.network.unpadded(batch)
         matrix = in_order([(at, task.matrix(self.network(part), len(at))) for at, part in parts])
         matrix = matrix.cpu().double()
@@ -76,7 +76,7 @@ class Outcomes:
             scores = matrix if task.gives_probabilities else matrix.softmax(1)
         else:
             scores = torch.stack([each.of_matrix(matrix) for each in self._scorers], dim=1)
-        return scores.numpy(), None if self.scorer.target is None else matrix.argmax(dim=1).numpy()
+        return scores.numpy(), task.predicts(matrix).numpy()
 
     def each(self, description: str, work: Callable[[slice], Any]) -> Any:
         """Yield the rows and ``work(rows)`` for each batch."""

@@ -35,16 +35,16 @@ class Moments:
 
     @classmethod
     def of(
-        cls, scores: torch.Tensor, parts: torch.Tensor, real: torch.Tensor, rows: torch.Tensor
+        cls, scores: torch.Tensor, parts: torch.Tensor, is_real: torch.Tensor, rows: torch.Tensor
     ) -> Self:
         """From centred scores ``(n, p, f)``, activations ``(n, p, d)`` and ``(n, p, 1)`` flags."""
-        counts = real[rows].sum(dim=0)
+        counts = is_real[rows].sum(dim=0)
         pieces = rows.split(max(1, 2**22 // parts[0].numel()))  # Never a copy of all activations.
-        sums = torch.stack([(parts[each] * real[each]).sum(dim=0) for each in pieces]).sum(dim=0)
+        sums = torch.stack([(parts[each] * is_real[each]).sum(dim=0) for each in pieces]).sum(dim=0)
         centre, total = sums.sum(dim=0) / counts.sum(), counts.sum()
         cross, squares = torch.zeros(scores.shape[2], parts.shape[2]), torch.zeros(parts.shape[2])
         for each in pieces:
-            centred = ((parts[each] - centre) * real[each]).flatten(0, 1).float()
+            centred = ((parts[each] - centre) * is_real[each]).flatten(0, 1).float()
             cross += scores[each].flatten(0, 1).T @ centred
             squares += centred.square().sum(dim=0)
         flat, variance = scores[rows].flatten(0, 1).double(), squares / total
@@ -83,7 +83,7 @@ class Decoders(nn.Module):
         gram = moments.gram * self._present * self._present.mT + _RIDGE * torch.eye(scores)
         self._linear = torch.linalg.solve(gram, moments.cross * self._present).float()
         self._offset = (moments.means - moments.score_means @ self._linear)[:, None]
-        with seeded_torch(seed, "decoder"):
+        with seeded_torch(seed, "decoder", wait=True):
             first, bias = torch.randn(scores, HIDDEN), torch.randn(1, HIDDEN) / 2
         self.first = nn.Parameter(
             first / self._present.sum(dim=1, keepdim=True).clamp(min=1).sqrt()

@@ -42,7 +42,9 @@ def held_out_hits(
         for group in present.split(together):
             decoders = Decoders(group, moments, seed=seed)
             _fit(problem, decoders, scores, epochs=epochs, seed=seed, advance=advance)
-            hits.append(problem.scoring.task.hits(_outputs(problem, decoders, scores, rows), rows))
+            hits.append(
+                problem.scoring.answers.hits(_outputs(problem, decoders, scores, rows), rows)
+            )
     return torch.cat(hits).numpy()
 
 
@@ -56,11 +58,8 @@ def _fit(
     advance: Advance,
 ) -> None:
     """Leave each decoder as it was when it did best on the choosing examples."""
-    task, fitting, choosing = (
-        problem.scoring.task,
-        problem.scoring.fitting,
-        problem.scoring.choosing,
-    )
+    scoring = problem.scoring
+    answers, fitting, choosing = scoring.answers, scoring.fitting, scoring.choosing
     weights = list(decoders.parameters())
     kept = [weight.detach().clone() for weight in weights]
     best = torch.full((len(weights[0]),), -torch.inf, dtype=torch.float64)
@@ -69,14 +68,14 @@ def _fit(
         rows = fitting[places]
         advance(len(best))
         # A sum, so that each decoder's gradient is what it would be alone.
-        return task.losses(problem.outputs(decoders(scores[rows]), rows), rows).sum()
+        return answers.losses(problem.outputs(decoders(scores[rows]), rows), rows).sum()
 
     def keep_best(epoch: int) -> None:
         if epoch % -(-epochs // _CHECKS) and epoch != epochs:
             return
         outputs = _outputs(problem, decoders, scores, choosing)
-        right = task.hits(outputs, choosing).sum(dim=(1, 2))
-        merit = right + 1 / (2 + task.losses(outputs, choosing).double())  # Loss breaks ties.
+        right = answers.hits(outputs, choosing).sum(dim=(1, 2))
+        merit = right + 1 / (2 + answers.losses(outputs, choosing).double())  # Loss breaks ties.
         better = merit > best
         best[better] = merit[better]
         for copy, weight in zip(kept, weights, strict=True):

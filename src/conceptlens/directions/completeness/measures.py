@@ -1,14 +1,16 @@
 """Completeness and ConceptSHAP (Yeh et al. 2020; equation 1 and section 4.3 of Yeh et al. 2022)."""
 
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
 import torch
 
 from conceptlens.core.errors import ConceptLensError, check_choice, check_count
-from conceptlens.core.notes import with_notes
+from conceptlens.core.notes import collected, with_notes
 from conceptlens.core.seeding import generator
-from conceptlens.directions.checks import check_concepts, concept_taps
+from conceptlens.directions.checks import check_concepts, concept_layer
+from conceptlens.directions.completeness.answers import as_labels, data_answers, model_answers
 from conceptlens.directions.completeness.fitting import STEPS, held_out_hits
 from conceptlens.directions.completeness.problem import (
     DataProblem,
@@ -19,11 +21,11 @@ from conceptlens.directions.completeness.problem import (
 from conceptlens.directions.completeness.result import Completeness, ConceptSHAP
 from conceptlens.directions.completeness.scoring import Scoring, check_division
 from conceptlens.directions.completeness.shapley import ExactDesign, SampledDesign
-from conceptlens.directions.completeness.task import as_labels, data_task, model_task
 from conceptlens.directions.concepts import Concepts
 from conceptlens.inputs.examples import Examples
-from conceptlens.layers.activations import read_unpooled
+from conceptlens.layers.activations import LayerActivations
 from conceptlens.network.network import Network
+from conceptlens.network.outputs import Output, output_matrix
 
 _MOST_EXACT = 14
 
@@ -54,23 +56,15 @@ def completeness(
         random_sets: how many sets of as many random directions to score beside the concepts.
         held_out: the share of inputs that are scored, and that no decoder sees.
         training_steps: the least number for a decoder.
-        multi_label: whether each output is a yes or no of its own. By default the labels tell,
-            or without labels a final sigmoid.
+        multi_label: whether each output is a yes or no of its own. By default the model tells,
+            or else the labels.
     """
     check_count("random_sets", random_sets, least=0)
     check_count("training_steps", training_steps)
     count = len(check_concepts(concepts))
+    network = None if model is None else Network(model, tokenizer=tokenizer, batch_size=batch_size)
     problem, source = _pose(
-        model,
-        inputs,
-        labels,
-        concepts,
-        held_out,
-        multi_label,
-        tokenizer,
-        seed,
-        batch_size,
-        progress,
+        network, inputs, labels, concepts, held_out, multi_label, seed, progress
     )
 
     def fit(directions: np.ndarray) -> np.ndarray:
@@ -118,20 +112,12 @@ def concept_shap(
     count = len(check_concepts(concepts))
     budget = max(256, 16 * count) if budget is None else check_count("budget", budget, least=3)
     method = _choose_method(method, count, budget)
+    network = None if model is None else Network(model, tokenizer=tokenizer, batch_size=batch_size)
     problem, source = _pose(
-        model,
-        inputs,
-        labels,
-        concepts,
-        held_out,
-        multi_label,
-        tokenizer,
-        seed,
-        batch_size,
-        progress,
+        network, inputs, labels, concepts, held_out, multi_label, seed, progress
     )
     scoring = problem.scoring
-    targets = scoring.task.targets[scoring.held_out]
+    targets = scoring.answers.targets[scoring.held_out]
     classes = range(targets.shape[1]) if targets.shape[1] > 1 else targets.unique().tolist()
     design = ExactDesign(count) if method == "exact" else SampledDesign(count, budget, seed)
     hits = held_out_hits(
@@ -153,7 +139,7 @@ def concept_shap(
         values=class_values.sum(axis=0),
         standard_errors=np.sqrt(variances),
         class_values=class_values,
-        classes=tuple(scoring.task.classes[k] for k in classes),
+        classes=tuple(scoring.answers.classes[k] for k in classes),
         method=method,
     )
 
@@ -171,44 +157,53 @@ def _choose_method(method: str, count: int, budget: int) -> str:
 
 @torch.inference_mode(False)
 def _pose(
-    model: Any,
+    network: Network | None,
     inputs: Any,
     labels: Any,
     concepts: Concepts,
     held_out: float,
     multi_label: bool | None,
-    tokenizer: Any,
     seed: int,
-    batch_size: int | None,
     progress: bool,
 ) -> tuple[Problem, dict[str, Any]]:
     """The problem, and the fields of a result that say where it came from."""
     source = {"names": tuple(concepts.names), "seed": seed, "model": None, "layer": None}
-    if model is None:
+    if network is None:
         if labels is None:
             raise ConceptLensError(
                 "With neither a model nor labels, nothing is predicted. Give one."
             )
         parts = data_parts(inputs, concepts.width)
         check_division(len(parts), held_out)
-        task = data_task(as_labels(labels, len(parts)), multi_label)
-        scoring = Scoring(task, None, held_out=held_out, seed=seed)
+        answers = data_answers(as_labels(labels, len(parts)), multi_label)
+        scoring = Scoring(answers, None, held_out=held_out, seed=seed)
         return DataProblem(parts, scoring), source | {"against": "data"}
-    network = Network(model, tokenizer=tokenizer, batch_size=batch_size)
     examples = Examples(network, inputs, name="the inputs", seed=seed, labelled=labels is not None)
     check_division(len(examples), held_out)
     labels = None if labels is None else as_labels(labels, len(examples))
-    found = read_unpooled(concept_taps(network, concepts, examples), examples, progress=progress)
-    if not found.has_classes or found.outputs.isnan().any():
-        raise ConceptLensError(
-            "The model's output holds NaN, or is not one row of class scores an input. "
-            "Give a classifier, or wrap the model so that it returns its logits."
+    with collected() as notes:
+        hooks = concept_layer(examples, concepts)
+        layer = LayerActivations(
+            hooks, examples, width=concepts.width, read=_class_scores, progress=progress
         )
-    task = model_task(network.bundle, found.outputs, labels, multi_label)
-    scoring = Scoring(task, found.outputs, held_out=held_out, seed=seed)
-    against = "predictions" if labels is None else "labels"
-    source |= {"model": network.bundle.name, "layer": concepts.layer, "against": against}
-    return ModelProblem(found, concepts.width, scoring), source
+        answers = model_answers(network, layer.outputs, labels, multi_label)
+    scoring = Scoring(
+        answers, answers.task.matrix(layer.outputs, len(examples)), held_out=held_out, seed=seed
+    )
+    source |= {"model": network.bundle.name, "layer": layer.name, "assumptions": tuple(notes)}
+    return ModelProblem(layer, scoring), source | {
+        "against": "predictions" if labels is None else "labels"
+    }
+
+
+def _class_scores(output: Output, rows: int) -> torch.Tensor:
+    with suppress(ConceptLensError):
+        if not (matrix := output_matrix(output, rows)).isnan().any():
+            return matrix
+    raise ConceptLensError(
+        "The model's output holds NaN, or is not one row of class scores an input. "
+        "Give a classifier, or wrap the model so that it returns its logits."
+    )
 
 
 def _recovery(scoring: Scoring, hits: np.ndarray) -> dict[str, Any]:
@@ -218,6 +213,6 @@ def _recovery(scoring: Scoring, hits: np.ndarray) -> dict[str, Any]:
         "accuracy": float(hits.mean()),
         "model_accuracy": scoring.model_accuracy,
         "chance": scoring.chance,
-        "inputs": len(scoring.task.targets),
+        "inputs": len(scoring.answers.targets),
         "held_out": len(scoring.held_out),
     }

@@ -12,10 +12,7 @@ from conceptlens.core.arrays import finite_numbers
 from conceptlens.core.errors import ConceptLensError
 from conceptlens.directions.completeness.decoder import Moments
 from conceptlens.directions.completeness.scoring import Scoring
-from conceptlens.layers.activations import Unpooled
-from conceptlens.layers.axes import choose_pooling
-from conceptlens.layers.head import Head
-from conceptlens.network.outputs import output_matrix
+from conceptlens.layers.activations import LayerActivations
 
 _MOST_ROWS = 4096
 
@@ -25,12 +22,12 @@ class Problem(ABC):
 
     Attributes:
         parts: ``(n, p, d)``. Directions as wide as the whole layer have one part.
-        real: ``(n, p, 1)``, 0 on padding and otherwise 1.
+        is_real: ``(n, p, 1)``, 0 on padding and otherwise 1.
         rows_at_once: how many decoded examples suit one call of ``outputs``.
     """
 
     parts: torch.Tensor
-    real: torch.Tensor
+    is_real: torch.Tensor
     scoring: Scoring
     rows_at_once: int = _MOST_ROWS
 
@@ -41,13 +38,13 @@ class Problem(ABC):
         carry what only another direction sees.
         """
         products = self._arranged(self.parts @ self.parts.new_tensor(directions).T).double()
-        real = self.real[:, : products.shape[1]]
-        seen = products[self.scoring.fitting][real[self.scoring.fitting, :, 0] > 0]
+        is_real = self.is_real[:, : products.shape[1]]
+        seen = products[self.scoring.fitting][is_real[self.scoring.fitting, :, 0] > 0]
         # A score that varies by rounding alone must not be magnified into a signal.
         size = max(float(self.parts.max()), -float(self.parts.min()), 1e-30)
         varies = seen.std(dim=0) > 8 * torch.finfo(self.parts.dtype).eps * size
         scale = torch.where(varies, 1 / seen.std(dim=0), 0)
-        return ((products - seen.mean(dim=0)) * scale * real).float()
+        return ((products - seen.mean(dim=0)) * scale * is_real).float()
 
     @abstractmethod
     def moments(self, scores: torch.Tensor) -> Moments:
@@ -69,35 +66,28 @@ class Problem(ABC):
 class ModelProblem(Problem):
     """Decoded activations pass through the model's own head."""
 
-    def __init__(self, found: Unpooled, width: int, scoring: Scoring) -> None:
-        self._network, self._head, self.scoring = found.taps.network, Head(found), scoring
-        name, activation = found.taps.layers[0].name, found.activation
-        if not self._head.is_cut:
+    def __init__(self, layer: LayerActivations, scoring: Scoring) -> None:
+        self._layer, self.scoring, self.parts = layer, scoring, layer.values
+        if not layer.head.is_cut:
             raise ConceptLensError(
-                f"The model's output also depends on paths that bypass the layer {name!r}, such as "
+                f"The model's output also depends on paths that bypass the layer {layer.name!r}, such as "
                 "a skip connection, so even no concepts at all could look complete. Find the "
                 "concepts at a layer that everything passes through, such as a whole block."
             )
-        self.rows_at_once = min(self._head.batch_size, _MOST_ROWS)
-        values = activation.values
-        by_part = values.ndim > 2 and choose_pooling(activation, name, "auto", width) == "mean"
-        self._axis = activation.channel_axis if by_part else -1
-        self._shape = values.movedim(self._axis, -1).shape[1:]
-        self.parts = values.movedim(self._axis, -1).reshape(len(values), -1, width)
-        self.real = torch.ones(*self.parts.shape[:2], 1)
-        if by_part and activation.real is not None and not activation.reads_padding:
-            self.real = activation.real[..., None].float()
-        self._is_padded = not self.real.all()
+        self.rows_at_once = min(layer.head.batch_size, _MOST_ROWS)
+        self.is_real = (layer.is_real | layer.activation.reads_padding)[..., None].float()
+        self._is_padded = not self.is_real.all()
 
     def moments(self, scores: torch.Tensor) -> Moments:
-        return Moments.of(scores, self.parts, self.real, self.scoring.fitting)
+        return Moments.of(scores, self.parts, self.is_real, self.scoring.fitting)
 
     def outputs(self, decoded: torch.Tensor, rows: torch.Tensor) -> torch.Tensor:
-        decoded = decoded * self.real[rows] if self._is_padded else decoded
-        values = decoded.reshape(len(decoded) * len(rows), *self._shape).movedim(-1, self._axis)
-        size = self._head.batch_size
-        pairs = zip(values.split(size), rows.repeat(len(decoded)).split(size), strict=True)
-        found = torch.cat([output_matrix(self._head(*pair), len(pair[1])) for pair in pairs])
+        decoded = decoded * self.is_real[rows] if self._is_padded else decoded
+        size, matrix = self._layer.head.batch_size, self.scoring.answers.task.matrix
+        pairs = zip(
+            decoded.flatten(0, 1).split(size), rows.repeat(len(decoded)).split(size), strict=True
+        )
+        found = torch.cat([self._layer.output(*pair, matrix) for pair in pairs])
         if decoded.requires_grad and not found.requires_grad:
             raise ConceptLensError(
                 "No gradient passes from the model's output to the concepts' layer, so a decoder "
@@ -106,14 +96,14 @@ class ModelProblem(Problem):
         return found.cpu().float().unflatten(0, (len(decoded), len(rows)))
 
     def running(self) -> AbstractContextManager[None]:
-        return self._network.running(gradients=True)
+        return self._layer.network.running(gradients=True)
 
     def _arranged(self, products: torch.Tensor) -> torch.Tensor:
         if products.shape[1] == 1:
             return products
         # Equation 1 lets a part depend on all the others; their mean is a cheap view of them.
-        total = (products * self.real).sum(dim=1, keepdim=True)
-        mean = total / self.real.sum(dim=1, keepdim=True).clamp(min=1)
+        total = (products * self.is_real).sum(dim=1, keepdim=True)
+        mean = total / self.is_real.sum(dim=1, keepdim=True).clamp(min=1)
         return torch.cat([products, mean.expand_as(products)], dim=2)
 
 
@@ -121,10 +111,10 @@ class DataProblem(Problem):
     """The inputs are their own activations, and a decoder gives the logits."""
 
     def __init__(self, parts: torch.Tensor, scoring: Scoring) -> None:
-        self.parts, self.real, self.scoring = parts, torch.ones(*parts.shape[:2], 1), scoring
+        self.parts, self.is_real, self.scoring = parts, torch.ones(*parts.shape[:2], 1), scoring
 
     def moments(self, scores: torch.Tensor) -> Moments:
-        return Moments.none(scores.shape[2], len(self.scoring.task.classes))
+        return Moments.none(scores.shape[2], len(self.scoring.answers.classes))
 
     def outputs(self, decoded: torch.Tensor, rows: torch.Tensor) -> torch.Tensor:
         return decoded[:, :, 0]

@@ -21,6 +21,7 @@ class Recovery(Result):
         against: ``"labels"``, the model's own ``"predictions"``, or the ``"data"`` with no model.
         accuracy, model_accuracy, chance: the three held-out accuracies of equation 1.
         inputs, held_out: how many inputs there were, and how many of them were scored.
+        assumptions: what was noted while the model was read. They are among the ``notes``.
     """
 
     names: tuple[str, ...]
@@ -36,14 +37,14 @@ class Recovery(Result):
     layer: str | None
     training_steps: int
     seed: int
+    assumptions: tuple[str, ...] = ()
     versions: dict[str, str] = field(default_factory=versions)
 
     @property
     def notes(self) -> tuple[str, ...]:
         """Reasons to read the result with care."""
-        if self.held_out >= _FEW_HELD_OUT:
-            return ()
-        return (f"Only {self.held_out} inputs were held out, so small differences are noise.",)
+        few = f"Only {self.held_out} inputs were held out, so small differences are noise."
+        return (*self.assumptions, few) if self.held_out < _FEW_HELD_OUT else self.assumptions
 
     def _recovered(self) -> str:
         subject = {

@@ -5,7 +5,7 @@ import torch
 
 from conceptlens.core.errors import ConceptLensError
 from conceptlens.core.seeding import generator
-from conceptlens.directions.completeness.task import Task
+from conceptlens.directions.completeness.answers import Answers
 
 _LEAST_EXAMPLES = 16
 _CHOOSING_SHARE = 0.2
@@ -26,15 +26,17 @@ class Scoring:
     """
 
     def __init__(
-        self, task: Task, outputs: torch.Tensor | None, *, held_out: float, seed: int
+        self, answers: Answers, outputs: torch.Tensor | None, *, held_out: float, seed: int
     ) -> None:
-        self.task = task
-        everyone = torch.arange(len(task.targets))
-        rest, self.held_out = _divide(task, everyone, held_out, seed)
-        self.fitting, self.choosing = _divide(task, rest, _CHOOSING_SHARE, seed)
-        guessed = (task.targets == task.targets.mode(dim=0).values).double()
+        self.answers = answers
+        everyone = torch.arange(len(answers.targets))
+        rest, self.held_out = _divide(answers, everyone, held_out, seed)
+        self.fitting, self.choosing = _divide(answers, rest, _CHOOSING_SHARE, seed)
+        guessed = (answers.targets == answers.targets.mode(dim=0).values).double()
         right = (
-            torch.ones_like(guessed) if outputs is None else task.hits(outputs, everyone).double()
+            torch.ones_like(guessed)
+            if outputs is None
+            else answers.hits(outputs, everyone).double()
         )
         _check_above_chance(right, guessed, self.held_out)
         self._guessed, self._right = guessed[self.held_out].numpy(), right[self.held_out].numpy()
@@ -48,8 +50,8 @@ class Scoring:
         if hits.shape[2] > 1:
             gains = (hits.mean(axis=1) - self._guessed.mean(axis=0)) / hits.shape[2]
         else:
-            targets = self.task.targets[self.held_out].numpy()
-            members = targets == np.arange(len(self.task.classes))
+            targets = self.answers.targets[self.held_out].numpy()
+            members = targets == np.arange(len(self.answers.classes))
             gains = (hits[..., 0] - self.chance) @ members / len(members)
         return np.asarray(gains / (self.model_accuracy - self.chance))
 
@@ -90,11 +92,11 @@ def check_division(examples: int, held_out: float) -> None:
 
 
 def _divide(
-    task: Task, rows: torch.Tensor, share: float, seed: int
+    answers: Answers, rows: torch.Tensor, share: float, seed: int
 ) -> tuple[torch.Tensor, torch.Tensor]:
     """Take evenly spaced examples from a shuffled list that is sorted by answer."""
     shuffled = generator(seed, "held out", len(rows)).permutation(rows.numpy())
-    ordered = torch.from_numpy(shuffled[np.lexsort(task.targets[shuffled].numpy().T)])
+    ordered = torch.from_numpy(shuffled[np.lexsort(answers.targets[shuffled].numpy().T)])
     count = max(2, round(share * len(rows)))
     taken = torch.zeros(len(rows), dtype=torch.bool)
     taken[((torch.arange(count) + 0.5) * len(rows) / count).long()] = True

@@ -15,12 +15,14 @@ from scipy.optimize import nnls
 from conceptlens.core.errors import ConceptLensError, check_count
 from conceptlens.core.notes import with_notes
 from conceptlens.core.seeding import generator
-from conceptlens.directions.checks import concept_taps
+from conceptlens.directions.checks import concept_layer
 from conceptlens.directions.concepts import Concepts
 from conceptlens.directions.importance.basis_result import BasisDecomposition
 from conceptlens.directions.overlap import on_overlap
-from conceptlens.directions.responses import Responses
 from conceptlens.inputs.examples import Examples
+from conceptlens.layers.activations import LayerActivations
+from conceptlens.layers.hooks import no_gradient
+from conceptlens.network.batches import leaves
 from conceptlens.network.network import Network
 from conceptlens.network.tasks import Target
 
@@ -58,16 +60,18 @@ def basis_decomposition(
     check_count("max_concepts", max_concepts)
     network = Network(model, tokenizer=tokenizer, batch_size=batch_size)
     inputs = Examples(network, inputs, name="the inputs", seed=seed)
-    taps = concept_taps(network, concepts, inputs, independent=False)
-    responses = Responses(taps, inputs, concepts, target=target, score="logit", progress=progress)
-    vector, linear = _weight_vector(responses, seed)
+    hooks = concept_layer(inputs, concepts, independent=False)
+    layer = LayerActivations(
+        hooks, inputs, width=concepts.width, target=target, score="logit", progress=progress
+    )
+    vector, linear = _weight_vector(layer, seed)
     if not linear and not approximate:
-        raise _not_linear(responses)
+        raise _not_linear(layer)
     weights = sparse_non_negative(concepts.directions, vector, max_concepts)
-    parts, logits, maps = _split_logits(responses, vector, weights)
+    parts, logits, maps = _split_logits(layer, vector, concepts.directions * weights[:, None])
     biases = logits - parts.sum(axis=1)
     shown = range(min(len(inputs), _MAPPED_INPUTS))
-    notes = _on_head(responses, linear=linear, bias_range=np.ptp(biases), size=np.abs(logits).max())
+    notes = _on_head(layer, linear=linear, bias_range=np.ptp(biases), size=np.abs(logits).max())
     return BasisDecomposition(
         names=tuple(concepts.names),
         weights=weights,
@@ -84,18 +88,19 @@ def basis_decomposition(
         previews={index: inputs.preview(index) for index in shown},
         tokens={at: each for at in maps if len(each := _tokens(inputs, at)) == maps[at][0].size},
         notes=(*notes, *on_overlap(concepts)),
-        **responses.description,
+        layer=layer.name,
+        **layer.scorer.about(),
     )
 
 
-def sparse_non_negative(directions: np.ndarray, vector: np.ndarray, most: int) -> np.ndarray:
-    """Weights ``(k,)``, at most ``most`` of them positive, that bring Σ αⱼcⱼ near ``vector``."""
+def sparse_non_negative(directions: np.ndarray, vector: np.ndarray, limit: int) -> np.ndarray:
+    """Weights ``(k,)``, at most ``limit`` of them positive, that bring Σ αⱼcⱼ near ``vector``."""
     length = np.linalg.norm(vector)
     # The triangular factor keeps all inner products, in at most k + 1 dimensions.
     reduced = np.asarray(np.linalg.qr(np.vstack([directions, vector / length]).T, mode="r"))
     columns, wanted = reduced[:, :-1], reduced[:, -1]
     weights, error = np.zeros(len(directions)), 1.0
-    while len(chosen := np.flatnonzero(weights)) < most:
+    while len(chosen := np.flatnonzero(weights)) < limit:
         helps = (wanted - columns @ weights) @ columns > 0
         trials = [[*chosen, k] for k in np.flatnonzero(helps & (weights == 0))]
         fits = [(nnls(columns[:, trial], wanted), trial) for trial in trials]
@@ -108,110 +113,108 @@ def sparse_non_negative(directions: np.ndarray, vector: np.ndarray, most: int) -
     return np.asarray(weights * length)
 
 
-def _weight_vector(responses: Responses, seed: int) -> tuple[np.ndarray, bool]:
+def _weight_vector(layer: LayerActivations, seed: int) -> tuple[np.ndarray, bool]:
     """The mean of w over the inputs, and whether it is the same wherever it is taken."""
     first: list[torch.Tensor] = []
 
-    def work(rows: slice, points: torch.Tensor) -> tuple[torch.Tensor, bool]:
-        slopes = responses.gradients(points, rows)[1]
+    def work(values: torch.Tensor, rows: np.ndarray) -> tuple[torch.Tensor, bool]:
+        points = values.double()
+        slopes = layer.gradients(points, rows)[1]
         vectors = slopes.sum(dim=1)
         first[:] = first or [vectors[0]]
-        linear = _alike(vectors, first[0], responses)
-        if linear and rows.start == 0:
-            linear = _holds_elsewhere(responses, points, slopes, rows, seed)
+        linear = _alike(vectors, first[0], layer)
+        if linear and rows[0] == 0:
+            linear = _holds_elsewhere(layer, points, slopes, rows, seed)
         return vectors.sum(dim=0), linear
 
-    sums, linear = zip(*responses.each_batch("Finding the weights", work), strict=True)
-    vector = torch.stack(sums).sum(dim=0).numpy() / len(responses.activation.values)
+    sums, linear = zip(*layer.each_batch(work, "Finding the weights"), strict=True)
+    vector = torch.stack(sums).sum(dim=0).numpy() / len(layer.values)
     if not vector.any():
-        raise responses.no_gradient()
+        raise no_gradient(layer.hooks.layers[0])
     return vector, all(linear)
 
 
 def _holds_elsewhere(
-    responses: Responses, points: torch.Tensor, slopes: torch.Tensor, rows: slice, seed: int
+    layer: LayerActivations, points: torch.Tensor, slopes: torch.Tensor, rows: np.ndarray, seed: int
 ) -> bool:
     """Similar inputs may share one linear piece of a ReLU head, so try far from them as well."""
     noise = torch.from_numpy(generator(seed, "linearity").normal(size=points.shape))
     noise *= float(points.square().mean().sqrt()) or 1.0
     try:
-        return all(
-            _alike(responses.gradients(far, rows)[1], slopes, responses) for far in (noise, -noise)
-        )
+        return all(_alike(layer.gradients(far, rows)[1], slopes, layer) for far in (noise, -noise))
     except ConceptLensError:  # A linear head takes any activation.
         return False
 
 
-def _alike(found: torch.Tensor, expected: torch.Tensor, responses: Responses) -> bool:
-    return bool((found - expected).abs().max() <= responses.precision * expected.abs().max())
+def _alike(found: torch.Tensor, expected: torch.Tensor, layer: LayerActivations) -> bool:
+    return bool((found - expected).abs().max() <= layer.head.precision * expected.abs().max())
 
 
 def _split_logits(
-    responses: Responses, vector: np.ndarray, weights: np.ndarray
+    layer: LayerActivations, vector: np.ndarray, weighted: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray, dict[int, np.ndarray]]:
     """Contributions ``(n, k + 1)`` with the residual's last, the logits, and the heat maps."""
-    whole = torch.from_numpy(vector)
-    scaled = responses.directions * torch.from_numpy(weights)[:, None]
+    whole, scaled = torch.from_numpy(vector), torch.from_numpy(weighted)
     maps = {}
 
-    def work(rows: slice, points: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
-        logits, slopes = responses.gradients(points, rows)
+    def work(values: torch.Tensor, rows: np.ndarray) -> tuple[torch.Tensor, torch.Tensor]:
+        points = values.double()
+        logits, slopes = layer.gradients(points, rows)
         read = points * (slopes @ whole / (whole @ whole))[..., None]
         parts = read.sum(dim=1) @ scaled.T
-        for at in range(rows.start, min(rows.stop, _MAPPED_INPUTS)):
-            own = at - rows.start
-            maps[at] = _heat_maps(responses, at, read[own], scaled, slopes[own] * points[own])
+        for own, at in enumerate(rows[rows < _MAPPED_INPUTS].tolist()):
+            maps[at] = _heat_maps(layer, at, read[own], scaled, slopes[own] * points[own])
         rest = (slopes * points).sum(dim=(1, 2)) - parts.sum(dim=1)
         return torch.column_stack([parts, rest]), logits
 
-    parts, logits = zip(*responses.each_batch("Splitting the logits", work), strict=True)
+    parts, logits = zip(*layer.each_batch(work, "Splitting the logits"), strict=True)
     with_positions = {at: each for at, each in maps.items() if each[0].size > 1}
     return torch.cat(parts).numpy() + 0.0, torch.cat(logits).numpy(), with_positions
 
 
 def _heat_maps(
-    responses: Responses, at: int, read: torch.Tensor, scaled: torch.Tensor, total: torch.Tensor
+    layer: LayerActivations, at: int, read: torch.Tensor, scaled: torch.Tensor, total: torch.Tensor
 ) -> np.ndarray:
     """``(k + 1, *positions)`` for one input, without its padding."""
-    activation = responses.activation
+    activation = layer.activation
 
     def over_positions(terms: torch.Tensor) -> torch.Tensor:
-        return responses.as_layer(terms[None]).sum(dim=activation.channel_axis)[0]
+        return layer.as_layer(terms[None]).sum(dim=activation.channel_axis)[0]
 
     maps = torch.stack([over_positions(read * direction) for direction in scaled])
     maps = torch.cat([maps, (over_positions(total) - maps.sum(dim=0))[None]])
-    if activation.real is not None and not activation.reads_padding:
-        maps = maps[:, activation.real[at]]
+    if activation.is_real is not None and not activation.reads_padding:
+        maps = maps[:, activation.is_real[at]]
     return maps.float().numpy()
 
 
 def _tokens(inputs: Examples, at: int) -> tuple[str, ...]:
-    tokenizer, example = inputs.network.bundle.tokenizer, inputs[at]
-    if tokenizer is None or not isinstance(example, str):
+    tokenizer, texts = inputs.network.bundle.tokenizer, leaves(inputs[at])
+    if tokenizer is None or not isinstance(texts[0], str):
         return ()
-    return tuple(tokenizer.convert_ids_to_tokens(tokenizer(example)["input_ids"]))
+    return tuple(tokenizer.convert_ids_to_tokens(tokenizer(*texts)["input_ids"]))
 
 
-def _not_linear(responses: Responses) -> ConceptLensError:
+def _not_linear(layer: LayerActivations) -> ConceptLensError:
     remedy = "Fit the concepts at the layer that feeds the final linear one"
-    if responses.scorer.task.gives_probabilities:
+    if layer.scorer.task.gives_probabilities:
         remedy = "Give the model without its final softmax"
     return ConceptLensError(
-        f"The model is not linear after the layer {responses.layer!r}, so the class has no single "
+        f"The model is not linear after the layer {layer.name!r}, so the class has no single "
         f"weight vector there. {remedy}, or decompose the mean gradient with approximate=True."
     )
 
 
 def _on_head(
-    responses: Responses, *, linear: bool, bias_range: float, size: float
+    layer: LayerActivations, *, linear: bool, bias_range: float, size: float
 ) -> Iterator[str]:
     if not linear:
         yield (
-            f"The model is not linear after {responses.layer}, so the basis decomposes the inputs' "
+            f"The model is not linear after {layer.name}, so the basis decomposes the inputs' "
             "mean gradient there. Whatever the gradient misses of a logit is counted as its bias."
         )
-    elif bias_range > responses.precision * size:
+    elif bias_range > layer.head.precision * size:
         yield (
-            f"Part of the logit passes {responses.layer} by. "
+            f"Part of the logit passes {layer.name} by. "
             "It is counted as the bias, which therefore differs between inputs."
         )

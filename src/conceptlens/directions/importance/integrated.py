@@ -8,6 +8,7 @@ A direction over channels has such a term at each position, and they are summed.
 """
 
 from collections.abc import Iterator
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -16,15 +17,14 @@ import torch
 from conceptlens.core.arrays import finite_numbers
 from conceptlens.core.errors import ConceptLensError, check_count
 from conceptlens.core.notes import with_notes
-from conceptlens.directions.checks import concept_reader, concept_taps
+from conceptlens.directions.checks import concept_layer, concept_reader
 from conceptlens.directions.concepts import Concepts
 from conceptlens.directions.importance.integrated_result import IntegratedSensitivity
 from conceptlens.directions.overlap import on_overlap
-from conceptlens.directions.responses import Responses
 from conceptlens.directions.tcav.span import products
 from conceptlens.inputs.examples import Examples
-from conceptlens.layers.activations import read_unpooled
-from conceptlens.layers.hooks import Taps
+from conceptlens.layers.activations import LayerActivations
+from conceptlens.layers.hooks import HookedLayers
 from conceptlens.layers.poolings import ENDS
 from conceptlens.network.network import Network
 from conceptlens.network.tasks import Score, Target, check_score
@@ -76,29 +76,31 @@ def integrated_sensitivity(
     )
     network = Network(model, tokenizer=tokenizer, batch_size=batch_size)
     inputs = Examples(network, inputs, name="the inputs", seed=seed)
-    taps = concept_taps(network, concepts, inputs, independent=False)
+    hooks = concept_layer(inputs, concepts, independent=False)
     shifts = None if shift is None else _shifts(shift, len(concepts))
     source, others = reference if baseline is None else baseline, None
     if source is not None:
         name = "the reference" if baseline is None else "the baseline"
         others = Examples(network, source, name=name, columns=inputs.columns, seed=seed)
-    responses = Responses(taps, inputs, concepts, target=target, score=score, progress=progress)
+    layer = LayerActivations(
+        hooks, inputs, width=concepts.width, target=target, score=score, progress=progress
+    )
 
-    notes = list(on_overlap(concepts))
+    notes, directions = list(on_overlap(concepts)), torch.tensor(concepts.directions)
     if kind in ("inputs", "activations"):
         if others is not None:
-            baseline_activations = _mean_activation(taps, others, concepts.pooling, progress)
-        start = _as_baseline(baseline_activations, responses)
-        local, scores, starts, totals = _integrate(responses, start, steps)
-        notes += _on_quadrature(scores, starts, totals, responses.precision)
+            baseline_activations = _mean_activation(hooks, others, concepts.pooling, progress)
+        start = _as_baseline(baseline_activations, layer)
+        local, scores, starts, totals = _integrate(layer, directions, start, steps)
+        notes += _on_quadrature(scores, starts, totals, layer.head.precision)
         extra: dict[str, Any] = {"baseline_scores": starts, "steps": steps}
     else:
         levels = np.zeros(len(concepts))
         if others is not None:
-            reader = concept_reader(taps, concepts, progress=progress)
+            reader = concept_reader(others, [concepts], progress=progress)
             rows = reader.activations(others).rows[concepts.layer]
             levels = products(rows, concepts.directions).mean(axis=0)
-        local, scores = _forget(responses, levels, shifts)
+        local, scores = _forget(layer, directions, levels, shifts)
         extra = {"shifts": shifts}
     return IntegratedSensitivity(
         names=tuple(concepts.names),
@@ -107,7 +109,8 @@ def integrated_sensitivity(
         baseline=kind,
         seed=seed,
         notes=tuple(notes),
-        **responses.description,
+        layer=layer.name,
+        **layer.scorer.about(),
         **extra,
     )
 
@@ -135,65 +138,74 @@ def _shifts(shift: Any, count: int) -> np.ndarray:
     return np.full(count, shifts)
 
 
-def _mean_activation(taps: Taps, examples: Examples, pooling: str, progress: bool) -> torch.Tensor:
+def _mean_activation(
+    hooks: HookedLayers, examples: Examples, pooling: str, progress: bool
+) -> torch.Tensor:
     """Position by position, or by channel for sentences, whose positions do not correspond."""
-    activation = read_unpooled(taps, examples, progress=progress).activation
-    is_text = taps.network.bundle.tokenizer is not None or activation.real is not None
+    activation = LayerActivations(hooks, examples, progress=progress).activation
+    is_text = hooks.network.bundle.tokenizer is not None or activation.is_real is not None
     pooling = pooling if pooling in ENDS else "mean"
     return (activation.rows(pooling) if is_text else activation.values).mean(dim=0)
 
 
-def _as_baseline(given: Any, responses: Responses) -> torch.Tensor:
+def _as_baseline(given: Any, layer: LayerActivations) -> torch.Tensor:
     """``(n, T, d)``, as a view where all the inputs share it."""
-    values, axis = responses.activation.values, responses.activation.channel_axis
+    values, axis = layer.activation.values, layer.activation.channel_axis
     start, one = torch.from_numpy(finite_numbers("baseline_activations", given)), values[:1]
-    if start.shape == values.shape:
-        return responses.by_position(start)
     if start.shape in ((), one.shape, one.shape[1:]):
         start = start.expand(one.shape)
     elif start.shape == (one[0].numel(),):
         start = start.reshape(one.shape)
     elif start.shape == (one.shape[axis],):
         start = start.expand(one.movedim(axis, -1).shape).movedim(-1, axis)
-    else:
+    elif start.shape != values.shape:
         raise ConceptLensError(
             f"The baseline's activation has shape {tuple(start.shape)}, but the inputs have "
-            f"{tuple(one.shape[1:])} at the layer {responses.layer!r}. "
+            f"{tuple(one.shape[1:])} at the layer {layer.name!r}. "
             "Give a baseline of the inputs' size."
         )
-    return responses.by_position(start).expand(len(values), -1, -1)
+    return (
+        replace(layer.activation, values=start)
+        .by_position(layer.pooling)[0]
+        .expand(len(values), -1, -1)
+    )
 
 
 def _forget(
-    responses: Responses, levels: np.ndarray, shifts: np.ndarray | None
+    layer: LayerActivations, directions: torch.Tensor, levels: np.ndarray, shifts: np.ndarray | None
 ) -> list[np.ndarray]:
     """h(a) − h(b) for each concept's own baseline, and h(a)."""
 
     @torch.no_grad()
-    def work(rows: slice, points: torch.Tensor) -> tuple[torch.Tensor, ...]:
-        scores, without = responses.scores(points, rows), []
-        for k, direction in enumerate(responses.directions):
+    def work(values: torch.Tensor, rows: np.ndarray) -> tuple[torch.Tensor, ...]:
+        points = values.double()
+        scores, without = layer.scores(points, rows), []
+        for k, direction in enumerate(directions):
             moved = points @ direction[:, None] - levels[k] if shifts is None else shifts[k]
-            without.append(responses.scores(points - direction * moved, rows))
+            without.append(layer.scores(points - direction * moved, rows))
         return scores[:, None] - torch.stack(without, dim=1), scores
 
-    return _joined(responses.each_batch("Removing each concept", work))
+    return _joined(layer.each_batch(work, "Removing each concept"))
 
 
-def _integrate(responses: Responses, start: torch.Tensor, steps: int) -> list[np.ndarray]:
+def _integrate(
+    layer: LayerActivations, directions: torch.Tensor, start: torch.Tensor, steps: int
+) -> list[np.ndarray]:
     """ICS, h(a), h(b), and the integral over all directions, which should be h(a) − h(b)."""
     nodes, weights = np.polynomial.legendre.leggauss(steps)
-    columns = responses.directions.T
+    columns = directions.T
 
-    def work(rows: slice, points: torch.Tensor) -> tuple[torch.Tensor, ...]:
-        path, mean = points - start[rows], torch.zeros_like(points)
+    def work(values: torch.Tensor, rows: np.ndarray) -> tuple[torch.Tensor, ...]:
+        points = values.double()
+        begin = start[rows]
+        path, mean = points - begin, torch.zeros_like(points)
         for node, weight in zip((nodes + 1) / 2, weights / 2, strict=True):
-            mean += responses.gradients(start[rows] + path * node, rows)[1] * weight
+            mean += layer.gradients(begin + path * node, rows)[1] * weight
         local = ((path @ columns) * (mean @ columns)).sum(dim=1)
-        ends = [responses.scores(end, rows) for end in (points, start[rows])]
+        ends = [layer.scores(end, rows) for end in (points, begin)]
         return local, *ends, (path * mean).sum(dim=(1, 2))
 
-    return _joined(responses.each_batch("Integrating", work))
+    return _joined(layer.each_batch(work, "Integrating"))
 
 
 def _joined(batches: list[tuple[torch.Tensor, ...]]) -> list[np.ndarray]:

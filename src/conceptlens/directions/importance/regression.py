@@ -9,21 +9,19 @@ from sklearn.linear_model import RidgeCV
 from sklearn.metrics import r2_score
 
 from conceptlens.core.arrays import finite_numbers, one_each
-from conceptlens.core.errors import ConceptLensError, check_choice, check_count
+from conceptlens.core.errors import ConceptLensError, check_count
 from conceptlens.core.notes import with_notes
 from conceptlens.core.progress import Advance, track
 from conceptlens.core.seeding import generator
 from conceptlens.core.text import unique_names
-from conceptlens.directions.concepts import Concepts
+from conceptlens.directions.checks import concepts_of
 from conceptlens.directions.importance.regression_result import WEAK_FIT, RegressionConcepts
 from conceptlens.directions.overlap import on_overlap
 from conceptlens.directions.tcav.span import Pool, Span, products
 from conceptlens.inputs.examples import Examples
-from conceptlens.layers.calls import default_layers
-from conceptlens.layers.hooks import Taps
-from conceptlens.layers.naming import LayerSpec, find_layer, module_of
+from conceptlens.layers.calls import one_layer
+from conceptlens.layers.naming import LayerSpec
 from conceptlens.layers.pooled import LayerReader
-from conceptlens.layers.poolings import POOLINGS
 from conceptlens.network.network import Network
 from conceptlens.network.tasks import Score, Target, check_score
 
@@ -62,27 +60,21 @@ def regression_concepts(
     The other options are those of ``tcav``.
     """
     check_score(score)
-    check_choice("pooling", pooling, POOLINGS)
     check_count("seed", seed, least=0)
     network = Network(model, tokenizer=tokenizer, batch_size=batch_size)
-    module_of(network)
     examples = Examples(network, examples, name="the examples", seed=seed, labelled=True)
     names, values = _measured(measures, len(examples))
     if inputs is not None:
         inputs = Examples(network, inputs, name="the inputs", columns=examples.columns, seed=seed)
-    chosen = default_layers(network, examples.first())[-1] if layer is None else layer
-    found = find_layer(network, chosen)
-
-    reader = LayerReader(Taps(network, [found]), pooling=pooling, progress=progress)
+    hooks = one_layer(examples, layer)
+    layer, reader = hooks.name, LayerReader(hooks, pooling=pooling, progress=progress)
     gradients = reader.gradients(inputs or examples, target=target, score=score)
     read = reader.activations(examples)
     folds = _folds(read.fingerprints, seed)
     with track("Fitting the measures", _FOLDS + 1, enabled=progress) as advance:
-        directions, r2 = _regress(read.rows[found.name], values, folds, found.name, advance)
-    concepts = Concepts(
-        directions, names=names, layer=found.name, pooling=reader.poolings[found.name]
-    )
-    slopes = gradients.rows[found.name]
+        directions, r2 = _regress(read.rows[layer], values, folds, layer, advance)
+    concepts = concepts_of(reader, examples, directions, names, layer)
+    slopes = gradients.rows[layer]
     return RegressionConcepts(
         concepts=concepts,
         r2=r2,

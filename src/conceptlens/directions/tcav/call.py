@@ -9,7 +9,7 @@ from scipy.stats import false_discovery_control
 
 from conceptlens.core.errors import ConceptLensError, check_choice, check_count
 from conceptlens.core.notes import with_notes
-from conceptlens.directions.concepts import Concepts
+from conceptlens.directions.checks import concept_reader, concepts_of
 from conceptlens.directions.sets import concept_sets, given_directions
 from conceptlens.directions.tcav.notes import notes_on
 from conceptlens.directions.tcav.probes import METHODS
@@ -24,8 +24,8 @@ from conceptlens.directions.tcav.span import Pool
 from conceptlens.directions.tcav.trials import Trial, Trials
 from conceptlens.inputs.examples import Examples
 from conceptlens.layers.calls import default_layers
-from conceptlens.layers.hooks import Taps
-from conceptlens.layers.naming import LayerSpec, find_layers, module_of
+from conceptlens.layers.hooks import HookedLayers
+from conceptlens.layers.naming import LayerSpec, module_of
 from conceptlens.layers.pooled import Activations, LayerReader
 from conceptlens.layers.poolings import POOLINGS
 from conceptlens.network.network import Network
@@ -95,15 +95,15 @@ def tcav(
     pool = _random_examples(inputs, random, sets, relative=relative, seed=seed)
     if test != "permutation" and pool is not None:
         random_sets(np.arange(len(pool)), max(map(len, sets.values())), seed)
-    if given or layers is None:
-        layers = list(given) or default_layers(network, inputs.first())
-    taps = Taps(network, find_layers(network, layers))
-    forms = {layer: (each.width, each.pooling) for layer, each in given.items()}
-    reader = LayerReader(taps, pooling=pooling, given=forms, progress=progress)
+    if given:
+        reader = concept_reader(inputs, [*given.values()], pooling=pooling, progress=progress)
+    else:
+        layers = default_layers(network, inputs.first()) if layers is None else layers
+        reader = LayerReader(HookedLayers(network, layers), pooling=pooling, progress=progress)
 
     # The inputs go first: their pass finds most mistakes, and lets the others stop early.
     gradients = reader.gradients(inputs, target=target, score=score)
-    layer_names = tuple(layer.name for layer in taps.layers)
+    layer_names = tuple(layer.name for layer in reader.hooks.layers)
     rows = {layer: gradients.rows[layer] for layer in layer_names}
     negatives = sum(map(len, sets.values())) if pool is None else len(pool)
     shuffled = Shuffles(shuffles or default_shuffles(method, negatives), seed)
@@ -120,12 +120,7 @@ def tcav(
 
     names = tuple(sets or given[layer_names[0]].names)
     cavs = given or {
-        layer: Concepts(
-            np.array([row[k].direction for row in table]),
-            names=names,
-            layer=layer,
-            pooling=reader.poolings[layer],
-        )
+        layer: concepts_of(reader, inputs, [row[k].direction for row in table], names, layer)
         for k, layer in enumerate(layer_names)
     }
     result = TCAVResult(

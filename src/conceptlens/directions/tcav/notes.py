@@ -37,9 +37,9 @@ def notes_on(
 
 
 def _on_target(result: TCAVResult, gradients: Gradients, chose_target: bool) -> Iterator[str]:
-    if result.target is None:
+    if result.target is None or not gradients.scorer.task.has_classes:
         return
-    agreeing, count = (gradients.predictions == result.target).sum(), len(gradients.predictions)
+    agreeing, count = gradients.chosen.sum(), len(gradients.chosen)
     name = f"“{result.target_name}”" if result.target_name else f"class {result.target}"
     if chose_target:
         yield f"No target was given, so it is {name}, predicted for {agreeing} of {count} inputs."

@@ -1,7 +1,5 @@
 """The frozen classifier as one differentiable number an input, and its inputs as one tensor."""
 
-from dataclasses import replace
-
 import numpy as np
 import torch
 from torch import Tensor
@@ -11,8 +9,8 @@ from conceptlens.core.errors import ConceptLensError
 from conceptlens.inputs.examples import Examples
 from conceptlens.network.batches import Batch
 from conceptlens.network.network import Network
-from conceptlens.network.outputs import output_matrix
-from conceptlens.network.tasks import Target, choose_scorer
+from conceptlens.network.outputs import Output, output_matrix
+from conceptlens.network.tasks import Target, classifier_task
 from conceptlens.readers.inspection import takes_ids
 
 _MOST_VALUES = 3 * 128 * 128
@@ -54,43 +52,33 @@ class Classifier:
 
     def __init__(self, network: Network, data: Tensor, target: Target | None) -> None:
         self.network, self.batch_size = network, network.batch_size(data[:1])
-        probed = data[: min(_PROBED, self.batch_size)]
+
+        def read(rows: slice) -> Tensor:
+            return output_matrix(network(data[rows]), rows.stop - rows.start).cpu()
+
         with network.running():
-            output = network(probed)
-        values = output_matrix(output, len(probed))
-        classes = values.shape[1]
-        if target is None and classes > 2:
+            outputs = torch.cat(list(in_batches(len(data), self.batch_size, read)))
+        task = classifier_task(network, outputs)
+        if target is None and task.count > 2:
             raise ConceptLensError(
-                f"The model has {classes:,} classes. Give target=, the one to lead inputs into."
+                f"The model has {task.count:,} classes. Give target=, the one to lead inputs into."
             )
-        target = 1 if target is None else target
-        if classes == 1 and str(target) not in ("0", "1"):
-            raise ConceptLensError(
-                f"The model has one output, so give target 0 or 1, not {target!r}."
-            )
-        scorer = choose_scorer(
-            network,
-            output,
-            len(probed),
-            target=None if classes == 1 else target,
-            score="log_odds",
+        score = "probability" if task.gives_probabilities else "log_odds"
+        self.scorer = task.scorer(
+            outputs, len(data), target=1 if target is None else target, score=score
         )
-        self._gives_chances = scorer.task.gives_probabilities or scorer.task.independent
-        self._scorer = replace(scorer, name="probability") if self._gives_chances else scorer
-        self.target = int(target) if scorer.target is None else scorer.target
-        self.target_name, self._sign = scorer.target_name, 1
-        if classes == 1:
-            outputs = self.score(data)
-            self._gives_chances = bool(((outputs >= 0) & (outputs <= 1)).all())
-            self._sign = 1 if self.target else -1
-        self._check_gradient(probed)
+        self.log_odds = self._log_odds(outputs, len(data))
+        self._check_gradient(data[: min(_PROBED, self.batch_size)])
 
     def __call__(self, x: Tensor) -> Tensor:
         """``(m,)`` on the CPU, with gradients. Call it inside ``network.running``."""
-        values = torch.cat(
-            [self._scorer(self.network(b), len(b)) for b in x.split(self.batch_size)]
+        return torch.cat(
+            [self._log_odds(self.network(b), len(b)) for b in x.split(self.batch_size)]
         )
-        return self._sign * (values.logit(_SUREST) if self._gives_chances else values).float()
+
+    def _log_odds(self, output: Output, rows: int) -> Tensor:
+        scores = self.scorer(output, rows)
+        return (scores.logit(_SUREST) if self.scorer.task.gives_probabilities else scores).float()
 
     def score(self, x: Tensor) -> Tensor:
         """``(m,)``, without gradients."""

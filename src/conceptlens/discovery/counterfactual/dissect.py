@@ -50,8 +50,8 @@ def dissect(
     """Find distinct, gradual edits that lead inputs into a class of a frozen classifier.
 
     Args:
-        model: a differentiable PyTorch classifier. A single output is the probability of class 1
-            if it always lies in [0, 1], and otherwise its logit.
+        model: a differentiable PyTorch classifier. A single output that is not declared is the
+            probability of class 1 if it always lies in [0, 1], and otherwise its logit.
         inputs: small pictures or vectors, from inside and outside the class. No labels are
             needed. A quarter is held out for the measures and the trajectories.
         target: the class to lead into; class 1 of a binary classifier if left out.
@@ -65,7 +65,7 @@ def dissect(
     examples = Examples(network, inputs, name="the inputs", seed=seed)
     data = read_inputs(examples, progress=progress)
     classifier = Classifier(network, data, target)
-    log_odds = classifier.score(data)
+    log_odds = classifier.log_odds
     fitted, held = _split(log_odds, seed)
 
     generator = Generator(data[fitted], log_odds[fitted], count, seed).to(network.device)
@@ -86,7 +86,7 @@ def dissect(
     gradients = classifier.gradient(ends.flatten(0, 1)).view_as(ends)
 
     unit = generator.unit.cpu()
-    scaled, real = (paths / unit).flatten(3), (data / unit).flatten(1)
+    scaled, originals = (paths / unit).flatten(3), (data / unit).flatten(1)
     edited, edits = scaled[:, :, 1:].numpy(), scaled[:, :, 1:] - scaled[:, :, :1]
     is_picture = data.ndim == 4
     result = Dissection(
@@ -102,20 +102,17 @@ def dissect(
         uncorrected_error=uncorrected.numpy(),
         distinctness=measures.distinctness(edits.numpy(), seed),
         overlap=overlaps(ends - paths[:, :, 0], gradients).amax(1).numpy(),
-        realism=measures.realism(edited, real[held].numpy(), real[fitted].numpy()),
+        realism=measures.realism(edited, originals[held].numpy(), originals[fitted].numpy()),
         detectability=measures.detectability(
             edited,
             reached[..., 1:].numpy(),
-            real[held].numpy(),
+            originals[held].numpy(),
             log_odds[held].sigmoid().numpy(),
             seed,
         ),
         inputs=len(data),
         training_steps=training_steps,
-        model=network.bundle.name,
-        target=classifier.target,
-        target_name=classifier.target_name,
-        score="probability",
+        **classifier.scorer.about() | {"score": "probability"},
         seed=seed,
     )
     return replace(result, notes=_doubts(result))

@@ -69,7 +69,7 @@ class Generator(nn.Module):
         axes = (0, 2, 3) if data.ndim == 4 else (0,)
         self.register_buffer("low", data.amin(axes, keepdim=True))
         self.register_buffer("high", data.amax(axes, keepdim=True))
-        with seeded_torch(seed, "generator"):
+        with seeded_torch(seed, "generator", wait=True):
             self.vae = (ImageVAE if data.ndim == 4 else VectorVAE)(data, _unconditional(data))
             latents = self.vae.latents
             self.directions = nn.Parameter(0.05 * torch.randn(concepts, latents))

@@ -1,6 +1,7 @@
 """Whether found concepts are more than accidents: significance, stability and selectivity."""
 
 from collections.abc import Mapping
+from functools import partial
 
 import numpy as np
 import torch
@@ -10,24 +11,21 @@ from scipy.stats import mannwhitneyu
 
 from conceptlens.core.errors import ConceptLensError
 from conceptlens.core.seeding import generator
-from conceptlens.discovery.material import Material, parts_of
 from conceptlens.discovery.methods import Method
+from conceptlens.discovery.searched import SearchedLayer
 from conceptlens.inputs.examples import Examples
-from conceptlens.layers.axes import Activation
-from conceptlens.layers.pooled import read_each
-from conceptlens.network.batches import in_order
 
 _REFIT_SHARE = 0.7
 _LEAST_AREA = 0.75
 
 
-def summed_gradients(material: Material, rows: np.ndarray) -> np.ndarray:
+def summed_gradients(layer: SearchedLayer, rows: np.ndarray) -> np.ndarray:
     """``(n, d)``: how the score changes when every real position moves alike."""
-    sums: list[torch.Tensor] = []
-    for batch in material.gradients(rows):
-        real = material.real[rows[len(sums) : len(sums) + len(batch)]]
-        sums.extend((batch * real[..., None]).sum(dim=1))
-    return torch.stack(sums).double().numpy()
+
+    def summed(values: torch.Tensor, some: np.ndarray) -> torch.Tensor:
+        return (layer.gradients(values, some)[1] * layer.is_real[some, :, None]).sum(dim=1)
+
+    return torch.cat(layer.each_batch(summed, rows=rows)).double().numpy()
 
 
 def against_random_directions(
@@ -49,16 +47,16 @@ def against_random_directions(
 
 
 def stability(
-    material: Material, method: Method, rows: np.ndarray, directions: np.ndarray, count: int
+    layer: SearchedLayer, method: Method, rows: np.ndarray, directions: np.ndarray, count: int
 ) -> np.ndarray:
     """Each direction's mean cosine with its one-to-one match in refits; 0 where it has none."""
     if not method.refits:
         return np.full(len(directions), np.nan)
-    random, matched = generator(material.seed, "refits"), np.zeros((method.refits, len(directions)))
+    random, matched = generator(layer.seed, "refits"), np.zeros((method.refits, len(directions)))
     for cosines in matched:
         some = random.permutation(rows)[: int(np.ceil(_REFIT_SHARE * len(rows)))]
         try:
-            again = method(material, some, count=count, seed=int(random.integers(2**31)))
+            again = method(layer, some, count=count, seed=int(random.integers(2**31)))
         except ConceptLensError:  # This refit found nothing, so no concept has a match in it.
             continue
         lengths = np.linalg.norm(again.directions, axis=1).clip(min=1e-30)
@@ -69,23 +67,18 @@ def stability(
     return np.asarray(matched.mean(axis=0))
 
 
-def presence(material: Material, examples: Examples, directions: np.ndarray) -> np.ndarray:
+def presence(layer: SearchedLayer, examples: Examples, directions: np.ndarray) -> np.ndarray:
     """Each example's ``peaks``, ``(m, k)``."""
-
-    def read(activation: Activation) -> torch.Tensor:
-        return torch.from_numpy(peaks(*parts_of(activation, material.pooling), directions))
-
-    found = read_each(material.found.taps, examples, read, progress=material.progress)
-    return in_order(found).numpy()
+    return layer.read(examples, partial(peaks, directions), progress=layer.progress).numpy()
 
 
-def peaks(parts: torch.Tensor, real: torch.Tensor, directions: np.ndarray) -> np.ndarray:
+def peaks(directions: np.ndarray, values: torch.Tensor, is_real: torch.Tensor) -> torch.Tensor:
     """The largest product of a real position with each direction: ``(m, p, d)`` to ``(m, k)``.
 
     Least-squares scores would not do: one concept for stripes takes a texture from another.
     """
-    products = parts @ parts.new_tensor(directions).T
-    return products.masked_fill(~real[..., None], -torch.inf).amax(dim=1).numpy()
+    products = values @ values.new_tensor(directions).T
+    return products.masked_fill(~is_real[..., None], -torch.inf).amax(dim=1)
 
 
 def area_under_curve(positives: np.ndarray, negatives: np.ndarray) -> np.ndarray:

@@ -1,6 +1,6 @@
 """How a way of finding directions plugs into ``discover``.
 
-A method is a function ``find(material, rows, *, count, seed) -> Dictionary`` with an entry in
+A method is a function ``find(layer, rows, *, count, seed) -> Dictionary`` with an entry in
 ``METHODS``. It may look only at the inputs ``rows``, since the others test what it finds. It is
 called again with other seeds and fewer rows to measure stability. ``discover`` does the rest.
 """

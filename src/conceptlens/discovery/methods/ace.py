@@ -6,10 +6,10 @@ from skimage.segmentation import slic
 
 from conceptlens.core.errors import ConceptLensError
 from conceptlens.core.progress import track
-from conceptlens.discovery.material import Material, Pieces
 from conceptlens.discovery.methods import Dictionary
-from conceptlens.discovery.methods.factors import clusters
-from conceptlens.discovery.pieces import picture, picture_vectors
+from conceptlens.discovery.methods.factors import clusters, state_of
+from conceptlens.discovery.pieces import Pieces, picture, picture_vectors, pieces_of
+from conceptlens.discovery.searched import SearchedLayer
 from conceptlens.inputs.previews import preview
 from conceptlens.readers.images import input_to_pixels
 
@@ -21,18 +21,18 @@ _SHOWN = 8
 _GREY = 117 / 255
 
 
-def ace(material: Material, rows: np.ndarray, *, count: int, seed: int) -> Dictionary:
+def ace(layer: SearchedLayer, rows: np.ndarray, *, count: int, seed: int) -> Dictionary:
     """Cluster superpixels or phrases, and keep the clusters that recur among the inputs.
 
     A concept's direction is the CAV, by difference of means, of its cluster's 40 most central
     members against the other pieces.
     """
-    is_pictures = material.kind == "pictures"
-    pieces = _segments(material, rows) if is_pictures else material.pieces(rows)
+    is_pictures = layer.kind == "pictures"
+    pieces = _segments(layer, rows) if is_pictures else pieces_of(layer, rows)
     vectors = pieces.vectors.numpy()
-    if material.kind == "text":  # A sentence has far fewer pieces than a picture has.
+    if layer.kind == "text":  # A sentence has far fewer pieces than a picture has.
         count = min(count, max(2, len(vectors) // _PHRASES_A_CLUSTER))
-    fitted = clusters(vectors, count, seed)
+    fitted = clusters(vectors, count, state_of(seed))
     distances = fitted.transform(vectors).min(axis=1)
     central = np.argsort(distances, kind="stable")
     groups = [central[fitted.labels_[central] == k][:_MEMBERS] for k in range(count)]
@@ -75,30 +75,30 @@ def superpixels(pixels: np.ndarray) -> list[np.ndarray]:
     return list(masks.reshape(-1, *pixels.shape[:2]))
 
 
-def _segments(material: Material, rows: np.ndarray) -> Pieces:
+def _segments(layer: SearchedLayer, rows: np.ndarray) -> Pieces:
     # Refits use the pictures already segmented, as running the segments is nearly all the cost.
-    cache = material.cache.setdefault("segments", {})
+    cache = layer.cache.setdefault("segments", {})
     rows = np.array([row for row in rows if row in cache] or rows[:_MOST_PICTURES])
     new = [row for row in rows if row not in cache]
-    with track("Reading superpixels", len(new), enabled=material.progress) as advance:
+    with track("Reading superpixels", len(new), enabled=layer.progress) as advance:
         for row in new:
-            cache[row] = picture_vectors(material, row, _patches(material, row))
+            cache[row] = picture_vectors(layer, row, _patches(layer, row))
             advance(1)
     owners = rows.repeat([len(cache[row]) for row in rows])
     previews: dict[int, list[bytes | str]] = {}
 
     def show(piece: int) -> bytes | str:
-        row, bundle = int(owners[piece]), material.found.taps.network.bundle
+        row, bundle = int(owners[piece]), layer.network.bundle
         if row not in previews:
-            previews[row] = [preview(bundle, patch) for patch in _patches(material, row)]
+            previews[row] = [preview(bundle, patch) for patch in _patches(layer, row)]
         return previews[row][piece - int((owners == row).argmax())]
 
     return Pieces(torch.cat([cache[row] for row in rows]), owners, show)
 
 
-def _patches(material: Material, row: int) -> list[torch.Tensor]:
+def _patches(layer: SearchedLayer, row: int) -> list[torch.Tensor]:
     """Each superpixel on grey, cut to its box."""
-    whole, bundle = picture(material, row), material.found.taps.network.bundle
+    whole, bundle = picture(layer, row), layer.network.bundle
     if bundle.normalisation and len(bundle.normalisation[0]) in (1, len(whole)):
         mean, deviation = (torch.tensor(part)[:, None, None] for part in bundle.normalisation)
         grey = (_GREY - mean) / deviation

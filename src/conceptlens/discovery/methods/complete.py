@@ -9,6 +9,8 @@ There are no labels, so the error is against the model's own output.
 Shapes: m inputs, p positions, d channels, k concepts.
 """
 
+from contextlib import suppress
+
 import numpy as np
 import torch
 from torch.nn import functional
@@ -16,11 +18,12 @@ from torch.nn import functional
 from conceptlens.core.errors import ConceptLensError
 from conceptlens.core.seeding import generator
 from conceptlens.directions.completeness.decoder import Decoders, Moments
-from conceptlens.discovery.evaluation.fading import has_cheap_head
-from conceptlens.discovery.material import Material
+from conceptlens.discovery.evaluation.ablation import has_cheap_head
 from conceptlens.discovery.methods import Dictionary
-from conceptlens.discovery.methods.factors import clusters
-from conceptlens.network.outputs import output_matrix
+from conceptlens.discovery.methods.factors import clusters, state_of
+from conceptlens.discovery.pieces import pieces_of
+from conceptlens.discovery.searched import SearchedLayer
+from conceptlens.network.outputs import Output, output_matrix
 from conceptlens.network.training import train
 
 _THRESHOLD = 0.2
@@ -40,21 +43,21 @@ _COSTLY = (
 
 
 def completeness_aware(
-    material: Material, rows: np.ndarray, *, count: int, seed: int
+    layer: SearchedLayer, rows: np.ndarray, *, count: int, seed: int
 ) -> Dictionary:
     """Directions whose scores suffice for the output, each close to some patches or phrases."""
-    pieces, random = material.pieces(rows), generator(seed, "neighbours")
+    pieces, random = pieces_of(layer, rows), generator(seed, "neighbours")
     owners, total = len(np.unique(pieces.owners)), len(pieces.vectors)
     sampled = min(_BATCH, owners)  # Each step sees as many pieces as this many inputs have.
     neighbours = max(1, sampled // _INPUTS_FOR_A_NEIGHBOUR)
-    is_cheap = has_cheap_head(material)
+    is_cheap = has_cheap_head(layer)
     steps, batch = (_STEPS, _BATCH) if is_cheap else (_COSTLY_STEPS, _COSTLY_BATCH)
-    batch, inputs = min(batch, material.head.batch_size), torch.from_numpy(rows)
+    batch, inputs = min(batch, layer.head.batch_size), torch.from_numpy(rows)
 
-    with material.found.taps.network.running(gradients=True):
-        output = _Output(material, inputs, batch)
-        start = _start(material, inputs, output.influence(seed), count, seed)
-        bottleneck = _Bottleneck(material, inputs, start, seed)
+    with layer.network.running(gradients=True):
+        output = _Output(layer, inputs, batch)
+        start = _start(layer, inputs, output.influence(seed), count, seed)
+        bottleneck = _Bottleneck(layer, inputs, start, seed)
 
         def loss(places: torch.Tensor) -> torch.Tensor:
             drawn = pieces.vectors[random.choice(total, total * sampled // owners, replace=False)]
@@ -68,7 +71,7 @@ def completeness_aware(
             epochs=-(-steps // -(-len(rows) // batch)),
             batch_size=batch,
             seed=seed,
-            progress=material.progress,
+            progress=layer.progress,
             description="Fitting concepts",
             anneal=True,
         )
@@ -100,14 +103,14 @@ def regulariser(units: torch.Tensor, pieces: torch.Tensor, neighbours: int) -> t
 
 
 def _start(
-    material: Material, rows: torch.Tensor, influence: torch.Tensor, count: int, seed: int
+    layer: SearchedLayer, rows: torch.Tensor, influence: torch.Tensor, count: int, seed: int
 ) -> torch.Tensor:
     """Clusters of the parts that move the output. The fit seldom finds one that is far off."""
-    chances = ((influence + 1e-300) * material.real[rows]).flatten().numpy()
+    chances = ((influence + 1e-300) * layer.is_real[rows]).flatten().numpy()
     drawn = generator(seed, "start").choice(len(chances), _CLUSTERED, p=chances / chances.sum())
     inputs, positions = np.divmod(drawn, influence.shape[1])
-    parts = functional.normalize(material.parts[rows[inputs], positions].float(), dim=1)
-    centres = torch.from_numpy(clusters(parts.numpy(), count, seed).cluster_centers_)
+    parts = functional.normalize(layer.values[rows[inputs], positions].float(), dim=1)
+    centres = torch.from_numpy(clusters(parts.numpy(), count, state_of(seed)).cluster_centers_)
     return functional.normalize(centres[centres.any(dim=1)], dim=1)
 
 
@@ -115,26 +118,26 @@ class _Bottleneck:
     """The layer, rebuilt from its concept scores alone."""
 
     def __init__(
-        self, material: Material, rows: torch.Tensor, start: torch.Tensor, seed: int
+        self, layer: SearchedLayer, rows: torch.Tensor, start: torch.Tensor, seed: int
     ) -> None:
-        self._material, self._directions = material, torch.nn.Parameter(start.clone())
-        self._threshold = _TEXT_THRESHOLD if material.kind == "text" else _THRESHOLD
+        self._layer, self._directions = layer, torch.nn.Parameter(start.clone())
+        self._threshold = _TEXT_THRESHOLD if layer.kind == "text" else _THRESHOLD
         # Positions after the last real one, such as all but a class token, need no decoding.
-        self._used = int(material.real[rows].any(dim=0).nonzero().max()) + 1
-        parts, real = material.parts[:, : self._used], material.real[:, : self._used]
-        scores = torch.zeros(*real.shape, len(start))
+        self._used = int(layer.is_real[rows].any(dim=0).nonzero().max()) + 1
+        parts, is_real = layer.values[:, : self._used], layer.is_real[:, : self._used]
+        scores = torch.zeros(*is_real.shape, len(start))
         for some in rows.split(_BATCH):
             scores[some] = concept_scores(parts[some].float(), start, self._threshold)
-        seen, flags = scores[rows][real[rows]], real[..., None].float()
+        seen, flags = scores[rows][is_real[rows]], is_real[..., None].float()
         self._mean, self._scale = seen.mean(dim=0), float(seen.std()) or 1.0
         moments = Moments.of((scores - self._mean) / self._scale * flags, parts, flags, rows)
         self._decoder = Decoders(torch.ones(1, len(start)), moments, seed=seed)
 
     def __call__(self, rows: torch.Tensor) -> torch.Tensor:
-        parts, rest = self._material.parts[rows].float().tensor_split([self._used], dim=1)
+        parts, rest = self._layer.values[rows].float().tensor_split([self._used], dim=1)
         scores = concept_scores(parts, self.units(), self._threshold)
         decoded = self._decoder((scores - self._mean) / self._scale)[0]
-        decoded = torch.where(self._material.real[rows, : self._used, None], decoded, parts)
+        decoded = torch.where(self._layer.is_real[rows, : self._used, None], decoded, parts)
         return torch.cat([decoded, rest], dim=1)
 
     def units(self) -> torch.Tensor:
@@ -150,9 +153,9 @@ class _Bottleneck:
 class _Output:
     """What the concepts must recover for the inputs ``rows``."""
 
-    def __init__(self, material: Material, rows: torch.Tensor, batch: int) -> None:
-        self._material, self._rows, self._batch = material, rows, batch
-        answers = [self._answers(material.parts[some], some) for some in rows.split(batch)]
+    def __init__(self, layer: SearchedLayer, rows: torch.Tensor, batch: int) -> None:
+        self._layer, self._rows, self._batch = layer, rows, batch
+        answers = [self._answers(layer.values[some], some) for some in rows.split(batch)]
         self._wanted = torch.cat(answers).detach()
         self._weights = _weights(self._wanted)
 
@@ -165,7 +168,7 @@ class _Output:
         """``(rows, p)``: |part · gradient|, for a random mixture of each input's outputs."""
         random, found = generator(seed, "mixtures"), []
         for some in self._rows.split(self._batch):
-            parts = self._material.parts[some].requires_grad_()
+            parts = self._layer.values[some].requires_grad_()
             answers = self._answers(parts, some) * self._weights.sqrt()
             signs = torch.from_numpy(random.choice([-1.0, 1.0], answers.shape))
             (slopes,) = torch.autograd.grad(answers, parts, signs)
@@ -174,11 +177,15 @@ class _Output:
 
     def _answers(self, parts: torch.Tensor, rows: torch.Tensor) -> torch.Tensor:
         """The target's score, followed by all the outputs if they are class scores."""
-        output = self._material.outputs(parts, rows)
-        columns = [self._material.scorer(output, len(rows))[:, None]]
-        if self._material.found.has_classes:
-            columns.append(output_matrix(output, len(rows)).cpu().double())
-        return torch.cat(columns, dim=1)
+
+        def read(output: Output, count: int) -> torch.Tensor:
+            columns = [self._layer.scorer(output, count)[:, None]]
+            with suppress(ConceptLensError):
+                columns.append(output_matrix(output, count).cpu().double())
+            return torch.cat(columns, dim=1)
+
+        answers: torch.Tensor = self._layer.output(parts, rows, read)
+        return answers
 
 
 def _weights(answers: torch.Tensor) -> torch.Tensor:

@@ -9,71 +9,75 @@ from sklearn.exceptions import ConvergenceWarning
 
 from conceptlens.core.errors import ConceptLensError
 from conceptlens.core.seeding import generator, random_state
-from conceptlens.discovery.material import Material
 from conceptlens.discovery.methods import Dictionary
+from conceptlens.discovery.pieces import pieces_of
+from conceptlens.discovery.searched import SearchedLayer
 
 _MOST_PIECES = 8192
 
 
-def nmf(material: Material, rows: np.ndarray, *, count: int, seed: int) -> Dictionary:
+def nmf(layer: SearchedLayer, rows: np.ndarray, *, count: int, seed: int) -> Dictionary:
     """Non-negative U and W, as in CRAFT (Fel et al., 2023)."""
-    vectors, count = _sample(material, rows, count, seed)
+    vectors, count = _sample(layer, rows, count, seed)
     if vectors.min() < 0:
         raise ConceptLensError(
-            f"NMF needs activations that are never negative, and those of {material.layer!r} go "
+            f"NMF needs activations that are never negative, and those of {layer.name!r} go "
             f"down to {vectors.min():.3g}. Choose a layer after a ReLU, use the method "
             '"signed_nmf", or leave the method out.'
         )
     return Dictionary(_components(vectors, count, seed))
 
 
-def signed_nmf(material: Material, rows: np.ndarray, *, count: int, seed: int) -> Dictionary:
+def signed_nmf(layer: SearchedLayer, rows: np.ndarray, *, count: int, seed: int) -> Dictionary:
     """NMF of the positive and negative parts side by side: [A⁺ A⁻] ≈ U[P Q], so A ≈ U(P − Q)."""
-    vectors, count = _sample(material, rows, count, seed)
+    vectors, count = _sample(layer, rows, count, seed)
     halves = _components(np.hstack([vectors, -vectors]).clip(min=0), count, seed)
     return Dictionary(np.subtract(*np.hsplit(halves, 2)))
 
 
-def pca(material: Material, rows: np.ndarray, *, count: int, seed: int) -> Dictionary:
+def pca(layer: SearchedLayer, rows: np.ndarray, *, count: int, seed: int) -> Dictionary:
     """Principal components, each turned so that its largest scores are positive."""
-    vectors, count = _sample(material, rows, count, seed)
-    model = PCA(count, random_state=_state(seed)).fit(vectors)
+    vectors, count = _sample(layer, rows, count, seed)
+    model = PCA(count, random_state=state_of(seed)).fit(vectors)
     skews = ((vectors @ model.components_.T).astype(np.float64) ** 3).sum(axis=0)
     return Dictionary(model.components_ * np.where(skews < 0, -1, 1)[:, None], coding="signed")
 
 
-def kmeans(material: Material, rows: np.ndarray, *, count: int, seed: int) -> Dictionary:
+def kmeans(layer: SearchedLayer, rows: np.ndarray, *, count: int, seed: int) -> Dictionary:
     """The centres of clusters. A position belongs to one concept alone."""
-    vectors, count = _sample(material, rows, count, seed)
-    return Dictionary(clusters(vectors, count, seed).cluster_centers_, coding="nearest")
+    vectors, count = _sample(layer, rows, count, seed)
+    return Dictionary(clusters(vectors, count, state_of(seed)).cluster_centers_, coding="nearest")
 
 
-def clusters(vectors: np.ndarray, count: int, seed: int) -> KMeans:
+def clusters(vectors: np.ndarray, count: int, state: int, *, starts: int = 3) -> KMeans:
     """k-means, fitted. Clusters may be empty if there are few distinct vectors."""
     with warnings.catch_warnings():
         warnings.simplefilter("ignore", ConvergenceWarning)
-        return KMeans(min(count, len(vectors)), n_init=3, random_state=_state(seed)).fit(vectors)
+        return KMeans(min(count, len(vectors)), n_init=starts, random_state=state).fit(vectors)
 
 
 def _components(vectors: np.ndarray, count: int, seed: int) -> np.ndarray:
     with warnings.catch_warnings():
         warnings.simplefilter("ignore", ConvergenceWarning)  # Stability is measured instead.
-        model = NMF(count, init="nndsvd", max_iter=300, random_state=_state(seed))
+        model = NMF(count, init="nndsvd", max_iter=300, random_state=state_of(seed))
         return np.asarray(model.fit(vectors / vectors.max()).components_)
 
 
-def _sample(material: Material, rows: np.ndarray, count: int, seed: int) -> tuple[np.ndarray, int]:
+def _sample(
+    layer: SearchedLayer, rows: np.ndarray, count: int, seed: int
+) -> tuple[np.ndarray, int]:
     """Some pieces, and ``count`` lowered to their rank, beyond which a direction is arbitrary."""
-    vectors = material.pieces(rows).vectors.numpy()
+    vectors = pieces_of(layer, rows).vectors.numpy()
     vectors = vectors[generator(seed, "pieces").permutation(len(vectors))[:_MOST_PIECES]]
     if (vectors == vectors[0]).all():
         raise ConceptLensError(
-            f"The layer {material.layer!r} gives the same values for every piece of the inputs. "
+            f"The layer {layer.name!r} gives the same values for every piece of the inputs. "
             "Give more varied inputs, or choose another layer."
         )
     sketch = vectors @ generator(seed, "rank").normal(size=(vectors.shape[1], 2 * count))
     return vectors, min(count, int(np.linalg.matrix_rank(sketch, rtol=1e-5)))
 
 
-def _state(seed: int) -> int:
+def state_of(seed: int) -> int:
+    """The seed that scikit-learn gets."""
     return random_state(seed, "factorisation")

@@ -5,6 +5,7 @@ It fails on control flow that depends on values, and then the model cannot be sh
 """
 
 import operator
+import threading
 from collections import Counter
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
@@ -20,6 +21,7 @@ from torch.utils import _pytree as pytree
 from conceptlens.network.fast import kernels
 
 _TRACED_BATCH, _OTHER_BATCH = 3, 2
+_TRACING = threading.RLock()  # A trace patches nn.Module itself while it lasts.
 _WITHOUT_EFFECT = {"dropout", "feature_dropout", "alpha_dropout", "contiguous", "detach", "alias"}
 _WITHOUT_BATCH_SIZE = ("conv2d", "pool2d", "batch_norm", "mean", "permute")
 
@@ -150,7 +152,8 @@ def _record(module: Callable[[torch.Tensor], Any], image: torch.Tensor, rows: in
         structures.append(structure)
         return list(leaves)
 
-    recorded = make_fx(flat_output, pre_dispatch=True)(image.repeat(rows, *[1] * image.ndim))
+    with _TRACING:
+        recorded = make_fx(flat_output, pre_dispatch=True)(image.repeat(rows, *[1] * image.ndim))
     first, *body, last = recorded.graph.nodes
     meaning: dict[fx.Node, Any] = {first: Value(first.name, tuple(image.shape))}
     steps = []

@@ -1,10 +1,12 @@
 """Tasks: what a model's outputs mean. Each has a file of its own, and a line in ``TASKS``."""
 
 from collections.abc import Callable
+from dataclasses import replace
 from functools import partial
 
 import torch
 
+from conceptlens.core.errors import ConceptLensError
 from conceptlens.network.network import Network
 from conceptlens.network.outputs import Output, custom_scores, output_matrix, precision_of
 from conceptlens.network.tasks.base import Score, Scorer, Task, check_score
@@ -14,7 +16,16 @@ from conceptlens.network.tasks.sigmoids import Sigmoids
 from conceptlens.network.tasks.softmax import Softmax
 from conceptlens.network.tasks.values import Margins, Values
 
-__all__ = ["Score", "Scorer", "Target", "Task", "check_score", "choose_scorer", "task_of"]
+__all__ = [
+    "Score",
+    "Scorer",
+    "Target",
+    "Task",
+    "check_score",
+    "choose_scorer",
+    "classifier_task",
+    "task_of",
+]
 
 # By the name in ``Network.outputs``: the task, and how it finds its numbers in an output.
 TASKS: dict[str, tuple[Callable[..., Task], Callable[[Output, int], torch.Tensor]]] = {
@@ -64,6 +75,31 @@ def task_of(
     if values.shape[1] == 1 and not classifies:
         kind = partial(Values, gives_probabilities=name == "probabilities")
     return (kind or TASKS[name][0])(**facts, assumption=assumption)
+
+
+def classifier_task(
+    network: Network, outputs: torch.Tensor, *, multi_label: bool | None = None
+) -> Task:
+    """The task for a method that needs classes, from the ``output_matrix`` of a whole set.
+
+    Args:
+        multi_label: whether each output is a yes or no of its own, if the labels or the user say.
+    """
+    task = task_of(network, outputs, len(outputs), classifies=True)
+    independent = task.width > 1 and (task.independent if multi_label is None else multi_label)
+    if not (task.has_classes or independent):
+        raise ConceptLensError(
+            "The model's outputs are regressed values, and this method needs classes. "
+            "If it is a classifier, say what they are with outputs= (--outputs)."
+        )
+    if task.assumption and (independent or task.width == 1) and len(outputs) > 1:
+        # Sigmoids that were not seen, such as one column of a softmax, show over a whole set.
+        if ((outputs >= 0) & (outputs <= 1)).all():
+            said = f"The outputs lie in [0, 1], so they were read as probabilities. {_OTHERWISE}."
+            task = replace(task, gives_probabilities=True, assumption=said)
+    elif independent != task.independent:
+        task = replace(task, gives_probabilities=task.gives_probabilities and independent)
+    return (Sigmoids if independent else Softmax)(**vars(task))
 
 
 def choose_scorer(

@@ -2,9 +2,10 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, ClassVar
 
+import numpy as np
 import torch
 
 from conceptlens.core.errors import ConceptLensError, check_choice
@@ -38,6 +39,7 @@ class Task(ABC):
         gives_probabilities: whether they come after the softmax or the sigmoids.
         assumption: what a reader must be told if the meaning was inferred from the numbers.
         read: finds them, ``(rows, width)``, in what the model returns.
+        has_classes: whether the model chooses among them, as it does not among quantities.
         independent: whether each class is a yes or no of its own.
         lengthens: whether a batch cannot be scored until it is ``completed``.
     """
@@ -49,6 +51,7 @@ class Task(ABC):
     gives_probabilities: bool = False
     assumption: str = ""
     read: Callable[[Output, int], torch.Tensor] = output_matrix
+    has_classes: ClassVar[bool] = True
     independent: ClassVar[bool] = False
     lengthens: ClassVar[bool] = False
 
@@ -155,6 +158,18 @@ class Scorer:
                 'Use score="probability", or a model with logits.'
             )
         return scores.clamp(-CERTAIN, CERTAIN)
+
+    def elected(self, firsts: np.ndarray) -> "Scorer":
+        """For the class that is commonest among some inputs' first choices."""
+        return (
+            self if self.target is None else replace(self, target=int(np.bincount(firsts).argmax()))
+        )
+
+    def chooses(self, values: torch.Tensor) -> np.ndarray:
+        """Boolean ``(m,)``: the rows of the task's ``matrix`` that the model gives the target."""
+        if self.target is None or not self.task.has_classes:
+            return np.zeros(len(values), dtype=bool)
+        return self.task.predicts(values)[:, self.target].cpu().numpy()
 
     def about(self) -> dict[str, Any]:
         """The fields by which a ``ScoreResult`` says what it is about."""

@@ -17,6 +17,8 @@ _HOW = 'If it is the logit of class 1, give ModelBundle(outputs="logits") or --o
 class Values(Task):
     """Quantities, each explained as it is. So is a lone output whose meaning is unknown."""
 
+    has_classes = False
+
     def scores(self, values: torch.Tensor, name: str, target: int) -> torch.Tensor:
         return values[:, target]
 

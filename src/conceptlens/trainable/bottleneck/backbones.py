@@ -11,10 +11,11 @@ from conceptlens.core.errors import ConceptLensError
 from conceptlens.directions.concepts import Concepts
 from conceptlens.inputs.examples import Examples
 from conceptlens.layers.axes import Activation, choose_pooling
-from conceptlens.layers.hooks import Taps
-from conceptlens.layers.naming import Layer, find_layers, module_of
-from conceptlens.network.batches import Batch, in_order, length
+from conceptlens.layers.hooks import HookedLayers
+from conceptlens.layers.naming import Layer, module_of
+from conceptlens.network.batches import Batch, in_order
 from conceptlens.network.network import Network
+from conceptlens.trainable.fitting import unpadded
 
 
 class Projections(nn.Module):
@@ -35,18 +36,19 @@ class Projections(nn.Module):
         return self
 
     def forward(self, batch: Batch) -> torch.Tensor:
-        network, found = Network(self.bundle), []
+        network, width = Network(self.bundle), self.directions.shape[1]
+        hooks, found = HookedLayers(network, self.layer), []
 
         def read(layer: Layer, activation: Activation) -> None:
-            pooling = choose_pooling(activation, layer.name, self.pooling, self.directions.shape[1])
-            found.append(activation.rows(pooling, gradient=False).to(self.directions))
+            pooling = choose_pooling(activation, layer.name, self.pooling, width)
+            found.append(activation.padded(width).rows(pooling).to(self.directions))
 
-        batch = network.prepare(batch)
+        def rows(part: Batch) -> torch.Tensor:
+            hooks.run(part, read, stop=True)
+            return found.pop()
+
         with network.running():
-            Taps(network, find_layers(network, self.layer)).run(
-                batch, length(batch), read, stop=True
-            )
-        return found[0] @ self.directions.T
+            return unpadded(network, batch, rows) @ self.directions.T
 
 
 def call(backbone: nn.Module, batch: Batch) -> Any:
@@ -64,8 +66,9 @@ def network_of(backbone: nn.Module, tokenizer: Any, batch_size: int | None = Non
 
 def features_of(backbone: nn.Module, network: Network, batch: Batch) -> torch.Tensor:
     """The features of a batch that may still need tokenizing, or moving to the device."""
-    batch = network.prepare(batch)
-    return as_features((backbone if isinstance(backbone, Projections) else network)(batch), batch)
+    if isinstance(backbone, Projections):
+        return as_features(backbone(batch), batch)
+    return unpadded(network, batch, lambda part: as_features(network(part), part))
 
 
 def as_features(output: Any, batch: Batch) -> torch.Tensor:
@@ -73,8 +76,8 @@ def as_features(output: Any, batch: Batch) -> torch.Tensor:
     features = output if torch.is_tensor(output) else getattr(output, "pooler_output", None)
     if features is None and (tokens := getattr(output, "last_hidden_state", None)) is not None:
         mask = batch.get("attention_mask") if isinstance(batch, Mapping) else None
-        real = torch.ones_like(tokens[..., :1]) if mask is None else mask[..., None].to(tokens)
-        features = (tokens * real).sum(dim=1) / real.sum(dim=1) if tokens.ndim == 3 else None
+        is_real = torch.ones_like(tokens[..., :1]) if mask is None else mask[..., None].to(tokens)
+        features = (tokens * is_real).sum(dim=1) / is_real.sum(dim=1) if tokens.ndim == 3 else None
     if features is None:
         raise ConceptLensError(
             f"The backbone returns a {type(output).__name__}. "

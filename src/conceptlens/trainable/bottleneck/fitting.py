@@ -12,7 +12,7 @@ from torch.nn import functional
 from conceptlens.core.arrays import one_each
 from conceptlens.core.errors import ConceptLensError, check_count
 from conceptlens.core.notes import with_notes
-from conceptlens.directions.checks import concept_taps
+from conceptlens.directions.checks import concept_layer
 from conceptlens.directions.concepts import Concepts
 from conceptlens.inputs.examples import Examples
 from conceptlens.network.network import Network
@@ -137,7 +137,7 @@ def posthoc_bottleneck(
     """
     network = Network(model, tokenizer=tokenizer, batch_size=batch_size)
     examples = Examples(network, inputs, name="the inputs", labelled=True, seed=seed)
-    concept_taps(network, concepts, examples, independent=False)
+    concept_layer(examples, concepts, independent=False)
     result = ConceptBottleneck(
         backbones.Projections(network, concepts),
         features=len(concepts),

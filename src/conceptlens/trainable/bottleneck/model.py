@@ -16,7 +16,8 @@ from torch.nn import functional
 from conceptlens.core.errors import ConceptLensError, check_choice, check_count
 from conceptlens.core.seeding import seeded_torch
 from conceptlens.inputs.examples import Examples
-from conceptlens.network.batches import Batch, is_text
+from conceptlens.layers.axes import is_tokenized
+from conceptlens.network.batches import Batch, is_pairs, is_text
 from conceptlens.trainable.annotations import class_positions
 from conceptlens.trainable.bottleneck import backbones
 from conceptlens.trainable.bottleneck.vocabulary import Vocabulary, choice_names
@@ -76,7 +77,7 @@ class ConceptBottleneck(nn.Module):
         self.classes = choice_names("classes", classes)
         self._tokenizer = backbones.network_of(backbone, tokenizer).bundle.tokenizer
         units = len(self._vocabulary.owner)
-        with seeded_torch(seed, "bottleneck"):
+        with seeded_torch(seed, "bottleneck", wait=True):
             self.concept_layer = _faint(check_count("features", features), units)
             self.head = _faint(units, len(self.classes)) if head is None else head
         # The readings that a correction writes. Log-odds have none until they are calibrated.
@@ -177,7 +178,7 @@ class ConceptBottleneck(nn.Module):
         return Examples(network, inputs, name="the inputs", labelled=True, seed=seed)
 
     def _features(self, x: Batch) -> torch.Tensor:
-        if not is_text(x):
+        if not (is_text(x) or is_pairs(x) or is_tokenized(x)):
             return backbones.as_features(backbones.call(self.backbone, x), x)
         network = backbones.network_of(self.backbone, self._tokenizer)
         return backbones.features_of(self.backbone, network, x)

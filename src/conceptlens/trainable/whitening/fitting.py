@@ -13,6 +13,7 @@ from torch import Tensor, nn
 from conceptlens.core.errors import ConceptLensError, check_count
 from conceptlens.core.notes import with_notes
 from conceptlens.core.seeding import generator
+from conceptlens.directions.completeness.answers import Answers, as_labels, model_answers
 from conceptlens.inputs.examples import Examples
 from conceptlens.layers.hooks import hooked
 from conceptlens.layers.naming import module_of
@@ -20,10 +21,10 @@ from conceptlens.network.batches import Batch, length
 from conceptlens.network.modes import frozen
 from conceptlens.network.network import Network
 from conceptlens.network.outputs import output_matrix
-from conceptlens.network.tasks import task_of
+from conceptlens.network.tasks import classifier_task
 from conceptlens.network.training import train
 from conceptlens.trainable.annotations import class_positions
-from conceptlens.trainable.fitting import batches_at, check_positive
+from conceptlens.trainable.fitting import batches_at, check_positive, unpadded
 from conceptlens.trainable.whitening.alignment import align, concept_sets, measure
 from conceptlens.trainable.whitening.layer import ConceptWhitening, pool
 from conceptlens.trainable.whitening.reading import in_running_order, whitening_layers
@@ -55,7 +56,8 @@ def fit_whitening(
     alone, to follow that last turn. The model is left in evaluation mode.
 
     Args:
-        labels: each input's class, by its position among the model's outputs or by name.
+        labels: each input's class, by its position among the model's outputs or by name. For a
+            multi-label model, a row of 0 and 1.
         concepts: from each concept's name to its examples.
         concept_weight: of 1 − the correlation between an axis and its concept, which teaches the
             earlier weights to separate the concepts. With 0, as in the paper, nothing does.
@@ -69,7 +71,7 @@ def fit_whitening(
     network = Network(model, tokenizer=tokenizer, batch_size=batch_size)
     module, layers = module_of(network), whitening_layers(network)
     examples = Examples(network, inputs, name="the inputs", labelled=True, seed=seed)
-    classes = class_positions(labels, _class_names(examples), len(examples))
+    answers = _answers(examples, labels)
     sets = concept_sets(network, layers, concepts, seed)
     layers = {name: layers[name] for name in in_running_order(layers, examples)}
     random, steps = generator(seed, "concept examples"), count(1)
@@ -78,14 +80,17 @@ def fit_whitening(
     if not weights:
         raise ConceptLensError("All the model's weights are frozen. Call requires_grad_() on it.")
 
+    def matrix(batch: Batch) -> Tensor:
+        return answers.task.matrix(network(batch), length(batch))
+
     def loss(rows: Tensor) -> Tensor:
         if module.training and next(steps) % align_every == 0:
             drawn = {name: _sample(each, random) for name, each in sets.items()}
             for name, layer in layers.items():
                 align(name, layer, drawn, progress=False)
         batches = batches_at(examples, rows)
-        logits = torch.cat([_logits(network, batch) for batch in batches])
-        error = nn.functional.cross_entropy(logits, classes[rows].to(logits.device))
+        outputs = torch.cat([unpadded(network, batch, matrix) for batch in batches])
+        error = answers.losses(outputs, rows)
         if not (module.training and concept_weight):
             return error
         concept, half = next(turns), -(-len(rows) // 2)
@@ -120,7 +125,7 @@ def _earlier_frozen(
     """Freeze the weights on which any axis depends, and yield the others."""
     sums: list[Tensor] = []
     hooks = [(each.axes, lambda _, __, axes: sums.append(axes.sum())) for each in layers.values()]
-    with hooked(hooks), torch.enable_grad():
+    with hooked(module_of(examples.network), hooks), torch.enable_grad():
         examples.network(examples.first())
     reached = [each for each in sums if each.requires_grad]
     gradients = torch.autograd.grad(reached, weights, allow_unused=True) if reached else ()
@@ -144,30 +149,30 @@ def _misalignment(
     It runs in evaluation mode, so the concept's examples stay out of all statistics. Those are then
     constants, but a correlation gains nothing from shifting or stretching the axis.
     """
-    found = {layer: list[Tensor]() for layer in layers.values() if concept in layer.concepts}
+    owners = [layer for layer in layers.values() if concept in layer.concepts]
+    found: dict[nn.Module, Tensor] = {}
 
     def keep(layer: ConceptWhitening, module: nn.Module, arguments: Any, axes: Tensor) -> None:
-        axis = axes[:, [layer.concepts.index(concept)]]
-        found[layer].append(pool(axis.float(), layer.pooling)[:, 0])
+        found[layer] = pool(axes[:, [layer.concepts.index(concept)]].float(), layer.pooling)
 
-    hooks = [(layer.axes, partial(keep, layer)) for layer in found]
-    with network.running(), torch.enable_grad(), hooked(hooks):
-        for batch in batches:
-            network(batch)
-    scores = torch.stack([torch.cat(parts) for parts in found.values()])
+    def axis_scores(batch: Batch) -> Tensor:
+        network(batch)
+        return torch.cat([found[layer] for layer in owners], dim=1)
+
+    hooks = [(layer.axes, partial(keep, layer)) for layer in owners]
+    with network.running(), torch.enable_grad(), hooked(module_of(network), hooks):
+        scores = torch.cat([unpadded(network, batch, axis_scores) for batch in batches]).T
     signs = scores.new_tensor([1, -1]).repeat_interleave(scores.shape[1] // 2)
     centred = scores - scores.mean(dim=1, keepdim=True)
     return 1 - nn.functional.cosine_similarity(centred, signs[None], eps=1e-4).mean()
 
 
-def _class_names(examples: Examples) -> tuple[str, ...]:
-    network = examples.network
+def _answers(examples: Examples, labels: Any) -> Answers:
+    network, is_matrix = examples.network, np.ndim(labels) == 2 and np.shape(labels)[1] > 1
     with network.running():
-        task = task_of(network, network(examples.first()), 1, classifies=True)
-    return task.names or tuple(f"class {k}" for k in range(task.count))
-
-
-def _logits(network: Network, batch: Batch) -> Tensor:
-    """One output is taken as the logit of class 1 against class 0."""
-    logits = output_matrix(network(batch), length(batch))
-    return nn.functional.pad(logits, (1, 0)) if logits.shape[1] == 1 else logits
+        outputs = output_matrix(network(examples.first()), 1).cpu()
+    if is_matrix:
+        return model_answers(network, outputs, as_labels(labels, len(examples)), None)
+    task = classifier_task(network, outputs, multi_label=False)
+    names = task.names or tuple(f"class {k}" for k in range(task.count))
+    return Answers(task, class_positions(labels, names, len(examples))[:, None])

@@ -9,8 +9,8 @@ from torch import Tensor, nn
 from conceptlens.core.errors import ConceptLensError
 from conceptlens.core.notes import with_notes
 from conceptlens.inputs.examples import Examples
-from conceptlens.layers.hooks import Taps
-from conceptlens.layers.naming import find_layers, module_of
+from conceptlens.layers.hooks import HookedLayers
+from conceptlens.layers.naming import module_of
 from conceptlens.layers.pooled import read_each
 from conceptlens.network.batches import in_order
 from conceptlens.network.network import Network
@@ -59,9 +59,9 @@ def whitening_layers(network: Network) -> dict[str, ConceptWhitening]:
 def in_running_order(layers: Mapping[str, ConceptWhitening], examples: Examples) -> list[str]:
     """A change to one layer alters what the later ones see, so the earliest must go first."""
     network, order = examples.network, []
-    taps = Taps(network, find_layers(network, [f"{name}.axes" for name in layers]))
+    hooks = HookedLayers(network, [f"{name}.axes" for name in layers])
     with network.running():
-        taps.run(examples.first(), 1, lambda layer, _: order.append(layer.name))
+        hooks.run(examples.first(), lambda layer, _: order.append(layer.name))
     return [name.removesuffix(".axes") for name in order]
 
 
@@ -69,5 +69,5 @@ def read_reduced(
     examples: Examples, layer: str, reduce: Callable[[Tensor], Any], progress: bool
 ) -> list[Any]:
     """``reduce`` of each batch's activations, in evaluation mode."""
-    taps = Taps(examples.network, find_layers(examples.network, layer))
-    return read_each(taps, examples, lambda read: reduce(read.values), progress=progress)
+    hooks = HookedLayers(examples.network, layer)
+    return read_each(hooks, examples, lambda read: reduce(read.values), progress=progress)

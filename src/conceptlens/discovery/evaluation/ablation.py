@@ -16,10 +16,9 @@ from conceptlens.core.batching import in_batches
 from conceptlens.core.progress import track
 from conceptlens.core.seeding import generator
 from conceptlens.discovery.coding import encode
-from conceptlens.discovery.material import Material
 from conceptlens.discovery.result import Curves
+from conceptlens.discovery.searched import SearchedLayer
 from conceptlens.games.dividends import Interactions, harsanyi
-from conceptlens.network.outputs import output_matrix
 
 _CHEAP_OPERATIONS = 5e7
 _LEAST_DRAWS = 8
@@ -29,7 +28,7 @@ _MOST_PLAYERS = 5
 _MOST_VALUES = 2**24
 
 
-class Fader:
+class Ablation:
     """Some inputs with their concept scores. With a costly head, fewer of the inputs are used.
 
     Attributes:
@@ -37,10 +36,10 @@ class Fader:
     """
 
     def __init__(
-        self, material: Material, rows: np.ndarray, directions: np.ndarray, coding: str
+        self, layer: SearchedLayer, rows: np.ndarray, directions: np.ndarray, coding: str
     ) -> None:
-        self._material, self.directions, self._coding = material, directions, coding
-        self._is_cheap = has_cheap_head(material)
+        self._layer, self.directions, self._coding = layer, directions, coding
+        self._is_cheap = has_cheap_head(layer)
         self.rows = rows[: 64 if self._is_cheap else 12]
 
     @cached_property
@@ -79,7 +78,7 @@ class Fader:
         inputs, width = len(self.rows), len(self.directions)
         wanted = (512 if self._is_cheap else 64) / inputs
         draws = max(_LEAST_DRAWS, 2 ** int(np.ceil(np.log2(wanted))))
-        sequence = qmc.Sobol(2 * width, seed=generator(self._material.seed, "sobol"))
+        sequence = qmc.Sobol(2 * width, seed=generator(self._layer.seed, "sobol"))
         points = sequence.random_base2(int(np.ceil(np.log2(inputs * draws))))[: inputs * draws]
         a, b = np.split(points.reshape(inputs, draws, 1, -1), 2, axis=-1)
         masks = np.concatenate([a, b, np.where(np.eye(width, dtype=bool), b, a)], axis=2)
@@ -96,7 +95,7 @@ class Fader:
             np.arange(width), (inputs, 2 + (_RANDOM_ORDERS if self._is_cheap else 1), 1)
         )
         ranks[:, 1] = ranks[:, 0, ::-1]
-        ranks[:, 2:] = generator(self._material.seed, "orders").permuted(ranks[:, 2:], axis=2)
+        ranks[:, 2:] = generator(self._layer.seed, "orders").permuted(ranks[:, 2:], axis=2)
         firsts = (ranks[:, :, None] < np.arange(width + 1)[:, None]).reshape(inputs, -1, width)
 
         def by_order(values: np.ndarray) -> dict[str, np.ndarray]:
@@ -126,14 +125,14 @@ class Fader:
 
         â is the linear map of a position's scores that best rebuilds the inputs ``fitting``.
         """
-        material, width = self._material, len(self.directions)
-        fitting = fitting[: max(4, _MOST_VALUES // material.parts[0].numel())]
+        layer, width = self._layer, len(self.directions)
+        fitting = fitting[: max(4, _MOST_VALUES // layer.values[0].numel())]
         whole = self.scores(np.ones((1, width)), "Rebuilding the layer")[0]
         empty = self.scores(np.zeros((1, width)), "Rebuilding the layer", alone=True)[0]
         if not (total := np.square(whole - empty).sum()):
             return None, None
-        real = material.real[fitting]
-        parts = material.parts[fitting][real]
+        is_real = layer.is_real[fitting]
+        parts = layer.values[fitting][is_real]
 
         def recovered(directions: np.ndarray, coding: str) -> float:
             seen = encode(parts, directions, coding)
@@ -143,7 +142,7 @@ class Fader:
             return float(1 - np.square(whole - scores[0]).sum() / total)
 
         shape = (_RANDOM_SETS, *self.directions.shape)
-        random = generator(material.seed, "random directions").normal(size=shape)
+        random = generator(layer.seed, "random directions").normal(size=shape)
         others = [recovered(directions, "signed") for directions in random]
         return recovered(self.directions, self._coding), np.array(others)
 
@@ -151,9 +150,11 @@ class Fader:
         self, rows: np.ndarray, directions: np.ndarray | None = None, coding: str | None = None
     ) -> torch.Tensor:
         directions = self.directions if directions is None else directions
-        real = self._material.real[rows]
-        codes = self._material.parts.new_zeros(*real.shape, len(directions))
-        codes[real] = encode(self._material.parts[rows][real], directions, coding or self._coding)
+        is_real = self._layer.is_real[rows]
+        codes = self._layer.values.new_zeros(*is_real.shape, len(directions))
+        codes[is_real] = encode(
+            self._layer.values[rows][is_real], directions, coding or self._coding
+        )
         return codes
 
     def _run(
@@ -165,49 +166,37 @@ class Fader:
         alone: bool,
     ) -> tuple[np.ndarray, np.ndarray]:
         """Run each input ``count`` times, with ``added(inputs, batch)`` added to its layer."""
-        material, total = self._material, len(self.rows) * count
+        layer, total = self._layer, len(self.rows) * count
         scores, wins = np.zeros(total), np.zeros(total)
 
         def work(batch: slice) -> int:
             inputs = torch.arange(batch.start, batch.stop) // count
             rows = torch.from_numpy(self.rows)[inputs]
-            parts = material.parts[rows]
+            parts = layer.values[rows]
             if alone:
-                parts.masked_fill_(material.real[rows, :, None], 0)
-            output = material.outputs(parts.add_(added(inputs, batch)), rows)
-            scores[batch] = material.scorer(output, len(rows)).numpy()
-            if material.scorer.target is not None:
-                wins[batch] = is_target(material, output_matrix(output, len(rows)))
+                parts.masked_fill_(layer.is_real[rows, :, None], 0)
+            matrix = layer.output(parts.add_(added(inputs, batch)), rows, layer.scorer.task.matrix)
+            scores[batch], wins[batch] = (
+                layer.scorer.of_matrix(matrix).numpy(),
+                layer.scorer.chooses(matrix),
+            )
             return len(rows)
 
         with (
-            material.found.taps.network.running(),
-            track(task, total, enabled=material.progress) as advance,
+            layer.network.running(),
+            track(task, total, enabled=layer.progress) as advance,
         ):
-            for done in in_batches(total, material.head.batch_size, work):
+            for done in in_batches(total, layer.head.batch_size, work):
                 advance(done)
         return scores.reshape(-1, count), wins.reshape(-1, count)
 
 
-def is_target(material: Material, outputs: torch.Tensor) -> np.ndarray:
-    """Which of the outputs ``(m, classes)`` choose the target."""
-    target = material.scorer.target
-    if target is None:
-        return np.zeros(len(outputs), dtype=bool)
-    chosen = (
-        outputs[:, target] > 0.5
-        if material.scorer.task.independent
-        else outputs.argmax(1) == target
-    )
-    return chosen.cpu().numpy()
-
-
-def has_cheap_head(material: Material) -> bool:
+def has_cheap_head(layer: SearchedLayer) -> bool:
     """Operations are counted rather than timed, so that a seed always gives one result."""
-    if "is cheap" not in material.cache:
-        head, counter = material.head, FlopCounterMode(display=False)
+    if "is cheap" not in layer.cache:
+        head, counter = layer.head, FlopCounterMode(display=False)
         # Without gradients, linear layers take a fast kernel that the counter does not know.
-        with material.found.taps.network.running(gradients=True), counter:
-            head(material.found.activation.values[:1])
-        material.cache["is cheap"] = counter.get_total_flops() < _CHEAP_OPERATIONS
-    return bool(material.cache["is cheap"])
+        with layer.network.running(gradients=True), counter:
+            head(layer.activation.values[:1], [0], lambda *_: None)
+        layer.cache["is cheap"] = counter.get_total_flops() < _CHEAP_OPERATIONS
+    return bool(layer.cache["is cheap"])

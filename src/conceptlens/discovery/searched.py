@@ -1,0 +1,157 @@
+"""The inputs at one layer, read once for finding concepts and for judging them."""
+
+import os
+from collections.abc import Callable, Hashable, Mapping
+from dataclasses import replace
+from pathlib import Path
+from typing import Any, cast
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.utils.data import Dataset, Subset
+
+from conceptlens.core.seeding import generator
+from conceptlens.inputs.examples import Examples
+from conceptlens.layers.activations import LayerActivations, refuse_nan
+from conceptlens.layers.axes import Activation, ends_that_hold
+from conceptlens.layers.calls import Call, default_layers, trace
+from conceptlens.layers.hooks import HookedLayers, no_gradient
+from conceptlens.layers.pooled import read_each
+from conceptlens.network.batches import in_order, leaves
+from conceptlens.network.network import Network
+from conceptlens.network.tasks import Score, Target, task_of
+from conceptlens.readers.images import list_images, picture_to_input, read_image
+
+_MOST_INPUTS = 1000
+_LEAST_READ = 64
+_MOST_VALUES = 2**27
+
+
+class SearchedLayer(LayerActivations):
+    """What a method may use. Index it by the rows that the method is given.
+
+    Args:
+        score: by default the log-odds, in which evidence for all classes alike cancels out.
+
+    Attributes:
+        places: where its examples stand among those given, of which it may take a sample.
+        pooling: also ``"first"`` or ``"last"``, if the model reads only that token.
+        is_real: then true for that token alone.
+        kind: ``"pictures"``, ``"text"`` or ``"other"``. Pairs of texts are not cut into phrases.
+        cache: for work that a method shares between its runs.
+    """
+
+    def __init__(
+        self,
+        hooks: HookedLayers,
+        examples: Examples,
+        *,
+        width: int | None,
+        score: Score | None,
+        target: Target | None,
+        seed: int,
+        progress: bool,
+    ) -> None:
+        sizes: list[int] = []
+        with hooks.network.running():
+            output = hooks.run(examples.first(), lambda _, seen: sizes.append(seen.values.numel()))
+        if score is None:
+            task = task_of(hooks.network, output, 1)
+            score = "probability" if task.gives_probabilities and task.count > 1 else "log_odds"
+        self.seed, self.kind = seed, _kind(examples)
+        self.cache: dict[Hashable, Any] = {}
+        self._limit = int(np.clip(_MOST_VALUES // sizes[-1], _LEAST_READ, _MOST_INPUTS))
+        sample, self.places = self.sample(examples)
+        super().__init__(hooks, sample, width=width, score=score, target=target, progress=progress)
+        self._find_what_is_read()
+
+    def sample(self, examples: Examples) -> tuple[Examples, np.ndarray]:
+        """As many of the examples as time and memory allow, and their places."""
+        rows = np.sort(generator(self.seed, "sample").permutation(len(examples))[: self._limit])
+        if len(rows) < len(examples):
+            some, name = (
+                Subset(cast(Dataset, examples), rows.tolist()),
+                f"a sample of {examples.name}",
+            )
+            examples = Examples(examples.network, some, name=name, seed=self.seed)
+        return examples, rows
+
+    def read(
+        self, examples: Examples, reduce: Callable[[Tensor, Tensor], Tensor], *, progress: bool
+    ) -> Tensor:
+        """Run other examples as far as the layer: ``reduce`` of their values and ``is_real``."""
+
+        def reduced(activation: Activation) -> Tensor:
+            return reduce(*activation.padded(self.values.shape[2]).by_position(self.pooling))
+
+        found = in_order(read_each(self.hooks, examples, reduced, progress=progress))
+        refuse_nan(found, "activations", self.name, examples, np.arange(len(found)))
+        return found
+
+    def vectors(self, pieces: list[Any], *, name: str, progress: bool = False) -> Tensor:
+        """``(m, d)``: the mean over the real positions of each crop or phrase."""
+
+        def mean(values: Tensor, is_real: Tensor) -> Tensor:
+            return (values * is_real[..., None]).sum(dim=1) / is_real.sum(dim=1, keepdim=True)
+
+        return self.read(Examples(self.network, pieces, name=name), mean, progress=progress).float()
+
+    def _find_what_is_read(self) -> None:
+        """After a transformer's last block, the head often reads one token alone."""
+        rows = generator(self.seed, "probed").permutation(len(self.values))[:16]
+        slopes = torch.cat(self.each_batch(lambda *batch: self.gradients(*batch)[1], rows=rows))
+        if not slopes.any():
+            raise no_gradient(self.hooks.layers[0])
+        gradient = Activation(slopes, -1, self.is_real[rows], self.activation.is_sequence)
+        if len(ends := ends_that_hold(gradient)) == 1:
+            (self.pooling,) = ends
+            self.is_real = self.activation.read_by(self.pooling)
+
+
+def at_one_size(network: Network, inputs: Any) -> tuple[Network, tuple[str, ...]]:
+    """A network that resizes pictures of mixed sizes, if this one has no preprocessing."""
+    bundle = network.bundle
+    is_folder = isinstance(inputs, str | os.PathLike) and Path(inputs).is_dir()
+    if bundle.preprocess is not None or bundle.tokenizer is not None:
+        return network, ()
+    files = list_images(inputs) if is_folder else inputs
+    if not isinstance(files, list) or not all(isinstance(file, os.PathLike) for file in files):
+        return network, ()
+    sizes = [read_image(file).size for file in files]
+    if len(set(sizes)) < 2:
+        return network, ()
+    width, height = map(int, np.median(sizes, axis=0))
+    resizing = replace(
+        bundle, preprocess=lambda picture: picture_to_input(bundle, picture.resize((width, height)))
+    )
+    note = f"The pictures differ in size, so all were resized to {width} × {height}."
+    return Network(resizing, batch_size=network.given_batch_size), (note,)
+
+
+def default_layer(examples: Examples) -> str:
+    """The last hidden stage; for pictures, the last that still has a map."""
+    network, one = examples.network, examples.first()
+    tree = trace(network, one)
+    stages, calls = default_layers(network, one, tree), [call for _, call in tree.walk()]
+    if _kind(examples) != "pictures":
+        return stages[-1]
+
+    def has_positions(call: Call, axes: tuple[int, ...]) -> bool:
+        shape = call.shapes[0] if call.shapes else ()
+        return len(shape) in axes and sum(size > 1 for size in shape[1:]) > 1
+
+    found = [call for call in calls if call.name in stages and has_positions(call, (3, 4))]
+    found = found or [call for call in calls if has_positions(call, (4,))]
+    return found[-1].name if found else stages[-1]
+
+
+def _kind(examples: Examples) -> str:
+    example = examples[0]
+    first, has_tokenizer = leaves(example)[0], examples.network.bundle.tokenizer is not None
+    if isinstance(example, str) or (
+        has_tokenizer and isinstance(example, Mapping) and "input_ids" in example
+    ):
+        return "text"
+    is_picture = torch.is_tensor(first) and first.ndim == 3 and len(first) <= 4
+    return "pictures" if is_picture and min(first.shape[1:]) > 1 else "other"
