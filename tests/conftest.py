@@ -22,7 +22,7 @@ def data():
 @pytest.fixture(scope="session")
 def hub():
     """``hub(spec)`` loads a pretrained model once, and skips when it cannot be downloaded."""
-    from conceptlens.readers.models import HubUnreachable, load_model
+    from conceptlens import ConceptLensError, load_model
 
     loaded = {}
 
@@ -30,7 +30,9 @@ def hub():
         if spec not in loaded:
             try:
                 loaded[spec] = load_model(spec)
-            except HubUnreachable as error:
+            except ConceptLensError as error:
+                if not isinstance(error.__cause__, OSError):
+                    raise
                 pytest.skip(str(error))
         return loaded[spec]
 

@@ -1,6 +1,7 @@
 import pytest
 
 import conceptlens as cl
+from conceptlens.plans.simulator import fingerprint
 
 gymnasium = pytest.importorskip("gymnasium")
 
@@ -58,3 +59,49 @@ def test_a_random_environment_is_refused():
     simulator = cl.gym_simulator(lake(slippery=True), actions=ACTIONS)
     with pytest.raises(cl.ConceptLensError, match="different outcomes"):
         cl.explain_plan(simulator, PLAN, ["up"], concepts=CONCEPTS)
+
+
+class Corridor(gymnasium.Env):
+    """The door after cell 2 opens with the key from cell 1, which ``state`` does not show."""
+
+    action_space, observation_space = gymnasium.spaces.Discrete(3), gymnasium.spaces.Discrete(4)
+
+    def reset(self, *, seed=None, options=None):
+        self.state, self.bag, self.steps, self.last = 0, [], 0, 0
+        return 0, {}
+
+    def step(self, action):
+        self.steps, self.last = self.steps + 1, action
+        if action == 2 and self.state == 1 and not self.bag:
+            self.bag.append("key")
+        elif action < 2:
+            self.state = min(max(self.state + 2 * action - 1, 0), 2 + len(self.bag))
+        return self.state, float(self.state == 3), self.state == 3, False, {}
+
+
+def test_hidden_state_follows_each_branch_and_counters_make_no_new_states():
+    simulator = cl.gym_simulator(Corridor(), actions=["left", "right", "take"])
+
+    def after(*plan):
+        state = simulator.start
+        for action in plan:
+            state = state and (simulator.step(state, action) or [None])[0]
+        return state
+
+    assert after("right", "take", "right", "right").goal
+    assert after("right", "right", "right") is None
+    assert after("take") is None
+    assert fingerprint(after("right", "left")) == fingerprint(simulator.start)
+    assert fingerprint(after("right", "take", "left")) != fingerprint(simulator.start)
+
+
+def test_a_wrappers_memory_and_a_fall_agree_with_the_environment_itself():
+    env = gymnasium.wrappers.FrameStackObservation(gymnasium.make("CartPole-v1"), 2)
+    with pytest.warns(UserWarning, match="goal="):
+        simulator = cl.gym_simulator(env)
+    state, _ = simulator.start, env.reset(seed=0)
+    while not (true := env.step(1))[2]:
+        simulator.step(state, 0)
+        state, _ = simulator.step(state, 1)
+        assert state.observation.tolist() == true[0].tolist()
+    assert [simulator.step(state, 1) for _ in range(2)] == [None, None]

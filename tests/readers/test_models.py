@@ -1,6 +1,5 @@
 import json
 import sys
-from types import SimpleNamespace
 
 import pytest
 import timm
@@ -11,9 +10,8 @@ from PIL import Image
 from sklearn.linear_model import LogisticRegression
 
 from conceptlens.core.errors import ConceptLensError
-from conceptlens.readers.downloads import loading
 from conceptlens.readers.images import picture_to_input, read_image
-from conceptlens.readers.models import HubUnreachable, as_bundle, load_model
+from conceptlens.readers.models import as_bundle, load_model
 
 TINY = {
     "hidden_size": 8,
@@ -188,12 +186,3 @@ def test_estimators_and_options():
     assert as_bundle(estimator).class_names == ("no", "yes")
     assert as_bundle(estimator.predict_proba).class_names == ("no", "yes")
     assert as_bundle(as_bundle(estimator), class_names={1: "b", 0: "a"}).class_names == ("a", "b")
-
-
-@pytest.mark.parametrize(("status", "unreachable"), [(None, True), (503, True), (404, False)])
-def test_a_network_fault_differs_from_a_wrong_name(status, unreachable):
-    cause = ConnectionError("no route") if status is None else OSError("refused")
-    cause.response = SimpleNamespace(status_code=status)
-    with pytest.raises(ConceptLensError) as caught, loading("some/model"):
-        raise OSError("could not load") from cause
-    assert isinstance(caught.value, HubUnreachable) == unreachable

@@ -4,7 +4,9 @@ import json
 import os
 import pickle
 import sys
+from pathlib import Path
 
+import peft
 import pytest
 import timm
 import torch
@@ -13,7 +15,7 @@ import transformers
 from conceptlens.core.errors import ConceptLensError
 from conceptlens.readers.models import load_model
 from conceptlens.readers.tables import read_table
-from conceptlens.readers.weights import read_weights
+from conceptlens.readers.weights import read_checkpoint
 
 
 class Trap:
@@ -55,11 +57,40 @@ def test_the_trap_works(trap):
 )
 def test_a_weights_file(tmp_path, trap, save, monkeypatch):
     monkeypatch.setenv("TORCH_FORCE_NO_WEIGHTS_ONLY_LOAD", "1")
-    save({"weight": trap}, tmp_path / "w.pt")
+    save({"weight": torch.ones(1), "settings": trap}, tmp_path / "w.pt")
     with pytest.raises(ConceptLensError, match="could run code"):
-        read_weights(tmp_path / "w.pt")
+        read_checkpoint(tmp_path / "w.pt")
     with pytest.raises(ConceptLensError, match="could run code"):
         load_model(tmp_path / "w.pt")
+    assert not trap.mark.exists()
+
+
+class Restored:
+    """Acts when its state is set, with no call in the pickle."""
+
+    def __init__(self, mark):
+        self.mark = str(mark)
+
+    def __setstate__(self, state):
+        Path(state["mark"]).touch()
+
+
+def test_an_object_beside_the_weights_is_never_built(tmp_path, trap):
+    torch.save({"weight": torch.ones(1), "settings": Restored(trap.mark)}, tmp_path / "w.pt")
+    allowed = torch.serialization.get_safe_globals()
+    assert read_checkpoint(tmp_path / "w.pt") == {"": {"weight": torch.ones(1)}}
+    assert not trap.mark.exists()
+    assert set(torch.serialization.get_safe_globals()) == set(allowed)
+    torch.load(tmp_path / "w.pt", weights_only=False)
+    assert trap.mark.exists()
+
+
+def test_a_pickle_in_an_adapter(folder, trap):
+    config = peft.LoraConfig(task_type="SEQ_CLS", base_model_name_or_path=str(folder))
+    config.save_pretrained(folder.parent / "adapter")
+    torch.save({"classifier.weight": trap}, folder.parent / "adapter/adapter_model.bin")
+    with pytest.raises(ConceptLensError, match="could run code"):
+        load_model(folder.parent / "adapter")
     assert not trap.mark.exists()
 
 

@@ -1,11 +1,17 @@
 """The one batching loop."""
 
+import re
 from collections.abc import Callable, Iterator
 from typing import TypeVar
 
 from conceptlens.core.errors import ConceptLensError
 
 _T = TypeVar("_T")
+# As CUDA and its libraries, MPS, and the CPU's allocators on each system put it.
+_NO_MEMORY = (
+    "out ?of ?memory|alloc_failed|invalid buffer size|can't allocate memory|not enough memory"
+    "|bad.alloc"
+)
 
 
 def in_batches(total: int, size: int, work: Callable[[slice], _T]) -> Iterator[_T]:
@@ -31,10 +37,5 @@ def in_batches(total: int, size: int, work: Callable[[slice], _T]) -> Iterator[_
 
 def is_out_of_memory(error: BaseException) -> bool:
     """PyTorch has a class for this on CUDA only, matched by name; elsewhere, a message."""
-    message = str(error).lower()
-    return (
-        isinstance(error, MemoryError)
-        or type(error).__name__ == "OutOfMemoryError"
-        or "out of memory" in message
-        or "can't allocate memory" in message
-    )
+    said = f"{type(error).__name__} {error}"
+    return isinstance(error, MemoryError) or bool(re.search(_NO_MEMORY, said, re.IGNORECASE))

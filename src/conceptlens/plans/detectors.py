@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -11,6 +11,9 @@ from conceptlens.core.errors import ConceptLensError
 from conceptlens.core.progress import track
 from conceptlens.core.seeding import generator, random_state
 from conceptlens.plans.simulator import fingerprint
+
+if TYPE_CHECKING:
+    from sklearn.base import BaseEstimator
 
 _HELD_OUT = 0.3
 _FEWEST_EXAMPLES = 4
@@ -41,7 +44,11 @@ class Detector:
 
 
 def learn_detector(
-    positive: Iterable[Any], negative: Iterable[Any], *, classifier: Any = None, seed: int = 0
+    positive: Iterable[Any],
+    negative: Iterable[Any],
+    *,
+    classifier: "BaseEstimator | None" = None,
+    seed: int = 0,
 ) -> Detector:
     """Learn a concept from observations where it holds and where it does not.
 

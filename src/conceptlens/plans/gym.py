@@ -1,11 +1,30 @@
 """A Gymnasium environment as a simulator."""
 
 import copy
-from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple
+import random
+from collections.abc import Callable, Hashable, Sequence
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import numpy as np
 
 from conceptlens.core.errors import ConceptLensError, check_count, import_extra
+from conceptlens.core.notes import note
 from conceptlens.plans.simulator import Simulator, fingerprint
+
+if TYPE_CHECKING:
+    from gymnasium import Env
+
+# Random generators are never rewound, so that a random environment is still noticed.
+_GENERATORS = np.random.Generator | np.random.RandomState | random.Random
+
+
+class _Memory(frozenset[tuple[str, Hashable]]):
+    """Holds the attributes of an environment and its wrappers, and compares as the telling ones."""
+
+    attributes: list[dict[str, Any]]
+
+    def __deepcopy__(self, memo: object) -> "_Memory":
+        return self
 
 
 class GymState(NamedTuple):
@@ -14,10 +33,11 @@ class GymState(NamedTuple):
     saved: Any
     observation: Any
     goal: bool
+    memory: _Memory
 
 
 def gym_simulator(
-    env: Any,
+    env: "Env[Any, Any]",
     *,
     actions: Sequence[str] | None = None,
     goal: Callable[[Any, float], bool] | None = None,
@@ -35,11 +55,11 @@ def gym_simulator(
     Args:
         actions: a name for each action, for plans to use in place of numbers.
         goal: ``goal(observation, reward)`` judges the step that ends an episode; by default a
-            positive reward means success.
+            positive reward means success, unless every first action earns as much.
         idle_fails: whether an action that leaves the state unchanged also fails.
         observe: turns the environment's observation into what detectors see.
-        get_state, set_state: ``get_state(env)`` and ``set_state(env, state)``. By default they use
-            the attribute ``s`` or ``state``, as in the toy text and classic control tasks.
+        get_state, set_state: ``get_state(env)`` and ``set_state(env, state)``. By default the state
+            is the attribute ``s`` or ``state``, and all other attributes are restored with it.
     """
     gymnasium = import_extra("gymnasium", extra="gym", purpose="gym_simulator")
     space = getattr(env, "action_space", None)
@@ -57,23 +77,92 @@ def gym_simulator(
     first, _ = env.reset(seed=check_count("seed", seed, least=0))
     save, restore = _access(env, get_state, set_state)
 
-    def step(state: GymState, action: Any) -> tuple[GymState, float] | None:
+    keeper = _Keeper(env, gymnasium, active=get_state is None)
+
+    def advance(state: GymState, number: int) -> tuple[GymState, float, bool]:
+        keeper.restore(state.memory)
         restore(env, copy.deepcopy(state.saved))
-        observation, reward, ended, _, _ = env.step(number_of[action])
-        saved = save(env)
-        won = bool(ended and (goal(observation, reward) if goal else reward > 0))
-        idle = idle_fails and fingerprint(saved) == fingerprint(state.saved)
-        if (ended or idle) and not won:
+        observation, reward, ended, _, _ = env.step(number)
+        return snapshot(observation), reward, ended
+
+    def snapshot(observation: Any) -> GymState:
+        return GymState(*copy.deepcopy((save(env), observation)), False, keeper.save())
+
+    start = snapshot(first)
+    trials = [advance(start, number) for number in numbers]
+    keeper.restore(start.memory)
+    # A count of steps or a record of the last action would make every state a new one.
+    logs = [
+        {name for name, value in after.memory if (name, value) not in start.memory or value == k}
+        for k, (after, _, _) in zip(numbers, trials, strict=True)
+    ]
+    keeper.ignored = set.intersection(*logs)
+    usual = max(0, min(0 if ended else reward for _, reward, ended in trials))
+    if usual and not goal:
+        note(
+            f"Every first action earns {usual:g} or more, so an episode that ends with no more "
+            "than that is taken to have failed. Give goal= to say what success is."
+        )
+
+    def step(state: GymState, action: Any) -> tuple[GymState, float] | None:
+        after, reward, ended = advance(state, number_of[action])
+        won = bool(ended and (goal(after.observation, reward) if goal else reward > usual))
+        same = fingerprint(after.saved) == fingerprint(state.saved) and after.memory == state.memory
+        if (ended or (idle_fails and same)) and not won:
             return None
-        return GymState(*copy.deepcopy((saved, observation)), won), 0.0 - float(reward)
+        return after._replace(goal=won), 0.0 - float(reward)
 
     return Simulator(
-        start=GymState(*copy.deepcopy((save(env), first)), False),
+        start=start._replace(memory=keeper.save()),
         actions=tuple(names),
         step=step,
         is_goal=lambda state: state.goal,
         observe=lambda state: observe(state.observation) if observe else state.observation,
     )
+
+
+class _Keeper:
+    """Saves and restores whatever else an environment and its wrappers remember."""
+
+    def __init__(self, env: Any, gymnasium: Any, *, active: bool) -> None:
+        self.ignored: set[str] = set()
+        self._layers = [env] if active else []
+        while self._layers and isinstance(self._layers[-1], gymnasium.Wrapper):
+            self._layers.append(self._layers[-1].env)
+        fixed = gymnasium.Env | gymnasium.Space | gymnasium.envs.registration.EnvSpec | _GENERATORS
+        # P is the toy text tasks' large table of transitions.
+        self._shared = {id(layer): layer for layer in self._layers} | {
+            id(value): value
+            for layer in self._layers
+            for name, value in vars(layer).items()
+            if (name == "P" and isinstance(value, dict))
+            or isinstance(value, fixed)
+            or not _is_data(value)
+        }
+
+    def save(self) -> _Memory:
+        attributes = copy.deepcopy([vars(layer) for layer in self._layers], {**self._shared})
+        memory = _Memory(
+            (name, fingerprint(value))
+            for own in attributes[-1:]
+            for name, value in own.items()
+            if id(value) not in self._shared and name not in self.ignored
+        )
+        memory.attributes = attributes
+        return memory
+
+    def restore(self, memory: _Memory) -> None:
+        attributes = copy.deepcopy(memory.attributes, {**self._shared})
+        for layer, own in zip(self._layers, attributes, strict=True):
+            layer.__dict__ = own
+
+
+def _is_data(value: object) -> bool:
+    try:
+        fingerprint(copy.deepcopy(value))
+    except Exception:  # Such as a window.
+        return False
+    return not callable(value)
 
 
 def _access(env: Any, get_state: Any, set_state: Any) -> tuple[Any, Any]:

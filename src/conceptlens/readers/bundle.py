@@ -12,8 +12,10 @@ from conceptlens.core.files import PathLike
 if TYPE_CHECKING:
     import torch
     from PIL.Image import Image
+    from transformers import PreTrainedTokenizerBase
 
 OUTPUTS = ("logits", "probabilities", "multi_label_logits", "multi_label_probabilities", "values")
+Normalisation = tuple[tuple[float, ...], tuple[float, ...]]
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -36,9 +38,9 @@ class ModelBundle:
     model: Any
     name: str
     class_names: tuple[str, ...] | None = None
-    tokenizer: Any = None
+    tokenizer: PreTrainedTokenizerBase | None = None
     preprocess: Callable[[Image], torch.Tensor] | None = None
-    normalisation: tuple[tuple[float, ...], tuple[float, ...]] | None = None
+    normalisation: Normalisation | None = None
     outputs: str | None = None
 
     def __post_init__(self) -> None:

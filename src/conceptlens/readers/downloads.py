@@ -1,60 +1,56 @@
-"""Why a published model did not load: the network, its name, or code in its files."""
+"""Calling the libraries that download and load published models."""
 
+import os
+import textwrap
 from collections.abc import Iterator
 from contextlib import contextmanager
+from types import ModuleType
+from unittest.mock import patch
 
-from conceptlens.core.errors import ConceptLensError
-from conceptlens.readers.paths import first_line
-
-# By name, because the hub's client has moved between HTTP libraries.
-_NETWORK_ERRORS = frozenset(
-    {"ConnectionError", "TimeoutError", "Timeout", "TransportError", "URLError"}
-    | {"LocalEntryNotFoundError", "OfflineModeIsEnabled"}
-)
-
-
-class HubUnreachable(ConceptLensError):
-    """A download failed because of the network."""
+from conceptlens.core.errors import ConceptLensError, import_extra
 
 
 @contextmanager
 def loading(name: str) -> Iterator[None]:
-    """Turn another library's failure to load the model ``name`` into its cause and remedy."""
+    """Let a library unpickle tensors alone, and pass on why it cannot load the model ``name``."""
     try:
-        yield
+        # Not every release of every library asks PyTorch for that. This overrides what it asks.
+        with patch.dict(os.environ, TORCH_FORCE_WEIGHTS_ONLY_LOAD="1"):
+            os.environ.pop("TORCH_FORCE_NO_WEIGHTS_ONLY_LOAD", None)
+            yield
     except ConceptLensError:
         raise
     except Exception as error:
-        raise _diagnosis(name, error) from error
+        # A hub's refusal is wrapped in an error that blames the connection.
+        cause: BaseException | None = error
+        while cause and not hasattr(cause, "response"):
+            cause = cause.__cause__
+        cause = cause or error
+        problem = f"{type(cause).__name__}: {textwrap.shorten(str(cause), 500)}"
+        # The libraries' own remedies for these two name arguments that the user cannot reach.
+        if "trust_remote_code" in str(error):
+            problem = "It needs its repository's code. If you trust that, pass --trust-remote-code."
+        elif "weights_only" in str(error):
+            problem = "Its weights hold more than tensors and could run code. Use safetensors."
+        raise ConceptLensError(f"Cannot load {name}. {problem}") from error
 
 
-def _diagnosis(name: str, error: BaseException) -> ConceptLensError:
-    causes = [error]
-    while (cause := causes[-1].__cause__ or causes[-1].__context__) and cause not in causes:
-        causes.append(cause)
-    statuses = {getattr(getattr(cause, "response", None), "status_code", 0) for cause in causes}
-    kinds = {kind.__name__ for cause in causes for kind in type(cause).__mro__}
-    if "trust_remote_code" in str(error):
-        return ConceptLensError(
-            f"{name} needs code from its own repository. If you trust its authors, "
-            "pass --trust-remote-code (trust_remote_code=True in Python)."
-        )
-    if "UnpicklingError" in kinds:
-        return ConceptLensError(
-            f"The weights of {name} hold something other than tensors, and loading that could run "
-            "code. Choose a checkpoint in safetensors, or give the weights with --weights."
-        )
-    if statuses & {401, 403, 404}:
-        return ConceptLensError(
-            f"The hub has no model {name} that you may read. Check the name; "
-            "for a private or gated model, set HF_TOKEN."
-        )
-    if kinds & _NETWORK_ERRORS or statuses & {429, 500, 502, 503, 504}:
-        return HubUnreachable(
-            f"Cannot download {name} ({first_line(causes[-1])}). Check the connection, "
-            "or give a local copy: a Hugging Face folder, or a file with --weights."
-        )
-    return ConceptLensError(
-        f"Cannot load {name}: {first_line(error)}. Check the name and the model's files, "
-        "or build the model in a function and give file.py:function."
-    )
+@contextmanager
+def quiet_transformers() -> Iterator[ModuleType]:
+    """The library, without its load reports: what matters in them is raised as an error here."""
+    transformers = import_extra("transformers", extra="hub", purpose="A Hugging Face model")
+    logging = transformers.logging
+    verbosity, bars = logging.get_verbosity(), logging.is_progress_bar_enabled()
+    logging.set_verbosity_error()
+    logging.disable_progress_bar()
+    # That also hid the hub's own bars, which are the only sign of life in a long download.
+    if bars:
+        from huggingface_hub.utils import enable_progress_bars
+
+        enable_progress_bars()
+    try:
+        yield transformers
+    finally:
+        logging.set_verbosity(verbosity)
+        if bars:
+            logging.enable_progress_bar()

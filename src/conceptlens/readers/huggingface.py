@@ -1,29 +1,33 @@
-"""Hugging Face checkpoints, with their tokenizers, image processors and labels."""
+"""Hugging Face checkpoints and PEFT adapters, with their labels."""
 
 import copy
 import re
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
-from dataclasses import dataclass
+from collections.abc import Collection
+from dataclasses import replace
 from pathlib import Path
-from types import ModuleType
 from typing import Any
 
 import torch
-from PIL.Image import Image
 
 from conceptlens.core.errors import ConceptLensError, import_extra
 from conceptlens.core.files import PathLike
 from conceptlens.readers.bundle import ModelBundle
-from conceptlens.readers.downloads import loading
-from conceptlens.readers.inspection import normalisation_of, unwrapped
-from conceptlens.readers.weights import build_with_weights
+from conceptlens.readers.downloads import loading, quiet_transformers
+from conceptlens.readers.inspection import unwrapped
+from conceptlens.readers.processors import companions, weights_files
+from conceptlens.readers.weights import (
+    build_with_weights,
+    fresh_weights,
+    load_weights,
+    tuned_classes,
+)
 
 _LANGUAGE_MODEL = "ForCausalLM|LMHeadModel"
+# By the name of a checkpoint's architecture, or of an adapter's task.
 _AUTO_CLASSES = {
-    "ForSequenceClassification": "AutoModelForSequenceClassification",
+    "ForSequenceClassification|SEQ_CLS": "AutoModelForSequenceClassification",
     "ForImageClassification": "AutoModelForImageClassification",
-    _LANGUAGE_MODEL: "AutoModelForCausalLM",
+    f"{_LANGUAGE_MODEL}|CAUSAL_LM": "AutoModelForCausalLM",
 }
 _PROBLEMS = {
     "regression": "values",
@@ -32,60 +36,45 @@ _PROBLEMS = {
 }
 
 
-@dataclass(frozen=True)
-class ProcessorTransform:
-    """A Hugging Face image processor as a function from one picture to one tensor."""
-
-    processor: Any
-
-    def __call__(self, picture: Image) -> torch.Tensor:
-        return self.processor(images=picture, return_tensors="pt")["pixel_values"][0]
-
-    @property
-    def normalisation(self) -> tuple[tuple[float, ...], tuple[float, ...]] | None:
-        if not getattr(self.processor, "do_normalize", False):
-            return None
-        return normalisation_of(self.processor.image_mean, self.processor.image_std)
-
-
 def load_huggingface(
-    name: str, *, weights: PathLike | None, trust_remote_code: bool
+    spec: str, *, weights: PathLike | None, trust_remote_code: bool
 ) -> ModelBundle:
-    """A checkpoint on the hub or in a folder, in float32."""
+    """A checkpoint or an adapter in float32, from a folder or the hub's ``NAME[@REVISION]``."""
+    name, _, revision = (spec, "", "") if Path(spec).is_dir() else spec.partition("@")
     trust = {"trust_remote_code": trust_remote_code}
-    with _quiet_transformers() as transformers, loading(name):
-        config = transformers.AutoConfig.from_pretrained(name, **trust)
-        auto = _auto_class(transformers, config, name, own_weights=weights is not None)
+    options: dict[str, Any] = {"revision": revision or None, **trust}
+    with quiet_transformers() as transformers, loading(spec):
+        adapter = transformers.utils.find_adapter_config_file(name, revision=options["revision"])
+        if adapter and not weights_files(Path(name)):
+            model, found = _adapted(transformers, name, **options)
+            if weights is not None:
+                load_weights(model, weights)
+            return replace(describe_huggingface(model, **found), name=_title(spec))
+        config = transformers.AutoConfig.from_pretrained(name, **options)
+        kinds = " ".join(config.architectures or [])
+        auto = _auto_class(transformers, config, spec, kinds, own_weights=weights is not None)
         if weights is None:
-            model = _pretrained(auto, name, config, **trust)
+            model = _pretrained(auto, name, config, **options)
         else:
             model = build_with_weights(
-                lambda classes: auto.from_config(_with_classes(config, classes), **trust).float(),
+                lambda classes: auto.from_config(
+                    _retrained(config, classes), dtype=torch.float32, **trust
+                ),
                 config.num_labels,
                 weights,
             )
-            model.config.weights_file = str(weights)
-        if _takes_pictures(model):
-            processor = transformers.AutoImageProcessor.from_pretrained(name, **trust)
-            return describe_huggingface(model, preprocess=ProcessorTransform(processor))
-        return describe_huggingface(model, tokenizer=_tokenizer(transformers, name, **trust))
+        found = companions(transformers, model, name, **options)
+        return replace(describe_huggingface(model, **found), name=_title(spec))
 
 
-def describe_huggingface(
-    model: Any, *, tokenizer: Any = None, preprocess: Any = None
-) -> ModelBundle:
-    """Bundle a loaded model. A companion that is not given is sought where the model came from."""
-    source = str(getattr(model, "name_or_path", "") or "")
-    if source and tokenizer is None and preprocess is None:
-        tokenizer, preprocess = _find_companions(model, source)
+def describe_huggingface(model: Any, **found: Any) -> ModelBundle:
+    """Bundle a loaded model, wrapped or not, with its ``tokenizer`` or its ``preprocess``."""
+    network = unwrapped(model, adapters=True)
     return ModelBundle(
         model=model,
-        name=(Path(source).resolve().name if source and Path(source).is_dir() else source)
-        or type(model).__name__,
-        class_names=_class_names(model, tokenizer),
-        tokenizer=tokenizer,
-        preprocess=preprocess,
-        normalisation=getattr(preprocess, "normalisation", None),
+        name=_title(str(getattr(network, "name_or_path", "") or "")) or type(network).__name__,
+        class_names=_class_names(network, found.get("tokenizer")),
+        **found,
     )
 
 
@@ -98,102 +87,90 @@ def huggingface_outputs(model: Any) -> str | None:
     # A head that the user has changed may end in an activation, which only its numbers show.
     if isinstance([*model.modules()][-1], torch.nn.Sigmoid | torch.nn.Softmax):
         return None
-    is_softmax = is_stock and config.num_labels > 1 and not hasattr(config, "weights_file")
+    is_softmax = is_stock and config.num_labels > 1 and not hasattr(config, "is_retrained")
     return _PROBLEMS.get(getattr(config, "problem_type", ""), "logits" if is_softmax else None)
 
 
-@contextmanager
-def _quiet_transformers() -> Iterator[ModuleType]:
-    """The library, without its load reports: what matters in them is raised as an error here."""
-    transformers = import_extra("transformers", extra="hub", purpose="A Hugging Face model")
-    logging = transformers.logging
-    verbosity, bars = logging.get_verbosity(), logging.is_progress_bar_enabled()
-    logging.set_verbosity_error()
-    logging.disable_progress_bar()
-    # That also hid the hub's own bars, which are the only sign of life in a long download.
-    if bars:
-        from huggingface_hub.utils import enable_progress_bars
-
-        enable_progress_bars()
-    try:
-        yield transformers
-    finally:
-        logging.set_verbosity(verbosity)
-        if bars:
-            logging.enable_progress_bar()
+def is_language_model(model: object) -> bool:
+    """Whether the model predicts the next token."""
+    return bool(re.search(_LANGUAGE_MODEL, _lineage(unwrapped(model, adapters=True))))
 
 
-def _auto_class(transformers: Any, config: Any, name: str, *, own_weights: bool) -> Any:
-    architectures = " ".join(config.architectures or [])
+def _adapted(transformers: Any, name: str, **options: Any) -> tuple[Any, dict[str, Any]]:
+    """An adapter on its base model, and its companions. Its own files go before the base's."""
+    peft = import_extra("peft", extra="hub", purpose="A PEFT adapter")
+    revision = options["revision"]
+    adapter = peft.PeftConfig.from_pretrained(name, revision=revision)
+    if not (base := adapter.base_model_name_or_path):
+        raise ConceptLensError(
+            f"The adapter {name} names no base model. Set base_model_name_or_path in its "
+            "adapter_config.json, or load it in a function and give file.py:function."
+        )
+    base_options = options | {"revision": adapter.revision}
+
+    def holder(*files: str) -> tuple[str, dict[str, Any]]:
+        has_own = any(transformers.utils.has_file(name, each, revision=revision) for each in files)
+        return (name, options) if has_own else (base, base_options)
+
+    source, where = holder("config.json")
+    config = transformers.AutoConfig.from_pretrained(source, **where)
+    kinds = adapter.task_type or (adapter.auto_mapping or {}).get("base_model_class", "")
+    auto = _auto_class(transformers, config, name, kinds, own_weights=False)
+    saved = peft.load_peft_weights(name, device="cpu", revision=revision)
+    saved = {re.sub(r"^base_model\.(model\.)?", "", key): each for key, each in saved.items()}
+    with torch.device("meta"):
+        outline = auto.from_config(config, trust_remote_code=options["trust_remote_code"])
+    classes = tuned_classes(outline, config.num_labels, saved)
+    if classes != config.num_labels or (source == base and saved.keys() & outline.state_dict()):
+        config = _retrained(config, classes)
+    model = _pretrained(auto, base, config, supplied=saved, **base_options)
+    source, where = holder("tokenizer_config.json", "preprocessor_config.json")
+    found = companions(transformers, model, source, **where)
+    if "tokenizer" in found and len(found["tokenizer"]) > len(model.get_input_embeddings().weight):
+        model.resize_token_embeddings(len(found["tokenizer"]), mean_resizing=False)
+    return peft.PeftModel.from_pretrained(model, name, revision=revision), found
+
+
+def _auto_class(transformers: Any, config: Any, name: str, kinds: str, *, own_weights: bool) -> Any:
     for pattern, auto in _AUTO_CLASSES.items():
-        if re.search(pattern, architectures):
+        if re.search(pattern, kinds):
             return getattr(transformers, auto)
-    if own_weights or not architectures:
+    if own_weights or not kinds:
         if type(config) in transformers.MODEL_FOR_IMAGE_CLASSIFICATION_MAPPING:
             return transformers.AutoModelForImageClassification
         return transformers.AutoModelForSequenceClassification
     raise ConceptLensError(
-        f"{name} is a {architectures}, which has no trained head for classifying texts or images "
+        f"{name} is a {kinds} model, which has no trained head for classifying texts or images "
         "or for predicting the next token, and a fresh head would give noise. Choose a fine-tuned "
         "checkpoint, or build the model in a function and give file.py:function."
     )
 
 
-def _pretrained(auto: Any, name: str, config: Any, **options: Any) -> Any:
-    model, report = auto.from_pretrained(name, config=config, output_loading_info=True, **options)
-    buffers = dict(model.named_buffers())
-    fresh = sorted(key for key in report["missing_keys"] if key not in buffers or "running_" in key)
-    if fresh:
+def _pretrained(
+    auto: Any, name: str, config: Any, supplied: Collection[str] = (), **options: Any
+) -> Any:
+    options |= {"ignore_mismatched_sizes": True, "output_loading_info": True}
+    model, report = auto.from_pretrained(name, config=config, dtype=torch.float32, **options)
+    derived = {key for key, _ in model.named_buffers() if "running_" not in key}
+    if fresh := sorted(fresh_weights(report) - derived - set(supplied)):
         raise ConceptLensError(
             f"{name} has no trained weights for {', '.join(fresh[:4])}, so its outputs would be "
             "noise. Choose a fine-tuned checkpoint, or give your own weights with --weights."
         )
-    return model.float()
+    return model
 
 
-def _with_classes(config: Any, classes: int) -> Any:
+def _retrained(config: Any, classes: int) -> Any:
+    """The config for a head of other weights, which may have been trained for another problem."""
     config = copy.deepcopy(config)
+    config.is_retrained = True
     if classes != config.num_labels:
-        # This also replaces the labels, which no longer apply.
-        config.problem_type, config.num_labels = None, classes
+        config.problem_type, config.num_labels = None, classes  # This also replaces the labels.
     return config
 
 
-def _takes_pictures(model: Any) -> bool:
-    return getattr(model, "main_input_name", None) == "pixel_values"
-
-
-def _tokenizer(transformers: Any, name: str, **options: Any) -> Any:
-    tokenizer = transformers.AutoTokenizer.from_pretrained(name, use_fast=True, **options)
-    # Without its files, the library builds a tokenizer for which every word is unknown.
-    if tokenizer.vocab_size <= len(tokenizer.all_special_tokens) + 1:
-        raise ConceptLensError(
-            f"{name} has no tokenizer files. Add them with tokenizer.save_pretrained(folder)."
-        )
-    if tokenizer.pad_token is None and tokenizer.eos_token is not None:
-        tokenizer.pad_token = tokenizer.eos_token
-    return tokenizer
-
-
-def _find_companions(model: Any, source: str) -> tuple[Any, ProcessorTransform | None]:
-    """The tokenizer or the image transform, from the cache if it can be, else from the hub."""
-    with _quiet_transformers() as transformers:
-        for local in (True,) if Path(source).is_dir() else (True, False):
-            options = {"local_files_only": local, "trust_remote_code": False}
-            # A caller who brings tensors needs neither, so their absence is no error here.
-            with suppress(Exception):
-                if _takes_pictures(model):
-                    processor = transformers.AutoImageProcessor.from_pretrained(source, **options)
-                    return None, ProcessorTransform(processor)
-                if model.main_input_name != "input_ids":
-                    break
-                return _tokenizer(transformers, source, **options), None
-    return None, None
-
-
-def is_language_model(model: Any) -> bool:
-    """Whether the model predicts the next token."""
-    return bool(re.search(_LANGUAGE_MODEL, _lineage(unwrapped(model, adapters=True))))
+def _title(source: str) -> str:
+    return Path(source).resolve().name if source and Path(source).is_dir() else source
 
 
 def _lineage(model: object) -> str:

@@ -148,10 +148,12 @@ def picture_to_input(bundle: ModelBundle, picture: Image.Image) -> torch.Tensor:
 def input_to_pixels(bundle: ModelBundle, tensor: torch.Tensor) -> np.ndarray:
     """What the model saw, for display: ``(channels, h, w)`` to uint8 of shape ``(h, w, 3)``.
 
-    A known normalisation is undone. Otherwise values in [0, 1] stay and others are stretched to
-    that range. Any number of channels but three is shown as their mean, in grey.
+    A known normalisation and order of colours are undone. Otherwise values in [0, 1] stay and
+    others are stretched to that range. Any number of channels but three is shown in grey.
     """
     import torch
+
+    from conceptlens.readers.processors import ProcessorTransform
 
     tensor = torch.as_tensor(tensor).detach().cpu()
     values = np.nan_to_num(tensor.float().numpy(), posinf=0, neginf=0)
@@ -165,6 +167,8 @@ def input_to_pixels(bundle: ModelBundle, tensor: torch.Tensor) -> np.ndarray:
         values = (values - values.min()) / (np.ptp(values) or 1)
     if len(values) != 3:
         values = values.mean(axis=0, keepdims=True).repeat(3, axis=0)
+    elif isinstance(bundle.preprocess, ProcessorTransform):
+        values = values[bundle.preprocess.colours[1]]
     return np.rint(values.clip(0, 1) * 255).transpose(1, 2, 0).astype(np.uint8, order="C")
 
 

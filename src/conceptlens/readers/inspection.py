@@ -1,8 +1,14 @@
 """What a model object says of itself, found without importing its library."""
 
+import copy
+import inspect
+from contextlib import suppress
+from types import SimpleNamespace
 from typing import Any
 
 import torch
+
+from conceptlens.readers.bundle import Normalisation
 
 ESTIMATOR_METHODS = ("predict_proba", "predict_log_proba", "decision_function", "predict")
 
@@ -12,7 +18,18 @@ def comes_from(model: object, library: str) -> bool:
     return any(kind.__module__.partition(".")[0] == library for kind in type(model).__mro__)
 
 
-def normalisation_of(mean: Any, deviation: Any) -> tuple[tuple[float, ...], tuple[float, ...]]:
+def is_huggingface(model: object) -> bool:
+    """Whether this is itself a network of transformers."""
+    is_module = isinstance(model, torch.nn.Module)
+    return is_module and comes_from(model, "transformers") and hasattr(model, "config")
+
+
+def is_timm(model: object) -> bool:
+    """Whether this is itself a network of timm, with its record."""
+    return comes_from(model, "timm") and bool(getattr(model, "pretrained_cfg", None))
+
+
+def normalisation_of(mean: Any, deviation: Any) -> Normalisation:
     """A transform's numbers, lists or tensors in the form of ``ModelBundle.normalisation``."""
 
     def floats(part: Any) -> tuple[float, ...]:
@@ -21,19 +38,19 @@ def normalisation_of(mean: Any, deviation: Any) -> tuple[tuple[float, ...], tupl
     return floats(mean), floats(deviation)
 
 
-def input_channels(model: Any) -> int | None:
+def input_channels(model: object) -> int | None:
     """The channels that the first 2-D convolution takes, if there is one."""
     layers = model.modules() if isinstance(model, torch.nn.Module) else ()
     return next((layer.in_channels for layer in layers if isinstance(layer, torch.nn.Conv2d)), None)
 
 
-def first_with_weights(model: Any) -> torch.nn.Module | None:
+def first_with_weights(model: object) -> torch.nn.Module | None:
     """The first layer that has weights of its own, which tells what the model takes."""
     layers = model.modules() if isinstance(model, torch.nn.Module) else ()
     return next((layer for layer in layers if list(layer.parameters(recurse=False))), None)
 
 
-def takes_ids(model: Any) -> bool:
+def takes_ids(model: object) -> bool:
     """Whether the model's first weights are an embedding, so that it takes integers."""
     return isinstance(first_with_weights(model), torch.nn.Embedding | torch.nn.EmbeddingBag)
 
@@ -47,8 +64,8 @@ def ends_in_sigmoid(model: Any) -> bool:
 def unwrapped(model: Any, *, adapters: bool = False) -> Any:
     """The model inside ``torch.compile`` and the parallel wrappers, which compute what it does.
 
-    With ``adapters``, also the one inside PEFT's wrapper: it has the metadata, but a prompt
-    adapter acts only when the wrapper is called.
+    With ``adapters``, also the one that has the metadata, though it is the wrapper that must be
+    called: inside PEFT's wrapper, or a LightningModule that does nothing but call it.
     """
     parallel = torch.nn.DataParallel.forward, torch.nn.parallel.DistributedDataParallel.forward
     if getattr(type(model), "forward", None) in parallel:
@@ -57,7 +74,38 @@ def unwrapped(model: Any, *, adapters: bool = False) -> Any:
         return unwrapped(model._orig_mod, adapters=adapters)
     if adapters and comes_from(model, "peft") and hasattr(model, "get_base_model"):
         return unwrapped(model.get_base_model(), adapters=True)
+    if adapters and (name := lightning_network(model)) and _only_calls(model, name):
+        return unwrapped(model._modules[name], adapters=True)
     return model
+
+
+def lightning_network(model: Any) -> str | None:
+    """The name of the one timm or Hugging Face network in a LightningModule, if there is one."""
+    if not any(kind.__name__ == "LightningModule" for kind in type(model).__mro__):
+        return None
+    parts = {name: unwrapped(part, adapters=True) for name, part in model.named_children()}
+    names = [name for name, part in parts.items() if is_timm(part) or is_huggingface(part)]
+    return names[0] if len(names) == 1 else None
+
+
+def _only_calls(wrapper: Any, name: str) -> bool:
+    """Whether ``forward`` hands inputs to the part ``name`` and returns its output, untouched.
+
+    It is run on a copy, with objects on which any arithmetic fails in place of tensors.
+    """
+    given, output = object(), SimpleNamespace(logits=object())
+
+    def part(*arguments: object, **options: object) -> object:
+        return output if given in (*arguments, *options.values()) else None
+
+    stand_in = copy.copy(wrapper)
+    vars(stand_in).update(training=False, _modules={**wrapper._modules, name: part})
+    parameters = inspect.signature(wrapper.forward).parameters.values()
+    needed = [p.name for p in parameters if p.default is p.empty and p.kind != p.VAR_POSITIONAL]
+    with suppress(Exception):
+        returned = type(wrapper).forward(stand_in, **dict.fromkeys(needed or ["input_ids"], given))
+        return returned is output or returned is output.logits
+    return False
 
 
 def estimator_of(model: Any) -> Any:

@@ -13,23 +13,28 @@ from PIL.Image import Image
 
 from conceptlens.core.errors import ConceptLensError, check_choice
 from conceptlens.core.files import PathLike
-from conceptlens.core.notes import with_notes
+from conceptlens.core.notes import note, with_notes
 from conceptlens.core.seeding import seeded_torch
-from conceptlens.readers.bundle import OUTPUTS, Model, ModelBundle
-from conceptlens.readers.downloads import HubUnreachable
+from conceptlens.readers.bundle import OUTPUTS, Model, ModelBundle, Normalisation
 from conceptlens.readers.huggingface import (
-    ProcessorTransform,
     describe_huggingface,
     huggingface_outputs,
     load_huggingface,
 )
-from conceptlens.readers.inspection import comes_from, estimator_of, normalisation_of, unwrapped
+from conceptlens.readers.inspection import (
+    comes_from,
+    estimator_of,
+    is_huggingface,
+    is_timm,
+    lightning_network,
+    normalisation_of,
+    unwrapped,
+)
 from conceptlens.readers.paths import first_line
+from conceptlens.readers.processors import ProcessorTransform, find_companions
 from conceptlens.readers.user_code import call_builder
 from conceptlens.readers.vision import describe_timm, load_timm, load_torchvision, timm_outputs
 from conceptlens.readers.weights import load_weights
-
-__all__ = ["HubUnreachable", "as_bundle", "load_model"]
 
 _FORMS = "hf:NAME, timm:NAME, torchvision:NAME, a Hugging Face folder, or file.py:function"
 
@@ -47,8 +52,9 @@ def load_model(
 
     Args:
         spec: ``hf:NAME``, ``timm:NAME``, ``torchvision:NAME``, a Hugging Face folder, or
-            ``file.py:function``.
+            ``file.py:function``. ``NAME@REVISION`` pins a revision on the hub.
         weights: a safetensors or PyTorch file to use in place of the model's own weights.
+            ``FILE:KEY`` chooses among several sets in a checkpoint.
         device: where to put a PyTorch model. By default a published model goes to the GPU if CUDA
             has one, and a function's model stays where the function put it.
         trust_remote_code: allow a Hugging Face repository to run its own code.
@@ -69,7 +75,7 @@ def load_model(
             device = device or ("cuda" if torch.cuda.is_available() else None)
     if device is not None and isinstance(bundle.model, torch.nn.Module):
         bundle.model.to(device)
-    return replace(bundle, outputs=outputs or bundle.outputs or _outputs(bundle.model))
+    return as_bundle(replace(bundle, outputs=outputs or bundle.outputs))
 
 
 def as_bundle(
@@ -88,6 +94,8 @@ def as_bundle(
         preprocess = ProcessorTransform(getattr(preprocess, "image_processor", preprocess))
     bundle = _describe(model, tokenizer, preprocess)
     changes: dict[str, Any] = {}
+    if isinstance(bundle.model, torch.export.ExportedProgram):
+        changes["model"] = bundle.model.module()
     if bundle.outputs is None and (outputs := _outputs(bundle.model)):
         changes["outputs"] = outputs
     if tokenizer is not None:
@@ -114,7 +122,7 @@ def _load_published(spec: str, weights: PathLike | None, trust_remote_code: bool
 
 def _model_folder(spec: str) -> Path:
     path = Path(spec).expanduser()
-    if (path / "config.json").is_file():
+    if (path / "config.json").is_file() or (path / "adapter_config.json").is_file():
         return path
     if spec and path.is_dir():
         problem = f"The folder {spec} has no config.json. Save the model with save_pretrained."
@@ -168,13 +176,12 @@ def _describe(model: Any, tokenizer: Any, preprocess: Any) -> ModelBundle:
         return load_model(model)
     if isinstance(model, type):
         raise ConceptLensError(f"{model.__name__} is a class. Give a trained instance of it.")
-    if isinstance(model, torch.export.ExportedProgram):
-        return ModelBundle(model=model.module(), name=type(model).__name__)
     network = unwrapped(model, adapters=True)
-    if _is_huggingface(network):
-        described = describe_huggingface(network, tokenizer=tokenizer, preprocess=preprocess)
-        return replace(described, model=model)
-    if _is_timm(network):
+    if is_huggingface(network):
+        if tokenizer is None and preprocess is None:
+            return describe_huggingface(model, **find_companions(network))
+        return describe_huggingface(model, tokenizer=tokenizer)
+    if is_timm(network):
         return replace(describe_timm(network), model=model)
     if comes_from(model, "transformers") and hasattr(model, "task") and hasattr(model, "model"):
         return as_bundle(
@@ -188,24 +195,20 @@ def _describe(model: Any, tokenizer: Any, preprocess: Any) -> ModelBundle:
             f"estimator, a function on a batch, or one of {_FORMS}."
         )
     name = getattr(network, "__name__", type(network).__name__)
+    if tokenizer is None and preprocess is None and (part := lightning_network(network)):
+        note(
+            f"{name} does more than call its {part}, so that network's preprocessing and class "
+            "names are not used. Give your own in a ModelBundle."
+        )
     return ModelBundle(model=model, name=name, class_names=_estimator_classes(model))
-
-
-def _is_huggingface(network: object) -> bool:
-    is_module = isinstance(network, torch.nn.Module)
-    return is_module and comes_from(network, "transformers") and hasattr(network, "config")
-
-
-def _is_timm(network: object) -> bool:
-    return comes_from(network, "timm") and bool(getattr(network, "pretrained_cfg", None))
 
 
 def _outputs(model: object) -> str | None:
     """What the model's own metadata says that its outputs are."""
     network = unwrapped(model, adapters=True)
-    if _is_huggingface(network):
+    if is_huggingface(network):
         return huggingface_outputs(network)
-    return timm_outputs(network) if _is_timm(network) else None
+    return timm_outputs(network) if is_timm(network) else None
 
 
 def _estimator_classes(model: Any) -> tuple[str, ...] | None:
@@ -226,10 +229,10 @@ def _names(labels: Iterable[object]) -> tuple[str, ...]:
     return tuple(map(str, labels))
 
 
-def _normalisation(preprocess: Any) -> tuple[tuple[float, ...], tuple[float, ...]] | None:
+def _normalisation(preprocess: Any) -> Normalisation | None:
     """The mean and deviation of a transform whose last step is torchvision's ``Normalize``."""
     if isinstance(preprocess, ProcessorTransform):
-        return preprocess.normalisation
+        return preprocess.colours[0]
     last = (getattr(preprocess, "transforms", None) or [preprocess])[-1]
     if not (comes_from(last, "torchvision") and hasattr(last, "mean") and hasattr(last, "std")):
         return None

@@ -1,40 +1,44 @@
 """timm and torchvision classifiers, with their evaluation transforms and class names."""
 
-import os
+from collections.abc import Mapping
 from typing import Any
-from unittest.mock import patch
+
+import torch
 
 from conceptlens.core.errors import ConceptLensError, import_extra, suggest
 from conceptlens.core.files import PathLike
+from conceptlens.core.notes import note
 from conceptlens.readers.bundle import ModelBundle
 from conceptlens.readers.downloads import loading
 from conceptlens.readers.inspection import input_channels
-from conceptlens.readers.weights import build_with_weights, read_weights
+from conceptlens.readers.weights import build_with_weights, read_checkpoint
 
 
 def load_timm(name: str, *, weights: PathLike | None) -> ModelBundle:
     """``name`` is an architecture with an optional tag, or a repository on the hub."""
     timm = import_extra("timm", extra="hub", purpose="A timm model")
     name = name.removeprefix("timm/")
+    if "@" in name and "/" not in name.partition("@")[0] and ":" not in name:
+        name = f"timm/{name}"  # Only a repository has revisions.
     source = f"hf-hub:{name}" if "/" in name and ":" not in name else name
     if ":" not in source and not timm.is_model(source):
         raise ConceptLensError(f"timm has no model {name!r}. {suggest(name, timm.list_models())}")
-    # Not every release of timm asks PyTorch for tensors alone. This overrides what it asks.
-    with loading(name), patch.dict(os.environ, TORCH_FORCE_WEIGHTS_ONLY_LOAD="1"):
-        os.environ.pop("TORCH_FORCE_NO_WEIGHTS_ONLY_LOAD", None)
+    with loading(name):
         model = timm.create_model(source, pretrained=weights is None)
         if weights is not None:
-            usual = model
+            # A backbone that was published without a head may have been tuned with one.
+            head = f"{model.pretrained_cfg.get('classifier')}.weight"
             model = build_with_weights(
-                lambda classes: (
-                    usual
-                    if classes == usual.num_classes
-                    else timm.create_model(source, num_classes=classes)
-                ),
-                usual.num_classes,
+                lambda classes: timm.create_model(source, num_classes=classes),
+                model.num_classes or int(_has_tensor(weights, head)),
                 weights,
             )
             model.pretrained_cfg = model.pretrained_cfg | {"file": str(weights)}
+    if not model.num_classes:
+        note(
+            f"{name} has no trained head, so its outputs are features and not classes. "
+            "For classes, choose a fine-tuned checkpoint or give one with --weights."
+        )
     return describe_timm(model, name=name)
 
 
@@ -53,7 +57,9 @@ def describe_timm(model: Any, *, name: str | None = None) -> ModelBundle:
     return ModelBundle(
         model=model,
         name=name or config.get("architecture") or type(model).__name__,
-        class_names=_timm_class_names(data, config, getattr(model, "num_classes", 0)),
+        class_names=_timm_class_names(
+            data, config, _head_size(model) or getattr(model, "num_classes", 0)
+        ),
         preprocess=data.create_transform(**settings) if fits else None,
         normalisation=(tuple(settings["mean"]), tuple(settings["std"])) if fits else None,
     )
@@ -63,9 +69,11 @@ def timm_outputs(model: Any) -> str | None:
     """``"logits"`` for a published ImageNet head. Any other may be multi-label, as taggers are."""
     data = import_extra("timm.data", extra="hub", purpose="A timm model")
     config = model.pretrained_cfg
-    if config.get("file") or not type(model).forward.__module__.startswith("timm."):
+    if not type(model).forward.__module__.startswith("timm."):
         return None
-    is_published = _head_size(model) == config.get("num_classes")
+    if _head_size(model) == 0:
+        return "values"
+    is_published = _head_size(model) == config.get("num_classes") and not config.get("file")
     return "logits" if is_published and data.infer_imagenet_subset(config) else None
 
 
@@ -73,6 +81,8 @@ def _head_size(model: Any) -> int | None:
     """The rows of a head of one layer. ``num_classes`` misses one that was assigned by hand."""
     head = model.get_classifier() if hasattr(model, "get_classifier") else None
     head = head[0] if isinstance(head, tuple) else head  # A distilled model has two alike.
+    if isinstance(head, torch.nn.Identity):
+        return 0
     return getattr(head, "out_features", getattr(head, "out_channels", None))
 
 
@@ -118,16 +128,28 @@ def load_torchvision(name: str, *, weights: PathLike | None) -> ModelBundle:
 def _torchvision_options(architecture: str, size: int, weights: PathLike) -> dict[str, Any]:
     """The settings that torchvision applies only when it downloads the weights itself."""
     if architecture in ("googlenet", "inception_v3"):
-        auxiliary = any("aux" in name.lower() for name in read_weights(weights))
+        note(
+            f"{architecture} was built with transform_input=True, as for weights tuned from the "
+            "published ones. If yours were trained from scratch, where torchvision's default is "
+            "False, build the model in a function and give file.py:function."
+        )
+        auxiliary = _has_tensor(weights, "aux")
         return {"transform_input": True, "init_weights": False, "aux_logits": auxiliary}
     return {"image_size": size} if architecture.startswith("vit_") else {}
+
+
+def _has_tensor(weights: PathLike, word: str) -> bool:
+    return any(word in name.lower() for each in read_checkpoint(weights).values() for name in each)
 
 
 def _timm_class_names(data: Any, config: dict[str, Any], classes: int) -> tuple[str, ...] | None:
     if not classes or classes != config.get("num_classes"):
         return None
-    if len(labels := config.get("label_names") or ()) == classes:
-        return tuple(labels[index] for index in range(classes))
+    if isinstance(labels := config.get("label_names") or (), Mapping):
+        # JSON turns its keys into strings, and timm allows gaps.
+        labels = [labels.get(str(index), labels.get(index, index)) for index in range(classes)]
+    if len(labels) == classes:
+        return tuple(map(str, labels))
     subset = data.infer_imagenet_subset(config)
     if subset is None:
         return None

@@ -1,115 +1,179 @@
 """Weights files, read without running any code that they hold."""
 
+import os
 import pickle
 import zipfile
-from collections.abc import Callable, Mapping, Sequence
+from collections import Counter
+from collections.abc import Callable, Iterator, Mapping
+from itertools import accumulate, takewhile
 from pathlib import Path
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import safetensors.torch
 import torch
 
-from conceptlens.core.errors import ConceptLensError
+from conceptlens.core.errors import ConceptLensError, suggest
 from conceptlens.core.files import PathLike
+from conceptlens.core.notes import note
 from conceptlens.core.text import listed
+from conceptlens.readers.downloads import quiet_transformers
+from conceptlens.readers.inspection import is_huggingface, unwrapped
 from conceptlens.readers.paths import existing_file, first_line
 
 Weights = dict[str, torch.Tensor]
 _M = TypeVar("_M", bound=torch.nn.Module)
 
-_WRAPPER_KEYS = ("state_dict", "model_state_dict", "model_state", "model", "net", "weights")
+# Of several sets that fit a model, the one under the earliest of these keys is loaded.
+_USUAL_KEYS = ("state_dict", "model_state_dict", "model_state", "model", "net", "weights")
+# These packages pickle plain values, such as a path or a best score, as calls.
+_DATA_PACKAGES = ("argparse.", "collections.", "datetime.", "numpy.", "pathlib.", "types.")
 _HOW_TO_SAVE = "Save the weights alone, with torch.save(model.state_dict(), path)."
-
-
-def read_weights(path: PathLike) -> Weights:
-    """The tensors of a safetensors or PyTorch file by name, out of any training checkpoint."""
-    file = existing_file(path, "weights file")
-    content = _unpack(file)
-    while isinstance(content, Mapping):
-        inner = next((key for key in _WRAPPER_KEYS if isinstance(content.get(key), Mapping)), None)
-        if inner is None:
-            break
-        content = content[inner]
-    if isinstance(content, Mapping) and _holds_weights(content):
-        return dict(content)
-    parts = content if isinstance(content, Mapping) else {}
-    candidates = [key for key, part in parts.items() if _holds_weights(part)]
-    if len(candidates) == 1:
-        return dict(parts[candidates[0]])
-    found = f"several sets of weights ({_some(candidates)})" if candidates else "no named tensors"
-    raise ConceptLensError(f"{file} holds {found}. {_HOW_TO_SAVE}")
 
 
 def load_weights(module: torch.nn.Module, path: PathLike) -> None:
     """Copy a file's weights into ``module``, which stays as it was unless all of them fit."""
-    _assign(module, read_weights(path), path)
+    module = unwrapped(module)
+    _assign(module, _weights_for(module, path), path)
 
 
 def build_with_weights(build: Callable[[int], _M], classes: int, path: PathLike) -> _M:
     """``build(classes)`` with a file's weights, rebuilt if they were tuned to other classes."""
     module = build(classes)
-    own = module.state_dict()
-    weights = _renamed(read_weights(path), own)
-    tuned = {
-        len(weights[name])
-        for name, tensor in own.items()
-        if name in weights and tensor.shape[:1] == (classes,) and weights[name].ndim
-    } - {classes}
-    if len(tuned) == 1:
-        module = build(tuned.pop())
+    weights = _weights_for(module, path)
+    if (tuned := tuned_classes(module, classes, weights)) != classes:
+        module = build(tuned)
     _assign(module, weights, path)
     return module
 
 
-def _unpack(file: Path) -> object:
-    with file.open("rb") as stream:
-        start = stream.read(64)
-    if start.startswith(b"version https://git-lfs"):
-        raise ConceptLensError(f"{file} is a Git LFS pointer, not weights. Run: git lfs pull")
+def tuned_classes(module: torch.nn.Module, classes: int, weights: Weights) -> int:
+    """The number of classes in ``weights``, which suit a ``module`` of ``classes`` but for that."""
+    tuned = {
+        len(weights[name])
+        for name, tensor in module.state_dict().items()
+        if name in weights and tensor.shape[:1] == (classes,) and weights[name].ndim
+    } - {classes}
+    return tuned.pop() if len(tuned) == 1 else classes
+
+
+def read_checkpoint(path: PathLike) -> dict[str, Weights]:
+    """Each set of named tensors in ``FILE`` or ``FILE:KEY``, by its dotted place in the file."""
+    name, _, key = os.fspath(path).rpartition(":")
+    if not os.path.isfile(Path(name).expanduser()):  # noqa: PTH113 (Path's can raise)
+        name, key = os.fspath(path), ""
+    file = existing_file(name, "weights file")
     try:
-        if start[8:9] == b"{":  # A safetensors file opens with eight bytes of length, then JSON.
-            return safetensors.torch.load_file(file)
-        if zipfile.is_zipfile(file):
-            with zipfile.ZipFile(file) as archive:
-                if any(name.endswith("/constants.pkl") for name in archive.namelist()):
-                    raise pickle.UnpicklingError("a TorchScript program")
-        return torch.load(file, map_location="cpu", weights_only=True)
+        if not (sets := dict(_named_tensors(_unpack(file), ""))):
+            raise pickle.UnpicklingError
     except pickle.UnpicklingError as error:
         raise ConceptLensError(
-            f"{file} holds something other than tensors, such as a whole pickled model, and "
+            f"{file} holds something other than named tensors, such as a whole pickled model, and "
             f"loading that could run code. {_HOW_TO_SAVE}"
         ) from error
     except Exception as error:  # Both formats raise many types on damaged data.
         raise ConceptLensError(
             f"{file} is damaged or is not a weights file ({first_line(error)}). {_HOW_TO_SAVE}"
         ) from error
+    chosen = {
+        place: {name: each for name, each in tensors.items() if key in _prefixes(place + name, "")}
+        for place, tensors in sets.items()
+    }
+    if not any(chosen.values()):
+        known = {place[:-1] or name.split(".")[0] for place in sets for name in sets[place]}
+        raise ConceptLensError(f"{file} has no weights under {key!r}. {suggest(key, known)}")
+    return chosen
 
 
-def _holds_weights(content: object) -> bool:
-    if not isinstance(content, Mapping) or not content:
-        return False
-    return all(
-        isinstance(name, str) and (torch.is_tensor(value) or name.endswith("_extra_state"))
-        for name, value in content.items()
-    )
+class _Skipped:
+    """Is unpickled in place of a class that PyTorch does not trust, so that none is imported."""
+
+    def __init__(self, *arguments: object) -> None: ...
+
+    def __setstate__(self, state: object) -> None: ...
 
 
-def _renamed(weights: Weights, own: Weights) -> Weights:
-    """Drop what DataParallel, torch.compile or a Lightning module put before the names."""
-    if own.keys() <= weights.keys():
-        return weights
-    weights = {name.replace("_orig_mod.", ""): tensor for name, tensor in weights.items()}
-    stripped = weights
-    while not stripped.keys() & own.keys():
-        if len({name.partition(".")[0] for name in stripped}) > 1 or "" in stripped:
-            return weights
-        stripped = {name.partition(".")[2]: tensor for name, tensor in stripped.items()}
-    return stripped
+class _NeverCalled(_Skipped):
+    def __init__(self, *arguments: object) -> None:
+        raise pickle.UnpicklingError
+
+
+def _unpack(file: Path) -> object:
+    with file.open("rb") as stream:
+        start = stream.read(64)
+    if start.startswith(b"version https://git-lfs"):
+        raise ValueError("it is a Git LFS pointer: run git lfs pull")
+    if start[8:9] == b"{":  # A safetensors file opens with eight bytes of length, then JSON.
+        return safetensors.torch.load_file(file)
+    find = torch.serialization.get_unsafe_globals_in_checkpoint
+    names = find(file) if zipfile.is_zipfile(file) else ["argparse.Namespace"]
+    with torch.serialization.safe_globals(
+        [(_Skipped if name.startswith(_DATA_PACKAGES) else _NeverCalled, name) for name in names]
+    ):
+        return torch.load(file, map_location="cpu", weights_only=True)
+
+
+def _named_tensors(content: object, place: str) -> Iterator[tuple[str, Weights]]:
+    tensors = {}
+    for name, value in content.items() if isinstance(content, Mapping) else ():
+        if isinstance(name, str) and (torch.is_tensor(value) or name.endswith("_extra_state")):
+            tensors[name] = value
+        elif isinstance(name, str):
+            yield from _named_tensors(value, f"{place}{name}.")
+    if tensors:
+        yield place, tensors
+
+
+def _prefixes(name: str, end: str) -> list[str]:
+    """For ``a.b.c``: the empty string, then ``a`` and ``a.b``, each followed by ``end``."""
+    return ["", *(each + end for each in accumulate(name.split(".")[:-1], "{}.{}".format))]
+
+
+def _weights_for(module: torch.nn.Module, path: PathLike) -> Weights:
+    """The set that has most of the module's names, less what a wrapper put before them."""
+    sets, own = read_checkpoint(path), {_plain(name): name for name in module.state_dict()}
+    hits = Counter(
+        (place, prefix)
+        for place, tensors in sets.items()
+        for name in map(_plain, tensors)
+        for prefix in _prefixes(name, ".")
+        if name.removeprefix(prefix) in own
+    ) or Counter({(place, ""): len(tensors) for place, tensors in sets.items()})
+    best = {"".join(each)[:-1]: each for each in hits if hits[each] == max(hits.values())}
+    first, *others = sorted(best, key=_rank)
+    if others:
+        choice = f"Choose one by adding its key to the file's name, as in FILE:{others[0]}."
+        found = f"{path} holds several sets of weights ({listed([first, *others], most=4)})"
+        if _rank(first) == _rank(others[0]):
+            raise ConceptLensError(f"{found}. {choice}")
+        note(f"{found}, and {first} was loaded. {choice}")
+    place, prefix = best[first]
+    if beside := [name for name in sets[place] if not _plain(name).startswith(prefix)]:
+        note(f"{first} was loaded from {path}, without {listed(beside, most=3)}.")
+    return {
+        own.get(short := _plain(name).removeprefix(prefix), short): tensor
+        for name, tensor in sets[place].items()
+        if _plain(name).startswith(prefix)
+    }
+
+
+def _plain(name: str) -> str:
+    return name.replace("_orig_mod.", "")
+
+
+def _rank(key: str) -> list[int]:
+    usual = takewhile(_USUAL_KEYS.__contains__, key.split("."))
+    return [*map(_USUAL_KEYS.index, usual), len(_USUAL_KEYS)]
 
 
 def _assign(module: torch.nn.Module, weights: Weights, path: PathLike) -> None:
     own = module.state_dict(keep_vars=True)
-    weights = _renamed(weights, own)
+    differing = [
+        f"{name} ({tuple(weights[name].shape)} in the file, {tuple(tensor.shape)} in the model)"
+        for name, tensor in own.items()
+        if name in weights and _is_sized(tensor) and tensor.shape != weights[name].shape
+    ]
+    if not differing and is_huggingface(module) and weights.keys() - own.keys():
+        weights = _converted(module, weights)
     # safetensors stores tied tensors once, and old files have no count of batches.
     filled = {id(own[name]) for name in own.keys() & weights.keys()}
     faults = {
@@ -119,23 +183,34 @@ def _assign(module: torch.nn.Module, weights: Weights, path: PathLike) -> None:
             if id(tensor) not in filled and not name.endswith("num_batches_tracked")
         ],
         "the model has no": [name for name in weights if name not in own],
-        "shapes differ for": [
-            f"{name} ({tuple(weights[name].shape)} in the file, {tuple(tensor.shape)} in the model)"
-            for name, tensor in own.items()
-            if name in weights and _is_sized(tensor) and tensor.shape != weights[name].shape
-        ],
+        "shapes differ for": differing,
     }
-    if found := [f"{fault} {_some(names)}" for fault, names in faults.items() if names]:
+    if found := [f"{fault} {listed(names, most=3)}" for fault, names in faults.items() if names]:
         raise ConceptLensError(
             f"The weights in {path} do not fit the model: {'; '.join(found)}. "
             "Give the architecture that they were saved from."
         )
-    module.load_state_dict(weights, strict=False)
+    own.update(weights)  # The module's own dictionary has its layers' versions, which some read.
+    module.load_state_dict(own)
+
+
+def _converted(model: Any, weights: Weights) -> Weights:
+    """``save_pretrained`` writes other names than the model's, which transformers translates."""
+    options = {"dtype": model.dtype, "ignore_mismatched_sizes": True, "output_loading_info": True}
+    with quiet_transformers():
+        twin, report = model.from_pretrained(
+            None, config=model.config, state_dict=dict(weights), **options
+        )
+    fresh = fresh_weights(report)
+    converted = {name: each for name, each in twin.state_dict().items() if name not in fresh}
+    return converted | dict.fromkeys(report["unexpected_keys"], torch.empty(0))
+
+
+def fresh_weights(report: Mapping[str, Any]) -> set[str]:
+    """The tensors that transformers filled with random numbers, from its loading report."""
+    mismatched = (key if isinstance(key, str) else key[0] for key in report["mismatched_keys"])
+    return {*report["missing_keys"], *mismatched}
 
 
 def _is_sized(value: object) -> bool:
     return torch.is_tensor(value) and not torch.nn.parameter.is_lazy(value)
-
-
-def _some(names: Sequence[object]) -> str:
-    return listed([*map(str, names)], most=3)

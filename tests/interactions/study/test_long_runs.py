@@ -1,8 +1,13 @@
+import gc
+import os
 import signal
+import sqlite3
 import subprocess
 import sys
 import tracemalloc
+from contextlib import closing
 
+import dask
 import distributed
 import pandas as pd
 import pytest
@@ -64,6 +69,37 @@ def test_nothing_stale_is_reused(tmp_path, played):
         assert len(played) == games
 
 
+@pytest.mark.parametrize(
+    ("damage", "games"),
+    [
+        ("UPDATE games_1 SET scores = zeroblob(length(scores)) WHERE rowid = 4", 1),
+        ("UPDATE games_1 SET scores = substr(scores, 1, 13) WHERE rowid = 4", 1),
+        ("UPDATE games_1 SET scores = 7 WHERE rowid = 1", 63),  # The model's own probes.
+        ("DROP TABLE checksums_1", 0),  # As the first release wrote it.
+        ("DROP TABLE checksums_1; UPDATE games_1 SET scores = x'00' WHERE rowid = 4", 1),
+    ],
+)
+def test_a_damaged_game_is_played_again(tmp_path, played, damage, games):
+    expected = frame(network(), cache=tmp_path)
+    with closing(sqlite3.connect(tmp_path / "games.sqlite")) as database:
+        database.executescript(damage)
+    played.clear()
+    pd.testing.assert_frame_equal(frame(network(), cache=tmp_path), expected)
+    assert len(played) == games
+
+
+@pytest.mark.parametrize(
+    "damage", [lambda b: b"text" + b, lambda b: b[:9000], lambda b: b[:8192] + bytes(len(b) - 8192)]
+)
+def test_a_damaged_database_is_set_aside(tmp_path, damage):
+    expected, file = frame(network(), cache=tmp_path), tmp_path / "games.sqlite"
+    gc.collect()  # The store closes with its study.
+    file.write_bytes(damage(file.read_bytes()))
+    found = cl.study(network(), INPUTS, LABELS, cache=tmp_path, **OPTIONS)
+    pd.testing.assert_frame_equal(found.to_frame(), expected)
+    assert any("was damaged" in note for note in found.notes)
+
+
 def test_the_games_of_more_samples_are_not_held_in_memory():
     def peak(samples):
         inputs = REFERENCE[:samples].repeat(1, 3)[:, :11].numpy()
@@ -104,3 +140,19 @@ def test_a_cluster_gives_the_local_numbers_even_when_a_worker_dies(monkeypatch):
         found = frame(model, checkpoints={"1": early}, client=cluster.scheduler_address)
         assert victim.exitcode == -signal.SIGKILL
     pd.testing.assert_frame_equal(found, expected)
+
+
+def test_a_game_that_kills_its_workers_is_named():
+    home = os.getpid()
+
+    def model(x):
+        return x.sum(axis=1) if os.getpid() == home else os._exit(1)
+
+    loopback = {"host": "127.0.0.1", "dashboard_address": None, "worker_dashboard_address": None}
+    with (
+        dask.config.set({"distributed.scheduler.allowed-failures": 0}),
+        distributed.LocalCluster(n_workers=1, threads_per_worker=1, **loopback) as cluster,
+        distributed.Client(cluster, set_as_default=False) as client,
+        pytest.raises(cl.ConceptLensError, match="ended every worker"),
+    ):
+        cl.study(model, INPUTS.numpy(), [0] * len(INPUTS), baseline=0, noise=0, client=client)

@@ -60,7 +60,7 @@ def attacked(
                 -attack.radius * unit, attack.radius * unit
             )
             moved = (clean + change).clamp(low.minimum(clean), high.maximum(clean))
-    return moved.double().numpy(force=True)
+    return moved.cpu().double().numpy(force=True)  # MPS has no float64.
 
 
 def pixel_range(network: Network, masker: ArrayMasker) -> tuple[np.ndarray, np.ndarray] | None:

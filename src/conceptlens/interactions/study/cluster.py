@@ -6,6 +6,7 @@ import sys
 import sysconfig
 import threading
 from collections.abc import Iterator
+from concurrent.futures import CancelledError
 from contextlib import contextmanager
 from typing import Any
 
@@ -63,10 +64,22 @@ def play_on_cluster(
         for key, sample, game in itertools.islice(waiting, max(room, 0)):
             running.add(client.submit(_Player.play, player, key, sample, game, pure=False))
 
-    fill()
-    for future in running:
-        yield future.result()
+    try:
         fill()
+        for future in running:
+            yield future.result()
+            fill()
+    except distributed.KilledWorker as error:
+        client.cancel(player)  # With it go the other games, which would kill more workers.
+        raise ConceptLensError(
+            "A game ended every worker that played it, as when memory runs out. Give a smaller "
+            "batch_size (--batch-size) or the workers more memory; their logs have the cause."
+        ) from error
+    except (CancelledError, distributed.comm.CommClosedError) as error:
+        raise ConceptLensError(
+            "The cluster went away or cancelled a game. Run the study again: with cache= (--cache) "
+            "it resumes where it stopped."
+        ) from error
 
 
 class _Player:

@@ -45,9 +45,12 @@ def identify(
     # Another processor or batch size changes the last digits, and must not count as a change.
     tolerance = 64 * precision * np.abs(scores).max()
     keys = (key_of(state, variant) for variant in itertools.count())
-    key = next(k for k in keys if k not in store or np.abs(store[k] - scores).max() <= tolerance)
-    if key not in store:
-        store[key] = scores
+    while (key := next(keys)) in store:
+        # Where these scores are damaged, nothing says whose the games are, so they are passed over.
+        stored = store.get(key, len(scores))
+        if stored is not None and np.abs(stored - scores).max() <= tolerance:
+            return key, precision
+    store[key] = scores
     return key, precision
 
 

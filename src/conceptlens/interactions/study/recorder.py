@@ -177,7 +177,7 @@ class Recorder:
     def _missing(self, plan: Plan, key: str) -> Iterator[tuple[int, str]]:
         for digest, index in {digest: k for k, digest in enumerate(plan.digests)}.items():
             for game in plan.protocol.games:
-                if key_of(key, digest, game) not in self._store:
+                if self._store.get(key_of(key, digest, game), 1 << int(plan.sizes[index])) is None:
                     yield index, game
 
     def _play(self, plan: Plan, network: Network, key: str, client: Any, advance: Advance) -> None:
@@ -202,7 +202,7 @@ class Recorder:
             key_of(final, digest, CLEAN),
             *(key_of(key, digest, g) for g in plan.protocol.games),
         ]
-        scores = np.array([self._store[game] for game in games])
+        scores = np.array([self._store.get(game, 1 << int(plan.sizes[index])) for game in games])
         dividends, end = mobius(scores), 2 + plan.protocol.draws
         return Dividends(
             dividends[1],

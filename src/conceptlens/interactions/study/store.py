@@ -2,6 +2,7 @@
 
 import hashlib
 import sqlite3
+import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -11,13 +12,18 @@ import numpy as np
 
 from conceptlens.core.errors import ConceptLensError
 from conceptlens.core.files import PathLike
+from conceptlens.core.notes import note
 
 _FILE = "games.sqlite"
+# The checksums have a table of their own, since older caches have none and are still read.
 _SCHEMA = """
     PRAGMA journal_mode = WAL;
     PRAGMA synchronous = NORMAL;
     CREATE TABLE IF NOT EXISTS games_1 (key TEXT PRIMARY KEY, scores BLOB NOT NULL);
+    CREATE TABLE IF NOT EXISTS checksums_1 (key TEXT PRIMARY KEY, crc INTEGER NOT NULL);
 """
+_READ = "SELECT CAST(scores AS BLOB), crc FROM games_1 LEFT JOIN checksums_1 USING (key)"
+_DAMAGE = (sqlite3.SQLITE_ERROR, sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB)
 
 
 class GameStore:
@@ -28,22 +34,41 @@ class GameStore:
         with self._explained():
             if folder is not None:
                 Path(folder).mkdir(parents=True, exist_ok=True)
-            self._database = sqlite3.connect(self._path, timeout=60, isolation_level=None)
-            self._database.executescript(_SCHEMA)
+            if not self._opens_whole():
+                self.close()
+                Path(self._path).replace(f"{self._path}.damaged")
+                note(f"{self._path} was damaged. It was set aside, and its games played again.")
+                self._opens_whole()
 
     def __contains__(self, key: str) -> bool:
         return self._fetch("SELECT 1 FROM games_1 WHERE key = ?", key) is not None
 
-    def __getitem__(self, key: str) -> np.ndarray:
-        return np.frombuffer(self._fetch("SELECT scores FROM games_1 WHERE key = ?", key)[0], "<f8")
+    def get(self, key: str, count: int) -> np.ndarray | None:
+        """The ``count`` scores under ``key``, or None if they are absent or damaged."""
+        content, crc = self._fetch(f"{_READ} WHERE key = ?", key) or (b"", None)
+        if len(content) != 8 * count or crc not in (None, zlib.crc32(content)):
+            return None
+        scores = np.frombuffer(content, "<f8")
+        return scores if np.isfinite(scores).all() else None
 
     def __setitem__(self, key: str, scores: np.ndarray) -> None:
-        self._fetch(
-            "INSERT OR REPLACE INTO games_1 VALUES (?, ?)", key, scores.astype("<f8").tobytes()
-        )
+        content = scores.astype("<f8").tobytes()
+        self._fetch("INSERT OR REPLACE INTO checksums_1 VALUES (?, ?)", key, zlib.crc32(content))
+        self._fetch("INSERT OR REPLACE INTO games_1 VALUES (?, ?)", key, content)
 
     def close(self) -> None:
         self._database.close()
+
+    def _opens_whole(self) -> bool:
+        self._database = sqlite3.connect(self._path, timeout=60, isolation_level=None)
+        try:
+            self._database.executescript(f"{_SCHEMA} {_READ} LIMIT 1;")
+            return self._database.execute("PRAGMA integrity_check(1)").fetchone() == ("ok",)
+        except (sqlite3.DatabaseError, UnicodeDecodeError) as error:
+            # A locked or unwritable file is sound. An error's low byte is its kind.
+            if getattr(error, "sqlite_errorcode", sqlite3.SQLITE_CORRUPT) & 0xFF not in _DAMAGE:
+                raise
+            return False
 
     def _fetch(self, statement: str, *values: object) -> Any:
         with self._explained():
