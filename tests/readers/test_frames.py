@@ -52,7 +52,7 @@ def test_what_is_no_table_stays_as_it_is():
 
 
 def test_a_sparse_matrix_is_filled_in_unless_that_would_exhaust_memory():
-    assert np.array_equal(as_table(sparse.eye_array(3)), np.eye(3))
+    assert np.array_equal(as_table(sparse.eye_array(3)).to_numpy(), np.eye(3))
     with pytest.raises(cl.ConceptLensError, match=r"matrix\[:134\]"):
         as_table(sparse.eye_array(10**6))
 

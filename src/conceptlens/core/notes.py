@@ -32,17 +32,6 @@ def collecting(notes: dict[str, None]) -> Iterator[None]:
         _NOTES.reset(outer)
 
 
-@contextmanager
-def collected() -> Iterator[dict[str, None]]:
-    """Keep what is noted in a block, as the keys of a dictionary."""
-    notes: dict[str, None] = {}
-    outer = _NOTES.set(notes)
-    try:
-        yield notes
-    finally:
-        _NOTES.reset(outer)
-
-
 def with_notes(call: Callable[_P, _R]) -> Callable[_P, _R]:
     """Add what ``call`` notes to its result. If that keeps no notes, they go to the caller."""
 

@@ -28,6 +28,7 @@ from conceptlens.network.network import Network
 from conceptlens.network.oracle import check_batches
 from conceptlens.network.outputs import ScoreFunction
 from conceptlens.readers.categories import text_columns
+from conceptlens.readers.frames import as_table
 from conceptlens.readers.images import is_image_file, list_images
 from conceptlens.readers.paths import path_hint
 from conceptlens.readers.tables import align_columns, is_table_file, read_table
@@ -64,7 +65,7 @@ class Examples:
         self.network, self.name, self._seed = network, name, seed
         if isinstance(source, str | os.PathLike):
             source = read_source(network, source, columns)
-        if isinstance(source, pd.DataFrame):
+        if isinstance(source := as_table(source), pd.DataFrame):
             source = _model_columns(network, source, columns)
         self.columns = list(source.columns) if isinstance(source, pd.DataFrame) else None
         self._stacked = _stacked(network, source)

@@ -10,13 +10,15 @@ from conceptlens.inputs.baselines import Tau
 from conceptlens.interactions.conversion import as_array, stack_reference
 from conceptlens.readers.bundle import ModelBundle
 from conceptlens.readers.categories import with_fitted_categories
+from conceptlens.readers.fitted import takes_categories
+from conceptlens.readers.frames import as_table
 from conceptlens.readers.inspection import takes_ids
 from conceptlens.readers.tables import is_table_file, read_table
 
 
 def opened(source: Any, bundle: ModelBundle) -> Any:
     """A table's file as a DataFrame, and a table's categories marked as such."""
-    if isinstance(source, pd.DataFrame):
+    if isinstance(source := as_table(source), pd.DataFrame):
         return with_fitted_categories(source, bundle.model, respell=False)
     is_file = isinstance(source, str | os.PathLike) and is_table_file(source)
     return read_table(source, model=bundle.model) if is_file else source
@@ -44,8 +46,10 @@ def condensed(reference: Any, x: Any, bundle: ModelBundle, baseline: Any) -> Any
     if isinstance(reference, pd.DataFrame) and not isinstance(x, pd.Series):
         columns = {name: _of_column(column.dropna(), kind) for name, column in reference.items()}
         is_sound = len(columns) == reference.shape[1] and all(map(len, columns.values()))
-        return pd.DataFrame(columns) if is_sound else reference
+        return pd.DataFrame(columns).__finalize__(reference) if is_sound else reference
     if not isinstance(reference, np.ndarray) or reference.dtype.kind not in "biuf":
+        return reference
+    if reference.ndim == 2 and takes_categories(bundle.model, reference.shape[1]):
         return reference
     if not reference.size or not np.isfinite(reference).all():
         return reference

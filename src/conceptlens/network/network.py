@@ -19,6 +19,7 @@ from conceptlens.network.outputs import EndingWatch
 from conceptlens.network.signature import Caller
 from conceptlens.network.tokens import by_length, tokenize
 from conceptlens.readers.categories import text_columns
+from conceptlens.readers.frames import as_given
 from conceptlens.readers.huggingface import is_language_model
 from conceptlens.readers.inspection import (
     comes_from,
@@ -155,7 +156,7 @@ class Network:
     def _adapted(self, batch: Batch) -> Any:
         """Only trying tells whether a module takes integers, or a faster order in memory."""
         if self.module is None:
-            return self._forward(batch)
+            return self._forward(batch if self.estimator else as_given(batch))
         if self._channels_last and _is_images(batch) and not torch.is_grad_enabled():
             try:
                 return self._forward(batch.clone(memory_format=torch.channels_last))

@@ -1,19 +1,22 @@
-"""Tables held by other libraries, as pandas and NumPy hold them."""
+"""Tables of other libraries as pandas holds them, and back again for the model."""
 
 from typing import Any
 
 import narwhals.stable.v2 as nw
 import numpy as np
-from scipy.sparse import issparse
+import pandas as pd
+from scipy.sparse import csr_matrix, issparse
 
 from conceptlens.core.errors import ConceptLensError, import_extra
 from conceptlens.readers.inspection import comes_from
 
 _MOST_DENSE_CELLS = 2**27
+# In a DataFrame's attrs, which its rows inherit.
+_ORIGIN = "conceptlens_origin"
 
 
 def as_table(source: Any) -> Any:
-    """Another library's frame or column in pandas, and a sparse matrix as a dense array.
+    """Another library's frame or column, or a sparse matrix, as a dense one of pandas.
 
     Anything else comes back as it is, and so does a Hugging Face data set that holds pictures or
     tensors, or has a transform.
@@ -32,7 +35,23 @@ def as_table(source: Any) -> Any:
         return frame.to_pandas().rename(frame.name or None)
     frame = frame.lazy().collect()
     decimals = [name for name, kind in frame.schema.items() if kind == nw.Decimal]
-    return frame.to_pandas().astype(dict.fromkeys(decimals, float))
+    table = frame.to_pandas().astype(dict.fromkeys(decimals, float))
+    table.attrs[_ORIGIN] = str(frame.implementation)
+    return table
+
+
+def is_sparse(table: Any) -> bool:
+    """Whether ``table`` holds rows of a sparse matrix."""
+    return isinstance(table, pd.DataFrame) and table.attrs.get(_ORIGIN) == "sparse"
+
+
+def as_given(batch: Any) -> Any:
+    """Rows that came from Polars or a sparse matrix, in that form again."""
+    if is_sparse(batch):
+        return csr_matrix(batch.infer_objects().to_numpy())
+    if isinstance(batch, pd.DataFrame) and batch.attrs.get(_ORIGIN) == "polars":
+        return nw.dependencies.get_polars().from_pandas(batch)
+    return batch
 
 
 def _has_plain_columns(dataset: Any) -> bool:
@@ -48,11 +67,14 @@ def _has_plain_columns(dataset: Any) -> bool:
     return kinds <= {"Value", "ClassLabel"}
 
 
-def _dense(matrix: Any) -> np.ndarray:
-    if np.prod(matrix.shape) > _MOST_DENSE_CELLS:
-        rows, columns = matrix.shape
+def _dense(matrix: Any) -> pd.DataFrame:
+    rows, columns = (1, *matrix.shape)[-2:]
+    if rows * columns > _MOST_DENSE_CELLS:
         raise ConceptLensError(
             f"The sparse matrix of {rows:,} rows and {columns:,} columns is too large to fill in. "
             f"Give fewer rows, as matrix[:{max(_MOST_DENSE_CELLS // columns, 1)}]."
         )
-    return np.asarray(matrix.toarray())
+    values = matrix.astype(np.result_type(matrix.dtype, np.float32)).toarray().reshape(rows, -1)
+    table = pd.DataFrame(values, columns=[f"x{k}" for k in range(columns)], copy=False)
+    table.attrs[_ORIGIN] = "sparse"
+    return table

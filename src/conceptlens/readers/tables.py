@@ -9,7 +9,6 @@ import pandas as pd
 from conceptlens.core.errors import ConceptLensError, import_extra, suggest
 from conceptlens.core.files import PathLike
 from conceptlens.core.text import listed, unique_names
-from conceptlens.readers.categories import fitted_columns, with_fitted_categories
 from conceptlens.readers.columns import typed_frame
 from conceptlens.readers.grids import Grid, check_cells, read_delimited
 from conceptlens.readers.headers import fold, names_in, split_header
@@ -27,12 +26,17 @@ def read_table(
         columns: the names that the model expects, if known. They pick out the header and the
             sheet, and name the columns of a file without a header, where one more column at the
             end becomes ``label``. Without them such columns are ``column 1``, ``column 2``...
-        model: the model that will take the rows. A scikit-learn estimator supplies ``columns``,
-            and the spelling of its categories.
+        model: the model that will take the rows. A fitted estimator supplies ``columns``, and the
+            spelling of its categories.
     """
-    columns = (fitted_columns(model) or ()) if columns is None else columns
-    frame = _read(existing_file(path, "table"), [str(name) for name in columns])
-    return with_fitted_categories(frame, model, respell=True)
+    file, expected = existing_file(path, "table"), [*map(str, () if columns is None else columns)]
+    if model is None:
+        return _read(file, expected)
+    # Not at the top, since it loads PyTorch.
+    from conceptlens.readers.categories import fitted_columns, with_fitted_categories
+
+    expected = [*map(str, fitted_columns(model) or ())] if columns is None else expected
+    return with_fitted_categories(_read(file, expected), model, respell=True)
 
 
 def is_table_file(path: PathLike) -> bool:

@@ -20,6 +20,7 @@ from conceptlens.inputs.previews import preview
 from conceptlens.network.batches import Batch, in_order, leaves, length, pick
 from conceptlens.network.oracle import check_batches
 from conceptlens.network.tasks import Score, Target, choose_scorer, task_of
+from conceptlens.readers.frames import as_given, as_table
 
 Previews = tuple[tuple[bytes | str, ...], ...]
 
@@ -148,7 +149,8 @@ def _edited(
     intervene: Callable[[Any, Any], Any], batch: Batch, value: Any, as_arrays: bool
 ) -> Batch:
     try:
-        edited = intervene(batch.numpy().copy() if as_arrays else copy.deepcopy(batch), value)
+        given = batch.numpy().copy() if as_arrays else as_given(copy.deepcopy(batch))
+        edited = as_table(intervene(given, value))
     except Exception as error:
         if is_out_of_memory(error):
             raise

@@ -7,7 +7,7 @@ import numpy as np
 import torch
 
 from conceptlens.core.errors import ConceptLensError, check_choice, check_count
-from conceptlens.core.notes import collected, with_notes
+from conceptlens.core.notes import collecting, with_notes
 from conceptlens.core.seeding import generator
 from conceptlens.directions.checks import check_concepts, concept_layer
 from conceptlens.directions.completeness.answers import as_labels, data_answers, model_answers
@@ -181,7 +181,8 @@ def _pose(
     examples = Examples(network, inputs, name="the inputs", seed=seed, labelled=labels is not None)
     check_division(len(examples), held_out)
     labels = None if labels is None else as_labels(labels, len(examples))
-    with collected() as notes:
+    notes: dict[str, None] = {}
+    with collecting(notes):
         hooks = concept_layer(examples, concepts)
         layer = LayerActivations(
             hooks, examples, width=concepts.width, read=_class_scores, progress=progress

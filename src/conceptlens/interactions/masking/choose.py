@@ -20,11 +20,12 @@ from conceptlens.inputs.words import Phrases, Words
 from conceptlens.interactions.masking.arguments import ArgumentsMasker
 from conceptlens.interactions.masking.arrays import ArrayMasker
 from conceptlens.interactions.masking.base import InnerPlayers, Masker
-from conceptlens.interactions.masking.tables import RowMasker
+from conceptlens.interactions.masking.tables import RowMasker, is_cell
 from conceptlens.interactions.masking.text import encoding_masker, text_masker
 from conceptlens.interactions.references import opened
 from conceptlens.network.network import Network
 from conceptlens.readers.categories import fitted_columns
+from conceptlens.readers.frames import as_table
 from conceptlens.readers.images import is_image_file
 
 _KINDS: dict[str, Any] = {
@@ -44,7 +45,7 @@ def choose_masker(
 ) -> Masker:
     """The masker for one sample ``x``."""
     bundle = network.bundle
-    reference = opened(reference, bundle)
+    x, reference = as_table(x), opened(reference, bundle)
     if isinstance(players, InnerPlayers):
         return players._masker(network, x, baseline=baseline, reference=reference)
     if hasattr(players, "directions"):
@@ -64,7 +65,7 @@ def choose_masker(
     has_baseline = baseline is not None or reference is not None
     if network.estimator and has_baseline and not isinstance(players, Players):
         x = _as_named_row(x, bundle.model, reference)
-    is_record = isinstance(x, Mapping) and all(np.isscalar(v) or v is None for v in x.values())
+    is_record = isinstance(x, Mapping) and all(map(is_cell, x.values()))
     if is_record or isinstance(x, pd.Series | pd.DataFrame):
         return RowMasker(x, bundle, players=players, baseline=baseline, reference=reference)
     several = isinstance(x, Mapping) or (isinstance(x, tuple) and not all(map(np.isscalar, x)))

@@ -22,6 +22,7 @@ from conceptlens.interactions.masking.choose import choose_masker
 from conceptlens.interactions.study.protocol import Sample
 from conceptlens.network.batches import leaves
 from conceptlens.network.network import Network
+from conceptlens.readers.frames import as_table
 from conceptlens.readers.inspection import takes_ids
 
 MOST_STUDIED_PLAYERS = 20
@@ -41,6 +42,7 @@ class Samples:
         reference: Any,
         seed: int,
     ) -> None:
+        inputs, reference = as_table(inputs), as_table(reference)
         if (
             isinstance(inputs, pd.DataFrame)
             and network.module is not None
