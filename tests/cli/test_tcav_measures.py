@@ -6,6 +6,7 @@ import pytest
 from PIL import Image
 
 import conceptlens as cl
+from conceptlens.interplay.measured import MEASURES, Column, Measure
 
 MODELS = """
 import torch
@@ -59,6 +60,18 @@ def test_measures_join_one_table_report_and_file(command, files):
     assert result.measures["ics"]["0"].values[1] == rows["idle", "0"]["ics"]
     assert (files / "out" / "report.html").read_text().count("<article") == 8
     assert len(cl.plot(result).axes) == 4
+
+
+def test_a_new_measure_needs_only_its_entry(command, files, monkeypatch):
+    column = Column(lambda result: result.scores.max(), "Highest", "the highest logit")
+    monkeypatch.setitem(MEASURES, "top", Measure("integrated_sensitivity", {"top": column}))
+    done = command(*TABLE, "--layer", "1", *measures("top"), "--json")
+    assert done.status == 0, done.err
+    highest = 4 * np.tanh(pd.read_csv(files / "inputs.csv").x0.max())
+    assert json.loads(done.out)["rows"][0]["top"] == pytest.approx(highest)
+    assert "top: the highest logit" in (files / "out" / "report.html").read_text()
+    drawn = cl.plot(cl.load(files / "out" / "result.conceptlens"))
+    assert len(drawn.axes) == 2
 
 
 def test_a_labelled_table(command, files):

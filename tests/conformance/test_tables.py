@@ -165,7 +165,11 @@ def masked_scores(call, table, row, typical):
 @cache
 def expected(name):
     _, table, call = family(name)
-    typical = {"net income": table["net income"].mean(), "city": table["city"].mode()[0], "region": 2}
+    typical = {
+        "net income": table["net income"].mean(),
+        "city": table["city"].mode()[0],
+        "region": 2,
+    }
     scores = masked_scores(call, table, ROW, typical)
     assert all(abs(scores[7] - scores[7 - player]) > 1e-4 for player in (1, 2, 4))
     return scores

@@ -55,7 +55,8 @@ def test_each_example_passes_once_and_only_inputs_reach_the_end(case):
     for index, rows in seen.items():
         case.model[index].register_forward_hook(lambda m, x, y, rows=rows: rows.append(len(y)))
     case.run(concepts={"a": case.used, "b": -case.used}, layers=["0", "1"], batch_size=7)
-    assert (sum(seen[0]), sum(seen[2])) == (20 + 120 + 60 + 6, 20 + 6)  # Six check a batch.
+    checks = 6 + 1  # Six rows check a batch, and one finds the weights for the fingerprint.
+    assert (sum(seen[0]), sum(seen[2])) == (20 + 120 + 60 + checks, 20 + checks)
 
 
 def test_sensitivities_equal_captums():

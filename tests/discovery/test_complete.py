@@ -8,7 +8,7 @@ from torch import nn
 
 import conceptlens as cl
 from conceptlens.discovery import methods
-from conceptlens.discovery.evaluation import fading
+from conceptlens.discovery.evaluation import ablation
 from conceptlens.discovery.methods.complete import concept_scores, regulariser
 
 discover = partial(cl.discover, layer="features", method="completeness", count=2, progress=False)
@@ -110,7 +110,7 @@ class MaskedReader(Reader):
 
 
 def test_a_costly_head_of_linear_layers_gets_a_brief_fit_and_a_note(monkeypatch):
-    monkeypatch.setattr(fading, "_CHEAP_OPERATIONS", 2e6)  # Only with the middle layer is it more.
+    monkeypatch.setattr(ablation, "_CHEAP_OPERATIONS", 2e6)  # The middle layer exceeds it.
     once = replace(methods.METHODS["completeness"], refits=0)
     monkeypatch.setitem(methods.METHODS, "completeness", once)
     random = np.random.default_rng(0)

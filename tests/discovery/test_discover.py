@@ -11,7 +11,7 @@ from torch import nn
 
 import conceptlens as cl
 from conceptlens.core.seeding import seeded_torch
-from conceptlens.discovery import reading
+from conceptlens.discovery import searched
 from conceptlens.discovery.coding import encode
 from conceptlens.discovery.evaluation.evidence import against_random_directions
 from conceptlens.discovery.methods import ace
@@ -163,6 +163,19 @@ def test_non_negative_scores_match_scipy():
     assert scores.numpy() == pytest.approx(expected, abs=1e-3)
 
 
+@pytest.mark.parametrize(("method", "coding"), [("pca", "signed"), ("kmeans", "nearest")])
+def test_concepts_that_are_given_back_keep_their_coding(method, coding, tmp_path):
+    model, inputs = linear([1.0, -2, 3, 1]), np.random.default_rng(0).normal(size=(60, 4))
+    first = cl.discover(model, inputs, layer="layer", method=method, count=3)
+    stored = cl.load(cl.save(first.concepts, tmp_path / "concepts"))
+    again = cl.discover(model, inputs, concepts=stored)
+    assert again.concepts.coding == coding
+    assert dict(zip(again.names, again.drops, strict=True)) == pytest.approx(
+        dict(zip(first.names, first.drops, strict=True))
+    )
+    assert again.completeness == pytest.approx(first.completeness)
+
+
 def test_a_large_dictionary_is_screened_and_corrected_as_a_whole():
     atoms = np.vstack([np.random.default_rng(0).normal(size=(199, 40)), np.arange(40) < 4])
     given = cl.Concepts(atoms, layer="act")
@@ -201,7 +214,7 @@ def test_a_layer_without_a_map_is_read_by_crops():
 
 
 def test_many_inputs_are_sampled_and_keep_their_positions(monkeypatch):
-    monkeypatch.setattr(reading, "_MOST_INPUTS", 12)
+    monkeypatch.setattr(searched, "_MOST_INPUTS", 12)
     images, corners = pictures(40)
     result = cl.discover(red_reader(), images, count=3)
     assert result.inputs == 12 and "12 of the 40" in result.notes[0]
@@ -246,7 +259,7 @@ def test_ace_filters_as_in_the_paper():
     [
         ({"inputs": pictures(7)[0]}, "at least 8"),
         ({"inputs": torch.ones(8, 3, 24, 24) * RED}, "more varied"),
-        ({"inputs": pictures(8, marked=False)[0], "layer": "conv"}, "does not respond"),
+        ({"inputs": pictures(8, marked=False)[0], "layer": "conv"}, "no gradient at the layer"),
         ({"method": "nfm"}, "Unknown method"),
         ({"count": 0}, "count is 0"),
         ({"target": 7}, "7"),

@@ -35,7 +35,8 @@ def rows():
 @pytest.fixture(scope="module")
 def found(rows):
     table = pd.DataFrame(rows.numpy(), columns=["<b>$x^$", *"bcde"])
-    return cl.dissect(EitherOf(), table, training_steps=300, progress=False)
+    model = cl.ModelBundle(model=EitherOf(), name="either", outputs="logits")
+    return cl.dissect(model, table, training_steps=300, progress=False)
 
 
 def test_each_concept_of_a_or_b_moves_a_different_single_factor(found):
@@ -134,7 +135,7 @@ def test_results_survive_a_file_and_show_names_as_text(found, tmp_path):
     [
         (lambda x: {"inputs": x[:60]}, "at least 50 of each"),
         (lambda x: {"model": lambda x: x[:, :3]}, "Give target="),
-        (lambda x: {"target": 2}, "target 0 or 1"),
+        (lambda x: {"target": 2}, "index from 0 to 1"),
         (lambda x: {"count": 0}, "at least 1"),
         (lambda x: {"model": lambda x: x[:, 0].round()}, "gradient is zero"),
         (lambda x: {"model": lambda x: x[:, 0].detach()}, "none reaches"),

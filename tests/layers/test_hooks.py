@@ -95,7 +95,7 @@ def test_replacing_a_layer():
     network = Network(model)
     hooks = HookedLayers(network, "hidden@1")
     with network.running():
-        output = hooks.run(torch.randn(3, 4), 3, lambda layer, found: 0 * found.values)
+        output = hooks.run(torch.randn(3, 4), lambda layer, found: 0 * found.values)
     close(output, model.head.bias.expand(3, -1))
 
 

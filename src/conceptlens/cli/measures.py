@@ -1,5 +1,6 @@
 """The measures that ``conceptlens tcav --measure`` adds to a test."""
 
+import inspect
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -14,7 +15,7 @@ import conceptlens as cl
 from conceptlens.cli.inputs import labelled
 from conceptlens.core.errors import ConceptLensError
 from conceptlens.inputs.examples import Examples, read_source
-from conceptlens.interplay.measured import MeasuredConcepts
+from conceptlens.interplay.measured import MEASURES, Measure, MeasuredConcepts, measures_on
 from conceptlens.network.batches import Batch
 from conceptlens.network.network import Network
 from conceptlens.network.tasks import choose_scorer, task_of
@@ -63,7 +64,7 @@ class Measurer:
         for name, by_layer in found.items():
             for layer, concepts in self.test.cavs.items():
                 try:
-                    by_layer[layer] = self._one(name, concepts)
+                    by_layer[layer] = self._one(MEASURES[name], concepts)
                 except ConceptLensError as error:
                     notes.append(f"There is no {name} at {layer}. {error}")
             if not by_layer:
@@ -81,24 +82,26 @@ class Measurer:
             **{field: getattr(self.test, field) for field in about},
         ), failures
 
-    def _one(self, name: str, concepts: cl.Concepts) -> Any:
-        model, test = self.network.bundle, self.test
-        options: dict[str, Any] = {
-            "concepts": concepts,
-            "seed": test.seed,
-            "batch_size": self.network.given_batch_size,
-        }
-        if name in ("completeness", "shap"):
-            examples, labels = self.labelled or (self._joined([self.inputs, *self.others]), None)
-            function = cl.concept_shap if name == "shap" else cl.completeness
-            return function(model, examples, labels, **options)
-        options["target"] = test.target
-        if name == "basis":
-            return cl.basis_decomposition(model, self.inputs, approximate=True, **options)
-        options |= {"score": test.score, "reference": self._joined(self.others)}
-        if name == "ics":
-            return cl.integrated_sensitivity(model, self.inputs, **options)
-        return cl.concept_interactions(model, self._examples[self._typical], **options)
+    def _one(self, measure: Measure, concepts: cl.Concepts) -> Any:
+        function, test = getattr(cl, measure.function), self.test
+        takes = inspect.signature(function).parameters
+        options = {name: getattr(test, name) for name in ("target", "score") if name in takes}
+        if "reference" in takes:
+            options["reference"] = self._joined(self.others)
+        return function(
+            self.network.bundle,
+            *self._arguments(measure),
+            concepts=concepts,
+            seed=test.seed,
+            batch_size=self.network.given_batch_size,
+            **options,
+            **measure.options,
+        )
+
+    def _arguments(self, measure: Measure) -> tuple[Any, ...]:
+        if measure.on == "labelled":
+            return self.labelled or (self._joined([self.inputs, *self.others]),)
+        return (self._examples[self._typical] if measure.on == "median" else self.inputs,)
 
     def _joined(self, sources: Sequence[Any]) -> Any:
         """One table, or one list of pictures' paths or of sentences."""
@@ -136,13 +139,13 @@ class Measurer:
 
     def _on_sets(self, found: dict[str, dict[str, Any]]) -> list[str]:
         notes = []
-        if self.labelled is None and (found.get("completeness") or found.get("shap")):
+        if self.labelled is None and any(map(found.get, names := measures_on("labelled"))):
             others = "concepts' examples" if self.test.relative else "random examples"
             notes.append(
-                "With no --labelled set, completeness and shap measure agreement with the model's "
+                f"With no --labelled set, {' and '.join(names)} measure agreement with the model's "
                 f"own predictions, on the inputs and the {others}."
             )
-        if found.get("interactions"):
+        if any(map(found.get, measures_on("median"))):
             notes.append(
                 f"Interactions are those of {self._examples.describe(self._typical)}, "
                 "which has the median score."

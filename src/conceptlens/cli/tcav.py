@@ -18,11 +18,12 @@ from conceptlens.cli.output import (
     show,
 )
 from conceptlens.core.errors import ConceptLensError, check_choice
+from conceptlens.interplay.measured import MEASURES, measures_on
 
 if TYPE_CHECKING:
     from conceptlens.core.result import Result
 
-_MEASURES = ("ics", "basis", "completeness", "shap", "interactions")
+_LABELLED = measures_on("labelled")
 
 
 def tcav(
@@ -76,14 +77,15 @@ def tcav(
     ] = "auto",
     measure: Annotated[
         list[str] | None,
-        typer.Option(metavar="KIND", help=f"Also measure: {', '.join(_MEASURES)}. Repeatable."),
+        typer.Option(metavar="KIND", help=f"Also measure: {', '.join(MEASURES)}. Repeatable."),
     ] = None,
     labelled: Annotated[
         Path | None,
         typer.Option(
             metavar="PATH",
-            help="For completeness and shap: class folders, or a table with its --label-column. "
-            "Default: the model's own predictions on the inputs and the random examples.",
+            help=f"For {' and '.join(_LABELLED)}: class folders, or a table with its "
+            "--label-column. Default: the model's own predictions on the inputs and the random "
+            "examples.",
         ),
     ] = None,
     weights: options.Weights = None,
@@ -145,10 +147,10 @@ def tcav(
 
 def _check_measures(measures: list[str], labelled: Path | None) -> None:
     for measure in measures:
-        check_choice("measure", measure, _MEASURES)
-    if labelled is not None and not {"completeness", "shap"} & set(measures):
+        check_choice("measure", measure, MEASURES)
+    if labelled is not None and set(measures).isdisjoint(_LABELLED):
         raise ConceptLensError(
-            "--labelled is read only by --measure completeness and --measure shap. Add one."
+            f"--labelled is read only by --measure {' and --measure '.join(_LABELLED)}. Add one."
         )
 
 

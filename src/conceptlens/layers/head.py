@@ -93,7 +93,7 @@ class Head:
         return not len(hosts) or self._gives(None, donors, hosts)
 
     def __call__(self, values: torch.Tensor, rows: list[int], read: Read) -> Any:
-        """``read`` of the output when ``values``, in the layer's shape, replace those of ``rows``."""
+        """``read`` of the output when ``values`` replace the activations of ``rows``."""
         return self._run(self._trace, values, rows, read)
 
     def _run(

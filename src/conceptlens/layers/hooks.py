@@ -189,7 +189,8 @@ def no_gradient(layer: Layer) -> ConceptLensError:
         remedy = f"If the model reads the final hidden state, choose '{layer.name}[1]'."
     return ConceptLensError(
         f"The score has no gradient at the layer {layer.name!r}: it is zero for every input. The "
-        f"score does not depend on it, or passes through detach, no_grad, NumPy or dead units. {remedy}"
+        "score does not depend on it, or passes through detach, no_grad, NumPy or dead units. "
+        + remedy
     )
 
 

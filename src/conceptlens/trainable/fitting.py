@@ -6,6 +6,7 @@ from numbers import Real
 
 import numpy as np
 import torch
+from torch.nn.modules.batchnorm import _BatchNorm
 
 from conceptlens.core.errors import ConceptLensError
 from conceptlens.inputs import items
@@ -26,10 +27,10 @@ def batches_at(examples: Examples, rows: torch.Tensor | np.ndarray) -> list[Batc
 def unpadded(network: Network, batch: Batch, run: Callable[[Batch], torch.Tensor]) -> torch.Tensor:
     """``run`` on each part of a batch that needs no padding, with the rows back in their order.
 
-    A model that is learning batch statistics gets the batch whole, as in its own training.
+    Batch norm cannot learn from a part of one example, so while it trains the batch stays whole.
     """
     modules = () if network.module is None else network.module.modules()
-    if any(each.training and hasattr(each, "running_mean") for each in modules):
+    if any(each.training and isinstance(each, _BatchNorm) for each in modules):
         return run(network.prepare(batch))
     return in_order([(rows, run(network.prepare(part))) for rows, part in network.unpadded(batch)])
 

@@ -70,9 +70,9 @@ class ModelProblem(Problem):
         self._layer, self.scoring, self.parts = layer, scoring, layer.values
         if not layer.head.is_cut:
             raise ConceptLensError(
-                f"The model's output also depends on paths that bypass the layer {layer.name!r}, such as "
-                "a skip connection, so even no concepts at all could look complete. Find the "
-                "concepts at a layer that everything passes through, such as a whole block."
+                f"The model's output also depends on paths that bypass the layer {layer.name!r}, "
+                "such as a skip connection, so even no concepts at all could look complete. Find "
+                "the concepts at a layer that everything passes through, such as a whole block."
             )
         self.rows_at_once = min(layer.head.batch_size, _MOST_ROWS)
         self.is_real = (layer.is_real | layer.activation.reads_padding)[..., None].float()
