@@ -193,6 +193,15 @@ def test_a_model_that_needs_the_usual_memory_order():
     close(read(model, x, "1")[0], model(x.clone()))
 
 
+def test_a_model_that_changes_its_input_in_place():
+    class Doubles(nn.Sequential):
+        def forward(self, x):
+            return super().forward(x.mul_(2))
+
+    model, x = Doubles(nn.Linear(3, 4), nn.Linear(4, 2)), torch.randn(6, 3)
+    close(read(model, x, "0")[0], model[0](2 * x))
+
+
 def test_a_hugging_face_model_with_its_dictionary_and_outputs():
     from transformers import BertConfig, BertForSequenceClassification
 

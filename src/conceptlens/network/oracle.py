@@ -8,7 +8,7 @@ import torch
 
 from conceptlens.core.errors import ConceptLensError
 from conceptlens.core.notes import note
-from conceptlens.network.batches import Batch, length, pick
+from conceptlens.network.batches import Batch, length, map_leaves, pick
 from conceptlens.network.network import ModelFailure, Network
 from conceptlens.network.outputs import ScoreFunction, custom_scores, main_tensor
 
@@ -56,7 +56,7 @@ def check_batches(network: Network, batch: Batch, score: ScoreFunction | None = 
     ends = sorted({0, count - 1})
 
     def numbers(start: int, stop: int) -> np.ndarray:
-        output = network(pick(batch, slice(start, stop)))
+        output = network(map_leaves(_own_copy, pick(batch, slice(start, stop))))
         values = custom_scores(score, output, stop - start) if score else main_tensor(output)
         if values.numel() % (stop - start):
             raise ConceptLensError("The output is not one row an example.")
@@ -76,3 +76,8 @@ def check_batches(network: Network, batch: Batch, score: ScoreFunction | None = 
         tolerance = rounding(together, torch.finfo(network.dtype or torch.float32).eps)
         if disagreement(network, together[ends], alone, tolerance):
             give_up_batches(network, failed=False)
+
+
+def _own_copy(leaf: object) -> object:
+    """A model may change its input in place."""
+    return leaf.clone() if isinstance(leaf, torch.Tensor) else leaf

@@ -95,7 +95,7 @@ def classifier_task(
     if task.assumption and (independent or task.width == 1) and len(outputs) > 1:
         # Sigmoids that were not seen, such as one column of a softmax, show over a whole set.
         if ((outputs >= 0) & (outputs <= 1)).all():
-            said = f"The outputs lie in [0, 1], so they were read as probabilities. {_OTHERWISE}."
+            said = _ASSUMED.format("probabilities, as they lie in [0, 1]", "logits or values")
             task = replace(task, gives_probabilities=True, assumption=said)
     elif independent != task.independent:
         task = replace(task, gives_probabilities=task.gives_probabilities and independent)
