@@ -9,7 +9,7 @@ from scipy.special import softmax
 from conceptlens.core.errors import ConceptLensError
 from conceptlens.network.batches import Batch, pick
 from conceptlens.network.outputs import Output, output_matrix
-from conceptlens.readers.categories import as_fitted
+from conceptlens.readers.categories import as_argument, as_fitted
 from conceptlens.readers.inspection import estimator_of
 
 
@@ -49,7 +49,7 @@ class EstimatorCall:
         return label[0] if len(label) == 1 and label[0] in self.labels else None
 
     def _call(self, method: str, batch: Batch) -> np.ndarray:
-        found = getattr(self._estimator, method)(batch)
+        found = getattr(self._estimator, method)(as_argument(self._estimator, batch))
         if isinstance(found, list) and any(np.shape(each)[1:] > (2,) for each in found):
             raise ConceptLensError(
                 "The estimator predicts several targets, and not all are yes or no. Give a "

@@ -27,9 +27,12 @@ def as_fitted(estimator: Any, batch: Any) -> Any:
     if isinstance(batch, np.ndarray) and batch.shape[1:] == (len(columns or ()),):
         batch = pd.DataFrame(batch, columns=columns).infer_objects()
     if is_sparse(batch):
-        batch = as_given(batch)
-    elif isinstance(batch, pd.DataFrame):
-        batch = _fitted_frame(estimator, batch, columns)
+        return as_given(batch)
+    return _fitted_frame(estimator, batch, columns) if isinstance(batch, pd.DataFrame) else batch
+
+
+def as_argument(estimator: Any, batch: Any) -> Any:
+    """Fitted rows as a method takes them. XGBoost's booster needs a matrix of its own."""
     if comes_from(estimator, "xgboost") and not hasattr(estimator, "fit"):
         from xgboost import DMatrix
 

@@ -55,12 +55,6 @@ def takes_ids(model: object) -> bool:
     return isinstance(first_with_weights(model), torch.nn.Embedding | torch.nn.EmbeddingBag)
 
 
-def ends_in_sigmoid(model: Any) -> bool:
-    """Whether the model's last layer is a sigmoid."""
-    is_module = isinstance(model, torch.nn.Module)
-    return is_module and isinstance([*model.modules()][-1], torch.nn.Sigmoid)
-
-
 def unwrapped(model: Any, *, adapters: bool = False) -> Any:
     """The model inside ``torch.compile`` and the parallel wrappers, which compute what it does.
 

@@ -10,6 +10,7 @@ from torch import nn
 import conceptlens as cl
 from conceptlens.core.seeding import seeded_torch
 from conceptlens.interactions.masking.arrays import ArrayMasker
+from conceptlens.network.network import Network
 from tests.literal import all_coalitions, dividend, subsets
 
 N = 4
@@ -140,6 +141,29 @@ def test_an_attack_on_an_image_keeps_to_pixel_units(monkeypatch):
     assert set(np.round(np.abs(after - pixels[0].numpy()) * 255, 3).ravel()) == {0, 15}
     assert after.min() >= 0 and after.max() <= 1
     assert len(study.players) == 12
+
+
+class OnMPS(torch.Tensor):
+    """Stands for a tensor on Apple's GPU, which has no float64."""
+
+    @classmethod
+    def __torch_function__(cls, function, types, args=(), kwargs=None):
+        found = super().__torch_function__(function, types, args, kwargs)
+        if function is torch.Tensor.cpu:
+            return found.as_subclass(torch.Tensor)
+        if isinstance(found, cls) and found.dtype == torch.float64:
+            raise TypeError("MPS does not support float64")
+        return found
+
+
+def test_the_attack_runs_on_a_device_without_float64(monkeypatch):
+    def adversarial():
+        study = cl.study(network().float(), INPUTS.float(), LABELS, noise=0, **OPTIONS)
+        return study.by_order["adversarial"]
+
+    expected, prepare = adversarial(), Network.prepare
+    monkeypatch.setattr(Network, "prepare", lambda *given: prepare(*given).as_subclass(OnMPS))
+    assert adversarial() == pytest.approx(expected, rel=1e-4)
 
 
 def test_sentences_of_different_lengths():
