@@ -11,7 +11,8 @@ from torch import nn
 import conceptlens as cl
 from conceptlens.core.seeding import seeded_torch
 from conceptlens.discovery.result import Firing
-from conceptlens.reporting.firings import lit_words, spotlight
+from conceptlens.reporting.passages import lit_words
+from conceptlens.reporting.pictures import spotlight
 
 MARKUP = (
     "</script><script>alert(1)</script>",

@@ -7,8 +7,8 @@ import pytest
 import conceptlens as cl
 from conceptlens.inputs.views import CloudView, SeriesView, TextView
 from conceptlens.reporting import passages, scenes
-from conceptlens.reporting.charts import Axis
-from conceptlens.reporting.sections.interactions import order_chart
+from conceptlens.reporting.figures import Axis
+from conceptlens.reporting.sections.games import order_chart
 from conceptlens.reporting.style import abridged, number
 
 

@@ -6,21 +6,22 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from conceptlens.interactions.study.result import Study
-from conceptlens.reporting.charts import Axis, Chart, Mark, Series
+from conceptlens.reporting.figures import Axis, Chart, Mark, Series
 
 FLOOR, FLOOR_SQUARED = "Rounding floor", "Rounding floor²"
 THEOREM, INDEPENDENT = "Theorem 3", "Independent noise, 2ˢ"
+# For each metric, the title of its chart and of its axis.
+TITLES = {
+    "variance": ("Variance under noise", "Variance V"),
+    "stability": ("Stability", "Stability E/√V"),
+    "mean": ("Strength", "Mean |dividend| E"),
+    "consistency": ("Consistency within a class", "Consistency β"),
+    "instability": ("Instability under noise", "Instability κ"),
+    "similarity": ("Similarity to the final model", "Jaccard similarity"),
+    "adversarial": ("Sensitivity to attack", "Sensitivity A"),
+}
 
 _CURVE_POINTS = 80
-_TITLES = {
-    "mean": "Mean |dividend| E",
-    "variance": "Variance V",
-    "stability": "Stability E/√V",
-    "consistency": "Consistency β",
-    "instability": "Instability κ",
-    "similarity": "Jaccard similarity",
-    "adversarial": "Sensitivity A",
-}
 
 
 @dataclass(frozen=True)
@@ -45,7 +46,7 @@ class Trace:
 def study_charts(traces: Sequence[Trace]) -> dict[str, Chart]:
     """A chart for each metric that has a value, and ``"sparsity"`` and ``"histogram"``."""
     charts = {}
-    for metric in _TITLES:
+    for metric in TITLES:
         # A final model's similarity to itself says nothing.
         shown = [
             trace
@@ -71,19 +72,16 @@ def _metric_chart(metric: str, traces: Sequence[Trace]) -> Chart:
         reach = np.minimum(finals[0].values(metric) + spread, 2 * np.nanmax(values))
         values = np.append(values, reach)
     values = np.concatenate([values, *(guide.y for guide in guides)])
-    y = (
-        Axis.logarithmic(_TITLES[metric], values)
-        if log
-        else Axis.linear(_TITLES[metric], np.append(values, [0, metric == "similarity"]))
-    )
+    title, name = TITLES[metric]
+    ends = [0, metric == "similarity"]
+    y = Axis.logarithmic(name, values) if log else Axis.linear(name, np.append(values, ends))
     series: list[Series] = []
     if spread is not None:
         middle = finals[0].values(metric)
         # Below the mean, a deviation can reach zero, which is endless on a logarithmic axis.
         low = middle if log else np.maximum(middle - spread, 0)
-        series += _bands(
-            finals[0], "spread", "Spread over concepts", (middle, low, middle + spread), y
-        )
+        band = middle, low, middle + spread
+        series += _bands(finals[0], "spread", "Spread over concepts", band, y)
     for trace in finals:
         name = "95% interval" if trace is finals[0] else ""
         series += _bands(trace, "interval", name, _extremes(metric, trace), y)
@@ -92,7 +90,7 @@ def _metric_chart(metric: str, traces: Sequence[Trace]) -> Chart:
         series += _lines(trace, trace.values(metric), y)
     orders = max(len(trace.values(metric)) for trace in traces)
     x = Axis.linear("Order (players in a concept)", [0.8, orders + 0.2], whole=True)
-    return Chart(x, y, tuple(series))
+    return Chart(title, x, y, series)
 
 
 def _extremes(metric: str, trace: Trace) -> list[np.ndarray]:
@@ -118,9 +116,8 @@ def _guides(metric: str, traces: Sequence[Trace]) -> list[Series]:
     guides = [Series(FLOOR_SQUARED, orders, floor**2, "dashed", "muted")]
     study, start = traces[0].study, traces[0].values("variance")[0]
     if start > 0:
-        guides.append(
-            Series(INDEPENDENT, orders, start * 2.0 ** (orders - 1), "dashed", "negative")
-        )
+        doubling = start * 2.0 ** (orders - 1)
+        guides.append(Series(INDEPENDENT, orders, doubling, "dashed", "negative"))
         if study.tau and study.noise:
             growth = np.expm1(orders * np.log1p((study.noise / study.tau) ** 2))
             guides.append(Series(THEOREM, orders, start * growth / growth[0], "dotted", "negative"))
@@ -135,9 +132,8 @@ def _lines(trace: Trace, values: np.ndarray, axis: Axis) -> Iterator[Series]:
 
 
 def _line(trace: Trace, x: np.ndarray, y: np.ndarray, *, dots: bool = False) -> Series:
-    if dots:
-        return Series(trace.name, x, y, "joined", colour=trace.colour)
-    return Series(trace.name, x, y, "line" if trace.final else "thin", colour=trace.colour)
+    mark: Mark = "joined" if dots else "line" if trace.final else "thin"
+    return Series(trace.name, x, y, mark, colour=trace.colour)
 
 
 def _bands(
@@ -167,11 +163,8 @@ def _sparsity_chart(traces: Sequence[Trace]) -> Chart:
         # The curve bends in its first few ranks, so they are all kept.
         ranks = np.unique(np.geomspace(1, len(curve), _CURVE_POINTS).round().astype(int))
         series.append(_line(trace, 100 * ranks / len(curve), curve[ranks - 1], dots=len(curve) < 2))
-    return Chart(
-        Axis.linear("Rank (% of all dividends)", [0, 100]),
-        Axis.linear("|dividend| / largest", [0, 1]),
-        tuple(series),
-    )
+    x = Axis.linear("Rank (% of all dividends)", [0, 100])
+    return Chart("Sparsity", x, Axis.linear("|dividend| / largest", [0, 1]), series)
 
 
 def _histogram(traces: Sequence[Trace]) -> Chart:
@@ -180,8 +173,6 @@ def _histogram(traces: Sequence[Trace]) -> Chart:
         shares = 100 * trace.study.histogram[trace.row]
         x, y = np.linspace(0, 1, len(shares) + 1).repeat(2), np.pad(shares.repeat(2), 1)
         series += [Series("", x, y, "spread", colour=trace.colour), _line(trace, x, y)]
-    return Chart(
-        Axis.linear("|dividend| / largest", [0, 1]),
-        Axis.linear("Dividends (%)", np.concatenate([each.y for each in series])),
-        tuple(series),
-    )
+    heights = Axis.linear("Dividends (%)", np.concatenate([each.y for each in series]))
+    sizes = Axis.linear("|dividend| / largest", [0, 1])
+    return Chart("Sizes of the dividends", sizes, heights, series)

@@ -8,7 +8,7 @@ from functools import cache
 from html import escape
 from importlib import resources
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 import jinja2
 from markupsafe import Markup
@@ -18,11 +18,12 @@ from conceptlens.core.files import PathLike, write_atomically
 from conceptlens.core.result import Result
 from conceptlens.core.text import printable
 from conceptlens.reporting import style
-from conceptlens.reporting.sections import Section, module_for, showing
+from conceptlens.reporting.sections import Section, describer, showing
 
 # A full stop inside a quoted name does not end the sentence.
 _FIRST_SENTENCE = re.compile(r"(?:“[^”]*”|[^“])*?\.(?= )")
 _QUOTED_OR_MINUS = re.compile(r"“([^“”]+)”|(?<=[ (])-(?=\d)")
+_COMMON_SETTINGS = {"Model": "model", "Explained": "subject", "Layer": "layer", "Inputs": "inputs"}
 
 
 @dataclass(frozen=True, repr=False)
@@ -46,11 +47,6 @@ class Report:
         )
 
 
-class _Part(NamedTuple):
-    section: Section
-    article: Markup
-
-
 def report(*results: Result) -> Report:
     """One page that shows all ``results``, in the order given."""
     if not results:
@@ -59,33 +55,24 @@ def report(*results: Result) -> Report:
     models = [getattr(result, "model", None) for result in results]
     differ = len({str(model) for model in models if model is not None}) > 1
     parts = [
-        _part(result, uid=f"r{k + 1}", model=models[k] if differ else None)
-        for k, result in enumerate(results)
+        _part(each, f"r{k + 1}", models[k] if differ else None) for k, each in enumerate(results)
     ]
-    names = dict.fromkeys(name for part in parts for name in part.section.assets)
-    scripts = [_asset(name) for name in names if name.endswith(".js")]
+    names = dict.fromkeys(name for section, _ in parts for name in section.assets)
+    scripts = [Markup(_asset(name)) for name in names if name.endswith(".js")]
     sheets = [_asset(name) for name in ("page.css", *names) if name.endswith(".css")]
-    css = style.css_variables() + "".join(sheets)
-    page = _render(
-        "page",
-        parts=parts,
-        css=Markup(css),
-        scripts=[Markup(script) for script in scripts],
-        policy=_policy(css, scripts),
-    )
-    return Report(str(page))
+    css = Markup(style.css_variables() + "".join(sheets))
+    policy = _policy(css, scripts)
+    return Report(str(_render("page", parts=parts, css=css, scripts=scripts, policy=policy)))
 
 
-def _part(result: Result, *, uid: str, model: str | None) -> _Part:
-    module = module_for(result)
+def _part(result: Result, uid: str, model: str | None) -> tuple[Section, Markup]:
+    """A result's section, and its article."""
+    describe = describer(result)
     with showing(result):
-        section, summary = module.describe(result), result.summary()
-        body = _render(
-            module.__name__.rpartition(".")[2], result=result, uid=uid, **section.content
-        )
+        section, summary = describe(result), result.summary()
         first = _FIRST_SENTENCE.match(summary)
         cut = first.end() if first else len(summary)
-        article = _render(
+        return section, _render(
             "article",
             uid=uid,
             section=section,
@@ -95,15 +82,14 @@ def _part(result: Result, *, uid: str, model: str | None) -> _Part:
             detail=_typeset(summary[cut:]),
             notes=[*map(_typeset, getattr(result, "notes", ()))],
             versions=getattr(result, "versions", {}),
-            body=body,
+            body=_render(describe.__name__, result=result, uid=uid, **section.content),
         )
-    return _Part(section, article)
 
 
 def _settings(result: Any, section: Section) -> dict[str, object]:
-    first = {"Model": getattr(result, "model", None), "Explained": getattr(result, "subject", None)}
+    common = {title: getattr(result, name, None) for title, name in _COMMON_SETTINGS.items()}
     seed = str(result.seed) if hasattr(result, "seed") else None
-    return first | section.settings | {"Seed": section.settings.get("Seed", seed)}
+    return common | section.settings | {"Seed": section.settings.get("Seed", seed)}
 
 
 def _typeset(sentence: str) -> Markup:
@@ -116,7 +102,7 @@ def _render(template: str, /, **variables: Any) -> Markup:
     return Markup(_templates().get_template(f"{template}.html").render(variables))
 
 
-def _policy(css: str, scripts: list[str]) -> str:
+def _policy(css: str, scripts: list[Markup]) -> str:
     """Allow the page's own style, scripts and embedded pictures, and nothing else."""
     allowed = " ".join(map(_digest, scripts)) or "'none'"
     return (
@@ -147,7 +133,7 @@ def _templates() -> jinja2.Environment:
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    for helper in (style.abridged, style.number, style.percent, style.tone):
+    for helper in (style.abridged, style.decimals_for, style.number, style.percent, style.tone):
         environment.filters[helper.__name__] = helper
     environment.globals["ui"] = environment.get_template("macros.html").module
     return environment

@@ -1,12 +1,16 @@
-"""A text cut at its players' borders."""
+"""A text cut at its players' borders, or lit where a concept fires."""
 
 from collections.abc import Collection
+
+import numpy as np
 
 from conceptlens.inputs.views import TextView
 
 Piece = tuple[str, int | None]
 
 _CONTEXT = 40
+_WORD_LEVELS = 4
+_MOST_WORDS = 40
 
 
 def pieces_of(view: TextView) -> list[Piece]:
@@ -23,6 +27,14 @@ def excerpt_of(view: TextView, players: Collection[int]) -> list[Piece]:
         else (_shortened(text, context, head=place > 0, tail=place < len(pieces) - 1), None)
         for place, (text, player) in enumerate(pieces)
     ]
+
+
+def lit_words(words: tuple[str, ...], heat: np.ndarray) -> list[tuple[str, int]]:
+    """Each word with a level from 0 to 4; of a long text, only those around the peak."""
+    levels = np.rint(_WORD_LEVELS * np.nan_to_num(heat).clip(0, 1)).astype(int).tolist()
+    start = max(min(int(np.argmax(heat)) - _MOST_WORDS // 2, len(words) - _MOST_WORDS), 0)
+    shown = list(zip(words, levels, strict=True))[start : start + _MOST_WORDS]
+    return [("…", 0)] * (start > 0) + shown + [("…", 0)] * (start + _MOST_WORDS < len(words))
 
 
 def _cut(view: TextView, players: Collection[int]) -> list[Piece]:

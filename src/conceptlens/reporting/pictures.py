@@ -1,13 +1,22 @@
-"""Pictures embedded in a page."""
+"""Pictures embedded in a page, and heat maps over them."""
 
 import base64
 import io
+import math
 
 import numpy as np
-from PIL import Image
+from PIL import Image, ImageColor
+from scipy import ndimage
+
+from conceptlens.reporting.style import PALETTE
 
 _LONGEST_SIDE = 768
 _LOSSLESS_SIDE = 96
+_DIMMEST = 0.7
+_OUTLINED = 0.5
+_OUTLINE = (240, 228, 66)
+_MAP_SIDE = 112
+_CLASS_TOKENS = (0, 1, 2, 5)  # What vision transformers put before their patches.
 
 
 def picture_uri(pixels: np.ndarray) -> str:
@@ -35,6 +44,47 @@ def preview_entry(preview: bytes | str) -> dict[str, str]:
 def open_preview(preview: bytes) -> Image.Image:
     """Only as JPEG: it may come from a stranger's file, and Pillow runs PostScript to open EPS."""
     return Image.open(io.BytesIO(preview), formats=["JPEG"]).convert("RGB")
+
+
+def spotlight(preview: bytes, heat: np.ndarray) -> np.ndarray:
+    """The picture, dimmed where ``heat`` is 0 and outlined where it passes one half.
+
+    A tint would hide the colours that may be the concept itself.
+    """
+    pixels = np.asarray(open_preview(preview))
+    grid = Image.fromarray(np.atleast_2d(np.nan_to_num(heat)).astype(np.float32))
+    light = np.asarray(grid.resize(pixels.shape[1::-1], Image.Resampling.BICUBIC)).clip(0, 1)
+    shown = pixels * (_DIMMEST + (1 - _DIMMEST) * np.minimum(light / 0.6, 1))[..., None]
+    inside = light >= _OUTLINED
+    shown[ndimage.binary_dilation(inside, iterations=2) & ~inside] = _OUTLINE
+    return np.asarray(shown.astype(np.uint8))
+
+
+def overlay(heat: np.ndarray, preview: bytes | str) -> np.ndarray:
+    """Pixels of a map in [−1, 1], over the picture in pale grey where there is one."""
+    grid = _grid(heat, is_picture=isinstance(preview, bytes))
+    size, ground = (_MAP_SIDE, _MAP_SIDE // (4 if len(grid) == 1 else 1)), np.array(245.0)
+    if isinstance(preview, bytes) and len(grid) > 1:
+        picture = open_preview(preview).convert("L")
+        size, ground = picture.size, 100 + 0.6 * np.asarray(picture)[..., None]
+    resized = Image.fromarray(grid.astype(np.float32)).resize(size, Image.Resampling.NEAREST)
+    values = np.asarray(resized)[..., None]
+    colours = np.where(
+        values < 0, *(ImageColor.getrgb(PALETTE[k]) for k in ("negative", "positive"))
+    )
+    opacity = 0.8 * np.abs(values)
+    return np.asarray(opacity * colours + (1 - opacity) * ground).astype(np.uint8)
+
+
+def _grid(heat: np.ndarray, *, is_picture: bool) -> np.ndarray:
+    """Two axes: patches as their square, other sequences as a row, and volumes as their mean."""
+    if heat.ndim > 1:
+        return np.asarray(heat.reshape(-1, *heat.shape[-2:]).mean(axis=0))
+    for skipped in _CLASS_TOKENS if is_picture else ():
+        side = math.isqrt(max(len(heat) - skipped, 0))
+        if side > 1 and side**2 == len(heat) - skipped:
+            return heat[skipped:].reshape(side, side)
+    return heat[None]
 
 
 def _data_uri(content: bytes, kind: str) -> str:

@@ -6,8 +6,7 @@ from matplotlib.figure import Figure
 
 from conceptlens.core.errors import ConceptLensError
 from conceptlens.core.result import Result
-from conceptlens.reporting.figures import Canvas
-from conceptlens.reporting.sections import module_for, showing
+from conceptlens.reporting.sections import describer, showing
 
 
 class _ShownFigure(Figure):
@@ -27,8 +26,7 @@ class _ShownFigure(Figure):
 
 def plot(result: Result) -> Figure:
     """The main figure of a result. Keep it with ``.savefig(path)``; a notebook shows it."""
-    module = module_for(result)
-    figure = _ShownFigure(layout="constrained")
+    describe, figure = describer(result), _ShownFigure(layout="constrained")
     with showing(result):
-        module.draw(result, Canvas(figure))
+        describe(result).figure(figure)
     return figure

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from conceptlens.core.seeding import generator
-from conceptlens.games.transform import orders
+from conceptlens.games.transform import coalitions_of, orders
 from conceptlens.interactions.explanation import Explanation
 
 MOST_TABULATED_PLAYERS = 16
@@ -69,4 +69,4 @@ def scored_masks(explanation: Explanation, *, most: int) -> tuple[np.ndarray, np
         return None
     values = explanation.interactions.values
     masks = generator(0, "shown masks").choice(len(values), min(most, len(values)), replace=False)
-    return (masks[:, None] >> np.arange(len(explanation.players)) & 1).astype(bool), values[masks]
+    return coalitions_of(masks, len(explanation.players)), values[masks]

@@ -1,39 +1,56 @@
-"""One module for each kind of result, under the kind's stored name.
+"""How each kind of result is shown.
 
-A module offers ``describe(result) -> Section`` for the page and ``draw(result, canvas)`` for
-Matplotlib. Its template in ``templates/`` has the module's name.
+A function with the kind's stored name turns it into a ``Section``. Its template in ``templates/``
+has that name too.
 """
 
 import importlib
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
-from types import ModuleType
+from dataclasses import dataclass, field
 from typing import Any
 
 from conceptlens.core.errors import ConceptLensError
 from conceptlens.core.result import Result
 from conceptlens.storage.kinds import kind_of
 
+# Each module is imported only for its own kinds, since some load large libraries.
+_KINDS = {
+    "concepts": ("concepts", "tcav", "model_contrast", "measured_concepts", "completeness"),
+    "discovery": ("discovery", "proposals", "dissection"),
+    "explanations": ("explanation", "explanations", "baseline_comparison", "interaction_labels"),
+    "games": ("interactions", "interaction_index"),
+    "importance": (
+        "integrated_sensitivity",
+        "regression_concepts",
+        "basis_decomposition",
+        "causal_effect",
+    ),
+    "plans": ("plan_explanation",),
+    "study": ("study",),
+    "trainable": ("bottleneck_prediction", "intervention_curve", "leakage"),
+}
 _SHOWN_AS = {"concept_shap": "completeness", "study_comparison": "study"}
 
 
 @dataclass(frozen=True)
 class Section:
-    """One result's part of a page.
+    """One result's part of a page, and its figure.
 
     Attributes:
         title: the question that the result answers.
         content: the template's variables.
-        settings: what produced the result, besides its model, subject and seed. Entries that are
-            None are left out.
+        figure: draws on an empty Matplotlib figure.
+        settings: what produced the result, besides the fields that ``page.py`` reads from any.
+            Entries that are None are left out.
         assets: the style sheets and scripts in ``assets/`` that the template needs.
         warns: whether the summary opens with a reason not to trust the result.
     """
 
     title: str
     content: dict[str, Any]
-    settings: dict[str, object]
+    figure: Callable[[Any], None]
+    settings: dict[str, object] = field(default_factory=dict)
     assets: tuple[str, ...] = ()
     warns: bool = False
 
@@ -51,11 +68,12 @@ def showing(result: object) -> Iterator[None]:
         ) from error
 
 
-def module_for(result: object) -> ModuleType:
-    """The module that shows ``result``."""
-    for kind in map(kind_of, type(result).__mro__):
-        if kind and isinstance(result, Result):
-            return importlib.import_module(f"{__name__}.{_SHOWN_AS.get(kind, kind)}")
+def describer(result: object) -> Callable[[Any], Section]:
+    """The function that shows ``result``."""
+    for kind in map(kind_of, type(result).__mro__ if isinstance(result, Result) else ()):
+        name = _SHOWN_AS.get(str(kind), str(kind))
+        if module := next((each for each in _KINDS if name in _KINDS[each]), None):
+            return getattr(importlib.import_module(f"{__name__}.{module}"), name)
     remedy = "Give a result of conceptlens, such as that of explain, tcav or load."
     if isinstance(result, list | tuple):
         remedy = "Give each result as its own argument: report(*results)."

@@ -1,42 +1,130 @@
-"""Many predictions, by the concepts that recur among them."""
+"""Predictions by their AND and OR concepts: one, many, under other baselines, or labelled."""
 
-from conceptlens.inputs.views import TableView
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import TYPE_CHECKING
+
+import numpy as np
+import pandas as pd
+
+from conceptlens.games.terms import LONGEST_NAME, InteractiveConcept
+from conceptlens.inputs.views import ImageView, TableView, TextView, View
+from conceptlens.interactions.comparison import ARTEFACT, CHANGES, KEEPS, BaselineComparison
 from conceptlens.interactions.explanation import GOOD_FIDELITY, Explanation
 from conceptlens.interactions.recurrence import Explanations, target_of
-from conceptlens.reporting.figures import Canvas, draw_bars, label
+from conceptlens.interplay.labels import InteractionLabels
+from conceptlens.reporting import passages, scenes, whatif
+from conceptlens.reporting.figures import (
+    LITERAL,
+    Axis,
+    Bars,
+    Chart,
+    Series,
+    add_key,
+    label,
+    name_rows,
+    panels,
+    tidy,
+)
 from conceptlens.reporting.sections import Section
-from conceptlens.reporting.sections.explanation import readable_concepts
-from conceptlens.reporting.style import decimals_for
+from conceptlens.reporting.sections.games import order_chart
+from conceptlens.reporting.style import PALETTE, abridged, decimals_for
 
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+    from matplotlib.figure import Figure
+
+_GALLERY = 4
+_SCATTERED_MASKS = 600
+_DRAWN = 15
+_DRAWN_IN_DETAIL = 12
 _LISTED_CONCEPTS = 50
 _LISTED_INPUTS = 200
-_DRAWN = 15
+_MARKS = {KEEPS: ("keeps", "✓"), CHANGES: ("changes", "≈"), ARTEFACT: ("artefact", "✗")}
+_COLOURS = (PALETTE["ink"], PALETTE["positive"], PALETTE["negative"], "#009e73", "#cc79a7")
 
 
-def describe(result: Explanations) -> Section:
+def explanation(result: Explanation) -> Section:
+    """One prediction, with a panel in which to mask its players."""
+    readable, view = _readable(result), result.view
+    broad = [each for each in result.concepts if each not in readable]
+    largest = max((abs(concept.effect) for concept in readable or broad), default=0.0)
+    decimals = decimals_for(largest or abs(result.prediction))
+    unit = "score" if result.score == "custom" else result.score.replace("_", "-")
+    text, gallery = view if isinstance(view, TextView) else None, readable[:_GALLERY]
+    tags = scenes.tags_of(result.players)
+
+    shown = (readable or broad)[:_DRAWN]
+    errors = None if result.sampling is None else [each.standard_error or 0 for each in shown]
+    title = f"{len(shown)} of {len(result.concepts)} concepts (fidelity {result.fidelity:.3f})"
+    title = f"Poor fit: {title}" if _is_poor(result) else title
+    x = f"Effect on {result.subject}{' ± standard error' if errors else ''}"
+    bars = Bars(title, [*map(_short_name, shown)], [each.effect for each in shown], errors, x=x)
+    return Section(
+        title="Why this prediction?",
+        content={
+            "scene": scenes.scene_of(view),
+            "tags": tags,
+            "row": view if isinstance(view, TableView) else None,
+            "pieces": passages.pieces_of(text) if text else None,
+            "excerpts": [passages.excerpt_of(text, each.indices) for each in gallery if text],
+            "readable": readable,
+            "broad": broad,
+            "gallery": gallery,
+            "unit": unit,
+            "scale": largest,
+            "decimals": decimals,
+            "fit": _fit_chart(result, unit),
+            "orders": None if result.interactions is None else order_chart(result.interactions),
+            "game": {
+                "players": len(result.players),
+                "inert": result.inert,
+                "intercept": result.intercept,
+                "concepts": [[each.kind, each.indices, each.effect] for each in readable + broad],
+                "readable": len(readable),
+                "scores": whatif.known_scores(result),
+                "decimals": decimals,
+                "isLogOdds": result.score == "log_odds",
+            },
+        },
+        figure=_beside_the_picture(bars, max(1.2 + 0.3 * len(shown), 3), view, tags),
+        settings={
+            "Baseline": result.baseline,
+            "Players": len(result.players),
+            "Method": result.method,
+            "Model evaluations": result.evaluations,
+        },
+        assets=("inputs.css", "whatif.js"),
+        warns=_is_poor(result),
+    )
+
+
+def explanations(result: Explanations) -> Section:
+    """Many predictions, by the concepts that recur among them."""
     frame = result.to_frame()
     listed = frame.head(_LISTED_CONCEPTS)
-    scale = max(listed["effect"].abs(), default=0.0)
     inputs = [
         {
-            "label": label,
+            "label": name,
             "target": target_of(each),
             "fidelity": each.fidelity,
             "poor": not each.fidelity >= GOOD_FIDELITY,
             "concepts": _strongest(each),
         }
-        for label, each in zip(result.names, result, strict=True)
+        for name, each in zip(result.names, result, strict=True)
     ]
+    bars = _leading(frame.head(_DRAWN))
     return Section(
         title="Which concepts recur?",
         content={
             "rows": list(listed.itertuples()),
             "concepts": len(frame),
             "targets": list(frame["target"].unique()),
-            "scale": scale,
-            "decimals": decimals_for(scale),
+            "scale": max(listed["effect"].abs(), default=0.0),
             "inputs": sorted(inputs, key=lambda each: not each["poor"])[:_LISTED_INPUTS],
         },
+        figure=panels(9, max(1.2 + 0.3 * len(bars.names), 3), bars.draw),
         settings={
             "Model": result[0].model,
             "Inputs": len(result),
@@ -51,26 +139,158 @@ def describe(result: Explanations) -> Section:
     )
 
 
-def draw(result: Explanations, canvas: Canvas) -> None:
-    shown = result.to_frame().head(_DRAWN)
-    axes = canvas.panels(9, max(1.2 + 0.3 * len(shown), 3))
+def baseline_comparison(result: BaselineComparison) -> Section:
+    """One explanation's concepts under several baselines. Those of very many players come last."""
+    first, verdicts = result.explanation, result.verdicts
+    is_broad = np.array([len(each.indices) > LONGEST_NAME for each in first.concepts], dtype=bool)
+    order = np.argsort(is_broad, kind="stable")
+    rows = [(_short_name(first.concepts[k]), result.effects[k], verdicts[k]) for k in order]
+    shown = rows[:_DRAWN_IN_DETAIL]
+
+    def draw(axes: Axes) -> None:
+        offsets, marks = np.linspace(-0.2, 0.2, len(result.baselines)), []
+        for k, effects in enumerate(result.effects[order[: len(shown)]].T):
+            colour, heights = _COLOURS[k % len(_COLOURS)], np.arange(len(shown)) + offsets[k]
+            marks += axes.plot(effects, heights, "os^Dv"[k % 5], color=colour, markersize=5)
+        axes.axvline(0, color=PALETTE["muted"], linewidth=0.8)
+        axes.grid(axis="y", color=PALETTE["line"])
+        name_rows(axes, [f"{label(name, longest=36)} ({_MARKS[v][0]})" for name, _, v in shown])
+        add_key(axes.figure, marks, result.baselines, loc="outside right upper")
+        tidy(axes, title="Effects under each baseline", x=f"Effect on {first.subject}")
+
+    scale = float(np.abs(result.effects[~is_broad]).max(initial=0))
+    return Section(
+        title="Do the concepts depend on the baseline?",
+        content={"rows": rows, "marks": _MARKS, "scale": scale},
+        figure=panels(9, max(1.6 + 0.35 * len(shown), 3), draw),
+        settings={
+            "Model": first.model,
+            "Explained": first.subject,
+            "Players": len(first.players),
+            "Method": first.method,
+            "Model evaluations": result.evaluations,
+            "Seed": str(first.seed),
+        },
+        assets=("many.css",),
+        warns=_is_poor(first),
+    )
+
+
+def interaction_labels(result: InteractionLabels) -> Section:
+    """The human concepts that an explanation's regions or words express."""
+    labelled, view = result.explanation, result.explanation.view
+    concepts, tags = _readable(labelled), scenes.tags_of(labelled.players)
+    rows = [([*map(result._labelled_player, c.indices)], c.kind, c.effect) for c in concepts]
+    found = result.p_values <= result.level
+    evidence = [
+        (labelled.players[p], result.names[k], result.strengths[p, k], result.p_values[p, k])
+        for p, k in np.argwhere(found)
+    ]
+    gallery = [
+        (name, places, passages.excerpt_of(view, places) if isinstance(view, TextView) else None)
+        for k, name in enumerate(result.names)
+        if (places := np.flatnonzero(found[:, k]).tolist())
+    ]
+
+    shown = (concepts or list(labelled.concepts))[:_DRAWN_IN_DETAIL]
+    pairs = zip(tags, result.by_player.values(), strict=True)
+    badges = [": ".join([tag, *labels[:1]]) for tag, labels in pairs]
+    names, effects = [*map(result.reading, shown)], [each.effect for each in shown]
+    bars = Bars("Concepts and what they express", names, effects, x=f"Effect on {labelled.subject}")
+    return Section(
+        title="What do these parts of the input express?",
+        content={
+            "rows": rows,
+            "scale": max((abs(each.effect) for each in concepts), default=0.0),
+            "scene": scenes.scene_of(view),
+            "tags": tags,
+            "gallery": gallery,
+            "evidence": pd.DataFrame(evidence, columns=["Player", "Label", "Strength", "p-value"]),
+        },
+        figure=_beside_the_picture(bars, max(1.2 + 0.3 * len(shown), 3.6), view, badges),
+        settings={
+            "Model": labelled.model,
+            "Explained": labelled.subject,
+            "Reference inputs": result.references,
+            "Level": f"{result.level:g}",
+        },
+        assets=("inputs.css",),
+        warns=_is_poor(labelled),
+    )
+
+
+def _is_poor(result: Explanation) -> bool:
+    """Whether there are concepts, and they miss much of what the model does."""
+    return bool(result.concepts) and not result.fidelity >= GOOD_FIDELITY
+
+
+def _readable(result: Explanation) -> list[InteractiveConcept]:
+    """The concepts with few enough players to name."""
+    return [each for each in result.concepts if len(each.indices) <= LONGEST_NAME]
+
+
+def _short_name(concept: InteractiveConcept) -> str:
+    """A concept's name for a figure."""
+    if len(concept.indices) > LONGEST_NAME:
+        return concept.name
+    return f" {concept.kind.upper()} ".join(abridged(concept.players))
+
+
+def _leading(shown: pd.DataFrame) -> Bars:
     targets = list(shown["target"].unique())
     names = [
-        label(str(row.concept), most=24)
-        + f" → {label(str(row.target), most=12)}" * (len(targets) > 1)
+        label(str(row.concept), longest=24)
+        + f" → {label(str(row.target), longest=12)}" * (len(targets) > 1)
         + f" ({row.found}/{row.possible})"
         for row in shown.itertuples()
     ]
     x = f"Mean effect on {targets[0] if len(targets) == 1 else 'the target'}"
-    draw_bars(axes, names, shown["effect"], title="The leading concepts (found/possible)", x=x)
+    return Bars("The leading concepts (found/possible)", names, shown["effect"], x=x)
 
 
-def _strongest(explanation: Explanation) -> list[tuple[list[str], str, float]]:
+def _strongest(result: Explanation) -> list[tuple[list[str], str, float]]:
     """The players, kind and effect of three concepts. A column is named with its value."""
-    names = explanation.players
-    if isinstance(view := explanation.view, TableView):
+    names = result.players
+    if isinstance(view := result.view, TableView):
         names = tuple(f"{name} = {value}" for name, value in zip(names, view.values, strict=True))
     return [
-        ([names[k] for k in each.indices], each.kind, each.effect)
-        for each in readable_concepts(explanation)[:3]
+        ([names[k] for k in each.indices], each.kind, each.effect) for each in _readable(result)[:3]
     ]
+
+
+def _fit_chart(result: Explanation, unit: str) -> Chart | None:
+    scored = whatif.scored_masks(result, most=_SCATTERED_MASKS)
+    if scored is None:
+        return None
+    masks, scores = scored
+    fitted = result.predict(masks)
+    ends = np.array([min(scores.min(), fitted.min()), max(scores.max(), fitted.max())])
+    series = [
+        Series("Held-out masks" if result.sampling else "Masked inputs", fitted, scores, "scatter"),
+        Series("Perfect match", ends, ends, "dashed", "muted"),
+    ]
+    x, y = Axis.linear("Concepts’ sum", ends), Axis.linear(f"Model’s {unit}", ends)
+    return Chart("Fidelity", x, y, series)
+
+
+def _beside_the_picture(
+    bars: Bars, height: float, view: View | None, tags: list[str]
+) -> Callable[[Figure], None]:
+    """Bars to the right of an image's tagged regions, or else alone."""
+    if not isinstance(view, ImageView):
+        return panels(9, height, bars.draw)
+
+    def draw(axes: Axes) -> None:
+        regions = scenes.resampled(view.regions)
+        axes.imshow(view.pixels, extent=(0, regions.shape[1], regions.shape[0], 0))
+        badge = {"boxstyle": "round", "facecolor": PALETTE["ink"], "alpha": 0.75, "linewidth": 0}
+        for player in np.unique(regions[regions >= 0]):
+            region = regions == player
+            for border in scenes.outlines_of(region):
+                axes.plot(*border.T, color="white", linewidth=1)
+            x, y = scenes.centre_of(region)
+            style = {"color": "white", "ha": "center", "va": "center", "size": 8, **LITERAL}
+            axes.text(x, y, label(tags[player]), bbox=badge, **style)
+        axes.set_axis_off()
+
+    return panels(12, height, draw, bars.draw)

@@ -3,60 +3,42 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
+from functools import partial
 from typing import TYPE_CHECKING
 
 import numpy as np
 
 from conceptlens.interactions.study.result import FINAL, METRICS, Study, StudyComparison
 from conceptlens.reporting import orders
-from conceptlens.reporting.figures import (
-    Canvas,
-    add_key,
-    draw_chart,
-)
+from conceptlens.reporting.figures import Chart, add_key
 from conceptlens.reporting.orders import Trace, study_charts
 from conceptlens.reporting.sections import Section
 from conceptlens.reporting.style import PALETTE
 
 if TYPE_CHECKING:
     from matplotlib.artist import Artist
+    from matplotlib.figure import Figure
 
 _NAMED_CHECKPOINTS = 7
 # Viridis without its faint yellow: it darkens steadily, so its order survives colour blindness.
 _RAMP = np.array([[160, 218, 57], [74, 193, 109], [31, 161, 135], [39, 127, 142], [54, 92, 141]])
 _MODEL_COLOURS = (PALETTE["positive"], "#e69f00", "#009e73", "#cc79a7", PALETTE["ink"], "#56b4e9")
 
-_PANELS = {
-    "variance": ("Variance under noise", "How much a dividend varies when the input is jittered."),
-    "stability": (
-        "Stability",
-        "A dividend’s size over its deviation under noise. Near 1, it is no larger than its noise.",
-    ),
-    "mean": ("Strength", "The mean size of a dividend. Anything near the floor is rounding error."),
-    "consistency": (
-        "Consistency within a class",
-        "A dividend’s mean over its deviation among samples of a class. Higher is more alike.",
-    ),
-    "instability": (
-        "Instability under noise",
-        "How far noise moves a dividend, as a share of its size. Lower is steadier.",
-    ),
-    "similarity": (
-        "Similarity to the final model",
-        "How closely each checkpoint’s dividends match the final ones. Higher is learned sooner.",
-    ),
-    "adversarial": (
-        "Sensitivity to attack",
-        "How far the attack moves a dividend, as a share of its size. Lower is more robust.",
-    ),
-    "sparsity": (
-        "Sparsity",
-        "Each sample’s dividends from largest to smallest. A steep fall means that few matter.",
-    ),
-    "histogram": (
-        "Sizes of the dividends",
-        "In a sparse model, nearly all dividends fall in the first bar.",
-    ),
+_HINTS = {
+    "variance": "How much a dividend varies when the input is jittered.",
+    "stability": "A dividend’s size over its deviation under noise. "
+    "Near 1, it is no larger than its noise.",
+    "mean": "The mean size of a dividend. Anything near the floor is rounding error.",
+    "consistency": "A dividend’s mean over its deviation among samples of a class. "
+    "Higher is more alike.",
+    "instability": "How far noise moves a dividend, as a share of its size. Lower is steadier.",
+    "similarity": "How closely each checkpoint’s dividends match the final ones. "
+    "Higher is learned sooner.",
+    "adversarial": "How far the attack moves a dividend, as a share of its size. "
+    "Lower is more robust.",
+    "sparsity": "Each sample’s dividends from largest to smallest. "
+    "A steep fall means that few matter.",
+    "histogram": "In a sparse model, nearly all dividends fall in the first bar.",
 }
 _GUIDES = {
     orders.INDEPENDENT: (
@@ -73,16 +55,17 @@ _GUIDES = {
 }
 
 
-def describe(result: Study | StudyComparison) -> Section:
-    studies, traces = _studies(result), _traces(result)
+def study(result: Study | StudyComparison) -> Section:
+    studies = result.studies if isinstance(result, StudyComparison) else {"": result}
+    traces = _traces(result)
     charts, frame = study_charts(traces), result.to_frame().dropna(axis="columns", how="all")
     drawn = [series.name for series in charts["variance"].series] if "variance" in charts else []
     compared = isinstance(result, StudyComparison)
-    settings = {name: _settings(study) for name, study in studies.items()}
+    settings = {name: _settings(each) for name, each in studies.items()}
     return Section(
         title="How do simple and complex concepts differ?",
         content={
-            "panels": {name: (*_PANELS[name], charts[name]) for name in _PANELS if name in charts},
+            "panels": {name: (chart.title, _HINTS[name], chart) for name, chart in charts.items()},
             "guides": {name: text for name, text in _GUIDES.items() if name in drawn},
             "anchor": next((t.name for t in traces if "variance" in t.study.by_order), ""),
             "compared": compared,
@@ -95,6 +78,7 @@ def describe(result: Study | StudyComparison) -> Section:
             "final": result._shown_frame(),
             "earlier": frame[frame.checkpoint != FINAL],
         },
+        figure=partial(_draw, list(charts.values())),
         settings={
             key: _merged({name: each[key] for name, each in settings.items()})
             for key in next(iter(settings.values()))
@@ -103,31 +87,25 @@ def describe(result: Study | StudyComparison) -> Section:
     )
 
 
-def draw(result: Study | StudyComparison, canvas: Canvas) -> None:
-    figure, charts = canvas.figure, study_charts(_traces(result))
-    names = [name for name in _PANELS if name in charts]
-    columns = 2 if len(names) == 4 else 3
-    rows = -(-len(names) // columns)
+def _draw(charts: list[Chart], figure: Figure) -> None:
+    columns = 2 if len(charts) == 4 else 3
+    rows = -(-len(charts) // columns)
     figure.set_size_inches(4.2 * columns, 0.5 + 3.3 * rows)
     shared: dict[str, Artist] = {}
-    for place, name in enumerate(names, start=1):
+    for place, chart in enumerate(charts, start=1):
         axes = figure.add_subplot(rows, columns, place)
-        draw_chart(axes, charts[name], title=_PANELS[name][0])
+        chart.draw(axes)
         if crowded := axes.get_legend():
             crowded.remove()
         marks = {str(mark.get_label()): mark for mark in (*axes.lines, *axes.patches)}
         marks.pop("", None)
-        keyed = {each.name: marks[each.name] for each in charts[name].series if each.name in marks}
+        keyed = {each.name: marks[each.name] for each in chart.series if each.name in marks}
         guides = {key: keyed.pop(key) for key in (orders.FLOOR, *_GUIDES) if key in keyed}
         if guides:
             add_key(axes, guides.values(), guides, fontsize=9)
         shared = shared | {key: mark for key, mark in keyed.items() if key not in shared}
     across = min(len(shared), 2 * columns + 2)
     add_key(figure, shared.values(), shared, loc="outside upper center", ncols=across)
-
-
-def _studies(result: Study | StudyComparison) -> dict[str, Study]:
-    return result.studies if isinstance(result, StudyComparison) else {"": result}
 
 
 def _traces(result: Study | StudyComparison) -> list[Trace]:
@@ -144,10 +122,8 @@ def _traces(result: Study | StudyComparison) -> list[Trace]:
         Trace(name if k in named.round() else "", result, k, colours[k], final=False)
         for k, name in enumerate(earlier)
     ]
-    return [
-        *traces,
-        Trace(FINAL, result, -1, PALETTE["ink" if earlier else "positive"], final=True),
-    ]
+    colour = PALETTE["ink" if earlier else "positive"]
+    return [*traces, Trace(FINAL, result, -1, colour, final=True)]
 
 
 def _ramp(count: int) -> list[str]:
@@ -169,7 +145,7 @@ def _caveats(study: Study, *, alone: bool) -> Iterator[tuple[str, str]]:
         else:
             why = " ".join(_gaps(study, name)) if name in study.by_order else ""
         if why:
-            yield _PANELS[name][0], why
+            yield orders.TITLES[name][0], why
 
 
 def _gaps(study: Study, name: str) -> Iterator[str]:

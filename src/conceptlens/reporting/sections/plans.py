@@ -1,22 +1,18 @@
 """A plan beside its alternative, and the reasons for the difference."""
 
 import math
-from itertools import accumulate, zip_longest
+from itertools import zip_longest
 
 import numpy as np
 import pandas as pd
 
 from conceptlens.plans.result import PlanExplanation
-from conceptlens.reporting.charts import Axis, Chart, Series
-from conceptlens.reporting.figures import (
-    Canvas,
-    draw_chart,
-)
+from conceptlens.reporting.figures import Axis, Chart, Series, panels
 from conceptlens.reporting.sections import Section
 from conceptlens.reporting.style import number
 
 
-def describe(result: PlanExplanation) -> Section:
+def plan_explanation(result: PlanExplanation) -> Section:
     pairs = zip_longest(
         _steps(result.plan, result.plan_costs),
         _steps(result.alternative, result.alternative_costs),
@@ -24,24 +20,19 @@ def describe(result: PlanExplanation) -> Section:
     )
     steps = [(step, *pair) for step, pair in enumerate(pairs, 1)]
     errors = [(name, *rates) for name, rates in result.error_rates.items() if any(rates)]
+    chart = _cost_chart(result)
     return Section(
         title="Why this plan, and not the alternative?",
         content={
-            "chart": _chart(result),
+            "chart": chart,
             "candidates": result.to_frame(),
             "steps": pd.DataFrame(steps, columns=["step", "plan", "alternative"]),
             "errors": pd.DataFrame(errors, columns=["concept", "miss rate", "false alarm rate"]),
         },
-        settings={
-            "Concepts": len(result.error_rates),
-            "Distinct states": result.states or None,
-        },
+        figure=panels(9, 3.6, chart.draw),
+        settings={"Concepts": len(result.error_rates), "Distinct states": result.states or None},
         warns=result.verdict == "unexplained",
     )
-
-
-def draw(result: PlanExplanation, canvas: Canvas) -> None:
-    draw_chart(canvas.panels(9, 3.6), _chart(result), title="The plan and the alternative")
 
 
 def _steps(actions: tuple[str, ...], costs: tuple[float, ...]) -> list[str]:
@@ -51,17 +42,13 @@ def _steps(actions: tuple[str, ...], costs: tuple[float, ...]) -> list[str]:
     ]
 
 
-def _chart(result: PlanExplanation) -> Chart:
-    ours, theirs = (
-        np.array([0.0, *accumulate(costs)])
-        for costs in (result.plan_costs, result.alternative_costs)
-    )
+def _cost_chart(result: PlanExplanation) -> Chart:
+    ours, theirs = np.cumsum([0.0, *result.plan_costs]), np.cumsum([0.0, *result.alternative_costs])
     name = "Alternative, until it fails" if math.isinf(theirs[-1]) else "Alternative"
-    return Chart(
-        Axis.linear("Step", [0, max(len(ours), len(theirs)) - 1], whole=True),
-        Axis.linear("Cost so far", np.concatenate([ours, theirs])),
-        (
-            Series("Plan", np.arange(len(ours)), ours, "line"),
-            Series(name, np.arange(len(theirs)), theirs, "joined", "negative"),
-        ),
-    )
+    series = [
+        Series("Plan", np.arange(len(ours)), ours, "line"),
+        Series(name, np.arange(len(theirs)), theirs, "joined", "negative"),
+    ]
+    x = Axis.linear("Step", [0, max(len(ours), len(theirs)) - 1], whole=True)
+    y = Axis.linear("Cost so far", [*ours, *theirs])
+    return Chart("The plan and the alternative", x, y, series)

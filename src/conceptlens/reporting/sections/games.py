@@ -1,0 +1,76 @@
+"""Exact dividends, and the indices that follow from them."""
+
+import numpy as np
+import pandas as pd
+
+from conceptlens.games.dividends import SALIENT_SHARE, Interactions
+from conceptlens.games.index_result import InteractionIndex
+from conceptlens.games.indices import TITLES
+from conceptlens.reporting.figures import Axis, Bars, Chart, Series, panels
+from conceptlens.reporting.sections import Section
+
+_LISTED = 20
+_DRAWN = 12
+_CURVE_POINTS = 200
+
+
+def interactions(result: Interactions) -> Section:
+    """How sparse the dividends are, and how strong at each order."""
+    sparsity, orders = _sparsity_chart(result), order_chart(result)
+    largest = _groups(result.to_frame(top=_LISTED))
+    return Section(
+        title="Which players act together?",
+        content={"sparsity": sparsity, "orders": orders, "largest": largest},
+        figure=panels(9, 3.6, sparsity.draw, orders.draw),
+        settings={"Players": len(result.players), "Rounding in one value": result.rounding},
+    )
+
+
+def interaction_index(result: InteractionIndex) -> Section:
+    """An index's strongest groups."""
+    largest = result.to_frame(top=_LISTED)
+    names = [" AND ".join(group) for group in largest["players"][:_DRAWN]]
+    title = f"{TITLES[result.kind]} index up to order {result.order}"
+    x = "Estimated value" if result.estimated else "Value"
+    return Section(
+        title="How is the score shared among players and groups?",
+        content={"largest": _groups(largest)},
+        figure=panels(9, 3.6, Bars(title, names, largest["value"][:_DRAWN], x=x).draw),
+        settings={
+            "Index": TITLES[result.kind],
+            "Highest order": result.order,
+            "Players": len(result.players),
+            "Computed from": "fitted concepts" if result.estimated else "exact dividends",
+        },
+    )
+
+
+def order_chart(result: Interactions) -> Chart:
+    """The mean |I(S)| at each order, above what rounding alone would give."""
+    order, strength, floor = result.by_order()[["order", "strength", "floor"]].to_numpy().T
+    # Reaching down to a distant floor on a logarithmic axis would flatten the curve.
+    near_floor = np.any((strength > 0) & (strength < 100 * floor))
+    axis = Axis.logarithmic if near_floor else Axis.linear
+    series = [
+        Series("Strength", order, strength, "joined"),
+        Series(f"Rounding floor (up to {floor[-1]:.1g})", order, floor, "dashed", "muted"),
+    ]
+    x = Axis.linear("Order (players in a group)", order, whole=True)
+    return Chart("Strength by order", x, axis("Mean |dividend|", [strength, floor]), series)
+
+
+def _sparsity_chart(result: Interactions) -> Chart:
+    """|I(S)| against its rank (Liu et al., Figure 1b), with the first ranks spread out."""
+    curve = result.sparsity_curve()
+    ranks = np.unique(np.geomspace(1, len(curve), _CURVE_POINTS).round().astype(int))
+    threshold, share = np.full(2, SALIENT_SHARE * curve[0]), f"{SALIENT_SHARE:.0%} of the largest"
+    series = [
+        Series("Dividends", ranks, curve[ranks - 1], "joined" if len(ranks) < 32 else "line"),
+        Series(share, ranks[[0, -1]], threshold, "dashed", "muted"),
+    ]
+    x, y = Axis.logarithmic("Rank", ranks), Axis.linear("|dividend|", [0, curve[0]])
+    return Chart("Sparsity", x, y, series)
+
+
+def _groups(frame: pd.DataFrame) -> list[tuple[tuple[str, ...], str, float]]:
+    return [(players, "and", value) for players, _, value in frame.itertuples(index=False) if value]
