@@ -54,7 +54,7 @@ def plain_loop(case: Case) -> Callable[[], np.ndarray]:
         tokens = bundle.tokenizer(x, return_tensors="pt").input_ids[0]
         owners = torch.arange(len(tokens)) - 1
     else:
-        owners = torch.from_numpy(players._divide(x.numpy(), seed=0).owners)
+        owners = torch.from_numpy(players._divide(x.numpy(), 0, seed=0).owners)
 
     @torch.inference_mode()
     def score(masks: torch.Tensor) -> torch.Tensor:

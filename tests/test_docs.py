@@ -25,13 +25,13 @@ FLAGS = {
 }
 LIMITS = {
     "Players, for exact dividends": "games.game.MOST_EXACT_PLAYERS",
-    "Players, with sampled masks": "interactions.question.MOST_PLAYERS",
-    "Players in a study": "interactions.complexity.samples.MOST_STUDIED_PLAYERS",
+    "Players, with sampled masks": "inputs.kinds.base.MOST_PLAYERS",
+    "Players in a study": "interactions.study.samples.MOST_STUDIED_PLAYERS",
     "Smallest `budget`": "games.sampled.estimate.SMALLEST_BUDGET",
     "Largest `budget`": "games.sampled.estimate._MOST_FLAGS",
     "Groups in an interaction index": "games.indices.MOST_GROUPS",
     "Terms in a Taylor expansion": "theory._MOST_TERMS",
-    "The result of `explain_many`": "interactions.survey.MOST_RESULT_BYTES",
+    "The result of `explain_many`": "interactions.preflight.MOST_RESULT_BYTES",
     "A CAV's examples": "directions.span._LARGEST_FACTORISATION",
     "Concepts from one column": "directions.sets._MOST_LABELS",
     "Concepts, for exact ConceptSHAP": "directions.completeness.measures._MOST_EXACT",

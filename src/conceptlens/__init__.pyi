@@ -35,12 +35,12 @@ from .games.dividends import harsanyi as harsanyi
 from .games.index_result import InteractionIndex as InteractionIndex
 from .games.terms import InteractiveConcept as InteractiveConcept
 from .inputs.baselines import Tau as Tau
-from .inputs.players import Channels as Channels
-from .inputs.players import Clusters as Clusters
-from .inputs.players import Patches as Patches
+from .inputs.kinds.arrays.cloud import Clusters as Clusters
+from .inputs.kinds.arrays.image import Patches as Patches
+from .inputs.kinds.arrays.image import Superpixels as Superpixels
+from .inputs.kinds.arrays.series import Channels as Channels
+from .inputs.kinds.arrays.series import Windows as Windows
 from .inputs.players import Regions as Regions
-from .inputs.players import Superpixels as Superpixels
-from .inputs.players import Windows as Windows
 from .inputs.words import Phrases as Phrases
 from .inputs.words import Words as Words
 from .interactions.compare import compare_baselines as compare_baselines

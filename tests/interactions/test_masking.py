@@ -5,7 +5,7 @@ from skimage import data as pictures
 from skimage.measure import label
 
 import conceptlens as cl
-from conceptlens.interactions.masking.choose import choose_masker
+from conceptlens.inputs import kinds
 from conceptlens.network.network import Network
 
 RNG = np.random.default_rng(0)
@@ -13,8 +13,7 @@ SENTIMENT = "hf:distilbert/distilbert-base-uncased-finetuned-sst-2-english"
 
 
 def masker_of(x, model=print, **options):
-    options = {"players": None, "baseline": None, "reference": None, "seed": 0, **options}
-    return choose_masker(x, Network(model), **options)
+    return kinds.masker_of(x, Network(model), kinds.Masking(**options))
 
 
 def only(masker, *present):
@@ -167,7 +166,7 @@ def test_a_text_that_is_too_long_or_empty_is_refused(hub):
 @pytest.mark.parametrize("form", [lambda x: x, list, lambda x: iter(x.split(7))])
 @pytest.mark.parametrize("baseline", ["mean", cl.Tau(0.5)])
 def test_a_large_reference_is_streamed_to_the_same_baseline(form, baseline, monkeypatch):
-    monkeypatch.setattr("conceptlens.interactions.conversion._MOST_STACKED_VALUES", 100)
+    monkeypatch.setattr("conceptlens.inputs.references._MOST_STACKED_VALUES", 100)
     reference = 3 + torch.from_numpy(np.random.default_rng(0).normal(size=(40, 2, 4, 4)))
     x, mean, reach = reference[0] + 1, reference.mean(0), reference.std(0, correction=0) / 2
     masked = mean if baseline == "mean" else mean.clamp(x - reach, x + reach)

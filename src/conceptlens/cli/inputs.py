@@ -55,7 +55,7 @@ def without_columns(
     network: Network, path: Path, labels: Sequence[str], *, required: bool = True
 ) -> Any:
     """The pictures, sentences or rows at a path, less a table's label columns."""
-    from conceptlens.inputs.examples import read_source
+    from conceptlens.inputs.sources import read_source
 
     source = read_source(network, path)
     found = _named(source, labels, path, required=required)

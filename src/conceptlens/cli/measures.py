@@ -14,7 +14,8 @@ import torch
 import conceptlens as cl
 from conceptlens.cli.inputs import labelled
 from conceptlens.core.errors import ConceptLensError
-from conceptlens.inputs.examples import Examples, read_source
+from conceptlens.inputs.examples import Examples
+from conceptlens.inputs.sources import read_source
 from conceptlens.interplay.measured import MEASURES, Measure, MeasuredConcepts, measures_on
 from conceptlens.network.batches import Batch
 from conceptlens.network.network import Network

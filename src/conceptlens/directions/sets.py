@@ -12,9 +12,8 @@ from conceptlens.core.errors import ConceptLensError, suggest
 from conceptlens.core.text import unique_names
 from conceptlens.directions.concepts import Concepts
 from conceptlens.inputs.examples import Examples
-from conceptlens.inputs.items import is_array
 from conceptlens.layers.naming import find_layers
-from conceptlens.network.batches import pick
+from conceptlens.network.batches import is_array, pick
 from conceptlens.network.network import Network
 from conceptlens.readers.frames import as_table
 from conceptlens.readers.tables import read_table

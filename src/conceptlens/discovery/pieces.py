@@ -12,7 +12,7 @@ from torch.nn import functional
 
 from conceptlens.core.progress import track
 from conceptlens.discovery.searched import SearchedLayer
-from conceptlens.inputs.previews import preview
+from conceptlens.inputs.kinds import preview
 from conceptlens.network.batches import leaves, map_leaves
 
 Box = tuple[float, float, float, float]  # Top, left, bottom and right, as shares of a picture.
@@ -178,4 +178,4 @@ def _cut(whole: torch.Tensor, box: Box) -> torch.Tensor:
 
 
 def _shown(layer: SearchedLayer, row: int, box: Box) -> bytes | str:
-    return preview(layer.network.bundle, _cut(picture(layer, row), box))
+    return preview(layer.network, _cut(picture(layer, row), box))

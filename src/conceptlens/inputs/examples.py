@@ -1,7 +1,7 @@
 """A set of examples in any form, as batches for the model."""
 
 import os
-from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextvars import copy_context
 from functools import partial
@@ -13,28 +13,25 @@ import numpy as np
 import pandas as pd
 import torch
 from joblib import cpu_count
-from PIL.Image import Image
-from torch.utils.data import DataLoader, IterableDataset, SequentialSampler
+from torch.utils.data import DataLoader, Dataset, IterableDataset, SequentialSampler
 
 from conceptlens.core.batching import in_batches
 from conceptlens.core.errors import ConceptLensError
 from conceptlens.core.progress import track
 from conceptlens.core.seeding import seeded_torch
 from conceptlens.core.text import decoded
-from conceptlens.inputs import items
-from conceptlens.inputs.previews import preview
-from conceptlens.network.batches import Batch, leaves, length, pick
+from conceptlens.inputs import sources
+from conceptlens.inputs.decoding import as_path, as_tensors, decode, is_pair, is_picture
+from conceptlens.inputs.kinds import preview
+from conceptlens.inputs.labels import holds_text, is_class, is_group, texts_in, without_labels
+from conceptlens.network.batches import Batch, join, leaves, length, pick
 from conceptlens.network.network import Network
 from conceptlens.network.oracle import check_batches
 from conceptlens.network.outputs import ScoreFunction
-from conceptlens.readers.categories import text_columns
 from conceptlens.readers.frames import as_table
-from conceptlens.readers.images import is_image_file, list_images
-from conceptlens.readers.paths import path_hint
-from conceptlens.readers.tables import align_columns, is_table_file, read_table
-from conceptlens.readers.text import read_sentences, read_text
+from conceptlens.readers.tables import align_columns
 
-_MOST_ARGUMENTS = 4
+_LONGEST_TITLE = 60
 _TEXTS_SORTED_TOGETHER = 2048
 
 
@@ -48,6 +45,7 @@ class Examples:
         columns: for a table, the columns that the model takes. Others are dropped.
         seed: fixes a loader's shuffling and a dataset's random transforms.
         labelled: whether something is given apart for each example, so that their order matters.
+        itemised: whether a list or an iterator holds what ``explain`` takes, and never batches.
     """
 
     def __init__(
@@ -59,20 +57,27 @@ class Examples:
         columns: Sequence[Hashable] | None = None,
         seed: int = 0,
         labelled: bool = False,
+        itemised: bool = False,
     ) -> None:
         if labelled:
             _check_order(source, name)
         self.network, self.name, self._seed = network, name, seed
         if isinstance(source, str | os.PathLike):
-            source = read_source(network, source, columns)
-        if isinstance(source := as_table(source), pd.DataFrame):
-            source = _model_columns(network, source, columns)
+            source = sources.read_source(network, source, columns, lines=itemised)
+        source = sources.as_frame(network, source) if itemised else as_table(source)
+        self._rows = source.index if isinstance(source, pd.DataFrame) else None
+        if self._rows is not None and network.bundle.tokenizer is not None and not source.empty:
+            source = texts_in(source)
+            self._rows = source.index
+        elif self._rows is not None and columns is not None:
+            source = align_columns(source, columns)
         self.columns = list(source.columns) if isinstance(source, pd.DataFrame) else None
-        self._stacked = _stacked(network, source)
+        self._stacked = sources.stacked(network, source, itemised=itemised)
         self._items: Any = None
         if self._stacked is None:
             with seeded_torch(seed, "examples"):
-                self._items = _listed(network, source, name)
+                self._items = sources.listed(network, source, name, itemised=itemised)
+        self._are_whole = itemised and not isinstance(source, Dataset | DataLoader)
         self._length = length(self._stacked) if self._items is None else len(self._items)
         if self._length == 0:
             raise ConceptLensError(f"There are no examples in {name}. Give some.")
@@ -85,6 +90,13 @@ class Examples:
         with seeded_torch(self._seed, "examples"):
             return self._decode(index)
 
+    def given(self, index: int) -> Any:
+        """One example in the user's own form, without its label. A table's row stays a table."""
+        if self._items is None:
+            return pick(self._stacked, index if self.columns is None else slice(index, index + 1))
+        with seeded_torch(self._seed, "examples"):
+            return self._unlabelled(index)
+
     def first(self) -> Batch:
         """A batch that holds the first example."""
         with seeded_torch(self._seed, "examples"):
@@ -93,18 +105,26 @@ class Examples:
     def batches(self, rows: slice) -> list[Batch]:
         """``rows`` before tokenizing, in one batch for each run of equal shapes."""
         if self._items is not None:
-            return items.join([self._decode(index) for index in range(rows.start, rows.stop)])
+            return join([self._decode(index) for index in range(rows.start, rows.stop)])
         batch = pick(self._stacked, rows)
-        return [batch.copy() if isinstance(batch, pd.DataFrame) else items.as_tensors(batch)]
+        return [batch.copy() if isinstance(batch, pd.DataFrame) else as_tensors(batch)]
 
     def preview(self, index: int) -> bytes | str:
         """A JPEG thumbnail or a line of text."""
-        return preview(self.network.bundle, self[index])
+        return preview(self.network, self[index])
 
     def label(self, index: int) -> str | None:
-        """The path or the sentence, for an example that has one."""
-        item = self._items[index] if isinstance(self._items, list) else None
-        return decoded(str(item)) if isinstance(item, str | os.PathLike) else None
+        """The path or the text, for an example that has one."""
+        item = self._source_of(index)
+        return None if item is None else decoded(str(item))
+
+    def title(self, index: int) -> str:
+        """A short name for a list of results: the file's, the text's start, or the row's."""
+        if isinstance(item := self._source_of(index), os.PathLike):
+            return "/".join(Path(item).parts[-2:]).lstrip("/")
+        if item and item.strip():
+            return item if len(item) <= _LONGEST_TITLE else f"{item[: _LONGEST_TITLE - 1]}…"
+        return f"input {index}" if self._rows is None else f"row {self._rows[index]}"
 
     def describe(self, index: int) -> str:
         """How a message names an example."""
@@ -162,10 +182,26 @@ class Examples:
                 yield ready.result()  # type: ignore[union-attr]
 
     def _decode(self, index: int) -> Any:
-        if self._items is None:
-            return items.decode(self.network, pick(self._stacked, index))
-        item = items.without_labels(self.network, self._items[index], batched=False)
-        return items.decode(self.network, item)
+        is_listed = self._items is not None
+        return decode(
+            self.network, self._unlabelled(index) if is_listed else pick(self._stacked, index)
+        )
+
+    def _unlabelled(self, index: int) -> Any:
+        item = self._items[index]
+        has_class = isinstance(item, tuple) and is_group(item) and is_class(item[-1])
+        has_class = has_class and not self.network.caller.accepts(*item)
+        has_picture = isinstance(item, Mapping) and any(map(is_picture, item.values()))
+        is_whole = self._are_whole and not has_class and not has_picture
+        if is_whole or (is_pair(item) and holds_text(self.network, item)):
+            return item
+        return without_labels(self.network, item, batched=False)
+
+    def _source_of(self, index: int) -> str | os.PathLike[str] | None:
+        item = self._items[index] if isinstance(self._items, list) else None
+        if isinstance(item, tuple) and item:
+            item = " | ".join(item) if is_pair(item) and holds_text(self.network, item) else item[0]
+        return as_path(self.network, item) if isinstance(item, str | os.PathLike) else None
 
     def _checked(self, batch: Batch, rows: np.ndarray) -> Batch:
         for leaf in leaves(batch):
@@ -187,88 +223,3 @@ def _check_order(source: Any, name: str) -> None:
                 f"The loader shuffles or samples {name}, so they would not match their labels. "
                 "Give its dataset, or a loader with shuffle=False."
             )
-
-
-def read_source(
-    network: Network, source: str | os.PathLike[str], columns: Sequence[Hashable] | None = None
-) -> Any:
-    """The pictures' paths, the sentences or the table at a path; or a lone sentence itself."""
-    takes_text = network.bundle.tokenizer is not None
-    path = Path(source).expanduser()
-    if not os.path.exists(path):  # noqa: PTH110 (Path.exists raises on a long sentence.)
-        if takes_text and isinstance(source, str) and " " in source and not path.suffix.strip("."):
-            return [source]
-        raise ConceptLensError(f"There is no file or folder {source}. {path_hint(path)}")
-    if path.is_dir():
-        texts = sorted(path.rglob("[!.]*.txt")) if takes_text else []
-        if takes_text and not texts:
-            raise ConceptLensError(f"The folder {path} holds no .txt files. Put the texts in it.")
-        if len(texts) == 1:
-            return read_sentences(texts[0])
-        return [read_text(file).strip() for file in texts] or list_images(path)
-    if is_image_file(path):
-        return [path]
-    if takes_text and not is_table_file(path):
-        return read_sentences(path)
-    return read_table(path, columns=columns, model=network.bundle.model)
-
-
-def _model_columns(
-    network: Network, table: pd.DataFrame, columns: Sequence[Hashable] | None
-) -> Any:
-    if network.bundle.tokenizer is None or table.empty:
-        return table if columns is None else align_columns(table, columns)
-    texts = [table[name] for name in text_columns(table)]
-    if not texts:
-        raise ConceptLensError("The model reads text, but the table has none. Give sentences.")
-    return max(texts, key=lambda text: text.astype(str).str.len().mean()).dropna().tolist()
-
-
-def _stacked(network: Network, source: Any) -> Batch | None:
-    """``source`` as one large batch, if its examples already lie along an axis."""
-    if isinstance(source, pd.DataFrame):
-        return source
-    if isinstance(source, Mapping):
-        arguments = items.without_labels(network, source, batched=True)
-        if "input_ids" in arguments and not items.is_array(arguments["input_ids"]):
-            return None
-        return arguments
-    if isinstance(source, tuple) and 0 < len(source) <= _MOST_ARGUMENTS:
-        if all(items.is_array(part) and part.ndim > 0 for part in source):
-            return items.without_labels(network, source, batched=True)
-    elif items.is_array(source) and (torch.is_tensor(source) or source.dtype.kind in "biuf"):
-        return source[None] if items.is_one_example(network, tuple(source.shape)) else source
-    return None
-
-
-def _listed(network: Network, source: Any, name: str) -> Any:
-    """A sequence of single examples. Whatever can be read only in order is read now."""
-    if isinstance(source, Image):
-        return [source]
-    if isinstance(source, Mapping):
-        return items.split(dict(source))
-    if isinstance(source, pd.Series | np.ndarray):
-        source = source.tolist()
-    in_order_only = isinstance(source, DataLoader | IterableDataset | list | tuple)
-    if not in_order_only and hasattr(source, "__getitem__") and hasattr(source, "__len__"):
-        return source
-    if not isinstance(source, Iterable):
-        raise ConceptLensError(
-            f"A {type(source).__name__} cannot be used as {name}. "
-            "Give a tensor, a list, a dataset, a loader, a folder or a file."
-        )
-    is_loader = isinstance(source, DataLoader) and source.batch_sampler is not None
-    usually_batches = not isinstance(source, list | tuple | IterableDataset)
-    if isinstance(source, list | tuple) and source:
-        usually_batches = items.scores_each_row(network, source[0])
-    listed = []
-    for item in source:
-        if is_loader or items.is_batch(network, item, default=usually_batches):
-            is_sentences = isinstance(item, list | tuple) and isinstance(item[0], str)
-            batch = list(item) if is_sentences else item
-            listed += items.split(
-                batch if is_sentences else items.without_labels(network, batch, batched=True)
-            )
-        else:
-            listed.append(item)
-    return listed

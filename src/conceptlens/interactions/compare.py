@@ -14,13 +14,11 @@ from conceptlens.core.progress import track
 from conceptlens.core.text import listed, unique_names
 from conceptlens.games.terms import InteractiveConcept, concept_sum, r_squared
 from conceptlens.games.transform import coalitions_of, subset_sums
-from conceptlens.inputs.baselines import Tau
-from conceptlens.inputs.views import ImageView, SeriesView, TextView
-from conceptlens.interactions import references
+from conceptlens.inputs import references
+from conceptlens.inputs.baselines import is_mode
+from conceptlens.inputs.kinds.base import Masker
 from conceptlens.interactions.comparison import BaselineComparison
-from conceptlens.interactions.conversion import is_mode
 from conceptlens.interactions.explanation import GOOD_FIDELITY, Explanation
-from conceptlens.interactions.masking.base import Masker
 from conceptlens.interactions.model_game import ModelGame
 from conceptlens.interactions.options import Options
 from conceptlens.network.network import Network
@@ -73,7 +71,7 @@ def compare_baselines(
     # The mode is among the default alternatives for a vector alone.
     whole = any(map(is_mode, [baseline, *(given if isinstance(given, Iterable) else ())]))
     whole = whole or (baselines is None and (isinstance(x, list) or getattr(x, "ndim", 0) == 1))
-    reference = references.loaded(reference, x, network.bundle, whole=whole)
+    reference = references.loaded(reference, x, network, whole=whole)
     options = replace(options, reference=reference)
     named = (
         _defaults(options, network, x)
@@ -125,14 +123,9 @@ def _given(options: Options, network: Network, x: Any, baselines: Any) -> dict[s
 
 
 def _defaults(options: Options, network: Network, x: Any) -> dict[str, Masker]:
-    first, tokenizer = options.masker(network, x), network.bundle.tokenizer
-    view, named = first.view(), {first.baseline: first}
-    candidates: list[Any] = ["mean", Tau(), "mode", "zero"]
-    if isinstance(view, ImageView | SeriesView):
-        candidates = ["mean", "blur", "zero"]
-    elif isinstance(view, TextView) or (isinstance(x, Mapping) and "input_ids" in x):
-        candidates = ["mask", "remove", getattr(tokenizer, "unk_token", None) or "_"]
-    for candidate in candidates:
+    first = options.masker(network, x)
+    named = {first.baseline: first}
+    for candidate in first.alternatives:
         with suppress(ConceptLensError):  # Not every input has a reference, or a mask token.
             masker = replace(options, baseline=candidate).masker(network, x)
             if not masker.inert.all():

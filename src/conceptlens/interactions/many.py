@@ -1,36 +1,27 @@
 """``explain_many``: which concepts recur across inputs?"""
 
-import os
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import replace
-from pathlib import Path
 from typing import Any
-
-import numpy as np
-import pandas as pd
-import torch
 
 from conceptlens.core.errors import ConceptLensError
 from conceptlens.core.notes import collecting, with_notes
 from conceptlens.core.progress import Advance, track
 from conceptlens.core.text import listed, unique_names
-from conceptlens.interactions import references
-from conceptlens.interactions.conversion import is_mode
+from conceptlens.inputs import references
+from conceptlens.inputs.baselines import is_mode
+from conceptlens.inputs.examples import Examples
+from conceptlens.inputs.kinds.base import InnerPlayers, Masker
 from conceptlens.interactions.evaluators.convolutions import SharedConvolutions
 from conceptlens.interactions.evaluators.packed import pack
 from conceptlens.interactions.explanation import Explanation
-from conceptlens.interactions.masking.base import InnerPlayers, Masker
 from conceptlens.interactions.model_game import ModelGame
 from conceptlens.interactions.options import Options
-from conceptlens.interactions.preflight import Survey
+from conceptlens.interactions.preflight import Preflight
 from conceptlens.interactions.recurrence import Explanations
 from conceptlens.network.network import Network
 from conceptlens.network.tasks import Score, Scorer, Target
-from conceptlens.readers.images import is_image_file, list_images
-from conceptlens.readers.text import read_sentences
-
-_LONGEST_LABEL = 60
 
 
 @with_notes
@@ -54,10 +45,10 @@ def explain_many(
 ) -> Explanations:
     """Explain many predictions, and find the concepts that recur among them.
 
-    ``inputs`` is a DataFrame, an array or tensor with the samples along axis 0, a list of what
-    ``explain`` takes, a folder of images, a table's file, or a text file with a sentence on each
-    line. The options are those of ``explain``; ``budget`` is for each input, and images default
-    to a 3 × 4 grid.
+    ``inputs`` is a table, an array or tensor with the samples along axis 0, a list of what
+    ``explain`` takes, a dataset or a loader, a folder of images, a table's file, or a text file
+    with a sentence on each line. The options are those of ``explain``; ``budget`` is for each
+    input, and images default to a 3 × 4 grid.
     """
     options = Options(
         players=players,
@@ -71,27 +62,28 @@ def explain_many(
         seed=seed,
     )
     network = Network(model, tokenizer=tokenizer, batch_size=batch_size)
-    labels, samples = _labelled(references.opened(inputs, network.bundle))
-    if network.bundle.tokenizer is None:
-        samples = [Path(x) if _names_a_picture(x) else x for x in samples]
+    examples = Examples(network, inputs, name="the inputs", seed=seed, itemised=True)
+    labels = unique_names(map(examples.title, range(len(examples))))
     if isinstance(players, InnerPlayers):
         settled = players._settled_baseline(network, baseline, reference)
         options, reference = replace(options, baseline=settled), None
     with _naming(labels[0]):
-        reference = references.loaded(
-            reference, samples[0], network.bundle, whole=is_mode(baseline)
-        )
-        reference = references.condensed(reference, samples[0], network.bundle, baseline)
-    options = replace(options, reference=reference)
-    survey = Survey(options, network, labels, samples, progress=progress)
-    options = survey.options
+        first = examples.given(0)
+        reference = references.loaded(reference, first, network, whole=is_mode(baseline))
+        reference = references.condensed(reference, first, network.bundle, baseline)
+    preflight = Preflight(
+        replace(options, reference=reference), labels, examples, progress=progress
+    )
+    options = preflight.options
     opposites: tuple[str, ...] | None = None
 
     def explain_rows(asked: Options, rows: list[int]) -> Iterator[Explanation]:
         nonlocal opposites
-        for some in survey.groups(rows):
+        for some in preflight.groups(rows):
             names = [labels[k] for k in some]
-            maskers = [survey.maskers.get(k) or asked.masker(network, samples[k]) for k in some]
+            maskers = [
+                preflight.maskers.get(k) or asked.masker(network, examples.given(k)) for k in some
+            ]
             games = list(_games(asked, network, names, maskers, advance))
             opposites = _opposites(games[0][0].scorer)
             for name, (game, notes) in zip(names, games, strict=True):
@@ -99,8 +91,8 @@ def explain_many(
                     found = asked.answer(game)
                 yield replace(found, notes=(*found.notes, *notes))
 
-    with network.running(), track("Masked inputs", survey.cost, enabled=progress) as advance:
-        found = list(explain_rows(options, list(range(len(samples)))))
+    with network.running(), track("Masked inputs", preflight.cost, enabled=progress) as advance:
+        found = list(explain_rows(options, list(range(len(examples)))))
         if len({each.score for each in found}) > 1:
             # Some log-odds were infinite, and effects can only be averaged on one scale.
             again = [k for k, each in enumerate(found) if each.score != "probability"]
@@ -111,47 +103,8 @@ def explain_many(
         explanations=tuple(found),
         names=labels,
         opposites=opposites,
-        notes=(*survey.notes, *_notes(labels, found)),
+        notes=(*preflight.notes, *_notes(labels, found)),
     )
-
-
-def _labelled(inputs: Any) -> tuple[tuple[str, ...], list[Any]]:
-    if isinstance(inputs, str | os.PathLike):
-        place = Path(inputs).expanduser()
-        # Unlike Path.exists, this does not raise for a sentence too long to be a file's name.
-        if not os.access(place, os.F_OK) or is_image_file(place):
-            raise ConceptLensError(
-                f"{str(inputs)[:_LONGEST_LABEL]!r} is not a folder of images or a file of "
-                "sentences. Give one of those, or a list of inputs."
-            )
-        inputs = list_images(place) if place.is_dir() else read_sentences(place)
-    has_no_axis = isinstance(inputs, np.ndarray | torch.Tensor) and inputs.ndim == 0
-    if isinstance(inputs, Mapping) or not isinstance(inputs, Iterable) or has_no_axis:
-        raise ConceptLensError(
-            f"A {type(inputs).__name__} is not a set of inputs. Give a table, an array with the "
-            "samples along axis 0, a list, a folder of images or a file of sentences."
-        )
-    if isinstance(inputs, pd.DataFrame):
-        samples = [inputs.iloc[[k]] for k in range(len(inputs))]
-        labels = [f"row {index}" for index in inputs.index]
-    else:
-        samples = list(inputs)
-        labels = [_label(x, position) for position, x in enumerate(samples)]
-    if not samples:
-        raise ConceptLensError("There are no inputs to explain. Give at least one.")
-    return unique_names(labels), samples
-
-
-def _label(x: Any, position: int) -> str:
-    if isinstance(x, os.PathLike) or _names_a_picture(x):
-        return "/".join(Path(x).parts[-2:]).lstrip("/")
-    if isinstance(x, str) and x.strip():
-        return x if len(x) <= _LONGEST_LABEL else f"{x[: _LONGEST_LABEL - 1]}…"
-    return f"input {position}"
-
-
-def _names_a_picture(x: Any) -> bool:
-    return isinstance(x, str) and is_image_file(x[-200:])
 
 
 @contextmanager

@@ -9,11 +9,11 @@ from conceptlens.core.notes import note
 from conceptlens.core.progress import Advance
 from conceptlens.core.seeding import generator
 from conceptlens.games.game import Game
+from conceptlens.inputs.kinds.base import Masker
 from conceptlens.interactions.evaluators import EVALUATORS
 from conceptlens.interactions.evaluators.base import Disagreement, Evaluator
 from conceptlens.interactions.evaluators.packed import Packed
 from conceptlens.interactions.evaluators.plain import Plain
-from conceptlens.interactions.masking.base import Masker
 from conceptlens.network.network import Network
 from conceptlens.network.oracle import disagreement
 from conceptlens.network.tasks import Score, Scorer, Target, choose_scorer

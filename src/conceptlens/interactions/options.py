@@ -7,33 +7,28 @@ from conceptlens.core.errors import ConceptLensError, check_choice, check_count
 from conceptlens.core.progress import Advance
 from conceptlens.games.game import check_enumerable
 from conceptlens.games.sampled.estimate import SMALLEST_BUDGET, check_budget
+from conceptlens.inputs.kinds import masker_of
+from conceptlens.inputs.kinds.base import Masker, Masking, check_player_count
 from conceptlens.interactions.evaluators import PATHS
 from conceptlens.interactions.explanation import Explanation
 from conceptlens.interactions.fitting import explain_sample, explain_table
-from conceptlens.interactions.masking.base import Masker
-from conceptlens.interactions.masking.choose import choose_masker
 from conceptlens.interactions.model_game import CHECKS, ModelGame
 from conceptlens.network.network import Network
 from conceptlens.network.tasks import Score, Target, check_score
 
 DEFAULT_BUDGET = 4096
-MOST_PLAYERS = 5000
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
-class Options:
+class Options(Masking):
     """See ``explain`` for the fields."""
 
-    players: Any = None
-    baseline: Any = None
-    reference: Any = None
     target: Target | None = None
     score: Score | None = None
     method: str = "auto"
     max_concepts: int = 30
     budget: int | None = None
     path: str = "auto"
-    seed: int = 0
 
     def __post_init__(self) -> None:
         check_choice("method", self.method, ("auto", "exact", "sampled"))
@@ -45,14 +40,7 @@ class Options:
 
     def masker(self, network: Network, x: Any) -> Masker:
         """The masker of ``x``. Options that cannot be answered for it are refused here."""
-        masker = choose_masker(
-            x,
-            network,
-            players=self.players,
-            baseline=self.baseline,
-            reference=self.reference,
-            seed=self.seed,
-        )
+        masker = masker_of(x, network, self)
         self._check_size(masker)
         if masker.hidden_state and network.outputs == "next_token" and not callable(self.score):
             raise ConceptLensError(
@@ -93,11 +81,7 @@ class Options:
 
     def _check_size(self, masker: Masker) -> None:
         active = len(masker.active)
-        if len(masker.players) > MOST_PLAYERS:
-            raise ConceptLensError(
-                f"The input has {len(masker.players):,} players, and the limit is "
-                f"{MOST_PLAYERS:,}. Group them with players=."
-            )
+        check_player_count(len(masker.players))
         if not self.is_exact(masker):
             check_budget(self._budget, active)
             return

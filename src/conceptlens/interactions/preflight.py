@@ -4,14 +4,13 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
-import numpy as np
-
 from conceptlens.core.errors import ConceptLensError
 from conceptlens.core.progress import track
 from conceptlens.core.text import listed
-from conceptlens.inputs.players import Patches
-from conceptlens.interactions.masking.arrays import ArrayMasker
-from conceptlens.interactions.masking.base import Masker
+from conceptlens.inputs.examples import Examples
+from conceptlens.inputs.kinds.arrays.base import ArrayMasker
+from conceptlens.inputs.kinds.arrays.image import ImageMasker, Patches
+from conceptlens.inputs.kinds.base import Masker
 from conceptlens.interactions.options import Options
 from conceptlens.network.network import Network
 
@@ -26,7 +25,7 @@ _MISALIGNED = (
 )
 
 
-class Survey:
+class Preflight:
     """Builds each input's masker once.
 
     Attributes:
@@ -38,9 +37,8 @@ class Survey:
     def __init__(
         self,
         options: Options,
-        network: Network,
         labels: Sequence[str],
-        samples: Sequence[Any],
+        examples: Examples,
         *,
         progress: bool,
     ) -> None:
@@ -48,20 +46,19 @@ class Survey:
         self.maskers: dict[int, Masker] = {}
         self.notes: tuple[str, ...] = ()
         self._values = self._bytes = self._largest = 0
-        self._regions: np.ndarray | None = None
         faults: dict[str, list[str]] = {}
-        with track("Reading the inputs", len(samples), enabled=progress) as advance:
-            for position, (label, x) in enumerate(zip(labels, samples, strict=True)):
+        with track("Reading the inputs", len(labels), enabled=progress) as advance:
+            for position, label in enumerate(labels):
                 try:
-                    self._add(position, self._masker(network, x))
+                    self._add(position, self._masker(examples.network, examples.given(position)))
                 except ConceptLensError as error:
                     faults.setdefault(str(error), []).append(f"“{label}”")
-                _check_size(self._bytes, position + 1, len(samples))
+                _check_size(self._bytes, position + 1, len(labels))
                 advance(1)
         if faults:
             causes = [f"{listed(v, most=_NAMED_FAULTS)}: {cause}" for cause, v in faults.items()]
             raise ConceptLensError(
-                f"Cannot explain {sum(map(len, faults.values())):,} of {len(samples):,} inputs. "
+                f"Cannot explain {sum(map(len, faults.values())):,} of {len(labels):,} inputs. "
                 + " ".join(causes[:_NAMED_FAULTS])
             )
 
@@ -72,7 +69,7 @@ class Survey:
 
     def _masker(self, network: Network, x: Any) -> Masker:
         masker = self.options.masker(network, x)
-        if self.options.players is None and _has_superpixels(masker):
+        if self.options.players is None and masker.found_anew and isinstance(masker, ImageMasker):
             self.options = replace(self.options, players=Patches())
             return self.options.masker(network, x)
         return masker
@@ -81,17 +78,14 @@ class Survey:
         cost, values = self.options.cost(masker), 0
         if isinstance(masker, ArrayMasker):
             values = masker.kept.size
-            if masker.players[0].startswith(("region", "cluster")):
-                if self._regions is None:
-                    self._regions = masker.partition.owners
-                elif not np.array_equal(self._regions, masker.partition.owners):
-                    self.notes = (_MISALIGNED,)
+        if masker.found_anew and 0 in self.maskers and not masker.has_players_of(self.maskers[0]):
+            self.notes = (_MISALIGNED,)
         # A result keeps a view of the input, and each score with its mask if that was sampled.
         flags = 0 if self.options.is_exact(masker) else len(masker.players)
         self._bytes += _BYTES_FOR_A_VALUE * values + cost * (8 + flags)
         self.cost, self._values = self.cost + cost, self._values + values
         self._largest = max(self._largest, values)
-        if self._values <= _VALUES_IN_MEMORY:
+        if self._values <= _VALUES_IN_MEMORY or not position:
             self.maskers[position] = masker
 
 
@@ -104,11 +98,3 @@ def _check_size(size: int, seen: int, total: int) -> None:
             f"the limit is {MOST_RESULT_BYTES // 10**9} GB. "
             f"Give at most {total * MOST_RESULT_BYTES // expected:,} at a time."
         )
-
-
-def _has_superpixels(masker: Masker) -> bool:
-    return (
-        isinstance(masker, ArrayMasker)
-        and masker.partition.modality == "image"
-        and masker.players[0].startswith("region")
-    )

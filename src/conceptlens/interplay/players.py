@@ -3,7 +3,7 @@
 import copy
 import hashlib
 from dataclasses import dataclass
-from typing import Any, Self
+from typing import Any, Self, cast
 
 import numpy as np
 import pandas as pd
@@ -12,16 +12,17 @@ import torch
 from conceptlens.core.errors import ConceptLensError
 from conceptlens.directions.checks import check_concepts, concept_layer
 from conceptlens.directions.concepts import Concepts
-from conceptlens.inputs import items
+from conceptlens.inputs import sources
+from conceptlens.inputs.decoding import as_array, as_tensor
 from conceptlens.inputs.examples import Examples
-from conceptlens.inputs.players import Patches
+from conceptlens.inputs.kinds import masker_of
+from conceptlens.inputs.kinds.arrays.base import ArrayMasker
+from conceptlens.inputs.kinds.arrays.image import Patches
+from conceptlens.inputs.kinds.base import InnerPlayers, Masker, Masking
 from conceptlens.inputs.views import TableView
-from conceptlens.interactions.conversion import as_array
-from conceptlens.interactions.masking.arrays import ArrayMasker
-from conceptlens.interactions.masking.base import InnerPlayers, Masker
 from conceptlens.interplay.baselines import BaselineScores, baseline_scores
 from conceptlens.layers.activations import LayerActivations
-from conceptlens.network.batches import Batch, leaves, map_leaves
+from conceptlens.network.batches import Batch, is_array, join, leaves, map_leaves
 from conceptlens.network.network import Network
 
 # With fewer concepts, recording the steps after the layer costs more passes than it saves.
@@ -78,13 +79,12 @@ class ConceptMasker(Masker):
         self._input: ArrayMasker | None = None
         if torch.is_tensor(self._x) and self._x.is_floating_point() and 0 < self._x.ndim <= 3:
             players = Patches(1) if self._x.ndim == 3 else None
-            self._input = ArrayMasker(
-                self._x, network.bundle, players=players, baseline="zero", reference=units, seed=0
-            )
+            masking = Masking(players=players, baseline="zero", reference=units)
+            self._input = cast(ArrayMasker, masker_of(self._x, network, masking))
             self.takes_noise, self.deviation = True, self._input.deviation
 
     def __call__(self, coalitions: np.ndarray) -> Batch:
-        return items.join([self._x] * len(coalitions))[0]
+        return join([self._x] * len(coalitions))[0]
 
     def __getstate__(self) -> dict[str, Any]:
         return {**vars(self), "_layer": None}  # A copy, here or on a worker, reads it afresh.
@@ -147,14 +147,14 @@ class ConceptMasker(Masker):
 
 def one_example(network: Network, x: Any) -> Examples:
     """The set that holds one sample ``x``, in any of the forms that ``explain`` takes."""
-    if isinstance(x, list):
+    if isinstance(x := sources.one_example(network, x), list):
         x = as_array(x, network.bundle, "input")
     if isinstance(x, pd.Series):
         x = x.to_frame().T.infer_objects()
     if hasattr(x, "keys") and "input_ids" in x:
         source = {key: torch.atleast_2d(torch.as_tensor(row)) for key, row in x.items()}
-    elif (items.is_array(x) or isinstance(x, tuple | dict)) and not isinstance(leaves(x)[0], str):
-        source = map_leaves(lambda leaf: items.as_tensor(leaf)[None], x)
+    elif (is_array(x) or isinstance(x, tuple | dict)) and not isinstance(leaves(x)[0], str):
+        source = map_leaves(lambda leaf: as_tensor(leaf)[None], x)
     else:
         source = x if isinstance(x, pd.DataFrame) else [x]  # type: ignore[assignment]
     examples = Examples(network, source, name="the input")

@@ -11,12 +11,11 @@ import torch
 from torch.fx.experimental.proxy_tensor import disable_proxy_modes_tracing
 
 from conceptlens.core.batching import in_batches
-from conceptlens.inputs import items
 from conceptlens.inputs.examples import Examples
 from conceptlens.layers.axes import Activation
 from conceptlens.layers.hooks import HookedLayers
 from conceptlens.layers.naming import Layer
-from conceptlens.network.batches import Batch, in_order, length
+from conceptlens.network.batches import Batch, in_order, join, length
 from conceptlens.network.fast.trace import Trace, Untraceable, trace
 from conceptlens.network.outputs import Output
 
@@ -114,7 +113,7 @@ class Head:
     def _inputs(self, rows: list[int]) -> Iterator[tuple[np.ndarray, Batch]]:
         """Batches that need no padding, each with its places among ``rows``."""
         decoded, start = {row: self._examples[row] for row in set(rows)}, 0
-        for whole in items.join([decoded[row] for row in rows]):
+        for whole in join([decoded[row] for row in rows]):
             yield from ((start + at, batch) for at, batch in self._network.unpadded(whole))
             start += length(whole)
 

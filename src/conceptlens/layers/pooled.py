@@ -12,13 +12,12 @@ import torch
 
 from conceptlens.core.errors import ConceptLensError, check_choice
 from conceptlens.inputs.examples import Examples
-from conceptlens.inputs.items import fingerprints
 from conceptlens.layers.activations import refuse_nan
 from conceptlens.layers.axes import Activation, choose_pooling, ends_that_hold, is_tokenized
 from conceptlens.layers.hooks import HookedLayers, no_gradient
 from conceptlens.layers.naming import Layer
 from conceptlens.layers.poolings import ENDS, POOLINGS
-from conceptlens.network.batches import Batch, pick
+from conceptlens.network.batches import Batch, fingerprints, pick
 from conceptlens.network.outputs import Output, ScoreFunction
 from conceptlens.network.tasks import Score, Scorer, Target, choose_scorer
 

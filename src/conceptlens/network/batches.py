@@ -1,5 +1,7 @@
 """Batches of any form."""
 
+import hashlib
+import itertools
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
@@ -28,6 +30,10 @@ def leaves(batch: Batch) -> list[Any]:
     found: list[Any] = []
     map_leaves(found.append, batch)
     return found
+
+
+def is_array(value: object) -> bool:
+    return isinstance(value, torch.Tensor | np.ndarray)
 
 
 def is_text(batch: Batch) -> bool:
@@ -74,3 +80,44 @@ def concatenate(batches: Sequence[Batch]) -> Batch:
     if isinstance(first, list):
         return [text for batch in batches for text in batch]
     return torch.cat(list(batches)) if torch.is_tensor(first) else np.concatenate(batches)
+
+
+def split(batch: Batch) -> list[Any]:
+    """The examples of a batch, as views."""
+    if isinstance(batch, pd.DataFrame):
+        return [row for _, row in batch.iterrows()]
+    return [pick(batch, row) for row in range(length(batch))]
+
+
+def join(items: list[Any]) -> list[Batch]:
+    """Stack decoded examples, starting a new batch wherever their shapes change."""
+
+    def shapes(item: Any) -> list[object]:
+        return [getattr(leaf, "shape", None) for leaf in leaves(item)]
+
+    return [_stack(list(run)) for _, run in itertools.groupby(items, shapes)]
+
+
+def fingerprints(batch: Batch) -> list[bytes]:
+    """For each example of a prepared batch, a digest that only equal examples share."""
+    if isinstance(batch, Mapping) and {"input_ids", "attention_mask"} <= batch.keys():
+        pairs = zip(batch["input_ids"], batch["attention_mask"], strict=True)
+        batch = [str(tokens[mask != 0].tolist()) for tokens, mask in pairs]
+    digests = [hashlib.sha1(usedforsecurity=False) for _ in range(length(batch))]
+    for leaf in leaves(batch):
+        if isinstance(leaf, torch.Tensor):
+            leaf = leaf.cpu().reshape(len(leaf), -1).contiguous().view(torch.uint8).numpy()
+        for digest, row in zip(digests, leaf, strict=True):
+            digest.update(row.data if is_array(row) else ascii(row).encode())
+    return [digest.digest() for digest in digests]
+
+
+def _stack(items: list[Any]) -> Batch:
+    first = items[0]
+    if isinstance(first, Mapping):
+        return {key: _stack([item[key] for item in items]) for key in first}
+    if isinstance(first, tuple):
+        return tuple(_stack(list(parts)) for parts in zip(*items, strict=True))
+    if isinstance(first, pd.Series):
+        return pd.DataFrame(items).infer_objects()
+    return torch.stack(items) if isinstance(first, torch.Tensor) else items

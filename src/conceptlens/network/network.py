@@ -71,7 +71,8 @@ class Network:
         self.plans: dict[Hashable, Any] = {}
         self._predicts_tokens = is_language_model(model)
         self._fast_linear = self.module is not None and gains_from_fast_linear(self.module)
-        self._channels_last = self.device.type == "cpu" and input_channels(self.module) is not None
+        self.takes_pixels = input_channels(self.module) is not None
+        self._channels_last = self.device.type == "cpu" and self.takes_pixels
         self._integers_as_floats = False
 
     @property

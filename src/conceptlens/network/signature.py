@@ -24,15 +24,15 @@ class Caller:
     def __call__(self, batch: Batch) -> Any:
         function = self.function
         if isinstance(batch, tuple):
-            if self._accepts(*batch):
+            if self.accepts(*batch):
                 return function(*batch)
             return function(list(zip(*batch, strict=True)) if is_pairs(batch) else batch)
         if not isinstance(batch, Mapping):
             return function(batch)
-        if self._accepts(**batch):
+        if self.accepts(**batch):
             return function(**batch)
         named = {key: value for key, value in batch.items() if key in self._parameters}
-        if "input_ids" in batch and named and self._accepts(**named):
+        if "input_ids" in batch and named and self.accepts(**named):
             return function(**named)  # Tokenizers return keys that not every model takes.
         return function(batch)
 
@@ -42,7 +42,8 @@ class Caller:
         parameters = self._parameters.values()
         return max(1, sum(p.kind in _POSITIONAL and p.default is p.empty for p in parameters))
 
-    def _accepts(self, /, *args: Any, **kwargs: Any) -> bool:
+    def accepts(self, /, *args: Any, **kwargs: Any) -> bool:
+        """Whether the model's signature has room for these arguments."""
         try:
             if self._signature is not None:
                 self._signature.bind(*args, **kwargs)

@@ -45,6 +45,12 @@ def check_length(bundle: ModelBundle, tokens: int, text: str) -> None:
         )
 
 
+def special_tokens(tokenizer: object) -> list[int]:
+    """The ids that stand for no word."""
+    unknown = getattr(tokenizer, "unk_token_id", None)
+    return [token for token in getattr(tokenizer, "all_special_ids", ()) if token != unknown]
+
+
 def by_length(encoded: Mapping[str, torch.Tensor]) -> list[tuple[np.ndarray, Batch]]:
     """The rows that have the same padding, with their batch less that padding."""
     attended = encoded["attention_mask"].cpu().numpy() != 0

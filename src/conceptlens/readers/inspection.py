@@ -44,9 +44,11 @@ def input_channels(model: object) -> int | None:
     return next((layer.in_channels for layer in layers if isinstance(layer, torch.nn.Conv2d)), None)
 
 
-def first_with_weights(model: object) -> torch.nn.Module | None:
+def first_with_weights(model: object, *, named: str = "") -> torch.nn.Module | None:
     """The first layer that has weights of its own, which tells what the model takes."""
     layers = model.modules() if isinstance(model, torch.nn.Module) else ()
+    if named:  # This passes over a transformer's class token.
+        return next((layer for layer in layers if getattr(layer, named, None) is not None), None)
     return next((layer for layer in layers if list(layer.parameters(recurse=False))), None)
 
 

@@ -9,9 +9,8 @@ import torch
 from torch.nn.modules.batchnorm import _BatchNorm
 
 from conceptlens.core.errors import ConceptLensError
-from conceptlens.inputs import items
 from conceptlens.inputs.examples import Examples
-from conceptlens.network.batches import Batch, in_order, pick
+from conceptlens.network.batches import Batch, in_order, join, pick
 from conceptlens.network.network import Network
 
 
@@ -21,7 +20,7 @@ def batches_at(examples: Examples, rows: torch.Tensor | np.ndarray) -> list[Batc
     Call it inside ``train``, which seeds a dataset's random transforms anew for every draw.
     """
     singles = (examples.batches(slice(row, row + 1))[0] for row in rows.tolist())
-    return items.join([pick(single, 0) for single in singles])
+    return join([pick(single, 0) for single in singles])
 
 
 def unpadded(network: Network, batch: Batch, run: Callable[[Batch], torch.Tensor]) -> torch.Tensor:

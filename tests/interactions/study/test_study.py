@@ -9,7 +9,7 @@ from torch import nn
 
 import conceptlens as cl
 from conceptlens.core.seeding import seeded_torch
-from conceptlens.interactions.masking.arrays import ArrayMasker
+from conceptlens.inputs.kinds.arrays.base import ArrayMasker
 from conceptlens.network.network import Network
 from tests.literal import all_coalitions, dividend, subsets
 

@@ -14,10 +14,10 @@ from conceptlens.core.errors import ConceptLensError
 from conceptlens.core.moments import RunningMoments
 from conceptlens.core.progress import track
 from conceptlens.core.seeding import seeded_torch
-from conceptlens.inputs import items
+from conceptlens.inputs.decoding import as_tensors
 from conceptlens.inputs.examples import Examples
-from conceptlens.inputs.previews import preview
-from conceptlens.network.batches import Batch, in_order, leaves, length, pick
+from conceptlens.inputs.kinds import preview
+from conceptlens.network.batches import Batch, in_order, leaves, length, pick, split
 from conceptlens.network.oracle import check_batches
 from conceptlens.network.tasks import Score, Target, choose_scorer, task_of
 from conceptlens.readers.frames import as_given, as_table
@@ -93,9 +93,8 @@ class Outcomes:
 
     def previews(self, versions: Sequence[Batch]) -> Previews:
         """The first few examples of each batch."""
-        bundle = self.network.bundle
-        shown = (items.split(pick(batch, slice(0, _PREVIEWS))) for batch in versions)
-        return tuple(tuple(preview(bundle, example) for example in each) for each in shown)
+        shown = (split(pick(batch, slice(0, _PREVIEWS))) for batch in versions)
+        return tuple(tuple(preview(self.network, example) for example in each) for each in shown)
 
 
 def observed(outcomes: Outcomes, codes: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -164,7 +163,7 @@ def _edited(
             f"For {length(batch)} examples, intervene returned a {type(edited).__name__} "
             "that does not hold as many. Return the edited batch, in the form in which it came."
         )
-    return items.as_tensors(edited)
+    return as_tensors(edited)
 
 
 def _same(first: Batch, second: Batch) -> bool:

@@ -10,7 +10,7 @@ from conceptlens.discovery.methods import Dictionary
 from conceptlens.discovery.methods.factors import clusters, state_of
 from conceptlens.discovery.pieces import Pieces, picture, picture_vectors, pieces_of
 from conceptlens.discovery.searched import SearchedLayer
-from conceptlens.inputs.previews import preview
+from conceptlens.inputs.kinds import preview
 from conceptlens.readers.images import input_to_pixels
 
 _SCALES = (15, 50, 80)
@@ -88,9 +88,9 @@ def _segments(layer: SearchedLayer, rows: np.ndarray) -> Pieces:
     previews: dict[int, list[bytes | str]] = {}
 
     def show(piece: int) -> bytes | str:
-        row, bundle = int(owners[piece]), layer.network.bundle
+        row = int(owners[piece])
         if row not in previews:
-            previews[row] = [preview(bundle, patch) for patch in _patches(layer, row)]
+            previews[row] = [preview(layer.network, patch) for patch in _patches(layer, row)]
         return previews[row][piece - int((owners == row).argmax())]
 
     return Pieces(torch.cat([cache[row] for row in rows]), owners, show)

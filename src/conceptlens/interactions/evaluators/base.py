@@ -7,7 +7,7 @@ from typing import ClassVar
 
 import numpy as np
 
-from conceptlens.interactions.masking.base import Masker
+from conceptlens.inputs.kinds.base import Masker
 from conceptlens.network.batches import Batch
 from conceptlens.network.network import Network
 from conceptlens.network.oracle import rounding

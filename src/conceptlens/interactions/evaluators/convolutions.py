@@ -6,8 +6,8 @@ import numpy as np
 import torch
 
 from conceptlens.core.notes import note
+from conceptlens.inputs.kinds.arrays.base import ArrayMasker
 from conceptlens.interactions.evaluators.base import Disagreement, Evaluator, Outputs
-from conceptlens.interactions.masking.arrays import ArrayMasker
 from conceptlens.network.fast.run import MOST_SHARED_PLAYERS, SharedModel
 from conceptlens.network.fast.trace import Untraceable
 

@@ -12,8 +12,8 @@ from torch.utils import _pytree as pytree
 
 from conceptlens.core.errors import ConceptLensError
 from conceptlens.games.transform import coalitions_of
+from conceptlens.inputs.kinds.base import Masker
 from conceptlens.interactions.evaluators.base import Evaluator, Outputs
-from conceptlens.interactions.masking.base import Masker
 from conceptlens.network.batches import Batch, concatenate, leaves
 from conceptlens.network.network import Network
 from conceptlens.network.oracle import check_batches

@@ -6,7 +6,8 @@ import numpy as np
 import torch
 
 from conceptlens.core.errors import ConceptLensError, check_count
-from conceptlens.interactions.masking.arrays import ArrayMasker
+from conceptlens.inputs.kinds.arrays.base import ArrayMasker
+from conceptlens.inputs.kinds.arrays.image import ImageMasker
 from conceptlens.network.network import Network
 from conceptlens.network.tasks import Score, Target, choose_scorer
 
@@ -65,7 +66,7 @@ def attacked(
 
 def pixel_range(network: Network, masker: ArrayMasker) -> tuple[np.ndarray, np.ndarray] | None:
     """The input values of black and of white, for an image whose normalisation is known."""
-    if masker.partition.modality != "image":
+    if not isinstance(masker, ImageMasker):
         return None
     if network.bundle.normalisation is not None:
         shape = [

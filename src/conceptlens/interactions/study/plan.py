@@ -5,7 +5,8 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from conceptlens.core.progress import track
-from conceptlens.interactions.masking.arrays import ArrayMasker
+from conceptlens.inputs.kinds.arrays.base import ArrayMasker
+from conceptlens.inputs.kinds.arrays.image import ImageMasker
 from conceptlens.interactions.study.attack import NoGradient, attacked, pixel_range
 from conceptlens.interactions.study.protocol import Protocol, Sample
 from conceptlens.interactions.study.samples import Samples
@@ -111,8 +112,4 @@ def _obstacle_to_attack(network: Network, samples: Samples, asked: Protocol) -> 
 
 def _pixel_range_is_unknown(network: Network, first: Sample) -> bool:
     masker = first.masker.of_input()
-    return (
-        isinstance(masker, ArrayMasker)
-        and masker.partition.modality == "image"
-        and pixel_range(network, masker) is None
-    )
+    return isinstance(masker, ImageMasker) and pixel_range(network, masker) is None

@@ -6,8 +6,8 @@ from typing import Any, cast
 import numpy as np
 
 from conceptlens.core.seeding import generator
-from conceptlens.interactions.masking.arrays import ArrayMasker
-from conceptlens.interactions.masking.base import Masker
+from conceptlens.inputs.kinds.arrays.base import ArrayMasker
+from conceptlens.inputs.kinds.base import Masker
 from conceptlens.interactions.model_game import ModelGame, among_all_players
 from conceptlens.interactions.study.attack import PGD, attacked
 from conceptlens.network.network import Network

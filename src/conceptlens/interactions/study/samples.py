@@ -12,13 +12,13 @@ import torch
 from conceptlens.core.arrays import one_each
 from conceptlens.core.errors import ConceptLensError
 from conceptlens.core.seeding import generator
-from conceptlens.inputs.baselines import Tau
+from conceptlens.inputs import references
+from conceptlens.inputs.baselines import Tau, is_mode
 from conceptlens.inputs.examples import Examples
-from conceptlens.inputs.players import DEFAULT_COUNT, Patches, guess_modality
-from conceptlens.interactions import references
-from conceptlens.interactions.conversion import is_mode
-from conceptlens.interactions.masking.base import InnerPlayers, Masker
-from conceptlens.interactions.masking.choose import choose_masker
+from conceptlens.inputs.kinds import masker_of
+from conceptlens.inputs.kinds.arrays.image import Patches, channel_axis
+from conceptlens.inputs.kinds.base import InnerPlayers, Masker, Masking
+from conceptlens.inputs.players import DEFAULT_COUNT
 from conceptlens.interactions.study.protocol import Sample
 from conceptlens.network.batches import leaves
 from conceptlens.network.network import Network
@@ -53,28 +53,21 @@ class Samples:
             if isinstance(reference, pd.DataFrame):
                 reference = network.prepare(reference[inputs.columns])
             inputs = network.prepare(inputs)
-        self._network, self._seed, self.scores_a_class = network, seed, True
+        self._network, self.scores_a_class = network, True
+        self._inputs = Examples(network, inputs, name="the inputs", seed=seed, labelled=True)
         # Arrays and tables stay as they are, since a plain function expects its own kind.
         is_numbers = isinstance(inputs, np.ndarray) and inputs.dtype.kind in "biuf"
-        is_table = isinstance(inputs, pd.DataFrame) and network.bundle.tokenizer is None
-        self._inputs: Any = (
-            inputs
-            if is_numbers or is_table
-            else Examples(network, inputs, name="the inputs", seed=seed, labelled=True)
-        )
+        self._as_given = is_numbers or self._inputs.columns is not None
         self.labels = _labels(labels, len(self._inputs))
         first = self._input(0)
         if isinstance(players, InnerPlayers):
             baseline = players._settled_baseline(network, baseline, reference)
-        reference = references.loaded(reference, first, network.bundle, whole=is_mode(baseline))
+        reference = references.loaded(reference, first, network, whole=is_mode(baseline))
         if not takes_ids(network.module) and not is_mode(baseline):
             # As for a τ baseline, since the noise needs the deviation too.
             reference = references.condensed(reference, first, network.bundle, Tau())
-        self._options = {
-            "players": _shared_cells(first, seed) if players is None else players,
-            "baseline": baseline,
-            "reference": reference,
-        }
+        players = _shared_cells(network, first, seed) if players is None else players
+        self._masking = Masking(players=players, baseline=baseline, reference=reference, seed=seed)
         # Its masker remembers the first model, and so notices inner players changing their meaning.
         self._first = self._sample(0)
 
@@ -90,9 +83,7 @@ class Samples:
 
     def _sample(self, index: int) -> Sample:
         try:
-            masker = choose_masker(
-                self._input(index), self._network, **self._options, seed=self._seed
-            )
+            masker = masker_of(self._input(index), self._network, self._masking)
         except ConceptLensError as error:
             raise ConceptLensError(f"Sample {index}: {error}") from error
         if (n := len(masker.players)) > MOST_STUDIED_PLAYERS:
@@ -104,22 +95,19 @@ class Samples:
         return Sample(masker, label, label, _digest(masker, label))
 
     def _input(self, index: int) -> Any:
-        is_table = isinstance(self._inputs, pd.DataFrame)
-        return self._inputs.iloc[[index]] if is_table else self._inputs[index]
+        return self._inputs.given(index) if self._as_given else self._inputs[index]
 
 
 def _labels(labels: Any, count: int) -> list[Any]:
-    if not count:
-        raise ConceptLensError("There are no inputs to study. Give some.")
     listed = one_each("labels", labels, count).tolist()
     return [int(each) if isinstance(each, float) and each.is_integer() else each for each in listed]
 
 
-def _shared_cells(first: Any, seed: int) -> Patches | None:
+def _shared_cells(network: Network, first: Any, seed: int) -> Patches | None:
     """For images, the paper's twelve cells from the centre of an 8 × 8 grid, the same for all."""
     if not isinstance(first, torch.Tensor | np.ndarray) or first.ndim != 3:
         return None
-    _, axis = guess_modality(np.empty(first.shape))
+    axis, _ = channel_axis(first.shape, network.module)
     if min(size for k, size in enumerate(first.shape) if k != axis) < 8:
         return None
     central = np.arange(64).reshape(8, 8)[1:-1, 1:-1].ravel()

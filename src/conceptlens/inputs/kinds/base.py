@@ -1,15 +1,30 @@
-"""What every kind of input offers to a game."""
+"""What every kind of input offers: to a game, and to a report."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable
+from dataclasses import dataclass
 from typing import Any, Self
 
 import numpy as np
 
+from conceptlens.core.errors import ConceptLensError
+from conceptlens.inputs.baselines import Tau
 from conceptlens.inputs.views import View
 from conceptlens.network.batches import Batch
 from conceptlens.network.network import Network
 from conceptlens.network.outputs import Output
+
+MOST_PLAYERS = 5000
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Masking:
+    """How the user wants an input masked. See ``explain`` for the fields."""
+
+    players: Any = None
+    baseline: Any = None
+    reference: Any = None
+    seed: int = 0
 
 
 class Masker(ABC):
@@ -22,7 +37,9 @@ class Masker(ABC):
         notes: assumptions that the reader should know of.
         deviation: the unit of noise for each value: the reference's deviation, or else 1.
         hidden_state: for players inside the model, a digest of what the inputs do not show.
-        text: the input, if it is one text.
+        text: the input, if it is text.
+        alternatives: the baselines that are worth comparing on such an input.
+        found_anew: whether the players follow the input's values, as superpixels do.
     """
 
     players: tuple[str, ...]
@@ -33,6 +50,8 @@ class Masker(ABC):
     takes_noise = False
     hidden_state = b""
     text = ""
+    alternatives: tuple[str | Tau, ...] = ("mean", Tau(), "mode", "zero")
+    found_anew = False
 
     @abstractmethod
     def __call__(self, coalitions: np.ndarray) -> Batch:
@@ -80,6 +99,24 @@ class Masker(ABC):
         return self.players == other.players
 
 
+class Kind(Masker):
+    """A kind of input. The class recognises and shows its examples; an instance masks one."""
+
+    @abstractmethod
+    def __init__(self, x: Any, network: Network, masking: Masking) -> None:
+        """Settle the players and the baseline, with this kind's defaults."""
+
+    @classmethod
+    @abstractmethod
+    def takes(cls, x: Any, network: Network, masking: Masking) -> bool:
+        """Whether one example is of this kind, given that it is of no earlier one in ``KINDS``."""
+
+    @classmethod
+    @abstractmethod
+    def preview(cls, x: Any, network: Network) -> bytes | str:
+        """A JPEG thumbnail of a decoded example, or text."""
+
+
 class InnerPlayers(ABC):
     """Players that are no parts of the input, and so bring their own masker."""
 
@@ -90,6 +127,15 @@ class InnerPlayers(ABC):
     @abstractmethod
     def _masker(self, network: Network, x: Any, *, baseline: Any, reference: Any) -> Masker:
         """The masker of one sample."""
+
+
+def check_player_count(count: int) -> None:
+    """Refuse more players than sampled masks could tell apart."""
+    if count > MOST_PLAYERS:
+        raise ConceptLensError(
+            f"The input has {count:,} players, and the limit is {MOST_PLAYERS:,}. "
+            "Group them with players=."
+        )
 
 
 def presence(coalitions: np.ndarray) -> np.ndarray:

@@ -1,20 +1,26 @@
-"""Masking a row of a table, whose columns may hold numbers or categories."""
+"""A row of a table, whose columns may hold numbers or categories."""
 
 import copy
-from collections.abc import Mapping, Sequence
-from numbers import Integral, Real
+from collections.abc import Mapping
+from numbers import Real
 from typing import Any, Self
 
 import numpy as np
 import pandas as pd
 
-from conceptlens.core.errors import ConceptLensError, check_choice, suggest
+from conceptlens.core.errors import ConceptLensError, check_choice
 from conceptlens.games.game import player_names
 from conceptlens.inputs.baselines import Tau
-from conceptlens.inputs.players import Partition
+from conceptlens.inputs.decoding import is_record
+from conceptlens.inputs.kinds.base import Kind, Masking
+from conceptlens.inputs.players import (
+    Players,
+    column_partition,
+    describe_players,
+    short_text,
+)
 from conceptlens.inputs.views import TableView
-from conceptlens.interactions.masking.base import Masker
-from conceptlens.readers.bundle import ModelBundle
+from conceptlens.network.network import Network
 from conceptlens.readers.categories import text_columns, unknown_categories, with_fitted_categories
 from conceptlens.readers.fitted import fitted_columns, has_xgboost
 from conceptlens.readers.frames import as_table, is_sparse
@@ -22,18 +28,17 @@ from conceptlens.readers.headers import fold
 from conceptlens.readers.inspection import estimator_of
 from conceptlens.readers.tables import align_columns
 
-_SHOWN_VALUES = 6
 _MOST_SPARSE_PLAYERS = 1000
 _FLOATS = {np.dtype(np.float32)}, {np.dtype(np.float64)}
 
 
-class RowMasker(Masker):
+class RowMasker(Kind):
     """Builds DataFrames in which the columns of absent players hold their baseline."""
 
-    def __init__(
-        self, x: Any, bundle: ModelBundle, *, players: Any, baseline: Any, reference: Any
-    ) -> None:
-        model, row = bundle.model, _as_row(x)
+    def __init__(self, x: Any, network: Network, masking: Masking) -> None:
+        players, baseline, reference = masking.players, masking.baseline, masking.reference
+        model = network.bundle.model
+        row = _as_row(_named(x, model, reference) if isinstance(x, np.ndarray | list) else x)
         is_filled = is_sparse(row) or is_sparse(reference)
         follows_reference = is_sparse(reference) and has_xgboost(estimator_of(model))
         self._attrs = (reference if follows_reference else row).attrs
@@ -73,6 +78,18 @@ class RowMasker(Masker):
             for name, value in dict.fromkeys(unknown_categories(self._pairs, model))
         )
 
+    @classmethod
+    def takes(cls, x: Any, network: Network, masking: Masking) -> bool:
+        """An estimator's vector is a row too: it has named columns, and may have missing values."""
+        if isinstance(x, np.ndarray | list) and network.estimator:
+            has_baseline = masking.baseline is not None or masking.reference is not None
+            return has_baseline and np.ndim(x) == 1 and not isinstance(masking.players, Players)
+        return is_record(x) or isinstance(x, pd.Series | pd.DataFrame)
+
+    @classmethod
+    def preview(cls, x: pd.Series, network: Network) -> str:
+        return ", ".join(f"{name} = {short_text(value)}" for name, value in x.items())
+
     def __call__(self, coalitions: np.ndarray) -> pd.DataFrame:
         present = coalitions[:, self._partition.owners]
         if self._block is not None:
@@ -104,70 +121,10 @@ class RowMasker(Masker):
         return TableView(*(describe_players(side, self._partition) for side in (kept, masked)))
 
 
-def is_cell(value: object) -> bool:
-    """Whether a dictionary's value could stand in a table. To pandas, a tensor is a scalar."""
-    return bool(pd.api.types.is_scalar(value)) and not hasattr(value, "detach")
-
-
-def column_partition(columns: list[Any], players: Any) -> Partition:
-    """Players from columns: one each, renamed by a list, or grouped by ``{name: columns}``.
-
-    A column in no group is a player of its own.
-    """
-    if players is None or (isinstance(players, Sequence) and not isinstance(players, str)):
-        if players is not None and len(players) != len(columns):
-            raise ConceptLensError(
-                f"There are {len(players)} names for {len(columns)} columns. Give one for each, "
-                "or groups as {name: [columns]}."
-            )
-        names = player_names(columns if players is None else players)
-        return Partition(names, np.arange(len(columns)), "table")
-    if not isinstance(players, Mapping):
-        raise ConceptLensError(
-            f"players={players!r} cannot divide a row. Leave it out for one player a column, "
-            "or give groups as {name: [columns]}."
-        )
-    owners, groups = np.full(len(columns), -1), list(players)
-    places = {name: k for k, name in enumerate(columns)}
-    for group, members in enumerate(players.values()):
-        positions = [_position(member, places) for member in np.atleast_1d(members).tolist()]
-        if not positions or (owners[positions] >= 0).any():
-            raise ConceptLensError(
-                f"The group {groups[group]!r} is empty or shares a column with another. "
-                "Put each column in one group at most."
-            )
-        owners[positions] = group
-    alone = np.flatnonzero(owners < 0)
-    owners[alone] = len(groups) + np.arange(len(alone))
-    return Partition(player_names([*groups, *(columns[k] for k in alone)]), owners, "table")
-
-
-def describe_players(values: np.ndarray, partition: Partition) -> tuple[str, ...]:
-    """Each player's values as short text."""
-    owners = np.broadcast_to(partition.owners, values.shape)
-    groups = (values[owners == player] for player in range(len(partition.names)))
-    return tuple(
-        ", ".join(map(_text, group[:_SHOWN_VALUES])) + (", …" if len(group) > _SHOWN_VALUES else "")
-        for group in groups
-    )
-
-
-def _text(value: Any) -> str:
-    if pd.isna(value):
-        return "missing"
-    if isinstance(value, float | np.floating):
-        return f"{value:.0f}" if 1e4 <= abs(float(value)) < 1e15 else f"{value:.4g}"
-    return str(value)
-
-
-def _position(column: Any, columns: dict[Any, int]) -> int:
-    if column in columns:
-        return columns[column]
-    if isinstance(column, Integral) and 0 <= int(column) < len(columns):
-        return int(column)
-    if len(alike := [k for k, name in enumerate(columns) if fold(name) == fold(column)]) == 1:
-        return alike[0]
-    raise ConceptLensError(f"There is no column {column!r}. {suggest(column, columns)}")
+def _named(x: Any, estimator: Any, reference: Any) -> pd.Series:
+    columns = fitted_columns(estimator) or [*getattr(reference, "columns", ())]
+    names = columns if len(columns) == len(x) else [f"x{k}" for k in range(len(x))]
+    return pd.Series(x, index=names)
 
 
 def _as_row(x: Any, what: str = "input", remedy: str = "use explain_many") -> pd.DataFrame:

@@ -1,19 +1,21 @@
 """Masking the input of a model that takes several tensors."""
 
 from collections.abc import Mapping
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 import torch
 
 from conceptlens.core.errors import ConceptLensError
+from conceptlens.inputs.kinds.arrays import ARRAY_KINDS
+from conceptlens.inputs.kinds.base import Kind, Masking
 from conceptlens.inputs.views import TableView, View
-from conceptlens.interactions.masking.arrays import ArrayMasker
-from conceptlens.interactions.masking.base import Masker
-from conceptlens.readers.bundle import ModelBundle
+from conceptlens.network.batches import leaves
+from conceptlens.network.network import Network
 
 
-class ArgumentsMasker(Masker):
+class ArgumentsMasker(Kind):
     """Masks some arguments in a tuple or a dictionary, and passes the others to every call.
 
     ``players``, ``baseline`` and ``reference`` may follow the structure of ``x``; an argument whose
@@ -21,22 +23,15 @@ class ArgumentsMasker(Masker):
     With none of them, every floating-point argument is masked.
     """
 
-    def __init__(
-        self, x: Any, bundle: ModelBundle, *, players: Any, baseline: Any, reference: Any, seed: int
-    ) -> None:
+    def __init__(self, x: Any, network: Network, masking: Masking) -> None:
         self._is_tuple = isinstance(x, tuple)
         self._arguments = dict(enumerate(x)) if self._is_tuple else dict(x)
-        self._maskers = {
-            key: ArrayMasker(
-                self._arguments[key],
-                bundle,
-                players=self._part(players, key),
-                baseline=self._part(baseline, key),
-                reference=self._part(reference, key),
-                seed=seed,
-            )
-            for key in self._masked_keys(players, baseline, reference)
-        }
+        options = {name: getattr(masking, name) for name in ("baseline", "reference", "players")}
+        self._maskers = {}
+        for key in self._masked_keys([*options.values()]):
+            parts = {name: self._part(option, key) for name, option in options.items()}
+            asked = self._arguments[key], network, replace(masking, **parts)
+            self._maskers[key] = next(kind for kind in ARRAY_KINDS if kind.takes(*asked))(*asked)
         if not self._maskers:
             raise ConceptLensError(
                 "No argument of the input can be masked. Give baseline= for at least one."
@@ -50,8 +45,22 @@ class ArgumentsMasker(Masker):
         self.baseline = "; ".join(dict.fromkeys(masker.baseline for masker in maskers))
         self.inert = np.concatenate([masker.inert for masker in maskers])
         self.notes = tuple(dict.fromkeys(note for masker in maskers for note in masker.notes))
+        if len(maskers) == 1:
+            (self.alternatives,) = (masker.alternatives for masker in maskers)
         if fixed := [self._label(key) for key in self._arguments if key not in self._maskers]:
             self.notes += (f"Held fixed in every masked input: {', '.join(fixed)}.",)
+
+    @classmethod
+    def takes(cls, x: Any, network: Network, masking: Masking) -> bool:
+        return isinstance(x, Mapping) or (isinstance(x, tuple) and not all(map(np.isscalar, x)))
+
+    @classmethod
+    def preview(cls, x: Any, network: Network) -> bytes | str:
+        """Of the first argument."""
+        if not torch.is_tensor(first := leaves(x)[0]):
+            return str(first)
+        kind = next(kind for kind in ARRAY_KINDS if kind.takes(first, network, Masking()))
+        return kind.preview(first, network)
 
     def __call__(self, coalitions: np.ndarray) -> Any:
         batch, start = {}, 0
@@ -86,8 +95,7 @@ class ArgumentsMasker(Masker):
         parts = self._by_argument(option)
         return option if parts is None else parts.get(key)
 
-    def _masked_keys(self, players: Any, baseline: Any, reference: Any) -> list[Any]:
-        options = (baseline, reference, players)
+    def _masked_keys(self, options: list[Any]) -> list[Any]:
         for option in options:
             if (parts := self._by_argument(option)) is not None:
                 return [key for key in self._arguments if parts.get(key) is not None]

@@ -1,0 +1,104 @@
+"""One example: its form, and its numbers."""
+
+import os
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import torch
+from PIL.Image import Image
+
+from conceptlens.core.arrays import to_numpy
+from conceptlens.core.errors import ConceptLensError
+from conceptlens.network.batches import Batch, is_array, map_leaves
+from conceptlens.network.network import Network
+from conceptlens.readers.bundle import ModelBundle
+from conceptlens.readers.images import is_image_file, picture_to_input, read_image
+from conceptlens.readers.inspection import comes_from, takes_ids
+
+_LONGEST_FILE_NAME = 200
+
+
+def is_picture(value: object) -> bool:
+    """Whether it is a picture or its path, as opposed to an array of pixels."""
+    return isinstance(value, Image | os.PathLike)
+
+
+def is_pair(value: object) -> bool:
+    return isinstance(value, tuple) and len(value) == 2 and all(isinstance(s, str) for s in value)
+
+
+def is_record(value: object) -> bool:
+    """Whether it is a dictionary that could be a table's row. To pandas, a tensor is a scalar."""
+    return isinstance(value, Mapping) and all(
+        pd.api.types.is_scalar(cell) and not torch.is_tensor(cell) for cell in value.values()
+    )
+
+
+def as_path(network: Network, value: Any) -> Any:
+    """A string as a path, if it names a picture, or any file for a model that takes pixels."""
+    if not isinstance(value, str) or network.bundle.tokenizer is not None:
+        return value
+    is_file = network.takes_pixels and os.access(value, os.F_OK)
+    return Path(value) if is_file or is_image_file(value[-_LONGEST_FILE_NAME:]) else value
+
+
+def decode(network: Network, example: Any) -> Any:
+    """One example as tensors or text. Pictures are read and preprocessed here."""
+
+    def leaf(value: Any) -> Any:
+        value = _pixels(as_path(network, value), network.bundle)
+        return value if isinstance(value, str | pd.Series) else as_tensor(value)
+
+    return map_leaves(leaf, example)
+
+
+def as_array(value: Any, bundle: ModelBundle, what: str) -> np.ndarray:
+    """A tensor, array, list or picture as an array of numbers."""
+    if isinstance(value := _pixels(value, bundle), torch.Tensor):
+        return to_numpy(value)
+    try:
+        keeps_type = isinstance(value, np.ndarray) or takes_ids(bundle.model)
+        keeps_type = keeps_type and np.asarray(value).dtype.kind in "biuf"
+        return np.asarray(value, dtype=None if keeps_type else np.float64)
+    except (TypeError, ValueError) as error:
+        raise ConceptLensError(
+            f"The {what}, a {type(value).__name__}, is not an array of numbers. "
+            "Give a tensor, an array or a picture; give a table with text as a DataFrame."
+        ) from error
+
+
+def as_tensor(value: Any) -> torch.Tensor:
+    """A copy of numbers of any kind, which the model is free to overwrite."""
+    if isinstance(value, torch.Tensor):
+        return value.detach().clone()
+    try:
+        return torch.from_numpy(np.array(value, order="C"))
+    except (TypeError, ValueError) as error:
+        raise ConceptLensError(
+            f"An example holds a {type(value).__name__} that is not an array of numbers. "
+            "Give tensors, arrays, pictures, paths of pictures, sentences or a table."
+        ) from error
+
+
+def as_tensors(batch: Batch) -> Batch:
+    """A batch with each of its arrays copied as a tensor."""
+    return map_leaves(lambda leaf: as_tensor(leaf) if is_array(leaf) else leaf, batch)
+
+
+def refuse_graph(value: object) -> None:
+    """Name what is not supported, before NumPy trips over it."""
+    if comes_from(value, "torch_geometric") or comes_from(value, "dgl"):
+        raise ConceptLensError(
+            "Graphs are not supported as inputs. For explain, write a function that puts a batch "
+            "of node features into one fixed graph, and give one graph's features. For concepts, "
+            "give the pooled vectors to the part of the model that follows the pooling."
+        )
+
+
+def _pixels(value: Any, bundle: ModelBundle) -> Any:
+    if isinstance(value, os.PathLike):
+        value = read_image(value)
+    return picture_to_input(bundle, value) if isinstance(value, Image) else value

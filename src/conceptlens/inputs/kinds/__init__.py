@@ -1,0 +1,79 @@
+"""The kinds of input. An example is of the first in ``KINDS`` that takes it."""
+
+from collections.abc import Callable
+from dataclasses import replace
+from typing import Any
+
+from conceptlens.core.errors import ConceptLensError, check_choice
+from conceptlens.inputs import sources
+from conceptlens.inputs.kinds.arguments import ArgumentsMasker
+from conceptlens.inputs.kinds.arrays import ARRAY_KINDS
+from conceptlens.inputs.kinds.arrays.cloud import Clusters
+from conceptlens.inputs.kinds.arrays.image import Patches, Superpixels
+from conceptlens.inputs.kinds.arrays.series import Channels, Windows
+from conceptlens.inputs.kinds.base import InnerPlayers, Kind, Masker, Masking
+from conceptlens.inputs.kinds.row import RowMasker
+from conceptlens.inputs.kinds.text import StringMasker, TextMasker, TokenMasker
+from conceptlens.inputs.words import Phrases, Words
+from conceptlens.network.network import Network
+
+KINDS: tuple[type[Kind], ...] = (
+    TextMasker,
+    StringMasker,
+    TokenMasker,
+    RowMasker,
+    ArgumentsMasker,
+    *ARRAY_KINDS,
+)
+_PLAYERS_BY_NAME: dict[str, Callable[..., object]] = {
+    "columns": lambda: None,
+    "words": Words,
+    "phrases": Phrases,
+    "superpixels": Superpixels,
+    "patches": Patches,
+    "clusters": Clusters,
+    "windows": Windows,
+    "channels": Channels,
+}
+_LONGEST_PREVIEW = 200
+
+
+def kind_of(x: Any, network: Network, masking: Masking | None = None) -> type[Kind]:
+    """The kind of one example, without its label."""
+    return next(kind for kind in KINDS if kind.takes(x, network, masking or Masking()))
+
+
+def masker_of(x: Any, network: Network, masking: Masking) -> Masker:
+    """The masker of one example, as the user gave it."""
+    x, players = sources.one_example(network, x), masking.players
+    reference = sources.as_frame(network, masking.reference)
+    if isinstance(players, InnerPlayers):
+        return players._masker(network, x, baseline=masking.baseline, reference=reference)
+    if hasattr(players, "directions"):
+        raise ConceptLensError(
+            "To make concepts the players, give players=ConceptPlayers(concepts)."
+        )
+    players = _players_by_name(players) if isinstance(players, str) else players
+    masking = replace(masking, players=players, reference=reference)
+    return kind_of(x, network, masking)(x, network, masking)
+
+
+def preview(network: Network, example: Any) -> bytes | str:
+    """A JPEG thumbnail of a decoded picture or series, or a line of text for anything else."""
+    if isinstance(shown := kind_of(example, network).preview(example, network), bytes):
+        return shown
+    line = " ".join(shown.split())
+    return line if len(line) <= _LONGEST_PREVIEW else f"{line[:_LONGEST_PREVIEW]}…"
+
+
+def _players_by_name(name: str) -> object:
+    """A kind with an optional size, such as ``superpixels:20`` or ``patches:3x4``."""
+    kind, _, size = name.partition(":")
+    check_choice("kind of players", kind, _PLAYERS_BY_NAME)
+    try:
+        sides = tuple(int(side) for side in size.split("x")) if size else ()
+        return _PLAYERS_BY_NAME[kind](*([sides] if len(sides) == 2 else sides))
+    except (TypeError, ValueError) as error:
+        raise ConceptLensError(
+            f"Cannot read the size in {name!r}. Write it as in superpixels:20 or patches:3x4."
+        ) from error

@@ -1,0 +1,101 @@
+"""A series: ``(steps,)``, ``(channels, steps)`` or ``(steps, channels)``."""
+
+from collections.abc import Sequence
+from dataclasses import KW_ONLY, dataclass
+
+import numpy as np
+import torch
+
+from conceptlens.core.errors import ConceptLensError, check_count
+from conceptlens.games.game import player_names
+from conceptlens.inputs.kinds.arrays.base import PREVIEWED_VALUES, ArrayMasker, Shape
+from conceptlens.inputs.players import (
+    DEFAULT_COUNT,
+    Partition,
+    Players,
+    Regions,
+    bands,
+    wrong_shape,
+)
+from conceptlens.inputs.thumbnails import sketch
+from conceptlens.inputs.views import SeriesView
+from conceptlens.network.network import Network
+from conceptlens.readers.inspection import first_with_weights
+
+
+@dataclass(frozen=True)
+class Windows(Players):
+    """``count`` stretches of a series, across all channels. Time is the longer axis by default."""
+
+    count: int = DEFAULT_COUNT
+    _: KW_ONLY
+    time_axis: int | None = None
+
+    def _divide(self, x: np.ndarray, axis: int | None, *, seed: int) -> Partition:
+        steps = x.shape[axis == 0]
+        owners = bands(steps, min(check_count("count", self.count), steps))
+        windows = [np.flatnonzero(owners == window) for window in range(owners[-1] + 1)]
+        names = [f"steps {w[0]}–{w[-1]}" if len(w) > 1 else f"step {w[0]}" for w in windows]
+        return Partition.across(axis, names, owners)
+
+
+@dataclass(frozen=True)
+class Channels(Players):
+    """Each channel of a series, over all time. Time is the longer axis by default."""
+
+    names: Sequence[str] | None = None
+    _: KW_ONLY
+    time_axis: int | None = None
+
+    def _divide(self, x: np.ndarray, axis: int | None, *, seed: int) -> Partition:
+        if axis is None:
+            raise wrong_shape(self, x.shape, "a series with a time axis and a channel axis")
+        count = x.shape[axis]
+        names = [f"channel {k}" for k in range(count)] if self.names is None else self.names
+        if len(names) != count:
+            raise ConceptLensError(f"The series has {count} channels. Give one name for each.")
+        return Partition(player_names(names), np.expand_dims(np.arange(count), 1 - axis), axis)
+
+
+class SeriesMasker(ArrayMasker):
+    """By default twelve windows of time."""
+
+    noun = "series"
+    divisions = (Windows, Channels)
+    alternatives = ("mean", "blur", "zero")
+    has_extent = can_blur = True
+
+    @classmethod
+    def suggested_by(cls, shape: Shape, network: Network, players: object) -> bool:
+        return len(shape) == 2
+
+    @classmethod
+    def preview(cls, x: torch.Tensor, network: Network) -> bytes | str:
+        if x.is_floating_point() and max(x.shape) > PREVIEWED_VALUES:
+            return sketch(network.bundle, x)
+        return super().preview(x, network)
+
+    @staticmethod
+    def recurrent_width(model: object) -> int | None:
+        """The channels of a model that opens with a recurrent layer, and so reads a series."""
+        first = first_with_weights(model)
+        return first.input_size if isinstance(first, torch.nn.RNNBase) else None
+
+    def view(self) -> SeriesView:
+        return SeriesView(*self._planes())
+
+    def _channel_axis(self, shape: Shape, players: object, is_picture: bool) -> int | None:
+        time, axes = getattr(players, "time_axis", None), len(shape)
+        if axes not in (1, 2) or time not in (None, *range(-axes, axes)):
+            needed = "a series with one or two axes, of which time_axis is one"
+            raise wrong_shape(players, shape, needed)
+        if players is None and (width := self.recurrent_width(self._bundle.model)):
+            time = shape[0] == width != shape[1]
+        if isinstance(players, Regions) and shape[0] == shape[-1]:
+            time = 1
+        return None if axes == 1 else 1 - int(np.argmax(shape) if time is None else time % 2)
+
+    def _default_players(self, shape: Shape, axis: int | None) -> Players:
+        if not self.recurrent_width(self._bundle.model):
+            self._note_guess(shape)
+        return Windows()

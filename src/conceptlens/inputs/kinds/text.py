@@ -1,0 +1,274 @@
+"""A text or a pair of texts: as tokens when there is a tokenizer, and otherwise as strings.
+
+A pair is shown, and divided into players, as one text with a line break between its sides.
+"""
+
+from collections.abc import Mapping, Sequence
+from numbers import Integral
+from typing import Any
+
+import numpy as np
+import torch
+
+from conceptlens.core.errors import ConceptLensError
+from conceptlens.core.text import unique_names
+from conceptlens.inputs.baselines import ARRAY_BASELINES
+from conceptlens.inputs.decoding import is_pair
+from conceptlens.inputs.kinds.base import Kind, Masking, check_player_count, presence
+from conceptlens.inputs.players import KEPT
+from conceptlens.inputs.views import TextView
+from conceptlens.inputs.words import Phrases, Span, Words, merge_spans
+from conceptlens.network.batches import Batch
+from conceptlens.network.network import Network
+from conceptlens.network.tokens import special_tokens, tokenize
+
+
+class StringMasker(Kind):
+    """Removes or replaces words in the string itself, for a model that takes strings."""
+
+    alternatives = ("remove", "_")
+
+    def __init__(self, x: str | tuple[str, str], network: Network, masking: Masking) -> None:
+        self._sides, baseline = _sides(x), masking.baseline
+        self._view = TextView("\n".join(self._sides), tuple(_spans(x, masking.players)))
+        self.players = _names(self._view)
+        self.inert = np.zeros(len(self.players), dtype=bool)
+        if baseline == "mask":
+            raise ConceptLensError(
+                "This model has no tokenizer, so its mask token is unknown. Give tokenizer=, or "
+                'the word to put in, as in baseline="[MASK]".'
+            )
+        _check_text_baseline(baseline, str)
+        self._filler = "" if baseline in (None, "remove") else baseline
+        self.baseline = f"the word {self._filler!r}" if self._filler else "removal"
+
+    @classmethod
+    def takes(cls, x: Any, network: Network, masking: Masking) -> bool:
+        return isinstance(x, str) or is_pair(x)
+
+    @classmethod
+    def preview(cls, x: Any, network: Network) -> str:
+        return " | ".join(_sides(x))
+
+    def __call__(self, coalitions: np.ndarray) -> Batch:
+        first, whole = len(self._sides[0]), len(self._view.text)
+        texts = [self._masked(coalition, 0, first) for coalition in coalitions]
+        if len(self._sides) == 1:
+            return texts
+        return texts, [self._masked(coalition, first + 1, whole) for coalition in coalitions]
+
+    def view(self) -> TextView:
+        return self._view
+
+    def _masked(self, coalition: np.ndarray, begin: int, stop: int) -> str:
+        text, masked, position, gap = self._view.text, "", begin, ""
+        for (start, end), present in zip(self._view.spans, coalition, strict=True):
+            if not begin <= start < stop:
+                continue
+            # A removed word leaves one gap behind, not two, and none at the start.
+            gap = text[position:start] if position == begin or (masked and not gap) else gap
+            word = text[start:end] if present else self._filler
+            if word:
+                masked, gap = masked + gap + word, ""
+            position = end
+        return masked + text[position:stop]
+
+
+class TokenMasker(Kind):
+    """A tokenizer's dictionary, whose players are its tokens apart from padding and special ones.
+
+    The tokens of absent players are replaced or removed.
+    """
+
+    _view: TextView | None = None
+
+    def __init__(self, x: Mapping[str, Any], network: Network, masking: Masking) -> None:
+        tokenizer = network.bundle.tokenizer
+        encoded = {key: torch.as_tensor(row).cpu().squeeze() for key, row in x.items()}
+        tokens = encoded["input_ids"]
+        if masking.players is not None or any(row.ndim != 1 for row in encoded.values()):
+            raise ConceptLensError(
+                "A tokenizer's dictionary must hold one text, and its players are its tokens. "
+                "For words or phrases, give the text itself and tokenizer=."
+            )
+        attended = encoded.get("attention_mask", torch.ones_like(tokens)).numpy().astype(bool)
+        playing = attended & ~np.isin(tokens.numpy(), special_tokens(tokenizer))
+        names = [f"token {position}" for position in np.flatnonzero(playing)]
+        if tokenizer is not None:
+            names = tokenizer.convert_ids_to_tokens(tokens[playing].tolist())
+            self.text = self.preview(encoded, network)
+        self.players = unique_names(names)
+        self._set_tokens(encoded, np.where(playing, playing.cumsum() - 1, KEPT), tokenizer, masking)
+
+    @classmethod
+    def takes(cls, x: Any, network: Network, masking: Masking) -> bool:
+        return isinstance(x, Mapping) and "input_ids" in x
+
+    @classmethod
+    def preview(cls, x: Any, network: Network) -> str:
+        if (tokenizer := network.bundle.tokenizer) is None:
+            return ", ".join(map(str, x["input_ids"].tolist()))
+        return str(tokenizer.decode(x["input_ids"], skip_special_tokens=True))
+
+    def __call__(self, coalitions: np.ndarray) -> dict[str, torch.Tensor]:
+        present = torch.from_numpy(presence(coalitions)[:, self._owners])
+        batch = {key: row.repeat(len(present), 1) for key, row in self._encoded.items()}
+        if self._filler is None:
+            return self._without_absent(batch, present)
+        batch["input_ids"] = torch.where(present, batch["input_ids"], self._filler)
+        return batch
+
+    def lengths(self, coalitions: np.ndarray) -> np.ndarray:
+        sizes = np.bincount(self._owners[self._owners >= 0], minlength=len(self.players))
+        return coalitions @ sizes * (self._filler is None)
+
+    def view(self) -> TextView | None:
+        return self._view
+
+    def _set_tokens(
+        self, encoded: dict[str, torch.Tensor], owners: np.ndarray, tokenizer: Any, masking: Masking
+    ) -> None:
+        self._encoded, self._owners, self._tokenizer = encoded, owners, tokenizer
+        self._filler, self.baseline = _filler_token(tokenizer, masking.baseline)
+        self.alternatives = ("mask", "remove", getattr(tokenizer, "unk_token", None) or "_")
+        changed = encoded["input_ids"].numpy() != self._filler
+        self.inert = ~np.isin(np.arange(len(self.players)), owners[changed])
+
+    def _without_absent(
+        self, batch: dict[str, torch.Tensor], present: torch.Tensor
+    ) -> dict[str, torch.Tensor]:
+        present = present & batch.get("attention_mask", present).bool()
+        lengths = present.sum(dim=1)
+        order = (~present).argsort(dim=1, stable=True)[:, : max(int(lengths.max()), 1)]
+        batch = {key: rows.gather(1, order) for key, rows in batch.items()}
+        attended = present.gather(1, order)
+        tokens = torch.where(attended, batch["input_ids"], self._tokenizer.pad_token_id or 0)
+        if (lengths == 0).any():
+            tokens[lengths == 0, 0] = _opening_token(self._tokenizer)
+            attended[:, 0] = True
+        return {**batch, "input_ids": tokens, "attention_mask": attended.long()}
+
+
+class TextMasker(TokenMasker):
+    """Words or phrases as players, found in the tokens through the tokenizer's offsets."""
+
+    def __init__(self, x: str | tuple[str, str], network: Network, masking: Masking) -> None:
+        tokenizer: Any = network.bundle.tokenizer
+        if not getattr(tokenizer, "is_fast", False):
+            raise ConceptLensError(
+                "The tokenizer does not give offsets, which tie tokens to words. "
+                "Give a fast Hugging Face tokenizer, or a function that takes a list of strings."
+            )
+        sides, words = _sides(x), _spans(x, masking.players)
+        self.text = "\n".join(sides)
+        batch = tokenize(network.bundle, [x] if isinstance(x, str) else ([x[0]], [x[1]]))
+        encoded = {key: rows[0] for key, rows in batch.items()}
+        located = tokenizer(*sides, return_offsets_mapping=True, return_special_tokens_mask=True)
+        added = np.array(located["special_tokens_mask"], dtype=bool)
+        shifts = [(len(sides[0]) + 1) * (side == 1) for side in located.sequence_ids()]
+        offsets = [
+            _trimmed(self.text, (start + shift, end + shift))
+            for (start, end), shift in zip(located["offset_mapping"], shifts, strict=True)
+        ]
+        spans = merge_spans(words, offsets)
+        # A token of spaces alone goes with the word after it.
+        ends = [end for _, end in spans]
+        owners = np.searchsorted(ends, [start for start, _ in offsets], side="right")
+        used, ranks = np.unique(owners.clip(max=len(spans) - 1)[~added], return_inverse=True)
+        if not len(used):
+            raise ConceptLensError(f"The tokenizer finds no token in {x!r}. Give some words.")
+        owners[added], owners[~added] = KEPT, ranks
+        self._view = TextView(self.text, tuple(spans[index] for index in used))
+        self.players = _names(self._view)
+        self._set_tokens(encoded, owners, tokenizer, masking)
+        if tokenizer.sep_token_id in encoded["input_ids"][~added].tolist():
+            self.notes += (
+                f"The text holds {tokenizer.sep_token}, which was read as a word. For a pair with "
+                "the right segment ids, give (first, second), or --text and --text-pair.",
+            )
+
+    @classmethod
+    def takes(cls, x: Any, network: Network, masking: Masking) -> bool:
+        return network.bundle.tokenizer is not None and StringMasker.takes(x, network, masking)
+
+    @classmethod
+    def preview(cls, x: Any, network: Network) -> str:
+        return StringMasker.preview(x, network)
+
+
+def _sides(x: str | tuple[str, str]) -> tuple[str, ...]:
+    return (x,) if isinstance(x, str) else x
+
+
+def _spans(x: str | tuple[str, str], players: Any) -> list[Span]:
+    if isinstance(players, Sequence) and not isinstance(players, str):
+        players = Phrases(players)
+    if not isinstance(players, Words | Phrases | None):
+        raise ConceptLensError(f"players={players!r} cannot divide a text. Give Words or Phrases.")
+    if not all(side.strip() for side in _sides(x)):
+        raise ConceptLensError("The text is empty. Give at least one word.")
+    text, border = "\n".join(_sides(x)), len(_sides(x)[0])
+    if not isinstance(players, Phrases):
+        check_player_count(len(text.split()))  # Before the slow work on a whole book.
+    spans = []
+    for start, end in (players or Words())._spans(text):
+        halves = (
+            [(start, len(text[:border].rstrip())), (border, end)] if start < border < end else []
+        )
+        spans += [_trimmed(text, half) for half in halves] or [(start, end)]
+    return spans
+
+
+def _names(view: TextView) -> tuple[str, ...]:
+    return unique_names(view.text[start:end] for start, end in view.spans)
+
+
+def _trimmed(text: str, span: Span) -> Span:
+    start, end = span
+    return end - len(text[start:end].lstrip()), end
+
+
+def _check_text_baseline(baseline: Any, allowed: Any) -> None:
+    if baseline is not None and (not isinstance(baseline, allowed) or baseline in ARRAY_BASELINES):
+        raise ConceptLensError(
+            f'baseline={baseline!r} does not apply to text. Give "mask", "remove", or the word '
+            "to put in."
+        )
+
+
+def _filler_token(tokenizer: Any, baseline: Any) -> tuple[int | None, str]:
+    """The id that replaces a masked token, or None to remove it, and its description."""
+    if isinstance(baseline, torch.Tensor) and baseline.numel() == 1:
+        baseline = int(baseline)
+    _check_text_baseline(baseline, str | Integral)
+    if isinstance(baseline, Integral):
+        return int(baseline), f"token {baseline}"
+    if tokenizer is None:
+        raise ConceptLensError(
+            "Masking tokens needs the mask token. Give tokenizer=, or baseline= a token's id."
+        )
+    if baseline == "remove" or (baseline is None and tokenizer.mask_token_id is None):
+        return None, "removal"
+    if baseline in (None, "mask"):
+        if tokenizer.mask_token_id is None:
+            raise ConceptLensError('The tokenizer has no mask token. Use baseline="remove".')
+        return tokenizer.mask_token_id, f"the mask token {tokenizer.mask_token}"
+    tokens = tokenizer(baseline, add_special_tokens=False)["input_ids"]
+    if len(tokens) != 1 or (
+        tokens[0] == tokenizer.unk_token_id and baseline != tokenizer.unk_token
+    ):
+        raise ConceptLensError(
+            f'The baseline {baseline!r} is not one known token. Give "mask", "remove" or a token.'
+        )
+    return tokens[0], f"the token {baseline!r}"
+
+
+def _opening_token(tokenizer: Any) -> int:
+    """A model cannot read no tokens at all; an empty text is its start-of-text token."""
+    for name in ("bos_token_id", "eos_token_id", "unk_token_id", "pad_token_id"):
+        if (token := getattr(tokenizer, name, None)) is not None:
+            return int(token)
+    raise ConceptLensError(
+        "With every word removed no token is left, and the tokenizer has no special one. "
+        "Give baseline= a token to put in."
+    )

@@ -1,0 +1,144 @@
+"""Telling what the model takes from the labels and other fields that come with it.
+
+Whatever might have been meant for the model is left out only with a note.
+"""
+
+import inspect
+from collections.abc import Iterable, Mapping, Sequence
+from itertools import product
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import torch
+from PIL.Image import Image
+
+from conceptlens.core.arrays import to_numpy
+from conceptlens.core.errors import ConceptLensError
+from conceptlens.core.notes import note
+from conceptlens.core.text import listed
+from conceptlens.inputs.decoding import as_path, is_record
+from conceptlens.network.network import Network
+from conceptlens.readers.categories import text_columns
+from conceptlens.readers.inspection import is_huggingface
+
+Text = str | tuple[str, str]
+
+_LABEL_KEYS = ("label", "labels", "target", "targets")
+# As in GLUE, and in the data sets of Hugging Face and Sentence Transformers.
+_PAIR_COLUMNS = (
+    ("text", "text_pair"),
+    ("premise", "hypothesis"),
+    *((f"{stem}1", f"{stem}2") for stem in ("text", "sentence", "question")),
+    *((f"{stem}_a", f"{stem}_b") for stem in ("text", "sentence")),
+    *product(("query", "question"), ("passage", "document", "context", "sentence")),
+)
+
+
+def is_group(item: Any) -> bool:
+    """Whether ``item`` is a tuple or a list of arguments, as opposed to a row of numbers."""
+    if not isinstance(item, tuple | list) or not item:
+        return False
+    first = item[0]
+    while isinstance(first, list) and first:
+        first = first[0]
+    return not isinstance(first, int | float | np.number) or (
+        isinstance(item, tuple) and isinstance(item[0], list)
+    )
+
+
+def without_labels(network: Network, item: Any, *, batched: bool) -> Any:
+    """The model's arguments in ``(x, y)``, ``(a, b, y)`` or a dictionary with labels."""
+    takes = inspect.signature(getattr(network.module, "forward", network)).parameters
+    if isinstance(item, Mapping):
+        needed = [name for name, each in takes.items() if each.default is each.empty]
+        kept = {key: part for key, part in item.items() if key not in _LABEL_KEYS or key in needed}
+        pictures = [key for key, part in kept.items() if isinstance(part, Image)]
+        if len(pictures) != 1 or pictures[0] in takes or len(needed) > 1:
+            return kept
+        _note_unread(pictures, kept)
+        return kept[pictures[0]]
+    if not is_group(item):
+        return item
+    count = network.caller.required_arguments
+    # An optional argument, such as a mask, has more axes than a label.
+    while count < min(len(item), len(takes)) and getattr(item[count], "ndim", 0) > batched:
+        count += 1
+    has_room = count < len(takes) and not is_huggingface(network.module)
+    if len(item) > count and (has_room or len(item) > count + 1 or not is_class(item[-1], batched)):
+        note(
+            f"Each example has {len(item)} parts. The model got the first {count}, and the rest "
+            "was taken for a label. To pass it too, give dictionaries of the model's arguments."
+        )
+    if count > 1:
+        return tuple(item[:count])
+    if isinstance(item[0], Mapping):
+        return without_labels(network, item[0], batched=batched)
+    return tuple(item[0]) if is_group(item[0]) else item[0]  # A loader makes lists of tuples.
+
+
+def is_class(value: Any, batched: bool = False) -> bool:
+    """Whether it is one whole number for each example."""
+    if not isinstance(value, int | float | np.number | np.bool_ | np.ndarray | torch.Tensor):
+        return False
+    return np.ndim(value) == batched and bool((to_numpy(value) % 1 == 0).all())
+
+
+def holds_text(network: Network, item: Any) -> bool:
+    """Whether an example is a text or a pair, with or without a label or other fields."""
+    if is_record(item) or isinstance(item, pd.Series):
+        return network.bundle.tokenizer is not None
+    while isinstance(item, tuple | list) and item:
+        item = item[0]
+    takes_one = network.bundle.tokenizer is not None or network.caller.required_arguments == 1
+    return isinstance(as_path(network, item), str) and takes_one
+
+
+def texts_of(network: Network, items: Sequence[Any]) -> list[Text]:
+    """The texts or pairs in examples that ``holds_text``. One reading serves the whole set."""
+    if isinstance(items[0], Mapping | pd.Series):
+        return list(texts_in(pd.DataFrame(list(items))))
+    rows = [item if isinstance(item, tuple | list) else (item,) for item in items]
+    rows = [row[0] if isinstance(row[0], tuple | list) else row for row in rows]
+    counts = {sum(isinstance(part, str) for part in row[:2]) for row in rows}
+    if len(counts) > 1 or not all(isinstance(row[0], str) for row in rows):
+        raise ConceptLensError("Some examples are texts or pairs, and others not. Give one kind.")
+    count = 1 if counts == {1} or _are_labels(network, [row[1] for row in rows]) else 2
+    if len(rest := rows[0][max(counts) :]) > 1 or not all(map(is_class, rest)):
+        note("What follows the text in each example was taken for a label.")
+    return [row[0] if count == 1 else (row[0], row[1]) for row in rows]
+
+
+def texts_in(table: pd.DataFrame) -> pd.Series:
+    """The texts of a table, by its index: pairs if two columns are named so, else the longest."""
+    names = {str(name).casefold(): name for name in text_columns(table)}
+    names = {key: name for key, name in names.items() if key not in _LABEL_KEYS} or names
+    if not names:
+        raise ConceptLensError("The model reads text, but the table has none. Give sentences.")
+    pairs = ([names[key] for key in pair] for pair in _PAIR_COLUMNS if set(pair) <= names.keys())
+    longest = max(names.values(), key=lambda name: table[name].astype(str).str.len().mean())
+    read = next(pairs, [longest])
+    _note_unread(read, names.values(), " For pairs, name the columns text and text_pair.")
+    if len(texts := table[read].dropna()) < len(table):
+        note(f"Rows with no text were left out: {len(table) - len(texts):,} of {len(table):,}.")
+    return texts.apply(tuple, axis=1, result_type="reduce") if len(read) > 1 else texts[longest]
+
+
+def _are_labels(network: Network, seconds: list[str]) -> bool:
+    """Whether the second texts of a set are classes' names, or single words that recur."""
+    classes = {name.casefold() for name in network.bundle.class_names or ()}
+    are_classes = all(second.casefold() in classes for second in seconds)
+    if not are_classes and any(len(second.split()) > 1 for second in seconds):
+        return False
+    are_labels = are_classes or 2 * len(set(seconds)) <= len(seconds)
+    reading = "a label" if are_labels else "the second side of a pair"
+    note(
+        f"The second text of each example was taken for {reading}. To settle it, give "
+        '{"text": ..., "text_pair": ...} or {"text": ..., "label": ...}.'
+    )
+    return are_labels
+
+
+def _note_unread(read: Sequence[object], among: Iterable[object], remedy: str = "") -> None:
+    if unread := [repr(name) for name in among if name not in read]:
+        note(f"The model got {' and '.join(map(repr, read))}, and not {listed(unread)}.{remedy}")

@@ -1,0 +1,41 @@
+"""Small JPEG pictures of examples, for reports."""
+
+import io
+
+import torch
+from PIL import Image, ImageDraw
+
+from conceptlens.readers.bundle import ModelBundle
+from conceptlens.readers.images import input_to_pixels
+
+_THUMBNAIL_SIDE = 112
+_LINE_COLOURS = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9")
+
+
+def thumbnail(bundle: ModelBundle, tensor: torch.Tensor) -> bytes:
+    """Of a model's input ``(channels, h, w)``."""
+    picture = Image.fromarray(input_to_pixels(bundle, tensor))
+    scale = _THUMBNAIL_SIDE / max(picture.size)
+    size = (max(1, round(picture.width * scale)), max(1, round(picture.height * scale)))
+    resample = Image.Resampling.NEAREST if scale > 1 else Image.Resampling.BICUBIC
+    return _jpeg(picture.resize(size, resample))
+
+
+def sketch(bundle: ModelBundle, values: torch.Tensor) -> bytes:
+    """A few channels as lines over the longer axis, on one scale; many as a grey picture."""
+    lines = (values if values.shape[1] > values.shape[0] else values.T).float().nan_to_num()
+    if len(lines) > len(_LINE_COLOURS):
+        return thumbnail(bundle, values[None])
+    side = 2 * _THUMBNAIL_SIDE
+    picture = Image.new("RGB", (side, side), "white")
+    heights = (lines.max() - lines) / (lines.max() - lines.min()).clamp(min=1e-30)
+    times = torch.linspace(0, side, lines.shape[1]).tolist()
+    for line, colour in zip((side * (0.05 + 0.9 * heights)).tolist(), _LINE_COLOURS, strict=False):
+        ImageDraw.Draw(picture).line(list(zip(times, line, strict=True)), colour, 3, "curve")
+    return _jpeg(picture.reduce(2))
+
+
+def _jpeg(picture: Image.Image) -> bytes:
+    file = io.BytesIO()
+    picture.save(file, "JPEG", quality=80)
+    return file.getvalue()

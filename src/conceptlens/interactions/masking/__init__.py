@@ -1,1 +1,0 @@
-"""Building the masked versions of one input, for each kind of input."""
