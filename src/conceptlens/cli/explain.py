@@ -25,6 +25,10 @@ def explain(
     text: Annotated[
         list[str] | None, typer.Option(metavar="S", help="A text to explain. Repeat for more.")
     ] = None,
+    text_pair: Annotated[
+        list[str] | None,
+        typer.Option(metavar="S", help="The second text of a pair. Give one for each --text."),
+    ] = None,
     text_file: Annotated[
         Path | None, typer.Option(metavar="FILE", help="Texts to explain, one on each line.")
     ] = None,
@@ -103,6 +107,11 @@ def explain(
             "Give one input, or several of one kind: --text S, --text-file FILE, --image FILE, "
             "or --table FILE --row N."
         )
+    if text_pair and (text_file or len(text_pair) != len(text or ())):
+        raise ConceptLensError(
+            "Give one --text-pair for each --text. Pairs in a file go in a --table, "
+            "with the columns text and text_pair."
+        )
     compares = compare_baselines or len(baseline or ()) > 1
 
     def work() -> Result:
@@ -115,6 +124,8 @@ def explain(
             paths = [table] if reference is None else [table, reference]
             frames = features(paths, bundle.model, label_column or [])
             inputs, typical = frames[0].iloc[_rows(row or [], len(frames[0]), table)], frames[-1]
+        elif text and text_pair:
+            inputs = [(decoded(a), decoded(b)) for a, b in zip(text, text_pair, strict=True)]
         else:
             inputs = _texts_or_images(text or [], text_file, image or [])
         _check_saveable(len(inputs), max_concepts)

@@ -1,7 +1,7 @@
 """From a set of examples in any form, to a table, one large batch, or a sequence of examples."""
 
 import os
-from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence, Sized
 from pathlib import Path
 from typing import Any
 
@@ -66,7 +66,8 @@ def read_source(
     if not os.path.exists(path):  # noqa: PTH110 (Path.exists raises on a long sentence.)
         if takes_text and isinstance(source, str) and " " in source and not path.suffix.strip("."):
             return [source]
-        raise ConceptLensError(f"There is no file or folder {source}. {path_hint(path)}")
+        remedy = path_hint(path) + " Give texts in a list." * (takes_text or lines)
+        raise ConceptLensError(f"There is no file or folder {source}. {remedy}")
     if path.is_dir():
         texts = sorted(path.rglob("[!.]*.txt")) if takes_text else []
         if takes_text and not texts:
@@ -157,7 +158,7 @@ def _are_columns(source: tuple[Any, ...]) -> bool:
     """Such as ``(texts, labels)``, ``(first texts, second texts)`` or ``(paths, labels)``."""
     if not 1 < len(source) <= _MOST_ARGUMENTS or not isinstance(source[0], list | pd.Series):
         return False
-    is_even = all(np.iterable(part) and len(part) == len(source[0]) for part in source)
+    is_even = all(isinstance(part, Sized) and len(part) == len(source[0]) for part in source)
     return is_even and all(isinstance(each, str | os.PathLike | Image) for each in source[0])
 
 
@@ -173,7 +174,8 @@ def _is_batch(network: Network, item: Any, *, default: bool) -> bool:
         if len(item) > network.caller.required_arguments and getattr(item[-1], "ndim", None) == 1:
             default = default or len(item[-1]) == len(item[0])
         if isinstance(item[0], str):
-            return default and all(isinstance(part, str) for part in item)
+            is_pair = isinstance(item, tuple) and len(item) <= 3  # Perhaps with a label.
+            return default and not is_pair and all(isinstance(part, str) for part in item)
         if isinstance(item[0], tuple | list) and isinstance(item[0][0], str):
             return default
         return _is_batch(network, item[0], default=default)

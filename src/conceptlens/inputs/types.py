@@ -1,8 +1,8 @@
 """What users may give as examples, players and baselines."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping
 from os import PathLike
-from typing import Any, Protocol
+from typing import Any, Protocol, TypeAlias
 
 import pandas as pd
 from numpy.typing import ArrayLike
@@ -11,6 +11,9 @@ from torch import Tensor
 from torch.utils.data import Dataset
 
 from conceptlens.inputs.baselines import Tau
+from conceptlens.inputs.kinds.base import InnerPlayers
+from conceptlens.inputs.players import Players
+from conceptlens.inputs.words import Phrases, Words
 
 
 class Tokenizer(Protocol):
@@ -19,20 +22,16 @@ class Tokenizer(Protocol):
     def __call__(self, *texts: Any, **options: Any) -> Mapping[str, Any]: ...
 
 
-class Division(Protocol):
-    """A way to divide an example, such as ``Patches``, ``Words`` or ``ConceptPlayers``."""
-
-    __dataclass_fields__: Any
-
-
-_Part = Tensor | ArrayLike | str | PathLike[str] | Image | pd.Series | pd.DataFrame
+_Part: TypeAlias = Tensor | ArrayLike | str | PathLike[str] | Image | pd.Series | pd.DataFrame
 # One example with no batch axis. A tuple is a pair of texts, or the model's arguments.
-Example = _Part | tuple[_Part, ...] | Mapping[str, _Part]
+Example: TypeAlias = _Part | tuple[_Part, ...] | Mapping[str, _Part]
 # Examples along axis 0, one by one or in batches, or the file or folder that holds them.
-Inputs = Example | Iterable[Example] | Dataset[Example]
+Inputs: TypeAlias = Example | Iterable[Example] | Dataset[Example]
 
-_Players = Division | str | Sequence[str] | Mapping[str, ArrayLike] | ArrayLike | Tensor
-_Baseline = Tau | float | Example
+# A kind's name, names, groups of columns, or masks.
+_Named: TypeAlias = str | ArrayLike | Tensor | Mapping[str, ArrayLike | Tensor]
+_Players: TypeAlias = Players | Words | Phrases | InnerPlayers | _Named
+_Baseline: TypeAlias = Tau | float | Example
 # For several arguments, each may have its own.
-PlayersLike = _Players | tuple[_Players | None, ...] | Mapping[str, _Players | None]
-BaselineLike = _Baseline | tuple[_Baseline | None, ...] | Mapping[str, _Baseline | None]
+PlayersLike: TypeAlias = _Players | tuple[_Players | None, ...] | Mapping[str, _Players | None]
+BaselineLike: TypeAlias = _Baseline | tuple[_Baseline | None, ...] | Mapping[str, _Baseline | None]

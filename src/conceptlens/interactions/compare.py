@@ -17,6 +17,7 @@ from conceptlens.games.transform import coalitions_of, subset_sums
 from conceptlens.inputs import references
 from conceptlens.inputs.baselines import is_mode
 from conceptlens.inputs.kinds.base import Masker
+from conceptlens.inputs.types import BaselineLike, Example, Inputs, PlayersLike, Tokenizer
 from conceptlens.interactions.comparison import BaselineComparison
 from conceptlens.interactions.explanation import GOOD_FIDELITY, Explanation
 from conceptlens.interactions.model_game import ModelGame
@@ -24,6 +25,7 @@ from conceptlens.interactions.options import Options
 from conceptlens.network.network import Network
 from conceptlens.network.tasks import Score, Target
 from conceptlens.network.tasks.base import CERTAIN
+from conceptlens.readers.bundle import Model
 
 _MOST_DEFAULTS = 4
 _ROWS_AT_ONCE = 1 << 16
@@ -31,20 +33,20 @@ _ROWS_AT_ONCE = 1 << 16
 
 @with_notes
 def compare_baselines(
-    model: Any,
-    x: Any,
+    model: Model,
+    x: Example,
     *,
-    baselines: Sequence[Any] | Mapping[str, Any] | None = None,
-    players: Any = None,
-    baseline: Any = None,
-    reference: Any = None,
+    baselines: Sequence[BaselineLike] | Mapping[str, BaselineLike] | None = None,
+    players: PlayersLike | None = None,
+    baseline: BaselineLike | None = None,
+    reference: Inputs | None = None,
     target: Target | None = None,
     score: Score | None = None,
     method: str = "auto",
     max_concepts: int = 30,
     budget: int | None = None,
     path: str = "auto",
-    tokenizer: Any = None,
+    tokenizer: Tokenizer | None = None,
     seed: int = 0,
     batch_size: int | None = None,
     progress: bool = True,

@@ -1,30 +1,30 @@
 """``explain``: why this prediction?"""
 
-from typing import Any
-
 from conceptlens.core.notes import with_notes
 from conceptlens.core.progress import track
+from conceptlens.inputs.types import BaselineLike, Example, Inputs, PlayersLike, Tokenizer
 from conceptlens.interactions.explanation import Explanation
 from conceptlens.interactions.options import Options
 from conceptlens.network.network import Network
 from conceptlens.network.tasks import Score, Target
+from conceptlens.readers.bundle import Model
 
 
 @with_notes
 def explain(
-    model: Any,
-    x: Any,
+    model: Model,
+    x: Example,
     *,
-    players: Any = None,
-    baseline: Any = None,
-    reference: Any = None,
+    players: PlayersLike | None = None,
+    baseline: BaselineLike | None = None,
+    reference: Inputs | None = None,
     target: Target | None = None,
     score: Score | None = None,
     method: str = "auto",
     max_concepts: int = 30,
     budget: int | None = None,
     path: str = "auto",
-    tokenizer: Any = None,
+    tokenizer: Tokenizer | None = None,
     seed: int = 0,
     batch_size: int | None = None,
     progress: bool = True,
@@ -34,8 +34,8 @@ def explain(
     Args:
         model: a PyTorch module, a Hugging Face or timm model, a scikit-learn estimator, a function
             of a batch, a ``ModelBundle``, or a spec such as ``"hf:NAME"``.
-        x: one sample with no batch axis: a tensor or array, a text, a row of a DataFrame, a
-            picture or its path, or a tuple or dictionary of tensors.
+        x: one sample with no batch axis: a tensor or array, a text or a pair of texts, a row of
+            a table, a picture or its path, or a tuple or dictionary of tensors.
         players: how to divide ``x``. By default each column, each word, or twelve regions.
         baseline: what replaces a masked player: ``"mean"``, ``"mode"``, ``"blur"``, ``"zero"``,
             ``Tau``, or given values; for text ``"mask"``, ``"remove"`` or a token.
@@ -44,7 +44,8 @@ def explain(
             the continuation or a token's id; by default its likeliest next token.
         score: ``"log_odds"``, ``"logit"``, ``"probability"``, ``"log_probability"``, or a function
             from the model's output to one number an example. By default the log-odds, unless the
-            model gives probabilities of exactly 0 or 1. A single output is used as it is.
+            model gives probabilities of exactly 0 or 1. A regression's output, a margin and a lone
+            output of unknown meaning are used as they are.
         method: ``"exact"`` scores all 2ⁿ masks and ``"sampled"`` at most ``budget`` of them;
             ``"auto"`` is exact when they all fit the budget.
         max_concepts: the most concepts in the explanation.

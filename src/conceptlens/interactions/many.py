@@ -3,7 +3,6 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import replace
-from typing import Any
 
 from conceptlens.core.errors import ConceptLensError
 from conceptlens.core.notes import collecting, with_notes
@@ -13,6 +12,7 @@ from conceptlens.inputs import references
 from conceptlens.inputs.baselines import is_mode
 from conceptlens.inputs.examples import Examples
 from conceptlens.inputs.kinds.base import InnerPlayers, Masker
+from conceptlens.inputs.types import BaselineLike, Inputs, PlayersLike, Tokenizer
 from conceptlens.interactions.evaluators.convolutions import SharedConvolutions
 from conceptlens.interactions.evaluators.packed import pack
 from conceptlens.interactions.explanation import Explanation
@@ -22,23 +22,24 @@ from conceptlens.interactions.preflight import Preflight
 from conceptlens.interactions.recurrence import Explanations
 from conceptlens.network.network import Network
 from conceptlens.network.tasks import Score, Scorer, Target
+from conceptlens.readers.bundle import Model
 
 
 @with_notes
 def explain_many(
-    model: Any,
-    inputs: Any,
+    model: Model,
+    inputs: Inputs,
     *,
-    players: Any = None,
-    baseline: Any = None,
-    reference: Any = None,
+    players: PlayersLike | None = None,
+    baseline: BaselineLike | None = None,
+    reference: Inputs | None = None,
     target: Target | None = None,
     score: Score | None = None,
     method: str = "auto",
     max_concepts: int = 30,
     budget: int | None = None,
     path: str = "auto",
-    tokenizer: Any = None,
+    tokenizer: Tokenizer | None = None,
     seed: int = 0,
     batch_size: int | None = None,
     progress: bool = True,

@@ -24,6 +24,7 @@ from conceptlens.layers.hooks import HookedLayers
 from conceptlens.layers.naming import Layer
 from conceptlens.network.batches import Batch, leaves
 from conceptlens.network.network import Network
+from conceptlens.network.tokens import special_tokens
 
 # From a prepared batch, a row of it and the shape of the layer's positions to (players, positions).
 Weights = Callable[[Batch, int, tuple[int, ...]], np.ndarray]
@@ -121,7 +122,7 @@ def _weights(network: Network, x: Any, explanation: object, seed: int) -> tuple[
     if not getattr(tokenizer := network.bundle.tokenizer, "is_fast", False):
         raise ConceptLensError("Words are tied to tokens by offsets. Give a fast tokenizer=.")
     words, random = word_weights(tokenizer, view), generator(seed, "reference words")
-    special = list(set(tokenizer.all_special_ids) - {tokenizer.unk_token_id})
+    special = special_tokens(tokenizer)
 
     def runs(batch: Batch, row: int, positions: tuple[int, ...]) -> np.ndarray:
         is_word = ~np.isin(batch["input_ids"][row].numpy(force=True), special)

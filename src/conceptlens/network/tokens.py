@@ -1,6 +1,7 @@
 """From texts to tokens, in batches that need no padding."""
 
 from collections.abc import Mapping
+from typing import Any
 
 import numpy as np
 import torch
@@ -12,7 +13,8 @@ from conceptlens.readers.bundle import ModelBundle
 
 def tokenize(bundle: ModelBundle, texts: Batch) -> dict[str, torch.Tensor]:
     """Texts, or two lists that hold pairs, padded on the right. It never truncates."""
-    tokenizer, sides = bundle.tokenizer, texts if is_pairs(texts) else (texts,)
+    tokenizer: Any = bundle.tokenizer
+    sides = texts if is_pairs(texts) else (texts,)
     encoded = tokenizer(*map(list, sides), return_attention_mask=True, verbose=False)
     longest = int(np.argmax(list(map(len, encoded["input_ids"]))))
     check_length(bundle, len(encoded["input_ids"][longest]), sides[0][longest])

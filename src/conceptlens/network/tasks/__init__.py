@@ -145,5 +145,5 @@ def _inferred(network: Network, values: torch.Tensor) -> tuple[str, str]:
         return "probabilities", _ASSUMED.format("probabilities that sum to 1", "logits or values")
     if network.estimator is not None:
         return "values", ""
-    sigmoids = "multi_label_probabilities for sigmoids" if in_range else "multi_label_logits"
-    return "logits", _ASSUMED.format("the logits of one softmax", f"{sigmoids}, or values")
+    others = "multi_label_probabilities, " * in_range + "multi_label_logits or values"
+    return "logits", _ASSUMED.format("the logits of one softmax", others)

@@ -104,6 +104,7 @@ class Continuation(NextToken):
         return _score_of_steps(values, name)
 
     def name_of(self, target: int) -> str | None:
+        assert self.bundle.tokenizer is not None
         return str(self.bundle.tokenizer.decode(self.tokens))
 
     def completed(self, batch: Batch) -> Batch:

@@ -142,15 +142,12 @@ class ArrayMasker(Kind):
             "If that is wrong, choose players= Patches, Clusters, Windows or Channels.",
         )
 
-    def _planes(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    def _planes(self) -> list[np.ndarray]:
         """The input, the baseline and the owners for a view, each with its channels first."""
         axis = self.partition.channel_axis
         owners = np.broadcast_to(self.partition.owners, self.kept.shape).astype(np.int16)
-        kept, masked, owners = (
-            array[None] if axis is None else np.moveaxis(array, axis, 0)
-            for array in (self.kept.astype(np.float32), self.masked.astype(np.float32), owners)
-        )
-        return kept, masked, owners
+        arrays = self.kept.astype(np.float32), self.masked.astype(np.float32), owners
+        return [each[None] if axis is None else np.moveaxis(each, axis, 0) for each in arrays]
 
     def _set_input(self, values: np.ndarray) -> None:
         self.kept = values

@@ -40,7 +40,7 @@ class CloudMasker(ArrayMasker):
     noun = "cloud"
     divisions = (Clusters,)
     has_extent = True
-    preview = SeriesMasker.preview  # type: ignore[assignment]
+    preview = SeriesMasker.preview
 
     @classmethod
     def suggested_by(cls, shape: Shape, network: Network, players: object) -> bool:
