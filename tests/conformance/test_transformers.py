@@ -180,6 +180,17 @@ def test_tcav_on_texts_of_mixed_lengths(name):
     assert_tcav_agrees(model, CLASSIFIERS[name][1], *sets, call, tokenizer=tokenizer)
 
 
+@pytest.mark.parametrize("name", DECODERS)
+def test_tcav_on_a_language_model(name):
+    model, tokenizer = text_model(name, "CausalLM")
+
+    def call(text):
+        return class_log_odds(model(**tokenizer(text, return_tensors="pt")).logits[:, -1], 1)
+
+    sets = texts(5, 0), texts(12, 1), texts(24, 2)
+    assert_tcav_agrees(model, DECODERS[name][1], *sets, call, tokenizer=tokenizer)
+
+
 def test_tcav_on_pairs():
     model, tokenizer = text_model("bert")
 
