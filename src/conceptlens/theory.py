@@ -14,8 +14,9 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import numpy.typing as npt
+import pandas as pd
 
-from conceptlens.core.arrays import check_finite
+from conceptlens.core.arrays import finite_numbers
 from conceptlens.core.errors import ConceptLensError, check_count
 from conceptlens.core.progress import track
 from conceptlens.games.dividends import Interactions
@@ -23,7 +24,6 @@ from conceptlens.games.transform import bitmask_of, orders
 from conceptlens.inputs.baselines import Tau
 
 if TYPE_CHECKING:
-    import pandas as pd
     import torch
 
 __all__ = [
@@ -40,9 +40,9 @@ _MOST_TERMS = 100_000
 
 def taylor_expansion(
     score: Callable[[torch.Tensor], torch.Tensor],
-    x: Any,
+    x: npt.ArrayLike,
     *,
-    baseline: Any,
+    baseline: npt.ArrayLike,
     max_degree: int,
     tau: float = 1.0,
     progress: bool = True,
@@ -62,7 +62,6 @@ def taylor_expansion(
         A row for each π: ``degree``, ``coalition`` (a bitmask), ``order``, ``U``, ``J`` and their
         product ``effect``.
     """
-    import pandas as pd
     import torch
 
     point, origin = _vector(x, "input"), _baseline(baseline, x)
@@ -92,9 +91,11 @@ def taylor_expansion(
     return frame
 
 
-def taylor_term(x: Any, degree: Sequence[int], *, baseline: Any, tau: float = 1.0) -> np.ndarray:
+def taylor_term(
+    x: npt.ArrayLike, degree: Sequence[int], *, baseline: npt.ArrayLike, tau: float = 1.0
+) -> np.ndarray:
     """Theorem 2's J(S, π|x) = ∏ (|xᵢ − bᵢ| / τ)^πᵢ, ``(...,)`` for inputs ``(..., n)``."""
-    points, powers = _numbers(x, "input"), _degree(degree)
+    points, powers = finite_numbers("the input", x), _degree(degree)
     if points.shape[-1:] != (len(powers),):
         raise ConceptLensError(
             f"The degree has {len(powers)} entries, and the input has shape {points.shape}. "
@@ -222,24 +223,15 @@ def _dividends(interactions: Interactions) -> np.ndarray:
     return interactions.dividends
 
 
-def _numbers(values: Any, what: str) -> np.ndarray:
-    try:
-        array = np.array(values.tolist() if hasattr(values, "detach") else values, dtype=np.float64)
-    except (TypeError, ValueError) as error:
-        raise ConceptLensError(f"The {what} is {type(values).__name__}. Give numbers.") from error
-    check_finite(f"the {what}", array)
-    return array
-
-
-def _vector(values: Any, what: str) -> np.ndarray:
-    array = _numbers(values, what)
+def _vector(values: npt.ArrayLike, what: str) -> np.ndarray:
+    array = finite_numbers(f"the {what}", values)
     if array.ndim != 1 or not array.size:
         raise ConceptLensError(f"The {what} has shape {array.shape}. Give a vector.")
     return array
 
 
-def _baseline(baseline: Any, x: Any) -> np.ndarray:
-    values, shape = _numbers(baseline, "baseline"), np.shape(x)[-1:]
+def _baseline(baseline: npt.ArrayLike, x: npt.ArrayLike) -> np.ndarray:
+    values, shape = finite_numbers("the baseline", baseline), np.shape(x)[-1:]
     if values.shape not in ((), tuple(shape)):
         raise ConceptLensError(
             f"The baseline has shape {values.shape}. Give 1 value or {shape[0]}."

@@ -3,6 +3,7 @@ import pytest
 
 import conceptlens as cl
 from conceptlens.games.terms import r_squared
+from conceptlens.interactions.model_game import CHECKS
 from tests.literal import all_coalitions, as_terms, planted_values
 
 
@@ -47,7 +48,8 @@ def test_the_budget_holds_and_fidelity_is_that_on_fresh_masks():
         return game(coalitions)
 
     e = explain(counted, 30, budget=700)
-    assert len(seen) == len(set(seen)) == e.evaluations == 700
+    assert len(seen) <= 700  # With the masks that are run again, to check the batches.
+    assert len(set(seen)) == e.evaluations == 700 - CHECKS
     assert e.sampling.values == pytest.approx(game(e.sampling.coalitions))
     assert e.intercept + sum(c.effect for c in e.concepts) == pytest.approx(e.prediction)
     fresh = np.random.default_rng(1).random((5000, 30)) < 0.5

@@ -19,8 +19,7 @@ from typing import TYPE_CHECKING, Any
 from conceptlens.core.errors import ConceptLensError
 from conceptlens.core.files import staged
 from conceptlens.core.notes import with_notes
-from conceptlens.core.result import LOG_WIDTH
-from conceptlens.core.tables import table_lines
+from conceptlens.core.result import LOG_WIDTH, table_lines
 from conceptlens.core.text import printable
 
 if TYPE_CHECKING:

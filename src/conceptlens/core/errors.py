@@ -45,14 +45,15 @@ def check_count(option: str, value: object, *, least: int = 1) -> int:
     return int(value)
 
 
-def import_extra(module: str, *, extra: str, purpose: str) -> ModuleType:
-    """Import an optional dependency, or say which extra of conceptlens installs it."""
+def import_extra(module: str, *, extra: str | None = None, purpose: str) -> ModuleType:
+    """Import an optional dependency, or say how to install it: by its ``extra``, if it has one."""
     try:
         return importlib.import_module(module)
     except ModuleNotFoundError as error:
         # By name only once it is installed, or pip would look for it in a public index.
         is_installed = any(importlib.metadata.distributions(name="conceptlens"))
         how = 'Run: pip install "conceptlens' if is_installed else 'In its clone: pip install ".'
+        remedy = f'{how}[{extra}]"' if extra else f"Run: pip install {module}"
         raise ConceptLensError(
-            f'{purpose} needs {error.name or module}, which is not installed. {how}[{extra}]"'
+            f"{purpose} needs {error.name or module}, which is not installed. {remedy}"
         ) from error

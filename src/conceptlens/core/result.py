@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
+import math
 from abc import ABC, abstractmethod
 from dataclasses import dataclass, field
 from functools import wraps
 from html import escape
 from typing import TYPE_CHECKING
 
-from conceptlens.core.tables import table_html, table_lines
 from conceptlens.core.text import printable
 from conceptlens.core.version import versions
 
@@ -58,7 +58,11 @@ class Result(ABC):
         notes = [f"Note: {note}" for note in getattr(self, "notes", ())]
         more = "cl.report(result) shows it in full, and cl.plot(result) draws it."
         finding, *after = (f"<p>{escape(printable(p))}</p>" for p in (self.summary(), *notes, more))
-        table = table_html(self._shown_frame(), most=_SHOWN_ROWS // 2)
+        frame, limit = self._shown_frame(), _SHOWN_ROWS // 2
+        cells = frame.iloc[:limit].map(_cell).rename(columns=printable)
+        table = "" if frame.empty else cells.to_html(index=False, border=0)
+        if len(frame) > limit:
+            table += f"<p>There are {len(frame) - limit:,} more rows.</p>"
         # The classes keep MathJax from reading dollar signs as formulas.
         return f'<div class="tex2jax_ignore mathjax_ignore">{finding}{table}{"".join(after)}</div>'
 
@@ -99,3 +103,34 @@ def describe_score(score: str, target: int | None, target_name: str | None) -> s
         return f"the output “{target_name}”" if target_name else f"output {target}"
     name = f"“{target_name}”" if target_name else f"class {target}"
     return f"the {score.replace('_', '-')} of {name}"
+
+
+def table_lines(frame: pd.DataFrame, *, width: int | None) -> list[str]:
+    """The rows under their headings, folded to ``width`` or else to the terminal's."""
+    from rich import box
+    from rich.console import Console
+    from rich.table import Table
+    from rich.text import Text
+
+    if frame.empty:
+        return []
+    table = Table(box=box.SIMPLE_HEAD, pad_edge=False)
+    for column, kind in frame.dtypes.items():
+        heading = Text(printable(column))
+        table.add_column(
+            heading, justify="right" if kind.kind in "iuf" else "left", overflow="fold"
+        )
+    for row in frame.itertuples(index=False):
+        table.add_row(*(Text(_cell(value)) for value in row))
+    console = Console(width=width, force_terminal=False, force_jupyter=False, color_system=None)
+    with console.capture() as captured:
+        console.print(table)
+    return [line.rstrip() for line in captured.get().splitlines()]
+
+
+def _cell(value: object) -> str:
+    if isinstance(value, float):
+        if math.isnan(value):
+            return ""
+        return f"{value:.3g}" if 0 < abs(value) < 1e-3 else f"{value:z.3f}"
+    return "" if value is None else printable(value)

@@ -1,14 +1,13 @@
 """The exact Harsanyi dividends of a game, and what follows from them."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
 from math import comb
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 import numpy.typing as npt
+import pandas as pd
 
 from conceptlens.core.arrays import to_numpy
 from conceptlens.core.errors import ConceptLensError, check_count
@@ -26,9 +25,6 @@ from conceptlens.games.game import (
 from conceptlens.games.index_result import positions_of
 from conceptlens.games.terms import InteractiveConcept, r_squared
 from conceptlens.games.transform import bitmask_of, indices_of, mobius, orders, subset_sums
-
-if TYPE_CHECKING:
-    import pandas as pd
 
 SALIENT_SHARE = 0.05
 
@@ -93,8 +89,6 @@ class Interactions(Attributions, Result):
         One row for each of ``counts``, by default the size of the salient set, with the columns
         ``count``, ``rmse``, ``max_error`` and ``r2``. I(∅) is always kept.
         """
-        import pandas as pd
-
         values, rows = self.values, []
         for count in [self._count_salient(SALIENT_SHARE)] if counts is None else counts:
             kept = np.append(0, self._strongest(check_count("count", count, least=0)))
@@ -102,9 +96,8 @@ class Interactions(Attributions, Result):
             truncated[kept] = self.dividends[kept]
             matched = subset_sums(truncated)
             error = np.abs(values - matched)
-            rows.append(
-                (len(kept) - 1, np.sqrt(np.mean(error**2)), error.max(), r_squared(values, matched))
-            )
+            rmse = np.sqrt(np.mean(error**2))
+            rows.append((len(kept) - 1, rmse, error.max(), r_squared(values, matched)))
         return pd.DataFrame(rows, columns=["count", "rmse", "max_error", "r2"])
 
     def by_order(self) -> pd.DataFrame:
@@ -113,9 +106,7 @@ class Interactions(Attributions, Result):
         ``strength`` is the mean |I(S)|; ``positive`` and ``negative`` are sums. ``floor`` is the
         strength that rounding alone would give: order s adds up 2^s values, so 2^(s/2)·rounding.
         """
-        import pandas as pd
-
-        sizes = self._orders()
+        sizes = orders(len(self.players))
         order = np.arange(1, len(self.players) + 1)
         count = np.bincount(sizes)[1:]
         positive = np.bincount(sizes, np.maximum(self.dividends, 0))[1:]
@@ -133,8 +124,6 @@ class Interactions(Attributions, Result):
 
     def to_frame(self, *, top: int | None = None) -> pd.DataFrame:
         """The non-empty coalitions, strongest first: ``players``, ``order``, ``dividend``."""
-        import pandas as pd
-
         masks = self._strongest(len(self.dividends) if top is None else check_count("top", top))
         return pd.DataFrame(
             {
@@ -155,9 +144,6 @@ class Interactions(Attributions, Result):
 
     def _shown_frame(self) -> pd.DataFrame:
         return self.to_frame(top=10)
-
-    def _orders(self) -> np.ndarray:
-        return orders(len(self.players))
 
     def _count_salient(self, threshold: float) -> int:
         if not 0 <= threshold < 1:
@@ -211,24 +197,15 @@ def harsanyi(
 
 def rounding_of(values: np.ndarray, precision: float) -> float:
     """One unit in the last place of a typical value: the least error that storing it implies."""
-    return (
-        precision
-        * float(np.linalg.norm(values.astype(np.float64, copy=False)))
-        / len(values) ** 0.5
-    )
+    norm = float(np.linalg.norm(values.astype(np.float64, copy=False)))
+    return precision * norm / len(values) ** 0.5
 
 
 def _players_of_shapiq(game: Any, players: int | Sequence[str] | None) -> tuple[str, ...]:
     positions = game.player_name_lookup or {}
     if players is None:
         players = sorted(positions, key=positions.__getitem__) or game.n_players
-    names = player_names(players)
-    if len(names) != game.n_players:
-        raise ConceptLensError(
-            f"The game has {game.n_players} players, not {len(names)}. "
-            "Give players= with one distinct name for each."
-        )
-    return names
+    return _names_for(game.n_players, players)
 
 
 def _players_of_table(values: np.ndarray, players: int | Sequence[str] | None) -> tuple[str, ...]:
@@ -238,10 +215,13 @@ def _players_of_table(values: np.ndarray, players: int | Sequence[str] | None) -
             "Give a flat array of 2**n values, one for each coalition of n ≥ 1 players."
         )
     n = values.size.bit_length() - 1
-    names = player_names(n if players is None else players)
-    if len(names) != n:
+    return _names_for(n, n if players is None else players)
+
+
+def _names_for(n: int, players: int | Sequence[str]) -> tuple[str, ...]:
+    if len(names := player_names(players)) != n:
         raise ConceptLensError(
-            f"{values.size:,} values make a game of {n} players, not {len(names)}. "
-            "Give 2**n values for n players."
+            f"The game has {n} players, not {len(names)}. "
+            "Give players= with one distinct name for each, and 2**n values for n players."
         )
     return names

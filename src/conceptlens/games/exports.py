@@ -1,19 +1,15 @@
 """A game's values and indices, as results of this library, of shapiq and of shap."""
 
-import importlib
 from abc import ABC, abstractmethod
-from types import ModuleType
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from conceptlens.core.errors import ConceptLensError, check_choice, check_count
+from conceptlens.core.errors import ConceptLensError, check_choice, check_count, import_extra
 from conceptlens.games import indices
 from conceptlens.games.index_result import InteractionIndex
 from conceptlens.games.terms import InteractiveConcept
 from conceptlens.games.transform import orders
-
-_VALUES = ("SV", "BV")
 
 
 class Decomposition(NamedTuple):
@@ -36,17 +32,11 @@ class Attributions(ABC):
 
     def shapley(self) -> np.ndarray:
         """Shapley values ``(n,)``: each effect is shared equally among its players."""
-        terms, n = self._decomposition().terms, len(self.players)
-        if isinstance(terms, np.ndarray):
-            return indices.shapley_of_dividends(terms, n)
-        return indices.shapley_of_concepts(terms, n)
+        return indices.player_values(self._decomposition().terms, len(self.players), "SV")
 
     def banzhaf(self) -> np.ndarray:
         """Banzhaf values ``(n,)``: what a player adds, averaged over all coalitions of the rest."""
-        terms, n = self._decomposition().terms, len(self.players)
-        if isinstance(terms, np.ndarray):
-            return indices.banzhaf_of_dividends(terms, n)
-        return indices.banzhaf_of_concepts(terms, n)
+        return indices.player_values(self._decomposition().terms, len(self.players), "BV")
 
     def index(self, kind: str, *, order: int = 2) -> InteractionIndex:
         """An interaction index of the groups of 1 to ``order`` players.
@@ -88,14 +78,14 @@ class Attributions(ABC):
             index: a kind of ``index()``, ``"SV"`` (Shapley values) or ``"BV"`` (Banzhaf values).
             order: by default 2, or 1 where there is no other.
         """
-        check_choice("index", index, (*indices.TITLES, *_VALUES))
+        check_choice("index", index, (*indices.TITLES, *indices.SHARES))
         n = len(self.players)
         if order is None:
-            order = 1 if index in _VALUES else min(2, n)
-        if check_count("order", order) > 1 and index in _VALUES:
+            order = 1 if index in indices.SHARES else min(2, n)
+        if check_count("order", order) > 1 and index in indices.SHARES:
             raise ConceptLensError(f"{index} has order 1 only. Leave order out, or give FSII.")
-        shapiq, game = _import_peer("shapiq"), self._decomposition()
-        if index in _VALUES:
+        shapiq, game = import_extra("shapiq", purpose="to_shapiq"), self._decomposition()
+        if index in indices.SHARES:
             values = self.shapley() if index == "SV" else self.banzhaf()
             scores: dict[tuple[int, ...], float] = {(k,): float(values[k]) for k in range(n)}
         else:
@@ -116,7 +106,7 @@ class Attributions(ABC):
 
     def to_shap(self) -> Any:
         """The Shapley values as a ``shap.Explanation`` of one sample."""
-        return _import_peer("shap").Explanation(
+        return import_extra("shap", purpose="to_shap").Explanation(
             self.shapley(),
             base_values=self._decomposition().intercept,
             feature_names=list(self.players),
@@ -132,13 +122,3 @@ def _mean_value(game: Decomposition, n: int, index: str) -> float:
     chances = {"and": all_present, "or": 1 - all_present}
     fired = (each.effect * chances[each.kind][len(each.indices)] for each in game.terms)
     return game.intercept + float(sum(fired))
-
-
-def _import_peer(name: str) -> ModuleType:
-    """Unlike ``import_extra``, name the library itself: no extra for users holds the peers."""
-    try:
-        return importlib.import_module(name)
-    except ModuleNotFoundError as error:
-        raise ConceptLensError(
-            f"to_{name} needs {error.name or name}, which is not installed. Run: pip install {name}"
-        ) from error

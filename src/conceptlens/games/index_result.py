@@ -1,22 +1,17 @@
 """The values of an interaction index."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import TYPE_CHECKING
 
 import numpy as np
+import pandas as pd
 
 from conceptlens.core.errors import ConceptLensError, check_count
 from conceptlens.core.result import Result
 from conceptlens.core.version import versions
 from conceptlens.games.game import Player, player_index
 from conceptlens.games.indices import TITLES
-
-if TYPE_CHECKING:
-    import pandas as pd
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
@@ -58,8 +53,6 @@ class InteractionIndex(Result):
 
     def to_frame(self, *, top: int | None = None) -> pd.DataFrame:
         """The groups, strongest first: ``players``, ``order``, ``value``."""
-        import pandas as pd
-
         rows = np.argsort(-np.abs(self.values), kind="stable")
         rows = rows if top is None else rows[: check_count("top", top)]
         names = [tuple(self.players[k] for k in group) for group in _unpadded(self.groups[rows])]

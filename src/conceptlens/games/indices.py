@@ -5,10 +5,11 @@ effect 1 gives to each group of s of them, in an index up to order k. Other grou
 A dividend is an AND concept. Weights are exact fractions, since their binomials overflow floats.
 """
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from fractions import Fraction
 from itertools import chain, combinations
-from math import comb, ldexp
+from math import comb
+from typing import Any
 
 import numpy as np
 
@@ -19,32 +20,25 @@ from conceptlens.games.transform import orders, superset_sums
 MOST_GROUPS = 1_000_000
 
 TITLES = {"SII": "Shapley interaction", "STII": "Shapley-Taylor", "FSII": "Faith-Shap"}
+# What each of a concept's t players gets of its effect, be it an AND or an OR. Shapley shares it
+# equally; for Banzhaf, a player decides it in one context of 2^(t−1).
+SHARES: dict[str, Callable[[Any, Any], Any]] = {
+    "SV": lambda effect, t: effect / np.maximum(t, 1),
+    "BV": lambda effect, t: np.ldexp(effect, 1 - t),
+}
 
 
-def shapley_of_concepts(concepts: Iterable[InteractiveConcept], n: int) -> np.ndarray:
-    """Shapley values ``(n,)``: an AND or an OR shares its effect equally among its players."""
+def player_values(
+    terms: np.ndarray | Iterable[InteractiveConcept], n: int, kind: str
+) -> np.ndarray:
+    """Shapley (``"SV"``) or Banzhaf (``"BV"``) values ``(n,)`` of dividends or of concepts."""
+    if isinstance(terms, np.ndarray):
+        shares = SHARES[kind](terms, orders(n).astype(np.int8))
+        return np.array([shares.reshape(-1, 2, 1 << k)[:, 1].sum() for k in range(n)])
     values = np.zeros(n)
-    for concept in concepts:
-        values[list(concept.indices)] += concept.effect / len(concept.indices)
+    for concept in terms:
+        values[list(concept.indices)] += SHARES[kind](concept.effect, len(concept.indices))
     return values
-
-
-def banzhaf_of_concepts(concepts: Iterable[InteractiveConcept], n: int) -> np.ndarray:
-    """Banzhaf values ``(n,)``: a player decides an AND or an OR in one context of 2^(t−1)."""
-    values = np.zeros(n)
-    for concept in concepts:
-        values[list(concept.indices)] += ldexp(concept.effect, 1 - len(concept.indices))
-    return values
-
-
-def shapley_of_dividends(dividends: np.ndarray, n: int) -> np.ndarray:
-    """Shapley values ``(n,)``: Σ_{T ∋ i} I(T) / |T|."""
-    return _sums_by_player(dividends / np.maximum(orders(n), 1), n)
-
-
-def banzhaf_of_dividends(dividends: np.ndarray, n: int) -> np.ndarray:
-    """Banzhaf values ``(n,)``: Σ_{T ∋ i} I(T) / 2^(|T|−1)."""
-    return _sums_by_player(np.ldexp(dividends, 1 - orders(n).astype(np.int8)), n)
 
 
 def index_of_dividends(
@@ -56,7 +50,7 @@ def index_of_dividends(
     for s in range(1, order + 1):
         weights = np.zeros(n + 1)
         weights[s:] = [float(_and_weight(kind, s, t, order)) for t in range(s, n + 1)]
-        groups = _groups(range(n), s)
+        groups = np.fromiter(chain.from_iterable(combinations(range(n), s)), int).reshape(-1, s)
         # Below its top order Shapley-Taylor is the dividend itself, and needs no transform.
         spread = weights[s + 1 :].any()
         table = superset_sums(dividends * weights[sizes]) if spread else dividends
@@ -106,14 +100,6 @@ def _or_weight(kind: str, s: int, t: int, k: int) -> Fraction:
     # so the fit of an OR is that of an AND with 1 − x multiplied out.
     shares = (comb(t - s, u - s) * _and_weight(kind, u, t, k) for u in range(s, min(k, t) + 1))
     return sign * sum(shares, Fraction())
-
-
-def _sums_by_player(table: np.ndarray, n: int) -> np.ndarray:
-    return np.array([table.reshape(-1, 2, 1 << k)[:, 1].sum() for k in range(n)])
-
-
-def _groups(players: Iterable[int], size: int) -> np.ndarray:
-    return np.fromiter(chain.from_iterable(combinations(players, size)), int).reshape(-1, size)
 
 
 def _count_groups(players: int, order: int) -> int:

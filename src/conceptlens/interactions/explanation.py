@@ -1,13 +1,11 @@
 """The answer to "why this prediction?"."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import TYPE_CHECKING
 
 import numpy as np
 import numpy.typing as npt
+import pandas as pd
 
 from conceptlens.core.errors import ConceptLensError
 from conceptlens.core.result import ScoreResult
@@ -19,9 +17,6 @@ from conceptlens.games.sampled.estimate import Sampling
 from conceptlens.games.terms import LONGEST_NAME, InteractiveConcept, concept_sum
 from conceptlens.games.transform import indices_of
 from conceptlens.inputs.views import TableView, View
-
-if TYPE_CHECKING:
-    import pandas as pd
 
 GOOD_FIDELITY = 0.8
 _SHOWN_VALUES = 4
@@ -117,21 +112,12 @@ class Explanation(Attributions, ScoreResult):
 
         Sampled masks add ``standard_error`` and ``stability``.
         """
-        import pandas as pd
-
-        columns = ["concept", "kind", "order", "effect", "standard_error", "stability"]
-        rows = [
-            (
-                each.name,
-                each.kind,
-                len(each.indices),
-                each.effect,
-                each.standard_error,
-                each.stability,
-            )
-            for each in self.concepts
-        ]
-        return pd.DataFrame(rows, columns=columns).iloc[:, : 4 if self.sampling is None else None]
+        columns = ["concept", "kind", "order", "effect"]
+        rows = [(each.name, each.kind, len(each.indices), each.effect) for each in self.concepts]
+        frame = pd.DataFrame(rows, columns=columns)
+        for name in () if self.sampling is None else ("standard_error", "stability"):
+            frame[name] = pd.Series([getattr(each, name) for each in self.concepts])
+        return frame
 
     def summary(self) -> str:
         if not self.concepts:

@@ -80,16 +80,13 @@ class Explanations(Result):
                 f"{first.possible:,} inputs that could have it, and {sign}. Among {inputs}, "
                 f"{len(recurring):,} of {len(frame):,} concepts recur."
             )
-        if poor := self._poor():
+        if poor := sum(not each.fidelity >= GOOD_FIDELITY for each in self):
             return (
                 f"The explanation is poor for {poor:,} of {inputs}. Their fidelity is below "
                 f"{GOOD_FIDELITY} (R²): try more concepts, a larger budget or fewer players. "
                 + finding
             )
         return f"{finding} The lowest fidelity is {min(each.fidelity for each in self):.3f} (R²)."
-
-    def _poor(self) -> int:
-        return sum(not each.fidelity >= GOOD_FIDELITY for each in self)
 
     def _shown_frame(self) -> pd.DataFrame:
         unused = [] if self._frame["when"].any() else ["when"]

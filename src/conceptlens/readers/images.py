@@ -1,25 +1,23 @@
 """Pictures: from files, to a model's input, and back for display."""
 
-from __future__ import annotations
-
 import io
 import os
 import warnings
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
-from PIL import ExifTags, Image, ImageFile, ImageOps
+import torch
+from PIL import ExifTags, Image, ImageCms, ImageFile, ImageOps
 
 from conceptlens.core.errors import ConceptLensError
 from conceptlens.core.files import PathLike
 from conceptlens.core.notes import note, with_notes
 from conceptlens.readers import depth
 from conceptlens.readers.bundle import ModelBundle
+from conceptlens.readers.inspection import input_channels
 from conceptlens.readers.paths import existing_file, first_line, path_hint, refuse_other_format
-
-if TYPE_CHECKING:
-    import torch
+from conceptlens.readers.processors import ProcessorTransform
 
 MAX_PIXELS = 120_000_000
 
@@ -111,18 +109,13 @@ def picture_to_input(bundle: ModelBundle, picture: Image.Image) -> torch.Tensor:
     Without ``bundle.preprocess`` these are its pixels in [0, 1] at their own size and depth, in
     grey if the model's first convolution takes one channel.
     """
-    import torch
-
-    from conceptlens.readers.inspection import input_channels
-
     picture = _to_rgb(picture)
     levels = vars(picture).get("levels")
     if bundle.preprocess is None:
         in_grey = input_channels(bundle.model) == 1
         if levels is None:
-            levels = (
-                np.atleast_3d(np.array(picture.convert("L") if in_grey else picture, "f4")) / 255
-            )
+            pixels = np.array(picture.convert("L") if in_grey else picture, "f4")
+            levels = np.atleast_3d(pixels) / 255
         elif in_grey and levels.shape[2] == 3:
             levels = levels @ np.array([[0.299], [0.587], [0.114]], "f4")  # As Pillow weighs them.
         channels = torch.from_numpy(levels).permute(2, 0, 1)
@@ -151,10 +144,6 @@ def input_to_pixels(bundle: ModelBundle, tensor: torch.Tensor) -> np.ndarray:
     A known normalisation and order of colours are undone. Otherwise values in [0, 1] stay and
     others are stretched to that range. Any number of channels but three is shown in grey.
     """
-    import torch
-
-    from conceptlens.readers.processors import ProcessorTransform
-
     tensor = torch.as_tensor(tensor).detach().cpu()
     values = np.nan_to_num(tensor.float().numpy(), posinf=0, neginf=0)
     values = values[None] if values.ndim == 2 else values
@@ -222,8 +211,6 @@ def _to_rgb(picture: Image.Image, levels: np.ndarray | None = None) -> Image.Ima
 
 def _from_inks(picture: Image.Image) -> Image.Image:
     """Convert through the print profile, without which CMYK colours come out garish."""
-    from PIL import ImageCms
-
     profile, screen = io.BytesIO(picture.info["icc_profile"]), ImageCms.createProfile("sRGB")
     try:
         return ImageCms.profileToProfile(picture, profile, screen, outputMode="RGB") or picture

@@ -1,7 +1,7 @@
 """Objects pasted into scenes, after the BAM data set (Yang and Kim, 2019)."""
 
 import os
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 from functools import cache
 from itertools import product
@@ -13,6 +13,7 @@ import torch
 from PIL import Image, ImageOps
 
 from conceptlens.core.errors import ConceptLensError, check_count
+from conceptlens.core.files import PathLike
 from conceptlens.core.progress import track
 from conceptlens.core.seeding import generator
 from conceptlens.core.text import unique_names
@@ -20,6 +21,8 @@ from conceptlens.readers.images import list_images, read_image
 from conceptlens.synthetic.drawn import drawn_objects, drawn_scenes
 
 _HALF_OPAQUE = 128
+_Picture = PathLike | Image.Image | np.ndarray | torch.Tensor
+_Kinds = PathLike | Mapping[Any, _Picture | Iterable[_Picture]]
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
@@ -52,8 +55,8 @@ class PastedScenes:
 
 
 def paste_objects(
-    objects: Any = None,
-    scenes: Any = None,
+    objects: _Kinds | None = None,
+    scenes: _Kinds | None = None,
     *,
     per_pair: int = 100,
     size: int = 64,

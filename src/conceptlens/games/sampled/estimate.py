@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from conceptlens.core.errors import ConceptLensError
-from conceptlens.games.indices import shapley_of_concepts
+from conceptlens.games.indices import player_values
 from conceptlens.games.sampled.fit import Sample, Trial, fit_sample, try_directly
 from conceptlens.games.sampled.sampling import Sampler
 from conceptlens.games.terms import InteractiveConcept, concept_sum, r_squared
@@ -100,10 +100,8 @@ def estimate(
         if size < min(_SMALLEST_STAGE, available):
             continue
         new = sampler.for_fitting(size - len(fitted))
-        scores, fitted = (
-            run(new if len(fitted) else np.vstack([tests, new])),
-            np.vstack([fitted, new]),
-        )
+        scores = run(new if len(fitted) else np.vstack([tests, new]))
+        fitted = np.vstack([fitted, new])
         sample = Sample(fitted, scores[2 + len(tests) :] - scores[1], scores[0] - scores[1])
         if sample.variance == 0:
             break
@@ -124,7 +122,7 @@ def estimate(
         held_out=np.repeat([False, True, False], [2, len(tests), len(fitted)]),
         local_fidelity=r_squared(truth[near], predicted[near]),
         local_error=float(np.sqrt(np.mean((truth - predicted)[near] ** 2))),
-        shapley=shapley_of_concepts(concepts, n) + correction,
+        shapley=player_values(concepts, n, "SV") + correction,
         shapley_errors=errors,
     )
     fidelity = r_squared(truth[: len(uniform)], predicted[: len(uniform)])

@@ -112,9 +112,8 @@ def _parents(terms: Iterable[Term]) -> list[Term]:
     parents = set()
     for each in terms:
         if each.bitmask.bit_count() <= _LONGEST_PARENT:
-            for bitmask in {each.bitmask & ~(1 << k) for k in indices_of(each.bitmask)} - {0} | {
-                each.bitmask
-            }:
+            shorter = {each.bitmask & ~(1 << k) for k in indices_of(each.bitmask)} - {0}
+            for bitmask in {each.bitmask, *shorter}:
                 kinds = (False, True) if bitmask.bit_count() == 1 else (each.is_or,)
                 parents |= {Term(bitmask, is_or) for is_or in kinds}
     return sorted(parents)

@@ -1,21 +1,16 @@
 """The result of a study, and of comparing several."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING
 
 import numpy as np
+import pandas as pd
 from scipy.special import comb
 
 from conceptlens.core.errors import ConceptLensError, check_choice
 from conceptlens.core.result import Result
 from conceptlens.core.version import versions
 from conceptlens.games.transform import indices_of
-
-if TYPE_CHECKING:
-    import pandas as pd
 
 FINAL = "final"
 HISTOGRAM_BINS = 20
@@ -79,8 +74,6 @@ class Study(Result):
         interval over samples. ``left_out`` counts the concepts (for similarity, the samples) left
         out of ``value`` because they would divide by zero.
         """
-        import pandas as pd
-
         parts = ("spread", "low", "high", "left_out")
         frames = [
             self._frame({"value": name, **{part: f"{name} {part}" for part in parts}}).assign(
@@ -94,8 +87,6 @@ class Study(Result):
 
     def concept_frame(self, checkpoint: str = FINAL) -> pd.DataFrame:
         """One row a concept: ``players``, ``order`` and its own value of each metric."""
-        import pandas as pd
-
         check_choice("checkpoint", checkpoint, self.checkpoints)
         if not self.players:
             raise ConceptLensError(
@@ -128,8 +119,6 @@ class Study(Result):
         return _final_rows(self.to_frame())
 
     def _frame(self, columns: Mapping[str, str]) -> pd.DataFrame:
-        import pandas as pd
-
         count, orders = self.by_order["floor"].shape
         missing = np.full(count * orders, np.nan)
         return pd.DataFrame(
@@ -151,8 +140,6 @@ class StudyComparison(Result):
 
     def to_frame(self) -> pd.DataFrame:
         """The studies' frames, after a column ``model``."""
-        import pandas as pd
-
         frames = {name: study.to_frame() for name, study in self.studies.items()}
         return pd.concat(frames, names=["model"]).reset_index(level=0).reset_index(drop=True)
 
