@@ -28,17 +28,15 @@ def ours() -> Callable[[], Any]:
 
 def one_after_another() -> Callable[[], Any]:
     """The same decoders, alone, for one coalition of each size. Activations are read beforehand."""
-    from conceptlens.directions.completeness.fitting import STEPS, held_out_hits
-    from conceptlens.directions.completeness.measures import _pose
+    from conceptlens.directions.completeness.problem import STEPS, Problem
+    from conceptlens.network.network import Network
 
-    *question, concepts = _case()
-    problem, _ = _pose(*question, concepts, 0.3, None, None, 0, None, False)
+    model, inputs, labels, concepts = _case()
+    problem = Problem(Network(model), inputs, labels, concepts, 0.3, STEPS, None, 0, False)
 
     def work() -> float:
         for coalition in np.tri(LOOPED, CONCEPTS, dtype=bool):
-            hits = held_out_hits(
-                problem, concepts.directions, coalition[None], steps=STEPS, seed=0, progress=False
-            )
+            hits = problem.held_out_hits(concepts.directions, coalition[None])
         return float(problem.scoring.scores(hits)[0])
 
     return work

@@ -37,7 +37,7 @@ LIMITS = {
     "Concepts, for exact ConceptSHAP": "directions.completeness.measures._MOST_EXACT",
     "Values of a concept": "directions.causal.effect._MOST_VALUES",
     "Concepts in `dissect`": "discovery.counterfactual.dissect._MOST_CONCEPTS",
-    "Numbers in an input": "discovery.counterfactual.classifier._MOST_VALUES",
+    "Numbers in an input": "discovery.counterfactual.generator._MOST_VALUES",
     "Concepts × examples²": "trainable.dependence._MOST_KERNEL_VALUES",
     "A text, CSV or TSV file": "readers.text.MAX_TEXT_BYTES",
     "Cells in a table": "readers.grids.MAX_CELLS",

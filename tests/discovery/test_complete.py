@@ -7,8 +7,7 @@ import torch
 from torch import nn
 
 import conceptlens as cl
-from conceptlens.discovery import methods
-from conceptlens.discovery.evaluation import ablation
+from conceptlens.discovery import methods, searched
 from conceptlens.discovery.methods.complete import concept_scores, regulariser
 
 discover = partial(cl.discover, layer="features", method="completeness", count=2, progress=False)
@@ -110,7 +109,7 @@ class MaskedReader(Reader):
 
 
 def test_a_costly_head_of_linear_layers_gets_a_brief_fit_and_a_note(monkeypatch):
-    monkeypatch.setattr(ablation, "_CHEAP_OPERATIONS", 2e6)  # The middle layer exceeds it.
+    monkeypatch.setattr(searched, "_CHEAP_OPERATIONS", 2e6)  # The middle layer exceeds it.
     once = replace(methods.METHODS["completeness"], refits=0)
     monkeypatch.setitem(methods.METHODS, "completeness", once)
     random = np.random.default_rng(0)

@@ -95,12 +95,12 @@ def test_replacing_a_layer():
     network = Network(model)
     hooks = HookedLayers(network, "hidden@1")
     with network.running():
-        output = hooks.run(torch.randn(3, 4), lambda layer, found: 0 * found.values)
+        output = hooks.run(torch.randn(3, 4), lambda found: 0 * found.values)
     close(output, model.head.bias.expand(3, -1))
 
 
 def test_hooks_are_removed_on_an_interrupt():
-    def interrupt(layer, activation):
+    def interrupt(activation):
         raise KeyboardInterrupt
 
     network = Network(Reuses())
@@ -126,7 +126,7 @@ def test_packed_sequences_are_read_and_put_back():
     hooks = HookedLayers(network, "lstm")
     model.lstm.register_forward_hook(lambda module, arguments, output: found.append(output[0]))
     with network.running():
-        hooks.run((x, lengths), lambda layer, activation: found.append(activation))
+        hooks.run((x, lengths), found.append)
     packed, activation = found
     assert torch.equal(hooks._restore(hooks.layers[0], packed, activation.values).data, packed.data)
     close(activation.rows("mean")[0], model.lstm(x[0, :2])[0].mean(dim=0))

@@ -29,7 +29,7 @@ def layers(
     import pandas as pd
 
     from conceptlens.inputs.examples import Examples
-    from conceptlens.layers.listing import list_layers, outline
+    from conceptlens.layers.calls import list_layers, outline
     from conceptlens.network.network import Network
     from conceptlens.readers.models import load_model
 

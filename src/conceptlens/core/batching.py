@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterator
 from typing import TypeVar
 
 from conceptlens.core.errors import ConceptLensError
+from conceptlens.core.progress import track
 
 _T = TypeVar("_T")
 # As CUDA and its libraries, MPS, and the CPU's allocators on each system put it.
@@ -33,6 +34,18 @@ def in_batches(total: int, size: int, work: Callable[[slice], _T]) -> Iterator[_
             continue
         start = rows.stop
         yield done
+
+
+def map_batches(
+    title: str, total: int, size: int, work: Callable[[slice], _T], *, progress: bool
+) -> list[_T]:
+    """All that ``in_batches`` yields, with progress shown under ``title``."""
+    found = []
+    with track(title, total, enabled=progress) as advance:
+        for count, done in in_batches(total, size, lambda at: (at.stop - at.start, work(at))):
+            found.append(done)
+            advance(count)
+    return found
 
 
 def is_out_of_memory(error: BaseException) -> bool:

@@ -10,14 +10,15 @@ from conceptlens.core.notes import note
 from conceptlens.core.text import listed
 from conceptlens.directions.concepts import Concepts
 from conceptlens.inputs.examples import Examples
-from conceptlens.layers.axes import Activation, choose_pooling
 from conceptlens.layers.fingerprint import fingerprint, same_weights
 from conceptlens.layers.hooks import HookedLayers
-from conceptlens.layers.naming import Layer, module_of
+from conceptlens.layers.naming import module_of
 from conceptlens.layers.pooled import LayerReader
 
 # A unit direction this near the span of the others differs from it by little more than rounding.
 _COLLINEAR = 1e-4
+_ALIKE = 0.9
+_MOST_NAMED = 3
 
 
 def require_concepts(concepts: object) -> Concepts:
@@ -57,13 +58,8 @@ def concept_layer(
         hooks = HookedLayers(network, concepts.layer)
     except ConceptLensError as error:
         raise ConceptLensError(f"The concepts may come from another model. {error}") from error
-
-    def check_width(layer: Layer, activation: Activation) -> None:
-        choose_pooling(activation, layer.name, "auto", concepts.width)
-
-    with network.running():
-        hooks.run(examples.first(), check_width)
-    check_weights(hooks, examples, concepts)
+    hooks.read(examples.first(), lambda seen: seen.pooling("auto", concepts.width))
+    _check_weights(hooks, examples, concepts)
     return hooks
 
 
@@ -73,9 +69,15 @@ def concept_reader(
     """Reads examples as those that formed the concepts of each layer were read."""
     hooks = HookedLayers(examples.network, [require_concepts(each).layer for each in given])
     for concepts in given:
-        check_weights(hooks, examples, concepts)
+        _check_weights(hooks, examples, concepts)
     forms = {each.layer: (each.width, each.pooling) for each in given}
     return LayerReader(hooks, pooling=pooling, given=forms, progress=progress)
+
+
+def pooled_rows(examples: Examples, concepts: Concepts, *, progress: bool) -> np.ndarray:
+    """The examples' activations ``(n, width)``, in the form of the directions."""
+    reader = concept_reader(examples, [concepts], progress=progress)
+    return reader.activations(examples).rows[concepts.layer]
 
 
 def concepts_of(
@@ -88,7 +90,7 @@ def concepts_of(
     )
 
 
-def check_weights(hooks: HookedLayers, examples: Examples, concepts: Concepts) -> None:
+def _check_weights(hooks: HookedLayers, examples: Examples, concepts: Concepts) -> None:
     """Say so if the concepts were found on other weights."""
     own = concepts.fingerprint
     if own is not None and not same_weights(own, fingerprint(hooks, examples, concepts.layer)):
@@ -107,4 +109,21 @@ def _check_independent(concepts: Concepts, cosines: np.ndarray) -> None:
         raise ConceptLensError(
             f"The concepts {listed(names, most=8)} are collinear: one is a combination of the "
             "others, so their effects cannot be told apart. Remove one of them."
+        )
+
+
+def note_overlap(concepts: Concepts) -> None:
+    """Name the pairs that are nearly parallel, or else say if the whole set is collinear."""
+    names, cosines = concepts.names, concepts.directions @ concepts.directions.T
+    pairs = np.argwhere(np.triu(np.abs(cosines) > _ALIKE, 1))
+    if len(pairs):
+        named = [f"“{names[a]}” and “{names[b]}” (cosine {cosines[a, b]:.2f})" for a, b in pairs]
+        note(
+            f"These directions are collinear, or nearly: {listed(named, most=_MOST_NAMED)}. "
+            "What is credited to one could as well be credited to the other."
+        )
+    elif np.linalg.eigvalsh(cosines)[0] < 1e-8:
+        note(
+            "The directions are collinear: some are combinations of the others. "
+            "What is credited to one could as well be credited to those."
         )

@@ -1,21 +1,17 @@
 """Named directions in one layer."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Sequence
 from dataclasses import KW_ONLY, dataclass, replace
-from typing import TYPE_CHECKING, Any
+from typing import Any, Self
 
 import numpy as np
+import pandas as pd
 
 from conceptlens.core.arrays import finite_numbers
 from conceptlens.core.errors import ConceptLensError, check_choice, position
 from conceptlens.core.result import Result
-from conceptlens.layers.poolings import POOLINGS
-
-if TYPE_CHECKING:
-    import pandas as pd
+from conceptlens.layers import POOLINGS
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -65,7 +61,7 @@ class Concepts(Result):
     def __len__(self) -> int:
         return len(self.names)
 
-    def __getitem__(self, names: str | Sequence[str]) -> Concepts:
+    def __getitem__(self, names: str | Sequence[str]) -> Self:
         """The concepts with these names, in this order."""
         wanted = list(names) if isinstance(names, list | tuple) else [names]
         rows = [position("concept", name, self.names) for name in wanted]
@@ -109,8 +105,6 @@ class Concepts(Result):
 
     def to_frame(self) -> pd.DataFrame:
         """One row a concept: ``concept``, ``layer``, ``width``."""
-        import pandas as pd
-
         return pd.DataFrame({"concept": self.names, "layer": self.layer, "width": self.width})
 
     def summary(self) -> str:

@@ -1,27 +1,58 @@
-"""The forms in which concepts are given."""
+"""The forms in which inputs and concepts are given."""
 
 import os
-from collections.abc import Hashable, Mapping
+from collections.abc import Hashable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import pandas as pd
+from numpy.typing import ArrayLike
 
-from conceptlens.core.errors import ConceptLensError, suggest
+from conceptlens.core.errors import ConceptLensError, check_count, suggest
+from conceptlens.core.files import PathLike
 from conceptlens.core.text import unique_names
 from conceptlens.directions.concepts import Concepts
 from conceptlens.inputs.examples import Examples
-from conceptlens.layers.naming import find_layers
+from conceptlens.inputs.types import Inputs, Tokenizer
+from conceptlens.layers.naming import find_layers, module_of
 from conceptlens.network.batches import is_array, pick
 from conceptlens.network.network import Network
+from conceptlens.readers.bundle import Model
 from conceptlens.readers.frames import as_table
 from conceptlens.readers.tables import read_table
+
+# Sets of examples by name, or the folders and files that hold them.
+ConceptSets = Mapping[str, Inputs] | Sequence[PathLike] | PathLike
+# Those, or directions: of one layer, or of several.
+ConceptsLike = ConceptSets | Concepts | Sequence[Concepts] | Mapping[str, Concepts]
 
 _MOST_LABELS = 100
 
 
-def concepts_by_label(examples: Any, labels: Any) -> dict[str, Any]:
+def open_inputs(
+    model: Model,
+    inputs: Inputs,
+    tokenizer: Tokenizer | None,
+    batch_size: int | None,
+    seed: int = 0,
+    *,
+    labelled: bool = False,
+    name: str = "the inputs",
+) -> Examples:
+    """The inputs of a public call, for a model whose layers can be read."""
+    network = Network(model, tokenizer=tokenizer, batch_size=batch_size)
+    module_of(network)
+    seed = check_count("seed", seed, least=0)
+    return Examples(network, inputs, name=name, seed=seed, labelled=labelled)
+
+
+def beside(inputs: Examples, source: Inputs, name: str, seed: int) -> Examples:
+    """Another set for the same model. A table is cut to the columns of the ``inputs``."""
+    return Examples(inputs.network, source, name=name, columns=inputs.columns, seed=seed)
+
+
+def concepts_by_label(examples: Inputs, labels: str | ArrayLike) -> dict[str, Inputs]:
     """Group examples by a label, as the ``concepts`` of ``tcav``.
 
     Args:
@@ -29,31 +60,30 @@ def concepts_by_label(examples: Any, labels: Any) -> dict[str, Any]:
         labels: the name of a column of the table, or one label for each example. A column of
             booleans, or of 0 and 1, makes one concept; any other makes one for each value.
     """
-    examples, labels = as_table(examples), as_table(labels)
-    if isinstance(examples, str | os.PathLike):
-        examples = read_table(examples)
+    table, given = as_table(examples), as_table(labels)
+    if isinstance(table, str | os.PathLike):
+        table = read_table(table)
     if isinstance(labels, str):
-        columns = list(getattr(examples, "columns", ()))
+        columns = list(getattr(table, "columns", ()))
         if labels not in columns:
             hint = suggest(labels, columns) if columns else "Give one label for each example."
             raise ConceptLensError(f"The examples have no column {labels!r}. {hint}")
-        labels = examples[labels]
-    labels = pd.Series(labels.tolist() if is_array(labels) else labels)
-    values = labels.dropna().unique().tolist()
-    if len(labels) != len(examples) or not 0 < len(values) <= _MOST_LABELS:
+        given = table[labels]
+    column = pd.Series(given.tolist() if is_array(given) else given)
+    values = column.dropna().unique().tolist()
+    if len(column) != len(table) or not 0 < len(values) <= _MOST_LABELS:
         raise ConceptLensError(
-            f"There are {len(labels):,} labels with {len(values):,} distinct values for "
-            f"{len(examples):,} examples. Give one label each, with at most {_MOST_LABELS} values."
+            f"There are {len(column):,} labels with {len(values):,} distinct values for "
+            f"{len(table):,} examples. Give one label each, with at most {_MOST_LABELS} values."
         )
     names: dict[Hashable, str] = {value: str(value) for value in sorted(values, key=str)}
-    if labels.name is not None:
-        names = {value: f"{labels.name}={value}" for value in names}
-        names = {1: str(labels.name)} if set(values) == {0, 1} else names
+    if column.name is not None:
+        names = {value: f"{column.name}={value}" for value in names}
+        names = {1: str(column.name)} if set(values) == {0, 1} else names
     groups = {}
     for value, name in names.items():
-        rows: Any = np.flatnonzero(labels.eq(value).to_numpy(dtype=bool, na_value=False))
-        has_axis = hasattr(examples, "shape")
-        groups[name] = pick(examples, rows) if has_axis else [examples[row] for row in rows]
+        rows: Any = np.flatnonzero(column.eq(value).to_numpy(dtype=bool, na_value=False))
+        groups[name] = pick(table, rows) if hasattr(table, "shape") else [table[k] for k in rows]
     return groups
 
 
@@ -77,9 +107,7 @@ def concept_sets(inputs: Examples, concepts: Any, seed: int) -> dict[str, Exampl
         )
     sets = {}
     for name, source in zip(unique_names(concepts), concepts.values(), strict=True):
-        sets[name] = Examples(
-            inputs.network, source, name=f"the concept {name!r}", columns=inputs.columns, seed=seed
-        )
+        sets[name] = beside(inputs, source, f"the concept {name!r}", seed)
         if len(sets[name]) < 2:
             raise ConceptLensError(
                 f"The concept {name!r} has one example, so its CAV cannot be checked. "

@@ -1,8 +1,7 @@
 """``discover``: which concepts does a model use, when nobody has named any?"""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from dataclasses import replace
-from typing import Any
 
 import numpy as np
 import torch
@@ -13,8 +12,7 @@ from conceptlens.core.notes import with_notes
 from conceptlens.core.seeding import generator
 from conceptlens.directions.checks import concept_layer
 from conceptlens.directions.concepts import Concepts
-from conceptlens.directions.sets import concept_sets
-from conceptlens.discovery import gallery
+from conceptlens.directions.sets import ConceptSets, beside, concept_sets, open_inputs
 from conceptlens.discovery.coding import cancellation_note, encode
 from conceptlens.discovery.evaluation import evidence
 from conceptlens.discovery.evaluation.ablation import Ablation
@@ -23,11 +21,13 @@ from conceptlens.discovery.pieces import pieces_of
 from conceptlens.discovery.result import Discovery
 from conceptlens.discovery.searched import SearchedLayer, at_one_size, default_layer
 from conceptlens.inputs.examples import Examples
+from conceptlens.inputs.types import Inputs, Tokenizer
 from conceptlens.layers.fingerprint import fingerprint
 from conceptlens.layers.hooks import HookedLayers
-from conceptlens.layers.naming import LayerSpec, module_of
-from conceptlens.network.network import Network
+from conceptlens.layers.naming import LayerSpec
 from conceptlens.network.tasks import Score, Target, check_score
+from conceptlens.readers.bundle import Model
+from conceptlens.readers.models import as_bundle
 
 _LEAST_INPUTS = 8
 _MOST_GIVEN = 25
@@ -39,18 +39,18 @@ _SAME_DIRECTION = 0.9999
 @torch.inference_mode(False)
 @with_notes
 def discover(
-    model: Any,
-    inputs: Any,
+    model: Model,
+    inputs: Inputs,
     *,
     target: Target | None = None,
     layer: LayerSpec | None = None,
     method: str = "auto",
     count: int | None = None,
     concepts: Concepts | None = None,
-    random: Any = None,
-    name_from: Any = None,
+    random: Inputs | None = None,
+    name_from: ConceptSets | None = None,
     score: Score | None = None,
-    tokenizer: Any = None,
+    tokenizer: Tokenizer | None = None,
     seed: int = 0,
     batch_size: int | None = None,
     progress: bool = True,
@@ -75,11 +75,19 @@ def discover(
             names are suggested.
         score: as in ``tcav``. By default the log-odds, or the probability if the model gives that.
     """
-    _check_options(method, count, concepts, layer, score, seed)
-    network = Network(model, tokenizer=tokenizer, batch_size=batch_size)
-    module_of(network)
-    network, resized = at_one_size(network, inputs)
-    examples = Examples(network, inputs, name="the inputs", seed=seed)
+    if isinstance(method, Concepts):
+        raise ConceptLensError("Give a dictionary of your own as concepts=, not as the method.")
+    check_choice("method", method, ("auto", *METHODS))
+    if count is not None:
+        check_count("count", count)
+    if score is not None:
+        check_score(score)
+    if concepts is not None and (method != "auto" or layer is not None):
+        raise ConceptLensError(
+            "Given concepts have a layer of their own and need no method. Leave both out."
+        )
+    bundle, resized = at_one_size(as_bundle(model, tokenizer=tokenizer), inputs)
+    examples = open_inputs(bundle, inputs, None, batch_size, seed)
     pool, sets = _other_sets(examples, random, name_from, seed)
     searched = SearchedLayer(
         _hooks(examples, layer, concepts),
@@ -111,14 +119,27 @@ def discover(
         f"concept {place}" if concepts is None else concepts.names[k]
         for place, k in enumerate(shown.tolist(), start=1)
     )
-    stability = np.full(len(shown), np.nan)
     if concepts is None:
         stability = evidence.stability(searched, METHODS[method], forming, directions, count)
-    weights = (
-        fingerprint(searched.hooks, examples, searched.name)
-        if concepts is None
-        else concepts.fingerprint
-    )
+        weights: np.ndarray | None = fingerprint(searched.hooks, examples, searched.name)
+    else:
+        stability, weights = np.full(len(shown), np.nan), concepts.fingerprint
+
+    # The correction counts every direction, including those that are not shown.
+    gradients = evidence.summed_gradients(searched, held_out[:_MOST_TESTED])
+    live, mean = searched.values.any(dim=1).any(dim=0).numpy(), gradients.mean(axis=0)
+    effects, p_values = evidence.against_random_directions(found.directions, mean, live)
+    selectivity, suggestions = evidence.contrasts(searched, held_out, directions, pool, sets)
+
+    ablation = Ablation(searched, held_out, directions, found.coding)
+    completeness, random_completeness = ablation.completeness(forming)
+    chosen = held_out[searched.scorer.chooses(searched.outputs[held_out])]
+    of_target = Ablation(searched, chosen, directions, found.coding) if len(chosen) else ablation
+
+    pieces = pieces_of(searched, shuffled)
+    scores = encode(pieces.vectors, directions, found.coding).numpy().T
+    firings = tuple(pieces.firings(each, searched.places) for each in scores)
+    closest = map(found.closest, shown.tolist()) if found.closest else map(pieces.closest, scores)
     result = Discovery(
         concepts=Concepts(
             directions,
@@ -128,13 +149,22 @@ def discover(
             coding=found.coding,
             fingerprint=weights,
         ),
+        closest=tuple(closest),
+        firings=firings,
+        input_previews={k: examples.preview(k) for k in {f.input for fs in firings for f in fs}},
         importance=importance[order],
         drops=drops[order],
+        tcav_scores=(gradients @ directions.T > 0).mean(axis=0),
+        effects=effects[shown],
+        p_values=p_values[shown],
+        q_values=false_discovery_control(p_values)[shown],
         stability=stability,
-        **_significance(searched, held_out, found.directions, shown),
-        **_as_a_set(searched, forming, held_out, directions, found.coding, names),
-        **_contrasts(searched, held_out, directions, pool, sets),
-        **_gallery(searched, shuffled, found, shown, examples),
+        selectivity=selectivity,
+        suggestions=suggestions,
+        completeness=completeness,
+        random_completeness=random_completeness,
+        curves=of_target.curves(with_wins=len(chosen) > 0),
+        interactions=of_target.interactions(names),
         method=method,
         inputs=len(searched.places),
         held_out=len(held_out),
@@ -146,25 +176,8 @@ def discover(
     return replace(result, notes=(*resized, *found.notes, *cancelling, *notes))
 
 
-def _check_options(
-    method: str, count: int | None, concepts: object, layer: object, score: Score | None, seed: int
-) -> None:
-    if isinstance(method, Concepts):
-        raise ConceptLensError("Give a dictionary of your own as concepts=, not as the method.")
-    check_choice("method", method, ("auto", *METHODS))
-    check_count("seed", seed, least=0)
-    if count is not None:
-        check_count("count", count)
-    if score is not None:
-        check_score(score)
-    if concepts is not None and (method != "auto" or layer is not None):
-        raise ConceptLensError(
-            "Given concepts have a layer of their own and need no method. Leave both out."
-        )
-
-
 def _other_sets(
-    inputs: Examples, random: Any, name_from: Any, seed: int
+    inputs: Examples, random: Inputs | None, name_from: ConceptSets | None, seed: int
 ) -> tuple[Examples | None, dict[str, Examples]]:
     if len(inputs) < _LEAST_INPUTS:
         raise ConceptLensError(
@@ -173,8 +186,7 @@ def _other_sets(
         )
     sets = {} if name_from is None else concept_sets(inputs, name_from, seed)
     if random is not None:
-        name = "the random examples"
-        return Examples(inputs.network, random, name=name, columns=inputs.columns, seed=seed), sets
+        return beside(inputs, random, "the random examples", seed), sets
     if len(sets) == 1:
         raise ConceptLensError(
             "A name is suggested when a concept tells its set from other examples. "
@@ -215,87 +227,13 @@ def _strongest(
     return np.argsort(-np.abs(torch.stack(present).numpy() * sensitivities).mean(axis=0))[:count]
 
 
-def _significance(
-    layer: SearchedLayer, held_out: np.ndarray, directions: np.ndarray, shown: np.ndarray
-) -> dict[str, Any]:
-    """The correction counts every direction, including those that are not shown."""
-    gradients = evidence.summed_gradients(layer, held_out[:_MOST_TESTED])
-    live = layer.values.any(dim=1).any(dim=0).numpy()
-    effects, p_values = evidence.against_random_directions(directions, gradients.mean(axis=0), live)
-    return {
-        "tcav_scores": (gradients @ directions[shown].T > 0).mean(axis=0),
-        "effects": effects[shown],
-        "p_values": p_values[shown],
-        "q_values": false_discovery_control(p_values)[shown],
-    }
-
-
-def _as_a_set(
-    layer: SearchedLayer,
-    forming: np.ndarray,
-    held_out: np.ndarray,
-    directions: np.ndarray,
-    coding: str,
-    names: tuple[str, ...],
-) -> dict[str, Any]:
-    ablation = Ablation(layer, held_out, directions, coding)
-    completeness, random = ablation.completeness(forming)
-    chosen = held_out[layer.scorer.chooses(layer.outputs[held_out])]
-    of_target = Ablation(layer, chosen, directions, coding) if len(chosen) else ablation
-    return {
-        "completeness": completeness,
-        "random_completeness": random,
-        "curves": of_target.curves(with_wins=len(chosen) > 0),
-        "interactions": of_target.interactions(names),
-    }
-
-
-def _contrasts(
-    layer: SearchedLayer,
-    held_out: np.ndarray,
-    directions: np.ndarray,
-    pool: Examples | None,
-    sets: Mapping[str, Examples],
-) -> dict[str, Any]:
-    random, selectivity = None, np.full(len(directions), np.nan)
-    if pool is not None:
-        random = evidence.presence(layer, layer.sample(pool)[0], directions)
-        own = evidence.peaks(directions, layer.values, layer.is_real).numpy()[held_out]
-        selectivity = evidence.area_under_curve(own, random)
-    scores = {name: evidence.presence(layer, sets[name], directions) for name in sets}
-    suggestions = evidence.suggestions(scores, random, len(directions))
-    return {"selectivity": selectivity, "suggestions": suggestions}
-
-
-def _gallery(
-    layer: SearchedLayer,
-    rows: np.ndarray,
-    found: Dictionary,
-    shown: np.ndarray,
-    examples: Examples,
-) -> dict[str, Any]:
-    pieces = pieces_of(layer, rows)
-    scores = encode(pieces.vectors, found.directions[shown], found.coding).numpy().T
-    firings = tuple(gallery.firings(pieces, each, layer.places) for each in scores)
-    if found.closest is None:
-        closest = tuple(gallery.closest(pieces, each) for each in scores)
-    else:
-        closest = tuple(map(found.closest, shown.tolist()))
-    previews = {k: examples.preview(k) for k in {f.input for each in firings for f in each}}
-    return {"closest": closest, "firings": firings, "input_previews": previews}
-
-
 def _notes(layer: SearchedLayer, result: Discovery, given: int, directions: int) -> Iterator[str]:
     if given > result.inputs:
         yield f"A random {result.inputs:,} of the {given:,} inputs were read."
     if directions > len(result.names):
         yield f"The {len(result.names)} strongest of the {directions:,} directions are shown."
-    chosen = int(layer.scorer.chooses(layer.outputs).sum())
-    if (
-        result.target is not None
-        and layer.scorer.task.has_classes
-        and 4 * chosen < 3 * result.inputs
-    ):
+    chosen, has_classes = layer.scorer.chooses(layer.outputs).sum(), layer.scorer.task.has_classes
+    if has_classes and result.target is not None and 4 * chosen < 3 * result.inputs:
         yield (
             f"The model assigns only {chosen} of the {result.inputs} inputs to the target, so its "
             "concepts may be lost among those of other classes. Give inputs of that class."

@@ -1,22 +1,25 @@
-"""The patches and phrases among which concepts are sought."""
+"""The patches and phrases among which concepts are sought, and which show what they look like."""
 
 import itertools
 import math
 import re
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 import torch
 from torch.nn import functional
 
 from conceptlens.core.progress import track
+from conceptlens.discovery.result import Firing
 from conceptlens.discovery.searched import SearchedLayer
 from conceptlens.inputs.kinds import preview
 from conceptlens.network.batches import leaves, map_leaves
 
 Box = tuple[float, float, float, float]  # Top, left, bottom and right, as shares of a picture.
 
+_CLOSEST, _FIRINGS = 8, 4
 _MOST_CELLS_A_SIDE = 14
 _MOST_VALUES = 2**25
 _MOST_RUNS = 4000
@@ -41,6 +44,27 @@ class Pieces:
     show: Callable[[int], bytes | str]
     spread: Callable[[int, np.ndarray], tuple[np.ndarray, tuple[str, ...]]] | None = None
 
+    def closest(self, scores: np.ndarray) -> tuple[bytes | str, ...]:
+        """Previews of those with the highest ``scores`` ``(N,)``, no two from one input."""
+        return tuple(dict.fromkeys(map(self.show, self._best_of_inputs(scores)[:_CLOSEST])))
+
+    def firings(self, scores: np.ndarray, places: np.ndarray) -> tuple[Firing, ...]:
+        """Maps of the inputs with the highest scores, numbered by their ``places`` as given."""
+        if self.spread is None:
+            return ()
+        rows = self.owners[self._best_of_inputs(scores)[:_FIRINGS]].tolist()
+        maps = [self.spread(row, scores[self.owners == row].clip(min=0)) for row in rows]
+        peak = max((heat.max(initial=0) for heat, _ in maps), default=0) or 1
+        return tuple(
+            Firing(input=int(places[row]), heat=(heat / peak).astype(np.float32), words=words)
+            for row, (heat, words) in zip(rows, maps, strict=True)
+        )
+
+    def _best_of_inputs(self, scores: np.ndarray) -> list[int]:
+        order = np.argsort(-scores, kind="stable")[: int((scores > 0).sum())]
+        firsts = np.unique(self.owners[order], return_index=True)[1]
+        return list(map(int, order[np.sort(firsts)]))
+
 
 def pieces_of(layer: SearchedLayer, rows: np.ndarray) -> Pieces:
     """The pieces of these inputs, or of as many of the first as time and memory allow."""
@@ -54,23 +78,29 @@ def pieces_of(layer: SearchedLayer, rows: np.ndarray) -> Pieces:
 
 def picture(layer: SearchedLayer, row: int) -> torch.Tensor:
     """An input ``(channels, h, w)``, as the model sees it, on the CPU."""
-    found: torch.Tensor = leaves(layer.examples[int(row)])[0]
-    return found.cpu()
+    return leaves(layer.examples[int(row)])[0].cpu()
 
 
-def picture_vectors(layer: SearchedLayer, row: int, patches: list[torch.Tensor]) -> torch.Tensor:
-    """Stretch patches of an input to its size, and run them in its place: ``(m, d)``."""
-    example = layer.examples[int(row)]
+def patch_vectors(
+    layer: SearchedLayer, rows: np.ndarray, kind: str, cut: Callable[[int], list[torch.Tensor]]
+) -> tuple[torch.Tensor, np.ndarray]:
+    """The vectors and owners of the patches ``cut(row)``, each stretched to its input's place."""
+    known = layer.cache.setdefault(kind, {})
+    new = [row for row in rows.tolist() if row not in known]
+    with track(f"Reading {kind}", len(new), enabled=layer.progress) as advance:
+        for row in new:
+            example = layer.examples[row]
+            stretched = [_in_place(patch, example) for patch in cut(row)]
+            known[row] = layer.vectors(stretched, name="the patches")
+            advance(1)
+    return torch.cat([known[row] for row in rows]), rows.repeat([len(known[row]) for row in rows])
+
+
+def _in_place(patch: torch.Tensor, example: object) -> object:
     whole = leaves(example)[0]
-
-    def stretched(patch: torch.Tensor) -> torch.Tensor:
-        values = functional.interpolate(patch[None].float(), whole.shape[1:], mode="bicubic")[0]
-        return values.clamp(float(patch.min()), float(patch.max())).to(whole)
-
-    def in_place(patch: torch.Tensor) -> object:
-        return map_leaves(lambda leaf: stretched(patch) if leaf is whole else leaf, example)
-
-    return layer.vectors(list(map(in_place, patches)), name="the patches")
+    values = functional.interpolate(patch[None].float(), whole.shape[1:], mode="bicubic")[0]
+    values = values.clamp(float(patch.min()), float(patch.max())).to(whole)
+    return map_leaves(lambda leaf: values if leaf is whole else leaf, example)
 
 
 def phrase_spans(words: list[str]) -> list[tuple[int, int]]:
@@ -109,15 +139,10 @@ def _cells(layer: SearchedLayer, rows: np.ndarray) -> Pieces:
 
 
 def _crops(layer: SearchedLayer, rows: np.ndarray) -> Pieces:
-    rows = rows[: _MOST_RUNS // len(_CROPS)]
-    new = [row for row in rows if ("crops", row) not in layer.cache]
-    with track("Reading crops", len(new), enabled=layer.progress) as advance:
-        for row in new:
-            whole = picture(layer, row)
-            crops = [_cut(whole, box) for box in _CROPS]
-            layer.cache["crops", row] = picture_vectors(layer, row, crops)
-            advance(1)
-    owners = rows.repeat(len(_CROPS))
+    def cut(row: int) -> list[torch.Tensor]:
+        return list(map(partial(_cut, picture(layer, row)), _CROPS))
+
+    vectors, owners = patch_vectors(layer, rows[: _MOST_RUNS // len(_CROPS)], "crops", cut)
 
     def show(piece: int) -> bytes | str:
         return _shown(layer, owners[piece], _CROPS[piece % len(_CROPS)])
@@ -127,7 +152,7 @@ def _crops(layer: SearchedLayer, rows: np.ndarray) -> Pieces:
         covers /= covers.sum(axis=1, keepdims=True)
         return covers @ values.reshape(3, 3) @ covers.T, ()
 
-    return Pieces(torch.cat([layer.cache["crops", row] for row in rows]), owners, show, spread)
+    return Pieces(vectors, owners, show, spread)
 
 
 def _phrases(layer: SearchedLayer, rows: np.ndarray) -> Pieces:
@@ -154,15 +179,14 @@ def _parts(layer: SearchedLayer, rows: np.ndarray) -> Pieces:
     rows = rows[: max(4, _MOST_VALUES // layer.values[0].numel())]
     is_real = layer.is_real[rows]
     owners = rows.repeat(is_real.sum(dim=1).numpy())
-    examples = layer.examples
     vectors = layer.values[rows][is_real].float()
-    return Pieces(vectors, owners, lambda piece: examples.preview(int(owners[piece])))
+    return Pieces(vectors, owners, lambda piece: layer.examples.preview(int(owners[piece])))
 
 
 def _text(layer: SearchedLayer, row: int) -> str:
     example, tokenizer = layer.examples[row], layer.network.bundle.tokenizer
-    if isinstance(example, str):
-        return example
+    if isinstance(example, str) or tokenizer is None:
+        return str(example)
     return str(tokenizer.decode(example["input_ids"], skip_special_tokens=True))
 
 

@@ -9,26 +9,26 @@ Shapes: n examples, d channels, k candidates.
 from dataclasses import replace
 from itertools import combinations
 from numbers import Real
-from typing import Any
 
 import numpy as np
 from scipy.stats import false_discovery_control
 
 from conceptlens.core.errors import ConceptLensError, check_count
-from conceptlens.core.notes import with_notes
-from conceptlens.core.seeding import generator, random_state
+from conceptlens.core.notes import note, with_notes
+from conceptlens.core.seeding import generator
 from conceptlens.directions.concepts import Concepts
+from conceptlens.directions.sets import open_inputs
 from conceptlens.directions.tcav.significance import permutation_p_value
 from conceptlens.directions.tcav.span import products
 from conceptlens.discovery.methods.factors import clusters
-from conceptlens.discovery.proposals_result import EXPLORED, Proposals
-from conceptlens.inputs.examples import Examples
+from conceptlens.discovery.result import EXPLORED, Proposals
+from conceptlens.inputs.types import Inputs, Tokenizer
 from conceptlens.layers.calls import one_layer
 from conceptlens.layers.fingerprint import fingerprint
 from conceptlens.layers.naming import LayerSpec
 from conceptlens.layers.pooled import LayerReader
-from conceptlens.network.network import Network
 from conceptlens.network.tasks import Score, Target, check_score
+from conceptlens.readers.bundle import Model
 
 _LEAST_INPUTS = 16
 _LEAST_IN_A_CLUSTER = 3
@@ -40,15 +40,15 @@ _FEW_CHANNELS = 32
 
 @with_notes
 def propose_directions(
-    model: Any,
-    inputs: Any,
+    model: Model,
+    inputs: Inputs,
     *,
     layer: LayerSpec | None = None,
     target: Target | None = None,
     score: Score = "logit",
     candidates: int = 24,
     false_discovery_rate: float = 0.05,
-    tokenizer: Any = None,
+    tokenizer: Tokenizer | None = None,
     seed: int = 0,
     batch_size: int | None = None,
     progress: bool = True,
@@ -66,9 +66,11 @@ def propose_directions(
         candidates: the most directions to test.
         false_discovery_rate: the level of Benjamini and Hochberg's screening.
     """
-    _check_options(score, candidates, false_discovery_rate, seed)
-    network = Network(model, tokenizer=tokenizer, batch_size=batch_size)
-    examples = Examples(network, inputs, name="the inputs", seed=seed)
+    check_score(score)
+    check_count("candidates", candidates, least=2)
+    if not isinstance(rate := false_discovery_rate, Real) or not 0 < rate < 1:
+        raise ConceptLensError(f"false_discovery_rate is {rate!r}. Give a share between 0 and 1.")
+    examples = open_inputs(model, inputs, tokenizer, batch_size, seed)
     if len(examples) < _LEAST_INPUTS:
         raise ConceptLensError(
             f"There are {len(examples)} inputs, too few to form directions on some and test them "
@@ -109,13 +111,12 @@ def propose_directions(
         **gradients.scorer.about(),
         seed=seed,
     )
-    if result.significant.any() or ranked.width >= _FEW_CHANNELS:
-        return result
-    caution = (
-        f"Among only {ranked.width} channels a random direction often lies near one that the model "
-        "uses, so the screening is weak. A wider layer gives it more power."
-    )
-    return replace(result, notes=(caution,))
+    if not result.significant.any() and ranked.width < _FEW_CHANNELS:
+        note(
+            f"Among only {ranked.width} channels a random direction often lies near one that the "
+            "model uses, so the screening is weak. A wider layer gives it more power."
+        )
+    return result
 
 
 def random_strengths(gradients: np.ndarray, seed: int) -> np.ndarray:
@@ -132,14 +133,6 @@ def random_strengths(gradients: np.ndarray, seed: int) -> np.ndarray:
         rest = random.chisquare(width - len(powers), len(chunk)) if width > len(powers) else 0
         found.append(np.sqrt(squares @ powers / (squares.sum(axis=1) + rest)))
     return np.concatenate(found)
-
-
-def _check_options(score: Score, candidates: int, rate: object, seed: int) -> None:
-    check_score(score)
-    check_count("candidates", candidates, least=2)
-    check_count("seed", seed, least=0)
-    if not isinstance(rate, Real) or not 0 < float(rate) < 1:
-        raise ConceptLensError(f"false_discovery_rate is {rate!r}. Give a share between 0 and 1.")
 
 
 def _held_out(fingerprints: list[bytes], seed: int) -> np.ndarray:
@@ -174,7 +167,7 @@ def _candidates(rows: np.ndarray, limit: int, layer: str, seed: int) -> Concepts
 def _cluster_centres(centred: np.ndarray, limit: int, seed: int) -> np.ndarray:
     """The k-means centres that have a few members and lie off the mean, largest cluster first."""
     count = max(1, min(limit, len(centred) // _LEAST_IN_A_CLUSTER))
-    fitted = clusters(centred, count, random_state(seed, "clusters"), starts=4)
+    fitted = clusters(centred, count, seed, starts=4, purpose="clusters")
     sizes = np.bincount(fitted.labels_, minlength=count)
     order = np.argsort(-sizes, kind="stable")
     centres: np.ndarray = fitted.cluster_centers_[order[sizes[order] >= _LEAST_IN_A_CLUSTER]]

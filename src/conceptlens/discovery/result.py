@@ -1,29 +1,36 @@
-"""The result of ``discover``. Shapes: k concepts, in the order of the gallery."""
+"""The results of ``discover`` and ``propose_directions``. Shapes: k concepts, in their order."""
 
-from __future__ import annotations
-
+import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING, Any
+from itertools import compress
+from numbers import Real
+from typing import Any, Self
 
 import numpy as np
+import pandas as pd
 
 from conceptlens.core.errors import ConceptLensError, position
 from conceptlens.core.result import ScoreResult
 from conceptlens.directions.concepts import Concepts
 from conceptlens.games.dividends import Interactions
 
-if TYPE_CHECKING:
-    import pandas as pd
-
-_FIGURES = (
-    *("importance", "drops", "tcav_scores", "effects", "p_values", "q_values"),
-    *("stability", "selectivity"),
-)
+# Each concept's figures: the field, and its column.
+_FIGURES = {
+    "importance": "importance",
+    "drops": "drop",
+    "tcav_scores": "tcav_score",
+    "effects": "effect",
+    "p_values": "p_value",
+    "q_values": "q_value",
+    "stability": "stability",
+    "selectivity": "selectivity",
+}
 _EDITED = (
     "The set was edited, so the figures that no longer hold are left out. To measure them, give "
     "it to discover as concepts= (--concepts)."
 )
+EXPLORED = 12  # How many of the strongest candidates the report offers.
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -122,7 +129,7 @@ class Discovery(ScoreResult):
         """The layer in which the concepts lie."""
         return self.concepts.layer
 
-    def rename(self, names: Mapping[str, str]) -> Discovery:
+    def rename(self, names: Mapping[str, str]) -> Self:
         """A copy with new names, as in ``rename({"concept 1": "stripes"})``."""
         if not isinstance(names, Mapping):
             raise ConceptLensError('Give old and new names, as in {"concept 1": "stripes"}.')
@@ -138,14 +145,14 @@ class Discovery(ScoreResult):
             interactions=None if game is None else replace(game, players=renamed(game.players)),
         )
 
-    def drop(self, *names: str) -> Discovery:
+    def drop(self, *names: str) -> Self:
         """A copy without these concepts, and without the figures of the whole set."""
         dropped = self._rows(names)
         if len(dropped) == len(self.names):
             raise ConceptLensError("Dropping every concept leaves nothing. Keep at least one.")
         return self._only([k for k in range(len(self.names)) if k not in dropped])
 
-    def merge(self, *names: str, name: str | None = None) -> Discovery:
+    def merge(self, *names: str, name: str | None = None) -> Self:
         """A copy in which these concepts are one, along their mean direction and unmeasured."""
         rows = self._rows(names)
         if len(rows) < 2:
@@ -158,9 +165,8 @@ class Discovery(ScoreResult):
 
         def in_turn(lists: Sequence[Sequence[Any]]) -> tuple[Any, ...]:
             longest = max(len(lists[k]) for k in rows)
-            return tuple(x for j in range(longest) for k in rows for x in lists[k][j : j + 1])[
-                :longest
-            ]
+            mixed = [each for j in range(longest) for k in rows for each in lists[k][j : j + 1]]
+            return tuple(mixed[:longest])
 
         direction = self.concepts.directions[rows].mean(axis=0)
         name = name or " + ".join(self.names[k] for k in rows)
@@ -182,21 +188,10 @@ class Discovery(ScoreResult):
 
     def to_frame(self) -> pd.DataFrame:
         """One row a concept. ``example``, ``selectivity`` and ``suggestion`` appear if known."""
-        import pandas as pd
-
-        columns: dict[str, Any] = {
-            "concept": self.names,
-            "layer": self.layer,
-            "importance": self.importance,
-            "drop": self.drops,
-            "tcav_score": self.tcav_scores,
-            "effect": self.effects,
-            "p_value": self.p_values,
-            "q_value": self.q_values,
-            "stability": self.stability,
-        }
-        if not np.isnan(self.selectivity).all():
-            columns["selectivity"] = self.selectivity
+        columns: dict[str, Any] = {"concept": self.names, "layer": self.layer}
+        columns |= {column: getattr(self, field) for field, column in _FIGURES.items()}
+        if np.isnan(self.selectivity).all():
+            del columns["selectivity"]
         if any(self.suggestions):
             columns["suggestion"] = [each[0][0] if each else "" for each in self.suggestions]
         if any(each and isinstance(each[0], str) for each in self.closest):
@@ -235,7 +230,7 @@ class Discovery(ScoreResult):
     def _rows(self, names: Sequence[str]) -> list[int]:
         return sorted({position("concept", name, self.names) for name in names})
 
-    def _only(self, rows: list[int]) -> Discovery:
+    def _only(self, rows: list[int]) -> Self:
         if len(rows) == len(self.names):
             return self
         fields: dict[str, Any] = {each: getattr(self, each)[rows] for each in _FIGURES}
@@ -259,3 +254,84 @@ def _distinct(names: Sequence[str]) -> Sequence[str]:
             f"Two concepts would be named {repeated[0]!r}. Choose another name, or merge them."
         )
     return names
+
+
+@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
+class Proposals(ScoreResult):
+    """Candidate directions, strongest first, and which of them passed the screening.
+
+    Attributes:
+        candidates: all k that were tested. ``concepts`` holds those that passed.
+        sensitivities: ``(k, held out)``, the derivative of each held-out input's score.
+        null: the root mean square sensitivity along each random direction.
+        held_out: the positions of the inputs that tested the candidates; the others formed them.
+        inputs: how many inputs there were.
+        shown: the positions of the inputs that have ``previews``.
+        projections: ``(shown, k)``, how far those lie from the mean along each candidate.
+    """
+
+    candidates: Concepts
+    sensitivities: np.ndarray
+    null: np.ndarray
+    p_values: np.ndarray
+    q_values: np.ndarray
+    false_discovery_rate: float
+    held_out: np.ndarray
+    inputs: int
+    shown: np.ndarray
+    projections: np.ndarray
+    previews: tuple[bytes | str, ...]
+
+    @property
+    def significant(self) -> np.ndarray:
+        """Which candidates passed the screening."""
+        return self.q_values <= self.false_discovery_rate
+
+    @property
+    def concepts(self) -> Concepts:
+        """The candidates that passed the screening."""
+        if not self.significant.any():
+            raise ConceptLensError(
+                "No direction passed the screening. Try a wider layer or more varied inputs, "
+                "or take the unscreened .candidates."
+            )
+        return self.candidates[list(compress(self.candidates.names, self.significant))]
+
+    @property
+    def strengths(self) -> np.ndarray:
+        """Each candidate's root mean square sensitivity, as a multiple of random directions'."""
+        typical = np.mean(self.null**2) or math.inf
+        return np.asarray(np.sqrt(np.mean(self.sensitivities**2, axis=1) / typical))
+
+    def between(self, first: str, second: str, angle: float, *, name: str = "concept") -> Concepts:
+        """The candidate ``first``, turned by ``angle`` degrees towards the candidate ``second``."""
+        start, end = (self.candidates[each].directions[0] for each in (first, second))
+        if not isinstance(angle, Real) or not math.isfinite(angle):
+            raise ConceptLensError(f"The angle is {angle!r}. Give a number of degrees.")
+        if first == second and angle:
+            raise ConceptLensError(f"{first!r} cannot turn towards itself. Name another candidate.")
+        across = end - (end @ start) * start
+        across /= np.linalg.norm(across) or 1
+        turned = math.cos(math.radians(angle)) * start + math.sin(math.radians(angle)) * across
+        return replace(self.candidates, directions=turned, names=[name])
+
+    def to_frame(self) -> pd.DataFrame:
+        """``proposal``, ``strength``, the mean ``sensitivity``, ``p_value``, ``q_value``."""
+        return pd.DataFrame(
+            {
+                "proposal": self.candidates.names,
+                "strength": self.strengths,
+                "sensitivity": self.sensitivities.mean(axis=1),
+                "p_value": self.p_values,
+                "q_value": self.q_values,
+            }
+        )
+
+    def summary(self) -> str:
+        passed = int(self.significant.sum())
+        return (
+            f"{passed or 'None'} of {len(self.candidates)} proposed directions "
+            f"{'move' if passed > 1 else 'moves'} {self.subject} more than random directions do. "
+            f"They were screened on {len(self.held_out):,} inputs that did not form them, at a "
+            f"false discovery rate of {100 * self.false_discovery_rate:g}%."
+        )

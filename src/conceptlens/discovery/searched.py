@@ -1,8 +1,9 @@
 """The inputs at one layer, read once for finding concepts and for judging them."""
 
 import os
-from collections.abc import Callable, Hashable, Mapping
+from collections.abc import Hashable, Mapping
 from dataclasses import replace
+from functools import cached_property
 from pathlib import Path
 from typing import Any, cast
 
@@ -10,19 +11,22 @@ import numpy as np
 import torch
 from torch import Tensor
 from torch.utils.data import Dataset, Subset
+from torch.utils.flop_counter import FlopCounterMode
 
 from conceptlens.core.seeding import generator
+from conceptlens.directions.sets import beside
 from conceptlens.inputs.examples import Examples
-from conceptlens.layers.activations import LayerActivations, refuse_nan
-from conceptlens.layers.axes import Activation, ends_that_hold
+from conceptlens.layers.activations import LayerActivations
+from conceptlens.layers.axes import Activation
 from conceptlens.layers.calls import Call, default_layers, trace
 from conceptlens.layers.hooks import HookedLayers, no_gradient
 from conceptlens.layers.pooled import read_each
 from conceptlens.network.batches import in_order, leaves
-from conceptlens.network.network import Network
 from conceptlens.network.tasks import Score, Target, task_of
+from conceptlens.readers.bundle import ModelBundle
 from conceptlens.readers.images import list_images, picture_to_input, read_image
 
+_CHEAP_OPERATIONS = 5e7
 _MOST_INPUTS = 1000
 _LEAST_READ = 64
 _MOST_VALUES = 2**27
@@ -55,7 +59,7 @@ class SearchedLayer(LayerActivations):
     ) -> None:
         sizes: list[int] = []
         with hooks.network.running():
-            output = hooks.run(examples.first(), lambda _, seen: sizes.append(seen.values.numel()))
+            output = hooks.run(examples.first(), lambda seen: sizes.append(seen.values.numel()))
         if score is None:
             task = task_of(hooks.network, output, 1)
             score = "probability" if task.gives_probabilities and task.count > 1 else "log_odds"
@@ -66,67 +70,62 @@ class SearchedLayer(LayerActivations):
         super().__init__(hooks, sample, width=width, score=score, target=target, progress=progress)
         self._find_what_is_read()
 
+    @cached_property
+    def has_cheap_head(self) -> bool:
+        """Operations are counted rather than timed, so that a seed always gives one result."""
+        head, counter = self.head, FlopCounterMode(display=False)
+        # Without gradients, linear layers take a fast kernel that the counter does not know.
+        with self.network.running(gradients=True), counter:
+            head(self.activation.values[:1], [0], lambda *_: None)
+        return counter.get_total_flops() < _CHEAP_OPERATIONS
+
     def sample(self, examples: Examples) -> tuple[Examples, np.ndarray]:
         """As many of the examples as time and memory allow, and their places."""
         rows = np.sort(generator(self.seed, "sample").permutation(len(examples))[: self._limit])
-        if len(rows) < len(examples):
-            some, name = (
-                Subset(cast(Dataset, examples), rows.tolist()),
-                f"a sample of {examples.name}",
-            )
-            examples = Examples(examples.network, some, name=name, seed=self.seed)
-        return examples, rows
-
-    def read(
-        self, examples: Examples, reduce: Callable[[Tensor, Tensor], Tensor], *, progress: bool
-    ) -> Tensor:
-        """Run other examples as far as the layer: ``reduce`` of their values and ``is_real``."""
-
-        def reduced(activation: Activation) -> Tensor:
-            return reduce(*activation.padded(self.values.shape[2]).by_position(self.pooling))
-
-        found = in_order(read_each(self.hooks, examples, reduced, progress=progress))
-        refuse_nan(found, "activations", self.name, examples, np.arange(len(found)))
-        return found
+        if len(rows) == len(examples):
+            return examples, rows
+        some = Subset(cast(Dataset, examples), rows.tolist())
+        return beside(examples, some, f"a sample of {examples.name}", self.seed), rows
 
     def vectors(self, pieces: list[Any], *, name: str, progress: bool = False) -> Tensor:
-        """``(m, d)``: the mean over the real positions of each crop or phrase."""
+        """``(m, d)``: each crop or phrase, run as far as the layer and pooled."""
 
-        def mean(values: Tensor, is_real: Tensor) -> Tensor:
-            return (values * is_real[..., None]).sum(dim=1) / is_real.sum(dim=1, keepdim=True)
+        def pooled(seen: Activation) -> Tensor:
+            return seen.padded(self.values.shape[2]).rows(self.pooling).cpu().float()
 
-        return self.read(Examples(self.network, pieces, name=name), mean, progress=progress).float()
+        examples = Examples(self.network, pieces, name=name)
+        return in_order(read_each(self.hooks, examples, pooled, progress=progress))
 
     def _find_what_is_read(self) -> None:
         """After a transformer's last block, the head often reads one token alone."""
         rows = generator(self.seed, "probed").permutation(len(self.values))[:16]
-        slopes = torch.cat(self.each_batch(lambda *batch: self.gradients(*batch)[1], rows=rows))
+        _, slopes = self.each_batch(self.gradients, rows=rows)
         if not slopes.any():
             raise no_gradient(self.hooks.layers[0])
-        gradient = Activation(slopes, -1, self.is_real[rows], self.activation.is_sequence)
-        if len(ends := ends_that_hold(gradient)) == 1:
+        gradient = Activation(
+            self.name, slopes, -1, self.is_real[rows], self.activation.is_sequence
+        )
+        if len(ends := gradient.ends_that_hold()) == 1:
             (self.pooling,) = ends
             self.is_real = self.activation.read_by(self.pooling)
 
 
-def at_one_size(network: Network, inputs: Any) -> tuple[Network, tuple[str, ...]]:
-    """A network that resizes pictures of mixed sizes, if this one has no preprocessing."""
-    bundle = network.bundle
+def at_one_size(bundle: ModelBundle, inputs: Any) -> tuple[ModelBundle, tuple[str, ...]]:
+    """A bundle that resizes pictures of mixed sizes, if this one has no preprocessing."""
     is_folder = isinstance(inputs, str | os.PathLike) and Path(inputs).is_dir()
     if bundle.preprocess is not None or bundle.tokenizer is not None:
-        return network, ()
+        return bundle, ()
     files = list_images(inputs) if is_folder else inputs
     if not isinstance(files, list) or not all(isinstance(file, os.PathLike) for file in files):
-        return network, ()
+        return bundle, ()
     sizes = [read_image(file).size for file in files]
     if len(set(sizes)) < 2:
-        return network, ()
+        return bundle, ()
     width, height = map(int, np.median(sizes, axis=0))
     resizing = replace(
         bundle, preprocess=lambda picture: picture_to_input(bundle, picture.resize((width, height)))
     )
-    note = f"The pictures differ in size, so all were resized to {width} × {height}."
-    return Network(resizing, batch_size=network.given_batch_size), (note,)
+    return resizing, (f"The pictures differ in size, so all were resized to {width} × {height}.",)
 
 
 def default_layer(examples: Examples) -> str:

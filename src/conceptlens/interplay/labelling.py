@@ -1,11 +1,13 @@
 """``label_interactions``: which human concepts do an explanation's regions or words express?"""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Hashable
+from functools import partial
 from typing import Any
 
 import numpy as np
 import torch
+from torch.nn.functional import adaptive_avg_pool2d
 
 from conceptlens.core.errors import ConceptLensError
 from conceptlens.core.notes import with_notes
@@ -13,35 +15,37 @@ from conceptlens.core.seeding import generator
 from conceptlens.directions.checks import concept_layer
 from conceptlens.directions.concepts import Concepts
 from conceptlens.inputs.examples import Examples
+from conceptlens.inputs.types import Example, Inputs, Tokenizer
 from conceptlens.inputs.views import ImageView, TextView
 from conceptlens.interactions.explanation import Explanation
 from conceptlens.interplay.labels import InteractionLabels
-from conceptlens.interplay.places import region_weights, run_weights, word_weights
 from conceptlens.interplay.players import one_example
-from conceptlens.layers.activations import refuse_nan
-from conceptlens.layers.axes import Activation, choose_pooling
+from conceptlens.layers.axes import Activation
 from conceptlens.layers.hooks import HookedLayers
-from conceptlens.layers.naming import Layer
-from conceptlens.network.batches import Batch, leaves
+from conceptlens.layers.pooled import read_each
+from conceptlens.network.batches import leaves
 from conceptlens.network.network import Network
 from conceptlens.network.tokens import special_tokens
+from conceptlens.readers.bundle import Model
 
-# From a prepared batch, a row of it and the shape of the layer's positions to (players, positions).
-Weights = Callable[[Batch, int, tuple[int, ...]], np.ndarray]
+# From a set, a row of it and the shape of the layer's positions, to weights (players, positions):
+# how much of a position each player covers.
+Weights = Callable[[Examples, int, tuple[int, ...]], np.ndarray]
 
 _ROUNDING = 1e-5
+_MOST_EXTRA_TOKENS = 8
 
 
 @with_notes
 def label_interactions(
-    model: Any,
-    x: Any,
+    model: Model,
+    x: Example,
     explanation: Explanation,
     *,
     concepts: Concepts,
-    reference: Any,
+    reference: Inputs,
     level: float = 0.05,
-    tokenizer: Any = None,
+    tokenizer: Tokenizer | None = None,
     seed: int = 0,
     batch_size: int | None = None,
     progress: bool = True,
@@ -119,32 +123,33 @@ def _weights(network: Network, x: Any, explanation: object, seed: int) -> tuple[
         )
     if not isinstance(x, str) or x != view.text:
         raise ConceptLensError("The explanation is of another text. Give the x that it explains.")
-    if not getattr(tokenizer := network.bundle.tokenizer, "is_fast", False):
+    if (tokenizer := network.bundle.tokenizer) is None or not getattr(tokenizer, "is_fast", False):
         raise ConceptLensError("Words are tied to tokens by offsets. Give a fast tokenizer=.")
-    words, random = word_weights(tokenizer, view), generator(seed, "reference words")
+    words, random = _word_weights(tokenizer, view), generator(seed, "reference words")
     special = special_tokens(tokenizer)
 
-    def runs(batch: Batch, row: int, positions: tuple[int, ...]) -> np.ndarray:
-        is_word = ~np.isin(batch["input_ids"][row].numpy(force=True), special)
-        is_word &= batch["attention_mask"][row].bool().numpy(force=True)
-        return run_weights(is_word, words.sum(axis=1).astype(int), random)
+    def runs(examples: Examples, row: int, positions: tuple[int, ...]) -> np.ndarray:
+        ((_, tokens),) = network.unpadded(examples.batches(slice(row, row + 1))[0])
+        is_word = ~np.isin(tokens["input_ids"][0].numpy(force=True), special)
+        is_word &= tokens["attention_mask"][0].bool().numpy(force=True)
+        return _run_weights(is_word, words.sum(axis=1).astype(int), random)
 
     return lambda *_: words, runs
 
 
 def _regions(view: ImageView, players: int) -> Weights:
-    found: dict[tuple[int, ...], np.ndarray] = {}
+    found: dict[Hashable, np.ndarray] = {}
 
-    def weights(batch: Batch, row: int, positions: tuple[int, ...]) -> np.ndarray:
-        shape = tuple(leaves(batch)[0].shape[1:])
+    def weights(examples: Examples, row: int, positions: tuple[int, ...]) -> np.ndarray:
+        if (key := (examples.name, positions)) in found:
+            return found[key]
+        shape = tuple(leaves(examples[row])[0].shape)
         if view.regions.shape not in (shape[-2:], shape[:2]):
             raise ConceptLensError(
                 f"The explanation is of a picture of shape {view.regions.shape}, and an input has "
                 f"shape {shape}. Give the x that it explains, and a reference of the same size."
             )
-        if positions not in found:
-            found[positions] = region_weights(view.regions, players, positions)
-        return found[positions]
+        return found.setdefault(key, _region_weights(view.regions, players, positions))
 
     return weights
 
@@ -153,40 +158,71 @@ def _player_scores(
     hooks: HookedLayers, concepts: Concepts, examples: Examples, weights: Weights, *, progress: bool
 ) -> np.ndarray:
     """``(examples, players, k)``."""
-    found: dict[int, np.ndarray] = {}
     duals = torch.from_numpy(np.linalg.pinv(concepts.directions).T.copy())
-
-    def work(rows: np.ndarray, batch: Batch) -> None:
-        def read(layer: Layer, activation: Activation) -> None:
-            refuse_nan(activation.values, "activations", layer.name, examples, rows)
-            for row, scores in enumerate(_position_scores(activation, layer.name, duals)):
-                cover = weights(batch, row, scores.shape[:-1])
-                scores = scores.reshape(-1, len(concepts))
-                if cover.shape[1] != len(scores):
-                    raise ConceptLensError(
-                        f"The layer {layer.name!r} has {len(scores)} positions for "
-                        f"{cover.shape[1]} tokens. Give concepts from a layer with one for each."
-                    )
-                area = cover.sum(axis=1, keepdims=True)
-                found[rows[row]] = cover @ scores / np.where(area > 0, area, 1)
-
-        hooks.run(batch, read, stop=True)
-
-    with hooks.network.running():
-        examples.each_batch(work, progress=progress)
-    return np.stack([found[row] for row in range(len(examples))])
+    batches = read_each(hooks, examples, partial(_position_scores, duals), progress=progress)
+    by_row = {row: each for batch in batches for row, each in zip(*batch, strict=True)}
+    found = []
+    for row in range(len(examples)):  # In order, so that batching changes no random run of words.
+        cover = weights(examples, row, by_row[row].shape[:-1])
+        scores = by_row[row].reshape(-1, len(concepts))
+        if cover.shape[1] != len(scores):
+            raise ConceptLensError(
+                f"The layer {hooks.name!r} has {len(scores)} positions for {cover.shape[1]} "
+                "tokens. Give concepts from a layer with one for each."
+            )
+        area = cover.sum(axis=1, keepdims=True)
+        found.append(cover @ scores / np.where(area > 0, area, 1))
+    return np.stack(found)
 
 
-def _position_scores(activation: Activation, name: str, duals: torch.Tensor) -> np.ndarray:
+def _position_scores(duals: torch.Tensor, activation: Activation) -> np.ndarray:
     """``(m, *positions, k)``. A score over the whole layer is split into each position's term."""
-    pooling = choose_pooling(activation, name, "auto", duals.shape[1])
+    pooling = activation.pooling("auto", duals.shape[1])
     values = activation.values.movedim(activation.channel_axis, -1).cpu().double()
     if math.prod(values.shape[1:-1]) == 1 and not activation.is_sequence:
         raise ConceptLensError(
-            f"The layer {name!r} has no positions, so it cannot tell one player from another. "
-            "Give concepts from an earlier layer, before the pooling."
+            f"The layer {activation.layer!r} has no positions, so it cannot tell one player from "
+            "another. Give concepts from an earlier layer, before the pooling."
         )
     if pooling == "mean":
         return (values @ duals.T).numpy()
     duals = duals.reshape(-1, *activation.values.shape[1:]).movedim(activation.channel_axis, -1)
     return torch.einsum("m...c,k...c->m...k", values, duals).numpy()
+
+
+def _region_weights(regions: np.ndarray, players: int, positions: tuple[int, ...]) -> np.ndarray:
+    """For a map ``(h, w)``, or for patches in row-major order after a few class tokens."""
+    grid = positions if len(positions) == 2 else _patch_grid(regions.shape, positions)
+    owners = torch.from_numpy(regions.astype(np.int64))[None]
+    cover = [
+        adaptive_avg_pool2d((owners == k).double(), (grid[0], grid[1])) for k in range(players)
+    ]
+    weights = torch.cat(cover).flatten(1).numpy()
+    return np.pad(weights, ((0, 0), (math.prod(positions) - weights.shape[1], 0)))
+
+
+def _word_weights(tokenizer: Any, view: TextView) -> np.ndarray:
+    """The tokens that overlap each player's characters."""
+    offsets = tokenizer(view.text, return_offsets_mapping=True)["offset_mapping"]
+    (first, last), (start, end) = np.array(offsets).T, np.array(view.spans).T[:, :, None]
+    return np.asarray((first < end) & (last > start), dtype=np.float64)
+
+
+def _run_weights(words: np.ndarray, lengths: np.ndarray, random: np.random.Generator) -> np.ndarray:
+    """A random run of each length among the tokens that the boolean ``words`` marks."""
+    ranks, count = np.cumsum(words) - 1, int(words.sum())
+    starts = random.integers(0, np.maximum(count - lengths, 0) + 1)[:, None]
+    return np.asarray(words & (ranks >= starts) & (ranks < starts + lengths[:, None]), np.float64)
+
+
+def _patch_grid(picture: tuple[int, ...], positions: tuple[int, ...]) -> tuple[int, ...]:
+    tokens = positions[0] if len(positions) == 1 else 0
+    for side in range(1, min(picture) + 1):
+        height, width = (size // side for size in picture)
+        is_whole = all(size % side == 0 for size in picture)
+        if is_whole and 0 <= tokens - height * width <= min(_MOST_EXTRA_TOKENS, height * width - 1):
+            return height, width
+    raise ConceptLensError(
+        f"The layer's positions, of shape {positions}, are no grid over a picture of shape "
+        f"{picture}. Give concepts from a layer with a map, or with one token for each patch."
+    )

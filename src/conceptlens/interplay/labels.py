@@ -1,19 +1,14 @@
 """The answer to "what do these regions or words express?"."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING
 
 import numpy as np
+import pandas as pd
 
 from conceptlens.core.result import Result
 from conceptlens.core.version import versions
 from conceptlens.games.terms import LONGEST_NAME, InteractiveConcept
 from conceptlens.interactions.explanation import Explanation
-
-if TYPE_CHECKING:
-    import pandas as pd
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
@@ -63,8 +58,6 @@ class InteractionLabels(Result):
 
     def to_frame(self) -> pd.DataFrame:
         """One row an interactive concept: ``concept``, ``effect``, ``labels``, ``reading``."""
-        import pandas as pd
-
         rows = [
             (each.name, each.effect, ", ".join(labels), self.reading(each))
             for each, labels in zip(self.explanation.concepts, self.labels, strict=True)

@@ -1,16 +1,20 @@
-"""Human concepts as the players of a game."""
+"""Human concepts as the players of a game: how do they combine in one prediction?"""
 
 import copy
 import hashlib
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any, Self, cast
 
 import numpy as np
 import pandas as pd
 import torch
+from numpy.typing import ArrayLike
 
-from conceptlens.core.errors import ConceptLensError
-from conceptlens.directions.checks import check_concepts, concept_layer
+from conceptlens.core.arrays import finite_numbers
+from conceptlens.core.errors import ConceptLensError, check_choice, position
+from conceptlens.core.notes import with_notes
+from conceptlens.directions.checks import check_concepts, concept_layer, pooled_rows
 from conceptlens.directions.concepts import Concepts
 from conceptlens.inputs import sources
 from conceptlens.inputs.decoding import as_array, as_tensor
@@ -19,15 +23,133 @@ from conceptlens.inputs.kinds import masker_of
 from conceptlens.inputs.kinds.arrays.base import ArrayMasker
 from conceptlens.inputs.kinds.arrays.image import Patches
 from conceptlens.inputs.kinds.base import InnerPlayers, Masker, Masking
+from conceptlens.inputs.types import Example, Inputs, Tokenizer
 from conceptlens.inputs.views import TableView
-from conceptlens.interplay.baselines import BaselineScores, baseline_scores
+from conceptlens.interactions.explain import explain
+from conceptlens.interactions.explanation import Explanation
 from conceptlens.layers.activations import LayerActivations
 from conceptlens.network.batches import Batch, is_array, join, leaves, map_leaves
 from conceptlens.network.network import Network
+from conceptlens.network.tasks import Score, Target
+from conceptlens.readers.bundle import Model
 
+_ZERO_BY_DEFAULT = (
+    "With no reference data, an absent concept's score was set to zero, which need not mean "
+    "absence in this layer. Give reference= inputs that lack the concepts, or baseline=."
+)
 # With fewer concepts, recording the steps after the layer costs more passes than it saves.
 _LEAST_FOR_A_HEAD = 6
 _SAME_SCORES = 1e-3
+
+
+@with_notes
+def concept_interactions(
+    model: Model,
+    x: Example,
+    *,
+    concepts: Concepts,
+    baseline: str | ArrayLike | Mapping[str, float] | None = None,
+    reference: Inputs | None = None,
+    target: Target | None = None,
+    score: Score | None = None,
+    method: str = "auto",
+    max_concepts: int = 30,
+    budget: int | None = None,
+    tokenizer: Tokenizer | None = None,
+    seed: int = 0,
+    batch_size: int | None = None,
+    progress: bool = True,
+) -> Explanation:
+    """Explain one prediction by groups of human concepts, as in "striped AND four-legged".
+
+    For the activation a, its scores s = encode(a) and baseline scores b, a coalition S runs the
+    rest of the model on a + Σ_{k∉S} (bₖ − sₖ)·cₖ. What lies outside the directions' span is kept,
+    so the full coalition is the model itself. The other options are those of ``explain``.
+
+    Args:
+        x: one picture, vector or text, with no batch axis.
+        concepts: linearly independent directions, over a layer's channels or over all of it.
+        baseline: the score that an absent concept takes: a number, one for each concept, a
+            dictionary by name, or one for each position and concept. By default ``"mean"`` if
+            there is a ``reference``, and otherwise ``"zero"``.
+        reference: inputs whose mean scores are the baseline, best those that lack the concepts.
+    """
+    players = ConceptPlayers(concepts)
+    network = Network(model, tokenizer=tokenizer, batch_size=batch_size)
+    return explain(
+        network.bundle,
+        x,
+        players=players,
+        baseline=players._settled_baseline(network, baseline, reference, progress=progress),
+        target=target,
+        score=score,
+        method=method,
+        max_concepts=max_concepts,
+        budget=budget,
+        seed=seed,
+        batch_size=batch_size,
+        progress=progress,
+    )
+
+
+@dataclass(frozen=True, eq=False)
+class BaselineScores:
+    """``values`` is a number, ``(k,)`` or ``(*positions, k)``."""
+
+    values: np.ndarray
+    description: str
+    notes: tuple[str, ...] = ()
+
+    def like(self, scores: torch.Tensor) -> torch.Tensor:
+        """The values in the shape of one input's ``scores`` ``(1, *positions, k)``."""
+        shape = tuple(scores.shape)
+        if self.values.shape not in ((), shape[-1:], (1, shape[-1]), shape[1:], shape):
+            by_position = f", or an array of shape {shape[1:]}" if len(shape) > 2 else ""
+            raise ConceptLensError(
+                f"The baseline has shape {self.values.shape}, but it is made of concept scores. "
+                f"Give a number, or one for each of the {shape[-1]} concepts{by_position}. "
+                "To take the scores from inputs, give those as reference=."
+            )
+        return scores.new_tensor(self.values).expand(shape)
+
+
+def _baseline_scores(
+    network: Network, concepts: Concepts, baseline: Any, reference: Any, *, progress: bool
+) -> BaselineScores:
+    """Read the user's ``baseline``, running the model on ``reference`` for a mean."""
+    if baseline is None and reference is None:
+        return BaselineScores(np.zeros(()), "a concept score of 0", (_ZERO_BY_DEFAULT,))
+    if baseline is not None and not isinstance(baseline, str):
+        return _given(concepts, baseline)
+    check_choice(
+        "baseline for concepts", "mean" if baseline is None else baseline, ("mean", "zero")
+    )
+    if baseline == "zero":
+        return _given(concepts, 0)
+    if reference is None:
+        raise ConceptLensError('baseline="mean" needs inputs to average. Give reference=.')
+    examples = Examples(network, reference, name="the reference")
+    concept_layer(examples, concepts)
+    rows = pooled_rows(examples, concepts, progress=progress)
+    mean = rows.mean(axis=0, keepdims=True, dtype=np.float64)
+    return BaselineScores(concepts.encode(mean)[0], "the reference's mean concept scores")
+
+
+def _given(concepts: Concepts, baseline: Any) -> BaselineScores:
+    if isinstance(baseline, pd.Series) and not pd.api.types.is_integer_dtype(baseline.index):
+        baseline = baseline.to_dict()
+    if isinstance(baseline, Mapping):
+        for name in baseline:
+            position("concept", name, concepts.names)
+        if missing := [name for name in concepts.names if name not in baseline]:
+            raise ConceptLensError(
+                f"The baseline lacks {missing[0]!r}. Give every concept a score."
+            )
+        baseline = [baseline[name] for name in concepts.names]
+    values = finite_numbers("the baseline's concept scores", baseline)
+    return BaselineScores(
+        values, "the given concept scores" if values.ndim else f"a concept score of {values:g}"
+    )
 
 
 @dataclass(frozen=True, eq=False)
@@ -47,7 +169,7 @@ class ConceptPlayers(InnerPlayers):
     ) -> BaselineScores:
         if isinstance(baseline, BaselineScores):
             return baseline
-        return baseline_scores(network, self.concepts, baseline, reference, progress=progress)
+        return _baseline_scores(network, self.concepts, baseline, reference, progress=progress)
 
     def _masker(self, network: Network, x: Any, *, baseline: Any, reference: Any) -> Masker:
         settled = self._settled_baseline(network, baseline, reference)
@@ -64,10 +186,8 @@ class ConceptMasker(Masker):
     ) -> None:
         self._concepts, self._baseline = concepts, baseline
         self.players, self.inert = tuple(concepts.names), np.zeros(len(concepts), dtype=bool)
-        self.baseline, self.notes = (
-            f"{baseline.description} in the layer {concepts.layer!r}",
-            baseline.notes,
-        )
+        self.baseline = f"{baseline.description} in the layer {concepts.layer!r}"
+        self.notes = baseline.notes
         self._x = one_example(network, x)[0]
         self._scores: torch.Tensor | None = None
         self._layer: LayerActivations | None = None
@@ -124,13 +244,9 @@ class ConceptMasker(Masker):
     def _layer_of(self, network: Network) -> LayerActivations:
         if self._layer is None or self._layer.network is not network:
             one, concepts = one_example(network, self._x), self._concepts
-            traces = len(concepts) >= _LEAST_FOR_A_HEAD
+            hooks, traces = concept_layer(one, concepts), len(concepts) >= _LEAST_FOR_A_HEAD
             layer = LayerActivations(
-                concept_layer(one, concepts),
-                one,
-                width=concepts.width,
-                traces=traces,
-                progress=False,
+                hooks, one, width=concepts.width, traces=traces, progress=False
             )
             scores = self._scores_in(layer)
             if self._scores is None:

@@ -3,27 +3,26 @@
 Shapes: n examples in the set, m in a batch, p positions, d channels.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import cached_property
-from typing import TypeVar
 
 import numpy as np
 import torch
 
-from conceptlens.core.batching import in_batches
+from conceptlens.core.batching import map_batches
 from conceptlens.core.errors import ConceptLensError
-from conceptlens.core.progress import track
 from conceptlens.inputs.examples import Examples
-from conceptlens.layers.axes import Activation, choose_pooling
+from conceptlens.layers.axes import Activation, widened
 from conceptlens.layers.head import Head, Read
 from conceptlens.layers.hooks import HookedLayers, no_gradient
-from conceptlens.layers.naming import Layer, tensors_in
+from conceptlens.layers.naming import tensors_in
 from conceptlens.network.batches import Batch, in_order
 from conceptlens.network.outputs import Output, ScoreFunction, output_matrix
 from conceptlens.network.tasks import Score, Target, choose_scorer
 
-_T = TypeVar("_T")
+# From the values and the rows of a batch, to some tensors.
+Work = Callable[[torch.Tensor, np.ndarray], Sequence[torch.Tensor]]
 
 
 class LayerActivations:
@@ -41,6 +40,7 @@ class LayerActivations:
         activation: the same in the layer's own shape.
         pooling: ``"flatten"`` if the layer is one position, and otherwise ``"mean"``.
         outputs: ``(n, ...)``; with a score, the ``matrix`` of its task.
+        expected, lengths: each example's ``read``, and its length before it was padded.
     """
 
     def __init__(
@@ -56,28 +56,25 @@ class LayerActivations:
         progress: bool,
     ) -> None:
         self.hooks, self.examples, self.progress = hooks, examples, progress
-        self.network, self.name, self._traces = hooks.network, hooks.name, traces
-        self._read = read or _digest
+        self.network, self.name, self.traces = hooks.network, hooks.name, traces
+        self.read = read or _digest
         if score is not None:
             with self.network.running():
                 first = self.network(examples.first())
             self.scorer = choose_scorer(self.network, first, 1, target=target, score=score)
-            self._read = self._score_and_digest if callable(score) else self.scorer.task.matrix
-        batches, self._expected = self._run(score if callable(score) else None)
-        self.activation, self._lengths = _joined(batches, examples, self.name)
-        self.pooling = "mean"
-        if width is not None:
-            self.pooling = choose_pooling(self.activation, self.name, "auto", width)
-            self.activation = self.activation.padded(width)
+            self.read = self._score_and_digest if callable(score) else self.scorer.task.matrix
+        batches, self.expected = self._run(score if callable(score) else None)
+        self.activation, self.lengths = _joined(batches, examples)
+        self.pooling = self.activation.pooling("mean", width)
+        self.activation = self.activation.padded(width or 0)
         self.values, self.is_real = self.activation.by_position(self.pooling)
-        self.outputs = self._expected[:, :1] if callable(score) else self._expected
+        self.outputs = self.expected[:, :1] if callable(score) else self.expected
         if score is not None and target is None:
             self.scorer = self.scorer.elected(self.outputs.argmax(dim=1).numpy())
 
     @cached_property
     def head(self) -> Head:
-        known = (self.examples, self.activation, self._lengths, self._read, self._expected)
-        return Head(self.hooks, *known, traces=self._traces)
+        return Head(self)
 
     @property
     def positions(self) -> tuple[int, ...]:
@@ -119,24 +116,18 @@ class LayerActivations:
         return scores.detach(), slopes
 
     def each_batch(
-        self,
-        work: Callable[[torch.Tensor, np.ndarray], _T],
-        title: str = "",
-        rows: np.ndarray | None = None,
-    ) -> list[_T]:
-        """``work(values, rows)`` over all the examples, or over ``rows``, with gradients on."""
+        self, work: Work, title: str = "", rows: np.ndarray | None = None
+    ) -> list[torch.Tensor]:
+        """Run all the examples, or ``rows``, with gradients on. Join each of ``work``'s results."""
         chosen = np.arange(len(self.values)) if rows is None else rows
 
-        def step(part: slice) -> _T:
-            result = work(self.values[chosen[part]], chosen[part])
-            advance(part.stop - part.start)
-            return result
+        def step(part: slice) -> Sequence[torch.Tensor]:
+            return [each.detach() for each in work(self.values[chosen[part]], chosen[part])]
 
-        with (
-            self.network.running(gradients=True),
-            track(title, len(chosen), enabled=self.progress and bool(title)) as advance,
-        ):
-            return list(in_batches(len(chosen), self.head.batch_size, step))
+        size, progress = self.head.batch_size, self.progress and bool(title)
+        with self.network.running(gradients=True):
+            found = map_batches(title, len(chosen), size, step, progress=progress)
+        return [torch.cat(parts) for parts in zip(*found, strict=True)]
 
     def _score_and_digest(self, output: Output, rows: int) -> torch.Tensor:
         digest = _digest(output, rows)
@@ -150,11 +141,11 @@ class LayerActivations:
         def work(rows: np.ndarray, batch: Batch) -> None:
             seen = []
 
-            def keep(layer: Layer, activation: Activation) -> None:
-                seen.append(replace(activation, values=_widened(activation.values)))
+            def keep(activation: Activation) -> None:
+                seen.append(replace(activation, values=_kept(activation.values)))
                 refuse_nan(seen[-1].values, "activations", self.name, self.examples, rows)
 
-            outputs.append((rows, _widened(self._read(self.hooks.run(batch, keep), len(rows)))))
+            outputs.append((rows, _kept(self.read(self.hooks.run(batch, keep), len(rows)))))
             batches.append((rows, seen[-1]))
 
         with self.network.running():
@@ -179,20 +170,20 @@ def refuse_nan(
 def _digest(output: Output, rows: int) -> torch.Tensor:
     """A row of numbers an example, by which outputs of any form can be compared."""
     try:
-        return _widened(output_matrix(output, rows))
+        return _kept(output_matrix(output, rows))
     except ConceptLensError:
         first = next((each for each in tensors_in(output) if len(each) == rows), None)
         if first is None:
             raise
-        return _widened(first).reshape(rows, -1).norm(dim=1, keepdim=True)
+        return _kept(first).reshape(rows, -1).norm(dim=1, keepdim=True)
 
 
-def _widened(values: torch.Tensor) -> torch.Tensor:
-    return values.detach().to("cpu", torch.promote_types(values.dtype, torch.float32), copy=True)
+def _kept(values: torch.Tensor) -> torch.Tensor:
+    return widened(values).to("cpu", copy=True)
 
 
 def _joined(
-    batches: list[tuple[np.ndarray, Activation]], examples: Examples, name: str
+    batches: list[tuple[np.ndarray, Activation]], examples: Examples
 ) -> tuple[Activation, torch.Tensor]:
     """One activation, and each example's length before it was padded."""
     largest = max((each for _, each in batches), key=lambda each: each.values[0].numel())
@@ -205,7 +196,7 @@ def _joined(
         part = part.padded(values[0].numel())
         if part.values.shape[1:] != values.shape[1:]:
             raise ConceptLensError(
-                f"The layer {name!r} has shape {tuple(part.values.shape[1:])} for "
+                f"The layer {part.layer!r} has shape {tuple(part.values.shape[1:])} for "
                 f"{examples.describe(rows[0])}, and {tuple(values.shape[1:])} for other "
                 "examples. Give examples of one size."
             )

@@ -8,8 +8,8 @@ import torch
 from torch.nn import functional
 
 from conceptlens.core.errors import ConceptLensError
+from conceptlens.layers import ENDS
 from conceptlens.layers.naming import Layer
-from conceptlens.layers.poolings import ENDS
 from conceptlens.network.batches import Batch
 
 _PADDING_FLAGS = ("src_key_padding_mask", "key_padding_mask")
@@ -20,6 +20,7 @@ class Activation:
     """A layer's output, or a gradient of its shape, with the batch axis first.
 
     Attributes:
+        layer: the layer's name.
         values: ``(m, ...)``.
         channel_axis: 1 for a convolution's maps, and -1 for tokens and vectors.
         is_real: boolean ``(m, tokens)``, false on padding; None where there is no padding.
@@ -28,6 +29,7 @@ class Activation:
         of_text: whether the examples are texts, which differ in length at any layer.
     """
 
+    layer: str
     values: torch.Tensor
     channel_axis: int
     is_real: torch.Tensor | None
@@ -40,40 +42,35 @@ class Activation:
         return 1 if self.channel_axis == -1 else 2
 
     @property
+    def channels(self) -> int:
+        return self.values.shape[self.channel_axis] if self.values.ndim > 1 else 1
+
+    @property
     def length(self) -> int:
         """How many tokens or steps there are; 0 if the examples cannot differ in that."""
         return self.values.shape[self.token_axis] if self.is_sequence or self.of_text else 0
 
     def padded(self, width: int) -> "Activation":
         """A sequence with zeros after it, until an example holds ``width`` values."""
-        if (
-            not self.length
-            or (more := width // self.values.shape[self.channel_axis] - self.length) <= 0
-        ):
+        if not self.length or (more := width // self.channels - self.length) <= 0:
             return self
         values = functional.pad(self.values, (0, 0, 0, more) if self.token_axis == 1 else (0, more))
         return replace(self, values=values, is_real=functional.pad(self.read_by("mean"), (0, more)))
 
     def by_position(self, pooling: str) -> tuple[torch.Tensor, torch.Tensor]:
         """The values ``(m, positions, channels)``, and which of those ``pooling`` reads."""
-        values = self.values.detach().to(
-            "cpu", torch.promote_types(self.values.dtype, torch.float32)
-        )
+        values = widened(self.values).cpu()
         if pooling == "flatten" or values.ndim < 3:
             return values.reshape(len(values), 1, -1), torch.ones(len(values), 1, dtype=torch.bool)
         return values.movedim(self.channel_axis, -1).flatten(1, -2), self.read_by(pooling)
 
     def read_by(self, pooling: str) -> torch.Tensor:
         """Boolean ``(m, positions)`` on the CPU: the real ones, or the first or last of those."""
-        shape = len(self.values), self.values[0].numel() // self.values.shape[self.channel_axis]
+        shape = len(self.values), self.values[0].numel() // self.channels
         flags = torch.ones(shape, dtype=torch.bool) if self.is_real is None else self.is_real.cpu()
         if pooling not in ENDS:
             return flags
-        places = (
-            flags.int().argmax(1)
-            if pooling == "first"
-            else shape[1] - 1 - flags.flip(1).int().argmax(1)
-        )
+        places = (flags if pooling == "first" else flags.cumsum(dim=1)).int().argmax(dim=1)
         return torch.arange(shape[1]) == places[:, None]
 
     def rows(self, pooling: str, *, gradient: bool = False) -> torch.Tensor:
@@ -82,9 +79,7 @@ class Activation:
         Moving every position along c moves the mean along c, and changes the score by the sum of
         the positions' gradients. So a gradient is summed where an activation is averaged.
         """
-        values = self.values.detach()
-        dtype = torch.promote_types(values.dtype, torch.float32)
-        values = values.to(dtype, copy=True, memory_format=torch.contiguous_format)
+        values = widened(self.values).clone(memory_format=torch.contiguous_format)
         is_averaged = pooling == "mean" and not gradient
         if self.is_real is not None and (is_averaged or not self.reads_padding):
             padding = ~self.is_real.to(values.device)
@@ -100,6 +95,36 @@ class Activation:
         if self.is_real is None:
             return total / values.shape[2]
         return total / self.is_real.sum(dim=1, keepdim=True).clamp(min=1).to(total)
+
+    def pooling(self, wanted: str, width: int | None) -> str:
+        """Settle ``"auto"``: by the ``width`` of given directions, or else by the kind of layer."""
+        if wanted == "auto":
+            wanted = "mean" if self.is_sequence else "flatten"
+        if width is None:
+            return wanted
+        if width == self.channels:
+            return "mean" if wanted == "flatten" else wanted
+        flat = (self.padded(width) if self.of_text else self).values[0].numel()
+        if width == flat:
+            return "flatten"
+        narrow = "" if flat == self.channels else f", or {self.channels:,} for its channels"
+        raise ConceptLensError(
+            f"The directions are {width:,} wide, but the layer {self.layer!r} has shape "
+            f"{tuple(self.values.shape[1:])}, which takes a width of {flat:,}{narrow}. "
+            "Give directions from this layer of this model, for inputs of this size."
+        )
+
+    def ends_that_hold(self) -> set[str]:
+        """The ends of a sequence outside which a gradient is zero, as if a class token is read."""
+        if not self.is_sequence:
+            return set()
+        reached = self.values.any(dim=self.channel_axis).cpu()
+        return {end for end in ENDS if not (reached & ~self.read_by(end)).any()}
+
+
+def widened(values: torch.Tensor) -> torch.Tensor:
+    """In at least float32, and without a gradient. It may share their memory."""
+    return values.detach().to(torch.promote_types(values.dtype, torch.float32))
 
 
 def batch_axis(layer: Layer, shape: torch.Size, rows: int) -> int | None:
@@ -159,35 +184,6 @@ def real_tokens(root: torch.nn.Module, batch: Batch) -> tuple[torch.Tensor | Non
     if embedding is None or embedding.padding_idx is None or first.is_floating_point():
         return None, False
     return (first != embedding.padding_idx if first.ndim == 2 else None), True
-
-
-def choose_pooling(activation: Activation, name: str, pooling: str, width: int | None) -> str:
-    """Settle ``"auto"``: by the ``width`` of given directions, or else by the kind of layer."""
-    if pooling == "auto":
-        pooling = "mean" if activation.is_sequence else "flatten"
-    if width is None:
-        return pooling
-    values = activation.values
-    flat = (activation.padded(width) if activation.of_text else activation).values[0].numel()
-    channels = values.shape[activation.channel_axis] if values.ndim > 1 else 1
-    if width not in (flat, channels):
-        choices = f"{flat:,}" if flat == channels else f"{flat:,}, or {channels:,} for its channels"
-        raise ConceptLensError(
-            f"The directions are {width:,} wide, but the layer {name!r} has shape "
-            f"{tuple(values.shape[1:])}, which takes a width of {choices}. "
-            "Give directions from this layer of this model, for inputs of this size."
-        )
-    if width != channels:
-        return "flatten"
-    return "mean" if pooling == "flatten" else pooling
-
-
-def ends_that_hold(gradient: Activation) -> set[str]:
-    """The ends of a sequence outside which a gradient is zero, as when a class token is read."""
-    if not gradient.is_sequence:
-        return set()
-    reached = gradient.values.any(dim=gradient.channel_axis).cpu()
-    return {end for end in ENDS if not (reached & ~gradient.read_by(end)).any()}
 
 
 def _real_in_mask(name: str, flags: torch.Tensor) -> torch.Tensor:

@@ -1,11 +1,14 @@
-"""The layers that one pass goes through, and a default choice among them."""
+"""The layers that one pass goes through: listed for a person, and a default choice among them."""
 
 import math
 from collections import Counter
+from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any
 
 import torch
+from PIL import Image
 from torch.nn.utils.rnn import PackedSequence
 
 from conceptlens.core.errors import ConceptLensError
@@ -14,8 +17,13 @@ from conceptlens.layers.hooks import HookedLayers, hooked
 from conceptlens.layers.naming import LayerSpec, module_of, named_layers, tensors_in
 from conceptlens.network.batches import Batch
 from conceptlens.network.network import Network
+from conceptlens.readers.images import picture_to_input
+from conceptlens.readers.inspection import first_with_weights
 
 _DEPTHS = (0.5, 0.75, 1.0)
+Row = dict[str, Any]
+
+_ROWS_ON_A_SCREEN = 60
 
 
 @dataclass(eq=False)
@@ -116,3 +124,58 @@ def _used_part(network: Network, one: Batch, call: Call) -> str:
     with network.running(gradients=True):
         gradients = HookedLayers(network, call.name).gradients(one, first_value)
     return call.name if gradients[call.name].values.any() else f"{call.name}[1]"
+
+
+def list_layers(network: Network, one: Batch | None = None) -> list[Row]:
+    """``layer``, ``type``, ``depth``, ``shape`` and ``default`` for each tensor of each call.
+
+    Shapes are those for a batch of one example. If none is given and none can be made up, the
+    modules are listed as they are defined, without shapes.
+    """
+    root = module_of(network)
+    if one is not None:
+        return _traced(network, one)
+    for guess in _made_up_inputs(network, root):
+        with suppress(ConceptLensError):
+            return _traced(network, guess)
+    modules = [(name, module) for name, module in root.named_modules() if name]
+    return [_row(name, module, name.count("."), None, False) for name, module in modules]
+
+
+def outline(rows: list[Row]) -> list[Row]:
+    """As many levels as fit a screen, and at least those down to the default layers."""
+    depth = max((row["depth"] for row in rows if row["default"]), default=0)
+    while depth < len(rows) and sum(row["depth"] <= depth + 1 for row in rows) <= _ROWS_ON_A_SCREEN:
+        depth += 1
+    return [row for row in rows if row["depth"] <= depth]
+
+
+def _traced(network: Network, one: Batch) -> list[Row]:
+    tree = trace(network, one)
+    defaults: list[str] = []
+    with suppress(ConceptLensError):
+        defaults = default_layers(network, one, tree)
+    rows = []
+    for depth, call in tree.walk():
+        for part, shape in enumerate(call.shapes):
+            name = f"{call.name}[{part}]" if part else call.name
+            rows.append(_row(name, call.module, depth, shape, name in defaults))
+    return rows
+
+
+def _row(
+    name: str, module: torch.nn.Module, depth: int, shape: tuple[int, ...] | None, default: bool
+) -> Row:
+    kind = type(module).__name__
+    return {"layer": name, "type": kind, "depth": depth, "shape": shape, "default": default}
+
+
+def _made_up_inputs(network: Network, root: torch.nn.Module) -> Iterator[Batch]:
+    """Only inputs whose size the model itself states, so that no shape is a guess."""
+    if network.bundle.tokenizer is not None:
+        yield ["An example of a sentence."]
+    if network.bundle.preprocess is not None:
+        yield picture_to_input(network.bundle, Image.new("RGB", (224, 224), "grey"))[None]
+    first = first_with_weights(root)
+    if isinstance(first, torch.nn.Linear):
+        yield torch.ones(1, first.in_features)

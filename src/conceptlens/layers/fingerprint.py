@@ -5,7 +5,7 @@ their norm. Sketches lie about as far apart as their samples do, so rounding is 
 Names play no part, since wrappers change them.
 """
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -24,37 +24,22 @@ _SMALLEST = 2e-5  # Below this, float16 rounds by a fixed amount.
 
 
 def fingerprint(hooks: HookedLayers, examples: Examples, layer: str) -> np.ndarray:
-    """Float32 ``(tensors, 17)``, for one of the hooked layers."""
-    plans = hooks.network.plans
-    if ("fingerprint", layer) not in plans:
-        plans.update({("fingerprint", name): rows for name, rows in _fingerprints(hooks, examples)})
-    rows: np.ndarray = plans["fingerprint", layer]
-    return rows
-
-
-def _fingerprints(hooks: HookedLayers, examples: Examples) -> Iterator[tuple[str, np.ndarray]]:
-    """One example's pass shows which weights precede each layer."""
-    weights, counts, one = (
-        _weights(module_of(hooks.network)),
-        {},
-        hooks.network.prepare(examples.first()),
-    )
-    with hooks.network.running(), _FirstUses(weights) as uses:
-        hooks.run(one, lambda layer, _: counts.update({layer.name: len(uses.order)}))
-    # A weight that this example did not use, such as an expert's, goes with the one before it.
-    places, place = [], 0
-    for weight in weights:
-        places.append(place := uses.order.get(id(weight), place))
-    rows = {
-        k: _sketch(weights[k]) for k, place in enumerate(places) if place < max(counts.values())
-    }
-    for name, count in counts.items():
-        yield (
-            name,
-            np.array([rows[k] for k in rows if places[k] < count], np.float32).reshape(
-                -1, _BUCKETS + 1
-            ),
-        )
+    """Float32 ``(tensors, 17)``. One example's pass shows which weights precede each layer."""
+    network = hooks.network
+    if ("fingerprint", layer) not in network.plans:
+        weights, one = _weights(module_of(network)), network.prepare(examples.first())
+        uses, counts = _FirstUses(weights), {}
+        with network.running(), uses:
+            hooks.run(one, lambda seen: counts.update({seen.layer: len(uses.order)}))
+        rows, place = [], 0
+        for weight in weights:
+            # One that this example did not use, such as an expert's, goes with the one before it.
+            if (place := uses.order.get(id(weight), place)) < max(counts.values()):
+                rows.append((place, _sketch(weight)))
+        for name, count in counts.items():
+            earlier = np.array([row for place, row in rows if place < count], np.float32)
+            network.plans["fingerprint", name] = earlier.reshape(-1, _BUCKETS + 1)
+    return np.asarray(network.plans["fingerprint", layer])
 
 
 def same_weights(first: np.ndarray, second: np.ndarray) -> bool:
@@ -81,10 +66,9 @@ class _FirstUses(TorchFunctionMode):
     ) -> Any:
         result = func(*args, **(kwargs or {}))
         if isinstance(result, torch.Tensor) or type(result) is tuple:  # Not a shape or a dtype.
-            for key in filter(
-                self._watched.__contains__, map(id, pytree.tree_leaves((args, kwargs)))
-            ):
-                self.order.setdefault(key, len(self.order))
+            for key in map(id, pytree.tree_leaves((args, kwargs))):
+                if key in self._watched:
+                    self.order.setdefault(key, len(self.order))
         return result
 
 

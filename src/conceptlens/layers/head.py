@@ -4,20 +4,20 @@ from collections import defaultdict
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, suppress
 from functools import cached_property
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import torch
 from torch.fx.experimental.proxy_tensor import disable_proxy_modes_tracing
 
 from conceptlens.core.batching import in_batches
-from conceptlens.inputs.examples import Examples
 from conceptlens.layers.axes import Activation
-from conceptlens.layers.hooks import HookedLayers
-from conceptlens.layers.naming import Layer
 from conceptlens.network.batches import Batch, in_order, join, length
 from conceptlens.network.fast.trace import Trace, Untraceable, trace
 from conceptlens.network.outputs import Output
+
+if TYPE_CHECKING:
+    from conceptlens.layers.activations import LayerActivations
 
 # From the model's output for a number of examples, to a tensor with a row for each.
 Read = Callable[[Output, int], Any]
@@ -36,43 +36,21 @@ class Head:
     every example of the set. Otherwise, as when a skip connection or an attention mask passes the
     layer by, the whole model runs on the examples' own inputs.
 
-    Args:
-        activation, lengths: the set's, and each example's length before it was padded.
-        expected: what ``read`` makes of the model's own output for each example.
-
     Attributes:
         batch_size: how many rows suit one call.
         precision: the relative error to expect of an output or a gradient.
     """
 
-    def __init__(
-        self,
-        hooks: HookedLayers,
-        examples: Examples,
-        activation: Activation,
-        lengths: torch.Tensor,
-        read: Read,
-        expected: torch.Tensor,
-        *,
-        traces: bool,
-    ) -> None:
-        self._hooks, self._network, self._examples = hooks, hooks.network, examples
-        self._activation, self._lengths, self._read, self._expected = (
-            activation,
-            lengths,
-            read,
-            expected,
-        )
+    def __init__(self, layer: "LayerActivations") -> None:
+        self._layer, self._network = layer, layer.network
         self.precision = max(1e-4, 8 * torch.finfo(self._network.dtype or torch.float32).eps)
-        self.batch_size = self._network.batch_size(examples.first())
+        self.batch_size = self._network.batch_size(layer.examples.first())
         self._trace: Trace | None = None
-        if traces:
-            with suppress(
-                Exception
-            ):  # Whatever goes wrong, the whole model gives the right answer.
+        if layer.traces:
+            with suppress(Exception):  # The whole model then gives the right answer.
                 self._trace = self._checked(self._record())
         if self.is_traced and not self._network.given_batch_size:
-            self.batch_size = max(1, _VALUES_IN_A_BATCH // activation.values[0].numel())
+            self.batch_size = max(1, _VALUES_IN_A_BATCH // layer.values[0].numel())
 
     @property
     def is_traced(self) -> bool:
@@ -88,7 +66,7 @@ class Head:
         """
         if self.is_traced:
             return True
-        hosts, donors = _pairs(self._activation)
+        hosts, donors = _pairs(self._layer.activation)
         return not len(hosts) or self._gives(None, donors, hosts)
 
     def __call__(self, values: torch.Tensor, rows: list[int], read: Read) -> Any:
@@ -112,61 +90,61 @@ class Head:
 
     def _inputs(self, rows: list[int]) -> Iterator[tuple[np.ndarray, Batch]]:
         """Batches that need no padding, each with its places among ``rows``."""
-        decoded, start = {row: self._examples[row] for row in set(rows)}, 0
+        decoded, start = {row: self._layer.examples[row] for row in set(rows)}, 0
         for whole in join([decoded[row] for row in rows]):
             yield from ((start + at, batch) for at, batch in self._network.unpadded(whole))
             start += length(whole)
 
     def _whole(self, batch: Batch, values: torch.Tensor) -> Output:
-        def cut_to_length(layer: Layer, old: Activation) -> torch.Tensor:
+        def cut_to_length(old: Activation) -> torch.Tensor:
             new = values.narrow(old.token_axis, 0, old.length) if old.length else values
             return new.to(old.values).contiguous()
 
-        return self._hooks.run(batch, cut_to_length)
+        return self._layer.hooks.run(batch, cut_to_length)
 
     def _record(self) -> Trace:
-        longest = int(self._lengths.argmax())
+        longest = int(self._layer.lengths.argmax())
 
         def after_layer(values: torch.Tensor) -> Output:
             with ExitStack() as before:
 
-                def start_recording(layer: Layer, old: Activation) -> torch.Tensor:
+                def start_recording(old: Activation) -> torch.Tensor:
                     before.close()
                     return values.clone()
 
                 # What precedes the layer runs unrecorded, so it may do anything.
                 before.enter_context(disable_proxy_modes_tracing())
                 ((_, batch),) = self._inputs([longest] * len(values))
-                return self._hooks.run(batch, start_recording)
+                return self._layer.hooks.run(batch, start_recording)
 
         with self._network.running(gradients=True):
-            one = self._activation.values[longest].to(self._network.device, self._network.dtype)
-            return trace(after_layer, one)
+            one = self._layer.activation.values[longest]
+            return trace(after_layer, one.to(self._network.device, self._network.dtype))
 
     def _checked(self, recorded: Trace) -> Trace:
         if any(map(torch.is_tensor, recorded.outputs)):
             raise Untraceable("part of its output comes from before the layer")
-        rows = torch.arange(max(len(self._expected), _LEAST_CHECKED)) % len(self._expected)
+        count = len(self._layer.values)
+        rows = torch.arange(max(count, _LEAST_CHECKED)) % count
         if not all(self._gives(recorded, some, some) for some in (rows, rows[:1])):
             raise Untraceable("it does not repeat the model")
         return recorded
 
     def _gives(self, recorded: Trace | None, donors: torch.Tensor, hosts: torch.Tensor) -> bool:
         """Whether the donors' activations, put into the hosts, give the donors' outputs."""
-        activation = self._activation
+        layer, activation = self._layer, self._layer.activation
 
         def work(part: slice) -> torch.Tensor:
             values = activation.values[donors[part]]
             if activation.length:  # A recording may be given padding only if it never reads any.
-                padding = torch.arange(activation.length) >= self._lengths[donors[part], None]
+                padding = torch.arange(activation.length) >= layer.lengths[donors[part], None]
                 values.masked_fill_(padding.unsqueeze(activation.channel_axis), _LOUD)
-            found: torch.Tensor = self._run(recorded, values, hosts[part].tolist(), self._read)
-            return found.to(self._expected)
+            return self._run(recorded, values, hosts[part].tolist(), layer.read).to(layer.expected)
 
         with self._network.running():
             outputs = torch.cat(list(in_batches(len(hosts), self.batch_size, work)))
-        tolerance = self.precision * float(self._expected.nan_to_num(0, 0, 0).abs().max())
-        expected = self._expected[donors]
+        tolerance = self.precision * float(layer.expected.nan_to_num(0, 0, 0).abs().max())
+        expected = layer.expected[donors]
         return outputs.shape == expected.shape and torch.allclose(outputs, expected, 0, tolerance)
 
 

@@ -1,28 +1,29 @@
 """Reading a layer, replacing it, and differentiating with respect to it.
 
-Hooks exist only during one pass. Call everything here inside ``Network.running``.
+Hooks exist only during one pass. Call ``run`` and ``gradients`` inside ``Network.running``.
 """
 
 import dataclasses
 import threading
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from functools import partial
-from typing import Any
+from typing import Any, TypeVar
 
 import torch
 from torch.nn.utils.rnn import PackedSequence, pack_padded_sequence, pad_packed_sequence
 
 from conceptlens.core.errors import ConceptLensError
 from conceptlens.layers.axes import Activation, batch_axis, channel_axis, is_tokenized, real_tokens
-from conceptlens.layers.naming import Layer, LayerSpec, find_layers, module_of, swapped
+from conceptlens.layers.naming import Layer, Layers, find_layers, module_of, swapped
 from conceptlens.network.batches import Batch, length, map_leaves
 from conceptlens.network.modes import layer_by_layer
 from conceptlens.network.network import Network
 
-# Given a layer and its activation, returns values to put in their place, or None to leave them.
-Visit = Callable[[Layer, Activation], torch.Tensor | None]
+_T = TypeVar("_T")
+# Given a layer's activation, returns values to put in its place, or None to leave it.
+Visit = Callable[[Activation], torch.Tensor | None]
 
 
 class _Stop(BaseException):
@@ -56,7 +57,7 @@ def hooked(
 class HookedLayers:
     """Some layers of a network. It remembers their axes, so that all batches are read alike."""
 
-    def __init__(self, network: Network, layers: LayerSpec | Iterable[LayerSpec]) -> None:
+    def __init__(self, network: Network, layers: Layers) -> None:
         self.network, self.layers = network, find_layers(network, layers)
         self._root = module_of(network)
         self._axes: dict[str, tuple[int, int]] = {}
@@ -82,13 +83,19 @@ class HookedLayers:
             return self._pass(batch, visit, stop=stop)
         except _Tie:
             # With one more example, only the batch axis grows.
-            self._pass(map_leaves(_repeat_first, batch), lambda *_: None, on_tie=0)
+            self._pass(map_leaves(_repeat_first, batch), lambda _: None, on_tie=0)
             return self._pass(batch, visit, stop=stop)
+
+    def read(self, batch: Batch, reduce: Callable[[Activation], _T]) -> dict[str, _T]:
+        """``reduce`` of each layer's activation, in the order in which the layers run."""
+        found: dict[str, _T] = {}
+        with self.network.running():
+            self.run(batch, lambda seen: found.update({seen.layer: reduce(seen)}), stop=True)
+        return found
 
     def _pass(
         self, batch: Batch, visit: Visit, *, stop: bool = False, on_tie: int | None = None
     ) -> Any:
-        rows, tokens = length(batch), (*real_tokens(self._root, batch), is_tokenized(batch))
         calls: Counter[str] = Counter()
         waiting = {layer.name for layer in self.layers}
 
@@ -97,9 +104,7 @@ class HookedLayers:
             if calls[layer.name] != (layer.call or 0) + 1:
                 return None
             old = layer.select(output)
-            if layer.name not in self._axes and not isinstance(old, PackedSequence):
-                self._axes[layer.name] = self._find_axes(layer, old, rows, on_tie)
-            new = visit(layer, self._activation(layer, old, rows, *tokens))
+            new = visit(self._activation(layer, old, batch, on_tie))
             waiting.remove(layer.name)
             if stop and self._calls_checked and not waiting:
                 raise _Stop
@@ -122,10 +127,10 @@ class HookedLayers:
         """The gradient of each example's ``score(output)`` at each layer, from one pass."""
         probes: dict[str, Activation] = {}
 
-        def add_probe(layer: Layer, activation: Activation) -> torch.Tensor:
+        def add_probe(activation: Activation) -> torch.Tensor:
             # The sum is a new tensor, so an in-place operation downstream leaves the probe whole.
             probe = torch.zeros_like(activation.values, requires_grad=True)
-            probes[layer.name] = dataclasses.replace(activation, values=probe)
+            probes[activation.layer] = dataclasses.replace(activation, values=probe)
             return activation.values + probe
 
         total = score(self.run(batch, add_probe)).sum()
@@ -136,43 +141,35 @@ class HookedLayers:
             for (name, probe), gradient in zip(probes.items(), found, strict=True)
         }
 
-    def _find_axes(
-        self, layer: Layer, tensor: torch.Tensor, rows: int, on_tie: int | None
-    ) -> tuple[int, int]:
-        axis = batch_axis(layer, tensor.shape, rows)
-        if (axis := on_tie if axis is None else axis) is None:
-            raise _Tie
-        return axis, channel_axis(self._root, layer, tensor.movedim(axis, 0).shape)
-
     def _activation(
-        self,
-        layer: Layer,
-        tensor: Any,
-        rows: int,
-        is_real: torch.Tensor | None,
-        reads_padding: bool,
-        of_text: bool,
+        self, layer: Layer, tensor: Any, batch: Batch, on_tie: int | None
     ) -> Activation:
+        name, rows = layer.name, length(batch)
         if isinstance(tensor, PackedSequence):
             values, lengths = pad_packed_sequence(tensor, batch_first=True)
-            return Activation(values, -1, torch.arange(values.shape[1]) < lengths[:, None], True)
-        axis, channels = self._axes[layer.name]
+            is_step = torch.arange(values.shape[1]) < lengths[:, None]
+            return Activation(name, values, -1, is_step, True)
+        if name not in self._axes:
+            axis = batch_axis(layer, tensor.shape, rows)
+            if (axis := on_tie if axis is None else axis) is None:
+                raise _Tie
+            self._axes[name] = axis, channel_axis(self._root, layer, tensor.movedim(axis, 0).shape)
+        axis, channels = self._axes[name]
         if tensor.ndim <= axis or tensor.shape[axis] != rows:
             raise ConceptLensError(
-                f"For {rows} examples the layer {layer.name!r} has shape {tuple(tensor.shape)}, "
+                f"For {rows} examples the layer {name!r} has shape {tuple(tensor.shape)}, "
                 "which is not one activation an example. Choose another layer."
             )
         values = tensor.movedim(axis, 0)
         is_state = isinstance(layer.module, torch.nn.RNNBase) and layer.part > 0
         if values.ndim != 3 or is_state:
-            return Activation(values, channels, None, False)
-        if is_real is not None and is_real.shape != (
-            rows,
-            values.shape[1 if channels == -1 else 2],
-        ):
+            return Activation(name, values, channels, None, False)
+        is_real, reads_padding = real_tokens(self._root, batch)
+        tokens = values.shape[1 if channels == -1 else 2]
+        if is_real is not None and is_real.shape != (rows, tokens):
             is_real = None
-        is_sequence = channels == -1 or is_real is not None
-        return Activation(values, channels, is_real, is_sequence, reads_padding, of_text)
+        is_sequence, of_text = channels == -1 or is_real is not None, is_tokenized(batch)
+        return Activation(name, values, channels, is_real, is_sequence, reads_padding, of_text)
 
     def _restore(self, layer: Layer, old: Any, new: torch.Tensor) -> Any:
         """Put values whose batch axis is first back into the form that the module gave."""

@@ -15,6 +15,7 @@ from conceptlens.network.network import Network
 from conceptlens.readers.inspection import comes_from, unwrapped
 
 LayerSpec = str | torch.nn.Module
+Layers = LayerSpec | Iterable[LayerSpec]
 
 _WRAPPERS = re.compile(r"^(?:_orig_mod\.|module\.|base_model\.model\.)+|\._orig_mod\b")
 _SPEC = re.compile(r"(?P<name>.*?)(?:@(?P<call>\d+))?(?:\[(?P<part>\d+)\])?", re.DOTALL)
@@ -78,7 +79,7 @@ def named_layers(network: Network) -> dict[str, torch.nn.Module]:
     return {name: m for name, m in outer.named_modules(remove_duplicate=False) if m in inside}
 
 
-def find_layers(network: Network, specs: LayerSpec | Iterable[LayerSpec]) -> list[Layer]:
+def find_layers(network: Network, specs: Layers) -> list[Layer]:
     """Resolve one layer or several, each a name or a module."""
     alone = isinstance(specs, str | torch.nn.Module) or not isinstance(specs, Iterable)
     given: list[Any] = [specs] if alone else list(specs)  # type: ignore[arg-type]

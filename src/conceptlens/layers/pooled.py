@@ -12,11 +12,10 @@ import torch
 
 from conceptlens.core.errors import ConceptLensError, check_choice
 from conceptlens.inputs.examples import Examples
+from conceptlens.layers import ENDS, POOLINGS
 from conceptlens.layers.activations import refuse_nan
-from conceptlens.layers.axes import Activation, choose_pooling, ends_that_hold, is_tokenized
+from conceptlens.layers.axes import Activation, is_tokenized
 from conceptlens.layers.hooks import HookedLayers, no_gradient
-from conceptlens.layers.naming import Layer
-from conceptlens.layers.poolings import ENDS, POOLINGS
 from conceptlens.network.batches import Batch, fingerprints, pick
 from conceptlens.network.outputs import Output, ScoreFunction
 from conceptlens.network.tasks import Score, Scorer, Target, choose_scorer
@@ -61,14 +60,11 @@ class LayerReader:
         progress: bool = True,
     ) -> None:
         check_choice("pooling", pooling, POOLINGS)
-        self.hooks, self._progress, given = hooks, progress, given or {}
-        self._widths = {name: width for name, (width, _) in given.items()}
-        self._wanted = {
-            layer.name: given[layer.name][1]
-            if pooling == "auto" and layer.name in given
-            else pooling
-            for layer in hooks.layers
-        }
+        self.hooks, self._progress = hooks, progress
+        self._widths = {name: width for name, (width, _) in (given or {}).items()}
+        self._wanted = {layer.name: pooling for layer in hooks.layers}
+        if given and pooling == "auto":
+            self._wanted |= {name: own for name, (_, own) in given.items()}
         self._ends = {name: set(ENDS) for name, wanted in self._wanted.items() if wanted == "auto"}
         self.poolings: dict[str, str] = {}
 
@@ -79,14 +75,9 @@ class LayerReader:
         digests = [b""] * len(examples)
 
         def work(rows: np.ndarray, batch: Batch) -> None:
-            found = {}
-
-            def read(layer: Layer, activation: Activation) -> None:
-                found[layer.name] = self._pool(layer.name, activation, examples, gradient=False)
-
             for row, digest in zip(rows, fingerprints(batch), strict=True):
                 digests[row] = digest
-            self.hooks.run(batch, read, stop=True)
+            found = self.hooks.read(batch, lambda seen: self._pool(seen, examples))
             _store(matrices, found, rows, examples, "activations")
 
         with self.hooks.network.running():
@@ -97,14 +88,11 @@ class LayerReader:
         """With no ``target``, the class that is predicted most often is differentiated."""
         self._meet_longest(examples)
         score = _differentiable(score) if callable(score) else score
-        first_batch = partial(choose_scorer, self.hooks.network, target=target, score=score)
-        found, firsts = self._gradients(examples, score, first_batch)
+        found, firsts = self._gradients(examples, score, target)
         # The first batch's vote usually stands, which saves a pass just to count votes.
-        if (
-            target is None
-            and (elected := found.scorer.elected(firsts)).target != found.scorer.target
-        ):
-            found, _ = self._gradients(examples, score, lambda *_: elected)
+        elected = found.scorer.elected(firsts)
+        if target is None and elected.target != found.scorer.target:
+            found, _ = self._gradients(examples, score, None, elected)
         for layer in self.hooks.layers:
             if not found.rows[layer.name].any():
                 raise no_gradient(layer)
@@ -115,33 +103,30 @@ class LayerReader:
         return found
 
     def _gradients(
-        self, examples: Examples, score: Score, choose: Callable[[Output, int], Scorer]
+        self, examples: Examples, score: Score, target: Target | None, *settled: Scorer
     ) -> tuple[Gradients, np.ndarray]:
-        """With each example's first choice of class."""
+        """With each example's first choice of class. The first batch may settle the scorer."""
+        network, scorers = self.hooks.network, list(settled)
+        choose = partial(choose_scorer, network, target=target, score=score)
         matrices: dict[str, np.ndarray] = {}
         firsts, chosen = np.zeros(len(examples), dtype=int), np.zeros(len(examples), dtype=bool)
-        scorers: list[Scorer] = []
+
+        def scores(rows: np.ndarray, output: Output) -> torch.Tensor:
+            if not scorers:
+                scorers.append(choose(output, len(rows)))
+            matrix = scorers[0].task.matrix(output, len(rows))
+            firsts[rows] = matrix.argmax(dim=1).cpu().numpy()
+            chosen[rows] = scorers[0].chooses(matrix)
+            return scorers[0].of_matrix(matrix)
 
         def work(rows: np.ndarray, batch: Batch) -> None:
-            def scores(output: Output) -> torch.Tensor:
-                (scorer,) = scorers[:] = scorers or [choose(output, len(rows))]
-                matrix = scorer.task.matrix(output, len(rows))
-                firsts[rows], chosen[rows] = (
-                    matrix.argmax(dim=1).cpu().numpy(),
-                    scorer.chooses(matrix),
-                )
-                return scorer.of_matrix(matrix)
-
-            found = {
-                name: self._pool(name, gradient, examples, gradient=True)
-                for name, gradient in self.hooks.gradients(batch, scores).items()
-            }
+            slopes = self.hooks.gradients(batch, partial(scores, rows))
+            found = {at: self._pool(each, examples, gradient=True) for at, each in slopes.items()}
             _store(matrices, found, rows, examples, "gradients")
 
-        with self.hooks.network.running(gradients=True):
-            examples.each_batch(
-                work, progress=self._progress, score=score if callable(score) else None
-            )
+        custom = score if callable(score) else None
+        with network.running(gradients=True):
+            examples.each_batch(work, progress=self._progress, score=custom)
         return Gradients(matrices, scorers[0], chosen), firsts
 
     def _meet_longest(self, examples: Examples) -> None:
@@ -150,26 +135,23 @@ class LayerReader:
         if self._widths or not is_tokenized(first := network.prepare(examples.first())):
             return
 
-        def look(layer: Layer, activation: Activation) -> None:
-            pooling = choose_pooling(activation, layer.name, self._wanted[layer.name], None)
-            if activation.length and pooling == "flatten":
-                self._widths[layer.name] = activation.values[0].numel()
+        def look(seen: Activation) -> None:
+            if seen.length and seen.pooling(self._wanted[seen.layer], None) == "flatten":
+                self._widths[seen.layer] = seen.values[0].numel()
 
-        with network.running():
-            self.hooks.run(first, look)
-            if self._widths:
-                batches = map(network.prepare, examples.batches(slice(0, len(examples))))
-                longest = max(batches, key=lambda batch: batch["input_ids"].shape[1])
-                self.hooks.run(pick(longest, slice(0, 1)), look)
+        self.hooks.read(first, look)
+        if self._widths:
+            batches = map(network.prepare, examples.batches(slice(0, len(examples))))
+            longest = max(batches, key=lambda batch: batch["input_ids"].shape[1])
+            self.hooks.read(pick(longest, slice(0, 1)), look)
 
     def _pool(
-        self, name: str, activation: Activation, examples: Examples, *, gradient: bool
+        self, activation: Activation, examples: Examples, gradient: bool = False
     ) -> np.ndarray:
-        if name not in self.poolings:
-            wanted, width = self._wanted[name], self._widths.get(name)
-            self.poolings[name] = choose_pooling(activation, name, wanted, width)
+        if (name := activation.layer) not in self.poolings:
+            self.poolings[name] = activation.pooling(self._wanted[name], self._widths.get(name))
         if gradient and self._ends.get(name):
-            self._ends[name] &= ends_that_hold(activation)
+            self._ends[name] &= activation.ends_that_hold()
         if activation.of_text:
             activation = activation.padded(self._widths.get(name, 0))
         rows = activation.rows(self.poolings[name], gradient=gradient).cpu().numpy()
@@ -186,11 +168,15 @@ class LayerReader:
 def read_each(
     hooks: HookedLayers, examples: Examples, reduce: Callable[[Activation], _T], *, progress: bool
 ) -> list[tuple[np.ndarray, _T]]:
-    """Each batch's rows, and ``reduce`` of its activation at one layer, where the pass stops."""
+    """Each batch's rows, and ``reduce`` of its activation at one layer, which must be finite."""
     found: list[tuple[np.ndarray, _T]] = []
 
     def work(rows: np.ndarray, batch: Batch) -> None:
-        hooks.run(batch, lambda _, seen: found.append((rows, reduce(seen))), stop=True)
+        def keep(seen: Activation) -> None:
+            refuse_nan(seen.values, "activations", seen.layer, examples, rows)
+            found.append((rows, reduce(seen)))
+
+        hooks.read(batch, keep)
 
     with hooks.network.running():
         examples.each_batch(work, progress=progress)

@@ -6,9 +6,8 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from conceptlens.core.batching import in_batches
+from conceptlens.core.batching import map_batches
 from conceptlens.core.errors import ConceptLensError
-from conceptlens.core.progress import track
 from conceptlens.core.seeding import generator, random_state
 from conceptlens.plans.simulator import fingerprint
 
@@ -132,13 +131,10 @@ def read(
     """Run every detector on every observation."""
 
     def work(rows: slice) -> np.ndarray:
-        batch = observations[rows]
-        columns = [_answers(name, detector, batch) for name, detector in detectors.items()]
-        advance(len(batch))
-        return np.column_stack(columns)
+        return np.column_stack([_answers(*each, observations[rows]) for each in detectors.items()])
 
-    with track("Detecting concepts", len(observations), enabled=progress) as advance:
-        found = np.concatenate(list(in_batches(len(observations), batch_size, work)))
+    title, count = "Detecting concepts", len(observations)
+    found = np.concatenate(map_batches(title, count, batch_size, work, progress=progress))
     miss = [detector.miss_rate for detector in detectors.values()]
     false_alarm = [detector.false_alarm_rate for detector in detectors.values()]
     return Readings(

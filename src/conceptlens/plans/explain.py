@@ -157,7 +157,7 @@ def _explain_cost(
 
     for size in range(1, max_concepts + 1):
         groups = [
-            step.reasons(cost_rules(step.readings, step.costs, step.row, most_literals=size))
+            step.reasons(cost_rules(step.readings, step.costs, step.row, max_literals=size))
             for step in costly
         ]
         result = replace(result, candidates=tuple(one for found in groups for one in found))

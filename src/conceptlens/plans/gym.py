@@ -83,7 +83,7 @@ def gym_simulator(
         keeper.restore(state.memory)
         restore(env, copy.deepcopy(state.saved))
         observation, reward, ended, _, _ = env.step(number)
-        return snapshot(observation), reward, ended
+        return snapshot(observation), float(reward), ended
 
     def snapshot(observation: Any) -> GymState:
         return GymState(*copy.deepcopy((save(env), observation)), False, keeper.save())
@@ -110,7 +110,7 @@ def gym_simulator(
         same = fingerprint(after.saved) == fingerprint(state.saved) and after.memory == state.memory
         if (ended or (idle_fails and same)) and not won:
             return None
-        return after._replace(goal=won), 0.0 - float(reward)
+        return after._replace(goal=won), 0.0 - reward
 
     return Simulator(
         start=start._replace(memory=keeper.save()),

@@ -1,16 +1,12 @@
 """The answer to "why this plan, and not mine?"."""
 
-from __future__ import annotations
-
 import math
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING
+
+import pandas as pd
 
 from conceptlens.core.result import Result
 from conceptlens.core.version import versions
-
-if TYPE_CHECKING:
-    import pandas as pd
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -78,8 +74,6 @@ class PlanExplanation(Result):
 
     def to_frame(self) -> pd.DataFrame:
         """One row for each candidate; ``cost`` only where the alternative runs to its end."""
-        import pandas as pd
-
         frame = pd.DataFrame(
             [
                 (c.step + 1, c.action, c.phrase, c.cost, c.confidence, c.support, c.counterexamples)

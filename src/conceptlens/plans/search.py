@@ -57,7 +57,7 @@ def preconditions(readings: Readings, costs: np.ndarray, row: int) -> list[Candi
 
 
 def cost_rules(
-    readings: Readings, costs: np.ndarray, row: int, *, most_literals: int
+    readings: Readings, costs: np.ndarray, row: int, *, max_literals: int
 ) -> list[Candidate]:
     """Sets of literals, read in ``row``, under which the action costs more than its least.
 
@@ -72,7 +72,7 @@ def cost_rules(
     present = np.flatnonzero(readings.read[row]).tolist()
     levels = [(level, np.mean(costs[works] >= level)) for level in _levels(costs, costs[row])]
     found = []
-    for size in range(1, most_literals + 1):
+    for size in range(1, max_literals + 1):
         for literals in combinations(present, size):
             seen = costs[others & readings.read[:, literals].all(axis=1)]
             t = truth[list(literals)].prod()

@@ -6,10 +6,14 @@ from typing import Any
 import numpy as np
 import pandas as pd
 import torch
+from numpy.typing import ArrayLike
 
 from conceptlens.core.arrays import one_each, to_numpy
 from conceptlens.core.errors import ConceptLensError, suggest
 from conceptlens.core.text import unique_names
+
+# A column a concept, with NaN where it is unknown.
+ConceptLabels = ArrayLike | torch.Tensor | pd.DataFrame | Mapping[str, ArrayLike | torch.Tensor]
 
 
 def read_numbers(values: Any, what: str, names: Sequence[str] = ()) -> np.ndarray:

@@ -6,11 +6,11 @@ If u is independent of the label y, then E[c | y] holds nothing of u.
 
 import warnings
 from collections.abc import Mapping
-from typing import Any
 
 import numpy as np
 import pandas as pd
 import torch
+from numpy.typing import ArrayLike
 from scipy import stats
 from sklearn.linear_model import RidgeCV
 
@@ -19,13 +19,15 @@ from conceptlens.core.errors import ConceptLensError
 from conceptlens.core.notes import with_notes
 from conceptlens.directions.checks import concepts_of
 from conceptlens.directions.concepts import Concepts
-from conceptlens.directions.tcav.span import Pool, Span
-from conceptlens.inputs.examples import Examples
+from conceptlens.directions.sets import open_inputs
+from conceptlens.directions.tcav.span import Span
+from conceptlens.inputs.types import Inputs, Tokenizer
 from conceptlens.layers.hooks import HookedLayers
 from conceptlens.layers.naming import LayerSpec
 from conceptlens.layers.pooled import LayerReader
-from conceptlens.network.network import Network
+from conceptlens.readers.bundle import Model
 from conceptlens.trainable.annotations import (
+    ConceptLabels,
     check_varies,
     class_codes,
     is_continuous,
@@ -36,7 +38,7 @@ _PENALTIES = np.logspace(-6, 3, 19)  # Multiples of the mean variance along a pr
 _WEAK_INSTRUMENT = 0.01
 
 
-def debias_concepts(concept_labels: Any, labels: Any) -> Any:
+def debias_concepts(concept_labels: ConceptLabels, labels: ArrayLike) -> ConceptLabels:
     """Training targets E[c | y]: each concept's mean over the example's class.
 
     Binary concepts become probabilities, which a bottleneck takes as their labels.
@@ -62,25 +64,21 @@ def debias_concepts(concept_labels: Any, labels: Any) -> Any:
         return dict(zip(concept_labels, targets.T, strict=True))
     targets = targets.reshape(np.shape(concept_labels))
     if isinstance(concept_labels, torch.Tensor):
-        dtype = (
-            concept_labels.dtype
-            if concept_labels.is_floating_point()
-            else torch.get_default_dtype()
-        )
+        dtype = torch.result_type(concept_labels, 1.0)
         return torch.as_tensor(targets, dtype=dtype, device=concept_labels.device)
     return targets
 
 
 @with_notes
 def debiased_cavs(
-    model: Any,
-    inputs: Any,
-    concept_labels: Any,
-    labels: Any,
+    model: Model,
+    inputs: Inputs,
+    concept_labels: ConceptLabels,
+    labels: ArrayLike,
     *,
     layer: LayerSpec,
     pooling: str = "auto",
-    tokenizer: Any = None,
+    tokenizer: Tokenizer | None = None,
     seed: int = 0,
     batch_size: int | None = None,
     progress: bool = True,
@@ -90,10 +88,9 @@ def debiased_cavs(
     Each is a ridge regression, with its penalty chosen by leave-one-out error. The options are
     those of ``tcav``.
     """
-    network = Network(model, tokenizer=tokenizer, batch_size=batch_size)
-    hooks = HookedLayers(network, layer)
+    examples = open_inputs(model, inputs, tokenizer, batch_size, seed, labelled=True)
+    hooks = HookedLayers(examples.network, layer)
     layer, reader = hooks.name, LayerReader(hooks, pooling=pooling, progress=progress)
-    examples = Examples(network, inputs, name="the inputs", labelled=True, seed=seed)
     names, values = read_columns(concept_labels, "concept labels")
     if len(values) != len(examples):
         raise ConceptLensError(
@@ -112,14 +109,14 @@ def debiased_cavs(
         raise ConceptLensError(
             f"The inputs do not differ at the layer {layer!r}. Choose another layer."
         )
-    span = Span(rows[:0], Pool(rows), np.arange(len(rows)))
+    span = Span.of(rows)
     directions = [span.direction(each) for each in _ridge(span, targets)]
     return concepts_of(reader, examples, directions, names, layer)
 
 
 def _ridge(span: Span, targets: np.ndarray) -> np.ndarray:
     """Weights ``(k, r)``. Concepts that are known for the same examples share one fit."""
-    points = span.coordinates / np.sqrt(span.spectrum.mean())
+    points = span.standard
     weights = np.empty((targets.shape[1], points.shape[1]))
     patterns, groups = np.unique(~np.isnan(targets.T), axis=0, return_inverse=True)
     for group, known in enumerate(patterns):

@@ -1,17 +1,12 @@
 """The answer to "do the scores reveal more than the concepts?"."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING
 
 import numpy as np
+import pandas as pd
 
 from conceptlens.core.result import Result
 from conceptlens.core.version import versions
-
-if TYPE_CHECKING:
-    import pandas as pd
 
 TRUE, HARD, SOFT = "true concepts", "with hard scores", "with soft scores"
 _Z = 1.96
@@ -51,8 +46,6 @@ class Leakage(Result):
 
     def to_frame(self) -> pd.DataFrame:
         """The columns ``features``, ``accuracy``, ``leakage``, and its ``low`` and ``high``."""
-        import pandas as pd
-
         rows = [(name, right.mean(), *self._gain(name)) for name, right in self.correct.items()]
         return pd.DataFrame(rows, columns=["features", "accuracy", "leakage", "low", "high"])
 

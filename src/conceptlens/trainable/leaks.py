@@ -1,9 +1,8 @@
 """What soft concept scores reveal beyond the concepts (Mahinpei et al., 2021)."""
 
-from typing import Any
-
 import numpy as np
 import pandas as pd
+from numpy.typing import ArrayLike
 from sklearn.ensemble import RandomForestClassifier
 from sklearn.linear_model import LinearRegression
 
@@ -11,7 +10,12 @@ from conceptlens.core.arrays import one_each
 from conceptlens.core.errors import ConceptLensError
 from conceptlens.core.progress import Advance, track
 from conceptlens.core.seeding import generator, random_state
-from conceptlens.trainable.annotations import class_codes, is_continuous, read_columns
+from conceptlens.trainable.annotations import (
+    ConceptLabels,
+    class_codes,
+    is_continuous,
+    read_columns,
+)
 from conceptlens.trainable.leakage_result import HARD, SOFT, TRUE, Leakage
 
 _FOLDS = 5
@@ -21,9 +25,9 @@ _SETTLED = 0.99
 
 
 def leakage(
-    scores: Any,
-    concept_labels: Any,
-    labels: Any,
+    scores: ConceptLabels,
+    concept_labels: ConceptLabels,
+    labels: ArrayLike,
     *,
     threshold: float | None = None,
     seed: int = 0,
@@ -42,7 +46,15 @@ def leakage(
         threshold: above which a score means yes. For concepts of 0 and 1 the default is 0.5, or 0
             if the scores stray outside [0, 1]. Other concepts get hard scores only if it is given.
     """
-    names, truth, soft = _matched(concept_labels, scores)
+    names, truth = read_columns(concept_labels, "concept labels")
+    _, soft = read_columns(scores, "scores")
+    if len(soft) != len(truth):
+        raise ConceptLensError(
+            f"The scores have shape {soft.shape}, and the concept labels {truth.shape}. "
+            "Give both a row for each example."
+        )
+    if np.isnan(soft).any():
+        raise ConceptLensError("The scores hold NaN. Check the model, or remove those examples.")
     labels = one_each("labels", labels, len(truth))
     if is_continuous(labels):
         raise ConceptLensError("The labels are continuous. Give classes, such as their quartiles.")
@@ -79,19 +91,6 @@ def leakage(
         seed=seed,
         notes=tuple(notes),
     )
-
-
-def _matched(concept_labels: Any, scores: Any) -> tuple[tuple[str, ...], np.ndarray, np.ndarray]:
-    names, truth = read_columns(concept_labels, "concept labels")
-    _, soft = read_columns(scores, "scores")
-    if len(soft) != len(truth):
-        raise ConceptLensError(
-            f"The scores have shape {soft.shape}, and the concept labels {truth.shape}. "
-            "Give both a row for each example."
-        )
-    if np.isnan(soft).any():
-        raise ConceptLensError("The scores hold NaN. Check the model, or remove those examples.")
-    return names, truth, soft
 
 
 def _expected(soft: np.ndarray, truth: np.ndarray) -> np.ndarray:

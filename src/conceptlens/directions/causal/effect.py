@@ -1,10 +1,11 @@
 """The causal concept effect, E[f(x) | do(C = 1)] − E[f(x) | do(C = 0)]."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
 import pandas as pd
+from numpy.typing import ArrayLike
 
 from conceptlens.core.arrays import one_each
 from conceptlens.core.errors import ConceptLensError, check_choice, check_count
@@ -14,8 +15,10 @@ from conceptlens.directions.causal.generated import FEWEST_IN_A_CELL, Generated
 from conceptlens.directions.causal.outcomes import Outcomes, intervened, observed
 from conceptlens.directions.causal.result import CausalEffect
 from conceptlens.inputs.examples import Examples
+from conceptlens.inputs.types import Inputs, Tokenizer
 from conceptlens.network.network import Network
 from conceptlens.network.tasks import Score, Target, check_score
+from conceptlens.readers.bundle import Model
 
 _CAUSAL = ("intervention", "dec", "encdec")
 _MOST_VALUES = 50
@@ -27,20 +30,20 @@ _MOST_LEAKAGE = 0.2
 
 @with_notes
 def causal_effect(
-    model: Any,
-    inputs: Any,
+    model: Model,
+    inputs: Inputs,
     *,
-    concept_labels: Any = None,
+    concept_labels: ArrayLike | None = None,
     intervene: Callable[[Any, Any], Any] | None = None,
     values: Sequence[Any] | None = None,
-    labels: Any = None,
+    labels: ArrayLike | None = None,
     methods: str | Sequence[str] | None = None,
     comparator: str = "original",
     name: str = "the concept",
     target: Target | None = None,
     score: Score = "probability",
     epochs: int | None = None,
-    tokenizer: Any = None,
+    tokenizer: Tokenizer | None = None,
     seed: int = 0,
     batch_size: int | None = None,
     progress: bool = True,
@@ -79,12 +82,12 @@ def causal_effect(
     codes, values = _concept_codes(concept_labels, values, len(examples))
     outcomes = Outcomes(examples, target=target, score=score, seed=seed, progress=progress)
 
-    generated, notes = None, []
+    generated, notes = None, list[str]()
     if chosen != ["intervention"]:
         classes = (
             np.zeros_like(codes) if labels is None else _codes("labels", labels, len(codes))[0]
         )
-        notes = _check_overlap(codes, classes, labelled=labels is not None)
+        notes += _check_overlap(codes, classes, labelled=labels is not None)
         generated = Generated(outcomes, codes, classes, seed)
     found = {}
     if intervene is not None and "intervention" in chosen:
@@ -92,11 +95,9 @@ def causal_effect(
         found["intervention"] = intervened(outcomes, intervene, values, as_arrays=as_arrays)
     checks: dict[str, Any] = {}
     if generated is not None:
-        checks["epochs"] = generated.fit(epochs, progress=progress)
+        epochs = generated.fit(epochs)
         found |= {each: generated.changes(each, comparator) for each in chosen if each not in found}
-        checks["explained"], checks["agreement"] = generated.explained(), generated.agreement()
-        checks["leakage"] = generated.leakage()
-        notes += _doubts(checks["explained"], checks["agreement"], checks["leakage"])
+        notes += _doubts(**(checks := generated.checks()))
     estimates = {
         method: (changes.mean, changes.standard_error) for method, (changes, _) in found.items()
     }
@@ -118,6 +119,7 @@ def causal_effect(
         seed=seed,
         comparator=comparator if "encdec" in chosen else None,
         previews={key: dict(zip(names, shown, strict=True)) for key, (_, shown) in found.items()},
+        epochs=None if generated is None else epochs,
         notes=tuple(notes),
         **checks,
     )
@@ -144,11 +146,9 @@ def _methods(methods: str | Sequence[str] | None, concept_labels: Any, intervene
 
 def _concept_codes(concept_labels: Any, values: Any, count: int) -> tuple[np.ndarray, list[Any]]:
     """Each input's value as a position in the list of values, and that list."""
-    codes, present = (
-        (np.zeros(0, int), [])
-        if concept_labels is None
-        else _codes("concept labels", concept_labels, count)
-    )
+    codes, present = np.zeros(0, int), list[Any]()
+    if concept_labels is not None:
+        codes, present = _codes("concept labels", concept_labels, count)
     if values is None:
         values = present or [False, True]
     values = values.tolist() if hasattr(values, "tolist") else list(values)
@@ -176,7 +176,7 @@ def _codes(option: str, given: Any, count: int) -> tuple[np.ndarray, list[Any]]:
     return codes, values.tolist()
 
 
-def _check_overlap(codes: np.ndarray, classes: np.ndarray, *, labelled: bool) -> list[str]:
+def _check_overlap(codes: np.ndarray, classes: np.ndarray, *, labelled: bool) -> Iterator[str]:
     """A VAE can only learn to part a concept from a label where the data parts them."""
     if len(codes) < _FEWEST_FOR_A_VAE:
         raise ConceptLensError(
@@ -190,33 +190,30 @@ def _check_overlap(codes: np.ndarray, classes: np.ndarray, *, labelled: bool) ->
             "effects apart. Add inputs that break the pattern, or give intervene=."
         )
     if not labelled:
-        return [
+        yield (
             "No labels were given, so whatever goes with the concept in the data changes with it. "
             "The VAE's estimates are then as confounded as the observed difference."
-        ]
-    if rare := int((cells < FEWEST_IN_A_CELL).sum()):
-        return [
+        )
+    elif rare := int((cells < FEWEST_IN_A_CELL).sum()):
+        yield (
             f"{rare} of the {cells.size} pairs of label and value have fewer than "
             f"{FEWEST_IN_A_CELL} inputs, so the VAE has to guess what they look like."
-        ]
-    return []
+        )
 
 
-def _doubts(explained: float, agreement: float | None, leakage: float) -> list[str]:
-    notes = []
+def _doubts(explained: float, agreement: float | None, leakage: float) -> Iterator[str]:
     if explained < _LEAST_EXPLAINED:
-        notes.append(
+        yield (
             f"The VAE's reconstructions keep only {max(explained, 0):.0%} of the inputs' variance, "
             "so its estimates are doubtful. Give more inputs or epochs, or intervene=."
         )
     if agreement is not None and agreement < _LEAST_AGREEMENT:
-        notes.append(
+        yield (
             f"The VAE's reconstructions keep the model's prediction for only {agreement:.0%} of "
             "the inputs, so its estimates are doubtful. Give more inputs or epochs, or intervene=."
         )
     if leakage > _MOST_LEAKAGE:
-        notes.append(
+        yield (
             f"The VAE's latent code gives away the concept (leakage {leakage:.2f}), so its edits "
             "may be incomplete and its effects too small. Give more epochs, or intervene=."
         )
-    return notes

@@ -1,28 +1,25 @@
 """Interventions that a conditional VAE makes: Dec-CaCE and EncDec-CaCE."""
 
-import itertools
+from typing import Any
 
 import numpy as np
 import pandas as pd
 import torch
 from torch import Tensor
 
-from conceptlens.core.errors import ConceptLensError
 from conceptlens.core.moments import RunningMoments
 from conceptlens.core.seeding import generator, seeded_torch
-from conceptlens.directions.causal.outcomes import Outcomes, Previews, against_the_rest
-from conceptlens.directions.causal.vae import ImageVAE, VectorVAE
+from conceptlens.directions.causal.outcomes import Outcomes, Previews
+from conceptlens.directions.causal.vae import BATCH, as_numbers, read_data, vae_for
 from conceptlens.network.batches import Batch
-from conceptlens.network.training import train
-from conceptlens.readers.inspection import takes_ids
 
 FEWEST_IN_A_CELL = 10
 
-_BATCH = 64
 _STEPS = 3_000
 _FEWEST_EPOCHS = 3
 _WARM_UP = 0.4
 _MOST_PROBED = 4_000
+_REMEDY = "Give intervene=, a function that sets the concept in a batch."
 
 
 class Generated:
@@ -38,101 +35,70 @@ class Generated:
     ) -> None:
         self._outcomes, self._codes, self._labels, self._seed = outcomes, codes, labels, seed
         self._values = int(codes.max()) + 1
-        self._data = torch.empty(0)
-        self._dtype = torch.float32
-        for rows, numbers in outcomes.each("Reading the inputs", self._numbers):
-            if rows.start == 0:
-                self._data = torch.empty(len(codes), *numbers.shape[1:])
-            if numbers.shape[1:] != self._data.shape[1:]:
-                raise _mixed_sizes()
-            self._data[rows] = numbers
+        examples = outcomes.examples
+        self._dtype = as_numbers(examples, examples.first(), _REMEDY).dtype
+        self._data = read_data(examples, _REMEDY, seed=seed, progress=outcomes.progress)
         self._given = self._conditions(codes, labels)
         with seeded_torch(seed, "vae", wait=True):
-            kind = ImageVAE if self._data.ndim == 4 else VectorVAE
-            self._vae = kind(self._data, self._given).to(outcomes.network.device)
+            self._vae = vae_for(self._data, self._given).to(outcomes.network.device)
 
-    def fit(self, epochs: int | None, *, progress: bool) -> int:
+    def fit(self, epochs: int | None) -> int:
         """Train the VAE, by default for about 3,000 steps. Returns the number of epochs."""
-        device, count = self._outcomes.network.device, len(self._data)
-        batches, step = -(-count // _BATCH), itertools.count(1)
+        count = len(self._data)
+        batches = -(-count // BATCH)
         epochs = epochs or max(_STEPS // batches, _FEWEST_EPOCHS)
         warm_up = _WARM_UP * epochs * batches
         chances, random = self._balance(), generator(self._seed, "balanced rows")
 
-        def loss(places: Tensor) -> Tensor:
+        def balanced(places: Tensor, step: int) -> tuple[Tensor, Tensor, float]:
             rows = random.choice(count, len(places), p=chances)
             # At full weight from the start, the divergence can empty the code before it is of use.
-            x, given = self._data[rows].to(device), self._given[rows].to(device)
-            return self._vae.loss(x, given, weight=min(next(step) / warm_up, 1))
+            return self._data[rows], self._given[rows], min(step / warm_up, 1)
 
-        train(
-            loss,
-            torch.optim.Adam(self._vae.parameters(), 3e-3, fused=True),
-            examples=count,
-            epochs=epochs,
-            batch_size=_BATCH,
-            seed=self._seed,
-            progress=progress,
-            description="Training the VAE",
-            anneal=True,
-        )
+        self._vae.fit(balanced, count, epochs, seed=self._seed, progress=self._outcomes.progress)
         return epochs
 
     def changes(self, method: str, comparator: str) -> tuple[RunningMoments, Previews]:
         """Each input's change when its latent code and label stay, and only the value differs."""
-        outcomes, changes, shown = self._outcomes, RunningMoments(), ()
         prior = generator(self._seed, "prior").standard_normal((len(self._data), self._vae.latents))
 
-        def work(rows: slice) -> tuple[np.ndarray, Previews]:
+        def versions(rows: slice) -> list[list[Batch]]:
             z = torch.tensor(prior[rows]).float() if method == "dec" else self._encoded(rows)
-            versions = [self._decoded(z, value, rows) for value in range(self._values)]
+            made = [self._decoded(z, value, rows) for value in range(self._values)]
             if method == "encdec" and comparator == "original":
-                for value, version in enumerate(versions):
+                for value, version in enumerate(made):
                     own = torch.from_numpy(self._codes[rows] == value)
                     version[own] = self._data[rows][own]
-            versions = [self._as_input(version) for version in versions]
-            first = outcomes.previews(versions) if rows.start == 0 else ()
-            return np.stack([outcomes(version) for version in versions], axis=1), first
+            return [list(map(self._as_input, made))]
 
-        for _, (scores, first) in outcomes.each("Scoring generated inputs", work):
-            changes.add(against_the_rest(self._values) @ scores)
-            shown = shown or first
-        return changes, shown
+        return self._outcomes.changes("Scoring generated inputs", versions)
 
-    def agreement(self) -> float | None:
-        """How often the model gives an input and its reconstruction the same classes."""
-        if not self._outcomes.scorer.task.has_classes:
-            return None
-
-        def work(rows: slice) -> int:
-            rebuilt = self._decoded(self._encoded(rows), self._codes[rows], rows)
-            before, after = (
-                self._outcomes.with_classes(self._as_input(x))[1]
-                for x in (self._data[rows], rebuilt)
-            )
-            return int((before == after).all(axis=1).sum())
-
-        same: int = sum(count for _, count in self._outcomes.each("Checking the VAE", work))
-        return same / len(self._data)
-
-    def explained(self) -> float:
-        """The share of the inputs' variance that their reconstructions keep."""
-        variances = self._data.var(0, correction=0)
+    def checks(self) -> dict[str, Any]:
+        """``explained``, ``agreement`` and ``leakage``, as a ``CausalEffect`` defines them."""
+        outcomes, data = self._outcomes, self._data
+        variances, has_classes = data.var(0, correction=0), outcomes.scorer.task.has_classes
         # A picture's pixels share one unit, and a vector's features do not.
-        weights = 1 if self._data.ndim == 4 else torch.where(variances > 0, 1 / variances, 0)
+        weights = 1 if data.ndim == 4 else torch.where(variances > 0, 1 / variances, 0)
 
-        def work(rows: slice) -> float:
-            rebuilt = self._decoded(self._encoded(rows), self._codes[rows], rows)
-            return float((weights * (rebuilt - self._data[rows]) ** 2).sum())
+        def work(rows: slice) -> tuple[Tensor, float, int]:
+            z, same = self._encoded(rows), 0
+            rebuilt = self._decoded(z, self._codes[rows], rows)
+            if has_classes:
+                before, after = (outcomes.run(self._as_input(x))[1] for x in (data[rows], rebuilt))
+                same = int((before == after).all(axis=1).sum())
+            return z, float((weights * (rebuilt - data[rows]) ** 2).sum()), same
 
-        lost: float = sum(error for _, error in self._outcomes.each("Checking the VAE", work))
-        return 1 - lost / max(float((weights * variances).sum()) * len(self._data), 1e-30)
+        latents, lost, same = zip(*outcomes.each("Checking the VAE", work), strict=True)
+        return {
+            "explained": 1 - sum(lost) / max(float((weights * variances).sum()) * len(data), 1e-30),
+            "agreement": sum(same) / len(data) if has_classes else None,
+            "leakage": self._leakage(torch.cat(latents)),
+        }
 
-    def leakage(self) -> float:
+    def _leakage(self, z: Tensor) -> float:
         """How much a linear probe's held-out loss on the concept falls once it sees the code."""
         from sklearn.linear_model import LogisticRegression
 
-        z = torch.cat([z for _, z in self._outcomes.each("Checking the VAE", self._encoded)])
         order = generator(self._seed, "probe").permutation(len(z))[:_MOST_PROBED]
         order = order[np.argsort(self._codes[order], kind="stable")]
         fitted, held = order[::2], order[1::2]
@@ -171,35 +137,7 @@ class Generated:
         device, given = self._outcomes.network.device, self._conditions(codes, self._labels[rows])
         return self._vae.decode(z.to(device), given.to(device)).cpu()
 
-    def _numbers(self, rows: slice) -> Tensor:
-        batch, *others = self._outcomes.examples.batches(rows)
-        if others:
-            raise _mixed_sizes()
-        if isinstance(batch, pd.DataFrame) and all(kind.kind in "biuf" for kind in batch.dtypes):
-            batch = torch.tensor(batch.to_numpy(dtype=np.float64, na_value=np.nan))
-        if (
-            not isinstance(batch, Tensor)
-            or batch.ndim < 2
-            or takes_ids(self._outcomes.network.module)
-        ):
-            raise ConceptLensError(
-                "The VAE generates pictures and vectors of numbers, not text, categories or "
-                "several arguments. Give intervene=, a function that sets the concept in a batch."
-            )
-        if not batch.isfinite().all():
-            row = rows.start + int(batch.flatten(1).isfinite().all(1).int().argmin())
-            raise ConceptLensError(
-                f"There is a NaN or infinity in {self._outcomes.examples.describe(row)}. "
-                "Fill in the missing values, or remove the example."
-            )
-        self._dtype = batch.dtype
-        return batch.float()
-
     def _as_input(self, x: Tensor) -> Batch:
         x = (x if self._dtype.is_floating_point else x.round()).to(self._dtype, copy=True)
         columns = self._outcomes.examples.columns
         return x if columns is None else pd.DataFrame(x.numpy(), columns=columns)
-
-
-def _mixed_sizes() -> ConceptLensError:
-    return ConceptLensError("The inputs differ in size, and a VAE makes one size. Resize them.")

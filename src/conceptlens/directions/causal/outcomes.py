@@ -1,18 +1,17 @@
 """A model's scores under each value of a concept, and their running means."""
 
 import copy
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 import pandas as pd
 import torch
 
-from conceptlens.core.batching import in_batches, is_out_of_memory
+from conceptlens.core.batching import is_out_of_memory, map_batches
 from conceptlens.core.errors import ConceptLensError
 from conceptlens.core.moments import RunningMoments
-from conceptlens.core.progress import track
 from conceptlens.core.seeding import seeded_torch
 from conceptlens.inputs.decoding import as_tensors
 from conceptlens.inputs.examples import Examples
@@ -24,10 +23,11 @@ from conceptlens.readers.frames import as_given, as_table
 
 Previews = tuple[tuple[bytes | str, ...], ...]
 
+_T = TypeVar("_T")
 _PREVIEWS = 4
 
 
-def against_the_rest(values: int) -> np.ndarray:
+def _against_the_rest(values: int) -> np.ndarray:
     """Weights ``(V, values)`` that take from each value's score the mean of the others'."""
     weights = (values * np.eye(values) - 1) / (values - 1)
     return weights[1:] if values == 2 else weights
@@ -46,7 +46,7 @@ class Outcomes:
         progress: bool,
     ) -> None:
         self.examples, self.network = examples, examples.network
-        self._seed, self._progress = seed, progress
+        self._seed, self.progress = seed, progress
         few = slice(0, min(len(examples), self.network.given_batch_size or 8))
         _, first = self.network.unpadded(examples.batches(few)[0])[0]
         check_batches(self.network, first, score if callable(score) else None)
@@ -63,12 +63,8 @@ class Outcomes:
         self.targets = tuple(each.target for each in self._scorers)
         self.names = tuple(each.target_name for each in self._scorers)
 
-    def __call__(self, batch: Batch) -> np.ndarray:
-        """Scores ``(m, K)``. Call it inside ``each``."""
-        return self.with_classes(batch)[0]
-
-    def with_classes(self, batch: Batch) -> tuple[np.ndarray, np.ndarray]:
-        """The scores, and for each class whether the model predicts it."""
+    def run(self, batch: Batch) -> tuple[np.ndarray, np.ndarray]:
+        """Scores ``(m, K)``, and which classes the model predicts. Call it inside ``each``."""
         task, parts = self.scorer.task, self.network.unpadded(batch)
         matrix = in_order([(at, task.matrix(self.network(part), len(at))) for at, part in parts])
         matrix = matrix.cpu().double()
@@ -79,35 +75,45 @@ class Outcomes:
             scores = torch.stack([each.of_matrix(matrix) for each in self._scorers], dim=1)
         return scores.numpy(), task.predicts(matrix).numpy()
 
-    def each(self, description: str, work: Callable[[slice], Any]) -> Any:
-        """Yield the rows and ``work(rows)`` for each batch."""
+    def each(self, title: str, work: Callable[[slice], _T]) -> list[_T]:
+        """``work(rows)`` for each batch."""
         count, size = len(self.examples), self.network.batch_size(self.examples.first())
-        with (
-            self.network.running(),
-            seeded_torch(self._seed, "examples"),
-            track(description, count, enabled=self._progress) as advance,
-        ):
-            for rows, done in in_batches(count, size, lambda rows: (rows, work(rows))):
-                yield rows, done
-                advance(rows.stop - rows.start)
+        with self.network.running(), seeded_torch(self._seed, "examples"):
+            return map_batches(title, count, size, work, progress=self.progress)
 
-    def previews(self, versions: Sequence[Batch]) -> Previews:
-        """The first few examples of each batch."""
-        shown = (split(pick(batch, slice(0, _PREVIEWS))) for batch in versions)
-        return tuple(tuple(preview(self.network, example) for example in each) for each in shown)
+    def changes(
+        self, title: str, versions: Callable[[slice], Iterable[Sequence[Batch]]]
+    ) -> tuple[RunningMoments, Previews]:
+        """Each input's change. ``versions(rows)`` gives each of their batches under every value."""
+        changes, shown = RunningMoments(), list[tuple[bytes | str, ...]]()
+
+        def work(rows: slice) -> None:
+            parts = []
+            for batches in versions(rows):
+                if not shown:
+                    shown.extend(map(self._previews, batches))
+                parts.append(np.stack([self.run(batch)[0] for batch in batches], axis=1))
+            changes.add(_against_the_rest(len(shown)) @ np.concatenate(parts))
+
+        self.each(title, work)
+        return changes, tuple(shown)
+
+    def _previews(self, batch: Batch) -> tuple[bytes | str, ...]:
+        first = split(pick(batch, slice(0, _PREVIEWS)))
+        return tuple(preview(self.network, example) for example in first)
 
 
 def observed(outcomes: Outcomes, codes: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """The difference between the mean scores of inputs that happen to have each value."""
     groups = [RunningMoments() for _ in range(codes.max() + 1)]
 
-    def work(rows: slice) -> np.ndarray:
-        return np.concatenate([outcomes(batch) for batch in outcomes.examples.batches(rows)])
-
-    for rows, scores in outcomes.each("Scoring the inputs", work):
+    def work(rows: slice) -> None:
+        scores = np.concatenate([outcomes.run(each)[0] for each in outcomes.examples.batches(rows)])
         for code, group in enumerate(groups):
             group.add(scores[codes[rows] == code])
-    weights = against_the_rest(len(groups))
+
+    outcomes.each("Scoring the inputs", work)
+    weights = _against_the_rest(len(groups))
     variances = weights**2 @ np.array([group.standard_error**2 for group in groups])
     return weights @ np.array([group.mean for group in groups]), np.sqrt(variances)
 
@@ -120,28 +126,22 @@ def intervened(
     as_arrays: bool,
 ) -> tuple[RunningMoments, Previews]:
     """Each input's change under the user's own edits."""
-    changes, weights = RunningMoments(), against_the_rest(len(values))
-    shown: Previews = ()
     differs = False
 
-    def work(rows: slice) -> np.ndarray:
-        nonlocal shown, differs
-        scores = []
+    def versions(rows: slice) -> Iterator[list[Batch]]:
+        nonlocal differs
         for batch in outcomes.examples.batches(rows):
-            versions = [_edited(intervene, batch, value, as_arrays) for value in values]
-            differs = differs or not all(_same(versions[0], other) for other in versions[1:])
-            shown = shown or outcomes.previews(versions)
-            scores.append(np.stack([outcomes(version) for version in versions], axis=1))
-        return np.concatenate(scores)
+            edited = [_edited(intervene, batch, value, as_arrays) for value in values]
+            differs = differs or not all(_same(edited[0], other) for other in edited[1:])
+            yield edited
 
-    for _, scores in outcomes.each("Intervening", work):
-        changes.add(weights @ scores)
+    found = outcomes.changes("Intervening", versions)
     if not differs:
         raise ConceptLensError(
             "intervene returned the same inputs for every value, so nothing was tested. "
             f"Make it set the concept to its second argument, one of {list(values)!r}."
         )
-    return changes, shown
+    return found
 
 
 def _edited(

@@ -1,18 +1,13 @@
 """The answer to "would the output change if only this concept did?"."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING
 
 import numpy as np
+import pandas as pd
 
 from conceptlens.core.errors import position
 from conceptlens.core.result import Result, describe_score
 from conceptlens.core.version import versions
-
-if TYPE_CHECKING:
-    import pandas as pd
 
 METHODS = {
     "intervention": "Your intervention",
@@ -90,8 +85,6 @@ class CausalEffect(Result):
 
     def to_frame(self) -> pd.DataFrame:
         """The columns ``value``, ``target``, ``method``, ``effect`` and ``standard_error``."""
-        import pandas as pd
-
         targets = [
             name or (self.score if target is None else str(target))
             for target, name in zip(self.targets, self.target_names, strict=True)

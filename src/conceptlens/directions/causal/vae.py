@@ -4,11 +4,27 @@
 by side. The divergence from the prior makes it costly for ``z`` to repeat what ``given`` says.
 """
 
+import itertools
 from abc import ABC, abstractmethod
+from collections.abc import Callable
 
+import numpy as np
+import pandas as pd
 import torch
 from torch import Tensor, nn
 
+from conceptlens.core.batching import map_batches
+from conceptlens.core.errors import ConceptLensError
+from conceptlens.core.seeding import seeded_torch
+from conceptlens.inputs.examples import Examples
+from conceptlens.network.batches import Batch
+from conceptlens.network.training import train
+from conceptlens.readers.inspection import takes_ids
+
+# From some rows and a step, to ``x``, ``given`` and the weight on the divergence.
+Lesson = Callable[[Tensor, int], tuple[Tensor, Tensor, float]]
+
+BATCH = 64
 _HIDDEN = 192
 _IMAGE_LATENTS = 16
 _MOST_VECTOR_LATENTS = 64
@@ -42,6 +58,26 @@ class ConditionalVAE(nn.Module, ABC):
         z = mean + (log_variance / 2).exp() * torch.randn(mean.shape).to(mean)
         divergence = (mean**2 + log_variance.exp() - 1 - log_variance).sum() / 2
         return (self._surprise(x, z, given).sum() + weight * divergence) / len(x)
+
+    def fit(self, batch: Lesson, examples: int, epochs: int, *, seed: int, progress: bool) -> None:
+        """Train on what ``batch`` gives for each step's rows and its number, counted from 1."""
+        device, steps = next(self.parameters()).device, itertools.count(1)
+
+        def loss(rows: Tensor) -> Tensor:
+            x, given, weight = batch(rows, next(steps))
+            return self.loss(x.to(device), given.to(device), weight=weight)
+
+        train(
+            loss,
+            torch.optim.Adam(self.parameters(), 3e-3, fused=True),
+            examples=examples,
+            epochs=epochs,
+            batch_size=BATCH,
+            seed=seed,
+            progress=progress,
+            description="Training the VAE",
+            anneal=True,
+        )
 
 
 class VectorVAE(ConditionalVAE):
@@ -139,6 +175,45 @@ class ImageVAE(ConditionalVAE):
 
     def _unit(self, x: Tensor) -> Tensor:
         return (x - self.low) / self.span.clamp_min(1e-12)
+
+
+def vae_for(data: Tensor, given: Tensor) -> ConditionalVAE:
+    """An untrained one, of the kind that suits the ``data``."""
+    return (ImageVAE if data.ndim == 4 else VectorVAE)(data, given)
+
+
+def as_numbers(examples: Examples, batch: Batch, remedy: str) -> Tensor:
+    """A batch of the examples as a tensor, refusing what a VAE cannot make."""
+    if isinstance(batch, pd.DataFrame) and all(kind.kind in "biuf" for kind in batch.dtypes):
+        batch = torch.tensor(batch.to_numpy(dtype=np.float64, na_value=np.nan))
+    if not isinstance(batch, Tensor) or batch.ndim < 2 or takes_ids(examples.network.module):
+        raise ConceptLensError(
+            "The VAE generates pictures and vectors of numbers, not text, categories or "
+            f"several arguments. {remedy}"
+        )
+    return batch
+
+
+def read_data(examples: Examples, remedy: str, *, seed: int, progress: bool) -> Tensor:
+    """All the examples in float32 on the CPU."""
+    first = examples.first()
+    data = torch.empty(len(examples), *as_numbers(examples, first, remedy).shape[1:])
+
+    def work(rows: slice) -> None:
+        batch, *others = (as_numbers(examples, each, remedy) for each in examples.batches(rows))
+        if others or batch.shape[1:] != data.shape[1:]:
+            raise ConceptLensError("The inputs differ in size, and a VAE makes one. Resize them.")
+        for row in (~batch.flatten(1).isfinite().all(dim=1)).nonzero()[:1]:
+            raise ConceptLensError(
+                f"There is a NaN or infinity in {examples.describe(rows.start + int(row))}. "
+                "Fill in the missing values, or remove the example."
+            )
+        data[rows] = batch.detach()
+
+    size = examples.network.batch_size(first)
+    with seeded_torch(seed, "examples"):
+        map_batches("Reading the inputs", len(data), size, work, progress=progress)
+    return data
 
 
 class _Shortcut(nn.Module):

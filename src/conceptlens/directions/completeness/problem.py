@@ -1,93 +1,207 @@
-"""A model, a layer and labelled inputs, read once for any number of decoders."""
+"""Labelled inputs at a layer, read once, and the decoders of many coalitions trained on them."""
 
-from abc import ABC, abstractmethod
-from collections.abc import Iterator
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
 import torch
+from numpy.typing import ArrayLike
 
 from conceptlens.core.arrays import finite_numbers
-from conceptlens.core.errors import ConceptLensError
-from conceptlens.directions.completeness.decoder import Moments
-from conceptlens.directions.completeness.scoring import Scoring
+from conceptlens.core.errors import ConceptLensError, check_count
+from conceptlens.core.notes import collecting
+from conceptlens.core.progress import Advance, track
+from conceptlens.directions.checks import concept_layer
+from conceptlens.directions.completeness.decoder import HIDDEN, Decoders, Moments
+from conceptlens.directions.completeness.scoring import (
+    Scoring,
+    as_labels,
+    check_division,
+    data_answers,
+    model_answers,
+)
+from conceptlens.directions.concepts import Concepts
+from conceptlens.inputs.examples import Examples
+from conceptlens.inputs.types import Inputs
 from conceptlens.layers.activations import LayerActivations
+from conceptlens.network.modes import differentiable
+from conceptlens.network.network import Network
+from conceptlens.network.outputs import Output, output_matrix
+from conceptlens.network.training import train
 
+STEPS = 400
+_BATCH = 64
+_RATE = 0.03
+_CHECKS = 10
 _MOST_ROWS = 4096
+_VALUES_AT_ONCE = 2**23
 
 
-class Problem(ABC):
-    """Activations by part, and the way from decoded ones to outputs.
+class Problem:
+    """Decoded activations pass through the model's own head.
+
+    Inputs that come with no model are their own activations, and a decoder gives the logits.
 
     Attributes:
-        parts: ``(n, p, d)``. Directions as wide as the whole layer have one part.
-        is_real: ``(n, p, 1)``, 0 on padding and otherwise 1.
-        rows_at_once: how many decoded examples suit one call of ``outputs``.
+        source: the fields of a result that say where it came from.
     """
 
-    parts: torch.Tensor
-    is_real: torch.Tensor
-    scoring: Scoring
-    rows_at_once: int = _MOST_ROWS
+    @torch.inference_mode(False)
+    def __init__(
+        self,
+        network: Network | None,
+        inputs: Inputs,
+        labels: ArrayLike | None,
+        concepts: Concepts,
+        held_out: float,
+        steps: int,
+        multi_label: bool | None,
+        seed: int,
+        progress: bool,
+    ) -> None:
+        self._steps = check_count("training_steps", steps)
+        self._seed, self._progress = seed, progress
+        self._layer: LayerActivations | None = None
+        notes: dict[str, None] = {}
+        if network is not None:
+            labelled = labels is not None
+            examples = Examples(network, inputs, name="the inputs", seed=seed, labelled=labelled)
+            check_division(len(examples), held_out)
+            known = None if labels is None else as_labels(labels, len(examples))
+            with collecting(notes):
+                layer = self._layer = _read_layer(examples, concepts, progress)
+                answers = model_answers(network, layer.outputs, known, multi_label)
+            self._parts, is_real = layer.values, layer.is_real | layer.activation.reads_padding
+            outputs, model, name = layer.outputs, network.bundle.name, layer.name
+            against = "predictions" if labels is None else "labels"
+        elif labels is None:
+            raise ConceptLensError(
+                "With neither a model nor labels, nothing is predicted. Give one."
+            )
+        else:
+            self._parts = _data_parts(inputs, concepts.width)
+            check_division(len(self._parts), held_out)
+            answers = data_answers(as_labels(labels, len(self._parts)), multi_label)
+            is_real = torch.ones(self._parts.shape[:2])
+            outputs, model, name, against = None, None, None, "data"
+        self._is_real, self._is_padded = is_real[..., None].float(), not is_real.all()
+        self.scoring = Scoring(answers, outputs, held_out=held_out, seed=seed)
+        self.source: dict[str, Any] = {
+            "names": tuple(concepts.names),
+            "model": model,
+            "layer": name,
+            "against": against,
+            "training_steps": steps,
+            "seed": seed,
+            "assumptions": tuple(notes),
+        }
 
-    def scores(self, directions: np.ndarray) -> torch.Tensor:
+    def held_out_hits(self, directions: np.ndarray, coalitions: np.ndarray) -> np.ndarray:
+        """Fit a decoder for each boolean row of ``coalitions`` over the ``directions``.
+
+        Returns which held-out predictions each gets right, ``(coalitions, held out, labels)``.
+        """
+        layer, scoring, hits = self._layer, self.scoring, []
+        batches = -(-len(scoring.fitting) // _BATCH)
+        epochs = -(-self._steps // batches)
+        total = len(coalitions) * epochs * batches
+        with (
+            layer.network.running(gradients=True) if layer else differentiable(torch.nn.Identity()),
+            track("Fitting decoders", total, enabled=self._progress) as advance,
+        ):
+            scores = self._scores(directions)
+            if layer:
+                moments = Moments.of(scores, self._parts, self._is_real, scoring.fitting)
+            else:
+                moments = Moments.none(scores.shape[2], len(scoring.answers.classes))
+            present = torch.tensor(coalitions).repeat(1, scores.shape[2] // len(directions))
+            values = max(_BATCH * scores.shape[1], HIDDEN) * (len(moments.spread) + HIDDEN)
+            rows = min(layer.head.batch_size, _MOST_ROWS) if layer else _MOST_ROWS
+            for group in present.split(max(1, min(rows // _BATCH, _VALUES_AT_ONCE // values))):
+                decoders = Decoders(group, moments, seed=self._seed)
+                self._fit(decoders, scores, epochs, advance)
+                outputs = self._predict(decoders, scores, scoring.held_out)
+                hits.append(scoring.answers.hits(outputs, scoring.held_out))
+        return torch.cat(hits).numpy()
+
+    def _scores(self, directions: np.ndarray) -> torch.Tensor:
         """Standardised scores ``(n, p, f)``, in which score j belongs to direction j mod k.
 
         They are plain dot products: least-squares coefficients would let one concept's score
         carry what only another direction sees.
         """
-        products = self._arranged(self.parts @ self.parts.new_tensor(directions).T).double()
-        is_real = self.is_real[:, : products.shape[1]]
-        seen = products[self.scoring.fitting][is_real[self.scoring.fitting, :, 0] > 0]
+        parts, is_real, fitting = self._parts, self._is_real, self.scoring.fitting
+        products = parts @ parts.new_tensor(directions).T
+        if self._layer is None:
+            products, is_real = products.flatten(1)[:, None], is_real[:, :1]
+        elif products.shape[1] > 1:
+            # Equation 1 lets a part depend on all the others; their mean is a cheap view of them.
+            total = (products * is_real).sum(dim=1, keepdim=True)
+            mean = total / is_real.sum(dim=1, keepdim=True).clamp(min=1)
+            products = torch.cat([products, mean.expand_as(products)], dim=2)
+        seen = products[fitting][is_real[fitting, :, 0] > 0].double()
         # A score that varies by rounding alone must not be magnified into a signal.
-        size = max(float(self.parts.max()), -float(self.parts.min()), 1e-30)
-        varies = seen.std(dim=0) > 8 * torch.finfo(self.parts.dtype).eps * size
+        size = max(float(parts.max()), -float(parts.min()), 1e-30)
+        varies = seen.std(dim=0) > 8 * torch.finfo(parts.dtype).eps * size
         scale = torch.where(varies, 1 / seen.std(dim=0), 0)
         return ((products - seen.mean(dim=0)) * scale * is_real).float()
 
-    @abstractmethod
-    def moments(self, scores: torch.Tensor) -> Moments:
-        """Where decoders of these scores start."""
+    def _fit(self, decoders: Decoders, scores: torch.Tensor, epochs: int, advance: Advance) -> None:
+        """Leave each decoder as it was when it did best on the choosing examples."""
+        scoring = self.scoring
+        answers, fitting, choosing = scoring.answers, scoring.fitting, scoring.choosing
+        weights = list(decoders.parameters())
+        kept = [weight.detach().clone() for weight in weights]
+        best = torch.full((len(weights[0]),), -torch.inf, dtype=torch.float64)
 
-    @abstractmethod
-    def outputs(self, decoded: torch.Tensor, rows: torch.Tensor) -> torch.Tensor:
-        """``(g, rows, outputs)`` from decoded parts ``(g, rows, p, d)``. Call it in ``running``."""
+        def loss(places: torch.Tensor) -> torch.Tensor:
+            rows = fitting[places]
+            advance(len(best))
+            # A sum, so that each decoder's gradient is what it would be alone.
+            return answers.losses(self._outputs(decoders(scores[rows]), rows), rows).sum()
 
-    @abstractmethod
-    def running(self) -> AbstractContextManager[None]:
-        """Gradients on, and the model frozen."""
+        def keep_best(epoch: int) -> None:
+            if epoch % -(-epochs // _CHECKS) and epoch != epochs:
+                return
+            outputs = self._predict(decoders, scores, choosing)
+            right = answers.hits(outputs, choosing).sum(dim=(1, 2))
+            merit = right + 1 / (2 + answers.losses(outputs, choosing).double())  # Breaks ties.
+            better = merit > best
+            best[better] = merit[better]
+            for copy, weight in zip(kept, weights, strict=True):
+                copy[better] = weight.detach()[better]
 
-    @abstractmethod
-    def _arranged(self, products: torch.Tensor) -> torch.Tensor:
-        """What a decoder reads, from each part's products with the directions."""
-
-
-class ModelProblem(Problem):
-    """Decoded activations pass through the model's own head."""
-
-    def __init__(self, layer: LayerActivations, scoring: Scoring) -> None:
-        self._layer, self.scoring, self.parts = layer, scoring, layer.values
-        if not layer.head.is_cut:
-            raise ConceptLensError(
-                f"The model's output also depends on paths that bypass the layer {layer.name!r}, "
-                "such as a skip connection, so even no concepts at all could look complete. Find "
-                "the concepts at a layer that everything passes through, such as a whole block."
-            )
-        self.rows_at_once = min(layer.head.batch_size, _MOST_ROWS)
-        self.is_real = (layer.is_real | layer.activation.reads_padding)[..., None].float()
-        self._is_padded = not self.is_real.all()
-
-    def moments(self, scores: torch.Tensor) -> Moments:
-        return Moments.of(scores, self.parts, self.is_real, self.scoring.fitting)
-
-    def outputs(self, decoded: torch.Tensor, rows: torch.Tensor) -> torch.Tensor:
-        decoded = decoded * self.is_real[rows] if self._is_padded else decoded
-        size, matrix = self._layer.head.batch_size, self.scoring.answers.task.matrix
-        pairs = zip(
-            decoded.flatten(0, 1).split(size), rows.repeat(len(decoded)).split(size), strict=True
+        keep_best(0)
+        train(
+            loss,
+            torch.optim.Adam(weights, _RATE, betas=(0.9, 0.99), fused=True),
+            examples=len(fitting),
+            epochs=epochs,
+            batch_size=_BATCH,
+            seed=self._seed,
+            progress=False,
+            description="Fitting decoders",
+            anneal=True,
+            after_epoch=keep_best,
         )
-        found = torch.cat([self._layer.output(*pair, matrix) for pair in pairs])
+        for copy, weight in zip(kept, weights, strict=True):
+            weight.detach().copy_(copy)
+
+    @torch.no_grad()
+    def _predict(
+        self, decoders: Decoders, scores: torch.Tensor, rows: torch.Tensor
+    ) -> torch.Tensor:
+        batches = [self._outputs(decoders(scores[each]), each) for each in rows.split(_BATCH)]
+        return torch.cat(batches, dim=1)
+
+    def _outputs(self, decoded: torch.Tensor, rows: torch.Tensor) -> torch.Tensor:
+        """``(g, rows, outputs)`` from decoded parts ``(g, rows, p, d)``."""
+        if (layer := self._layer) is None:
+            return decoded[:, :, 0]
+        decoded = decoded * self._is_real[rows] if self._is_padded else decoded
+        size, matrix = layer.head.batch_size, self.scoring.answers.task.matrix
+        parts, owners = decoded.flatten(0, 1).split(size), rows.repeat(len(decoded)).split(size)
+        found = torch.cat([layer.output(*pair, matrix) for pair in zip(parts, owners, strict=True)])
         if decoded.requires_grad and not found.requires_grad:
             raise ConceptLensError(
                 "No gradient passes from the model's output to the concepts' layer, so a decoder "
@@ -95,40 +209,32 @@ class ModelProblem(Problem):
             )
         return found.cpu().float().unflatten(0, (len(decoded), len(rows)))
 
-    def running(self) -> AbstractContextManager[None]:
-        return self._layer.network.running(gradients=True)
 
-    def _arranged(self, products: torch.Tensor) -> torch.Tensor:
-        if products.shape[1] == 1:
-            return products
-        # Equation 1 lets a part depend on all the others; their mean is a cheap view of them.
-        total = (products * self.is_real).sum(dim=1, keepdim=True)
-        mean = total / self.is_real.sum(dim=1, keepdim=True).clamp(min=1)
-        return torch.cat([products, mean.expand_as(products)], dim=2)
-
-
-class DataProblem(Problem):
-    """The inputs are their own activations, and a decoder gives the logits."""
-
-    def __init__(self, parts: torch.Tensor, scoring: Scoring) -> None:
-        self.parts, self.is_real, self.scoring = parts, torch.ones(*parts.shape[:2], 1), scoring
-
-    def moments(self, scores: torch.Tensor) -> Moments:
-        return Moments.none(scores.shape[2], len(self.scoring.answers.classes))
-
-    def outputs(self, decoded: torch.Tensor, rows: torch.Tensor) -> torch.Tensor:
-        return decoded[:, :, 0]
-
-    @contextmanager
-    def running(self) -> Iterator[None]:
-        with torch.inference_mode(False), torch.enable_grad():
-            yield
-
-    def _arranged(self, products: torch.Tensor) -> torch.Tensor:
-        return products.flatten(1)[:, None]
+def _read_layer(examples: Examples, concepts: Concepts, progress: bool) -> LayerActivations:
+    hooks = concept_layer(examples, concepts)
+    layer = LayerActivations(
+        hooks, examples, width=concepts.width, read=_class_scores, progress=progress
+    )
+    if not layer.head.is_cut:
+        raise ConceptLensError(
+            f"The model's output also depends on paths that bypass the layer {layer.name!r}, such "
+            "as a skip connection, so even no concepts at all could look complete. Find the "
+            "concepts at a layer that everything passes through, such as a whole block."
+        )
+    return layer
 
 
-def data_parts(inputs: Any, width: int) -> torch.Tensor:
+def _class_scores(output: Output, rows: int) -> torch.Tensor:
+    with suppress(ConceptLensError):
+        if not (matrix := output_matrix(output, rows)).isnan().any():
+            return matrix
+    raise ConceptLensError(
+        "The model's output holds NaN, or is not one row of class scores an input. "
+        "Give a classifier, or wrap the model so that it returns its logits."
+    )
+
+
+def _data_parts(inputs: Inputs, width: int) -> torch.Tensor:
     """An array of inputs as ``(n, p, width)``; channels are last of three axes, else on axis 1."""
     values = torch.from_numpy(finite_numbers("the inputs", inputs))
     if values.ndim < 2 or not values.numel():

@@ -1,15 +1,128 @@
-"""The held-out examples, and equation 1 on them."""
+"""What counts as a right prediction, the held-out examples, and equation 1 on them."""
+
+from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 import torch
+from numpy.typing import ArrayLike
+from torch.nn import functional
 
+from conceptlens.core.arrays import to_numpy
 from conceptlens.core.errors import ConceptLensError
+from conceptlens.core.notes import note
 from conceptlens.core.seeding import generator
-from conceptlens.directions.completeness.answers import Answers
+from conceptlens.network.network import Network
+from conceptlens.network.tasks import Task, classifier_task
+from conceptlens.network.tasks.sigmoids import Sigmoids
+from conceptlens.network.tasks.softmax import Softmax
+from conceptlens.readers.bundle import ModelBundle
 
+_TINY = 1e-12
 _LEAST_EXAMPLES = 16
 _CHOOSING_SHARE = 0.2
 _FOLDS = 30
+
+
+@dataclass(frozen=True)
+class Answers:
+    """The answers to recover: ``targets`` holds ``(n, 1)`` classes, or ``(n, labels)`` of 0 and 1.
+
+    Its methods take the ``matrix`` of the task, with any axes before it.
+    """
+
+    task: Task
+    targets: torch.Tensor
+
+    @property
+    def classes(self) -> tuple[str, ...]:
+        return self.task.names or tuple(map(str, range(self.task.count)))
+
+    def hits(self, outputs: torch.Tensor, rows: torch.Tensor) -> torch.Tensor:
+        """Which predictions for the examples ``rows`` are right."""
+        return predictions(self.task, outputs) == self.targets[rows]
+
+    def losses(self, outputs: torch.Tensor, rows: torch.Tensor) -> torch.Tensor:
+        """The mean cross-entropy, from ``(..., rows, classes)``."""
+        task = self.task
+        targets = self.targets[rows].to(outputs.device).expand(*outputs.shape[:-1], -1)
+        if not task.independent:
+            logs = (outputs + _TINY).log() if task.gives_probabilities else outputs.log_softmax(-1)
+            logs = logs.gather(-1, targets)
+        elif task.gives_probabilities:
+            logs = (torch.where(targets == 1, outputs, 1 - outputs) + _TINY).log()
+        else:
+            logs = functional.logsigmoid(outputs * (2 * targets - 1))
+        return -logs.mean(dim=(-2, -1))
+
+
+def predictions(task: Task, outputs: torch.Tensor) -> torch.Tensor:
+    """In the form of the targets."""
+    return task.predicts(outputs).long() if task.independent else outputs.argmax(-1, keepdim=True)
+
+
+def as_labels(labels: ArrayLike, count: int) -> np.ndarray:
+    """Labels as an array ``(count, columns)``."""
+    array = to_numpy(labels)
+    if array.ndim not in (1, 2) or len(array) != count:
+        raise ConceptLensError(
+            f"There are {count:,} inputs, and the labels have shape {array.shape}. "
+            "Give one label for each input, or None to explain the model's own predictions."
+        )
+    if array.dtype.kind == "f" and not (np.isfinite(array) & (array == array.round())).all():
+        raise ConceptLensError(
+            "Some labels are missing or are not whole numbers. Completeness is a share of "
+            "accuracy, so give each input a class."
+        )
+    return (array.astype(np.int64) if array.dtype.kind in "biuf" else array).reshape(count, -1)
+
+
+def model_answers(
+    network: Network, outputs: torch.Tensor, labels: np.ndarray | None, multi_label: bool | None
+) -> Answers:
+    """For a model with these ``outputs``; without labels, the answers are its predictions."""
+    if multi_label is None and labels is not None:
+        is_declared = network.outputs is not None and labels.shape[1] > 1
+        multi_label = None if is_declared else _has_many(labels)
+    task = classifier_task(network, outputs, multi_label=multi_label)
+    if task.assumption and (multi_label is None or task.width == 1):
+        note(task.assumption)
+    if labels is None:
+        return Answers(task, predictions(task, task.matrix(outputs, len(outputs))))
+    if labels.shape[1] > 1 or task.independent:
+        return Answers(task, _from_matrix(labels, task))
+    distinct, places = _distinct(labels)
+    return Answers(task, torch.tensor(list(map(task.index, distinct)))[places])
+
+
+def data_answers(labels: np.ndarray, multi_label: bool | None) -> Answers:
+    """For a data set alone, whose decoders give logits."""
+    is_matrix = labels.shape[1] > 1
+    classes, places = (range(labels.shape[1]), None) if is_matrix else _distinct(labels)
+    independent = is_matrix and (_has_many(labels) if multi_label is None else multi_label)
+    bundle = ModelBundle(model=None, name="the data", class_names=tuple(map(str, classes)))
+    task = (Sigmoids if independent else Softmax)(bundle=bundle, width=len(classes), precision=0)
+    return Answers(task, _from_matrix(labels, task) if places is None else places)
+
+
+def _has_many(labels: np.ndarray) -> bool:
+    return labels.shape[1] > 1 and bool(((labels == 1).sum(axis=1) != 1).any())
+
+
+def _distinct(labels: np.ndarray) -> tuple[list[Any], torch.Tensor]:
+    plain = labels.astype(str) if labels.dtype == object else labels
+    distinct, places = np.unique(plain, return_inverse=True)
+    return distinct.tolist(), torch.from_numpy(places).reshape(-1, 1)
+
+
+def _from_matrix(labels: np.ndarray, task: Task) -> torch.Tensor:
+    if labels.shape[1] != task.width or not np.isin(labels, (0, 1)).all():
+        raise ConceptLensError(
+            f"The labels have shape {labels.shape}, for {task.width} outputs. "
+            "Give one class for each input, or a 0 or 1 for each input and output."
+        )
+    matrix = torch.from_numpy(labels.astype(np.int64))
+    return matrix if task.independent else matrix.argmax(dim=1, keepdim=True)
 
 
 class Scoring:
@@ -33,14 +146,13 @@ class Scoring:
         rest, self.held_out = _divide(answers, everyone, held_out, seed)
         self.fitting, self.choosing = _divide(answers, rest, _CHOOSING_SHARE, seed)
         guessed = (answers.targets == answers.targets.mode(dim=0).values).double()
-        right = (
-            torch.ones_like(guessed)
-            if outputs is None
-            else answers.hits(outputs, everyone).double()
-        )
+        right = torch.ones_like(guessed)
+        if outputs is not None:
+            right = answers.hits(answers.task.matrix(outputs, len(outputs)), everyone).double()
         _check_above_chance(right, guessed, self.held_out)
         self._guessed, self._right = guessed[self.held_out].numpy(), right[self.held_out].numpy()
         self.chance, self.model_accuracy = float(self._guessed.mean()), float(self._right.mean())
+        self._gap = self.model_accuracy - self.chance
 
     def by_class(self, hits: np.ndarray) -> np.ndarray:
         """Each class's part of η, ``(decoders, classes)``, from ``(decoders, held out, labels)``.
@@ -53,13 +165,11 @@ class Scoring:
             targets = self.answers.targets[self.held_out].numpy()
             members = targets == np.arange(len(self.answers.classes))
             gains = (hits[..., 0] - self.chance) @ members / len(members)
-        return np.asarray(gains / (self.model_accuracy - self.chance))
+        return np.asarray(gains / self._gap)
 
     def scores(self, hits: np.ndarray) -> np.ndarray:
         """η for each decoder."""
-        return np.asarray(
-            (hits.mean(axis=(1, 2)) - self.chance) / (self.model_accuracy - self.chance)
-        )
+        return np.asarray((hits.mean(axis=(1, 2)) - self.chance) / self._gap)
 
     def by_fold(self, hits: np.ndarray) -> np.ndarray:
         """``(decoders, folds)``: to first order, η on each of some parts of the held-out set."""
@@ -70,14 +180,22 @@ class Scoring:
             return np.asarray(np.stack(means, axis=1) - right.mean(axis=(1, 2))[:, None])
 
         moves = excess(hits) - scores[:, None] * excess(self._right[None])
-        return np.asarray(scores[:, None] + moves / (self.model_accuracy - self.chance))
+        return np.asarray(scores[:, None] + moves / self._gap)
 
-    def error(self, hits: np.ndarray) -> float:
-        """The standard error of one decoder's η over held-out examples, by the delta method."""
-        score, gap = self.scores(hits[None])[0], self.model_accuracy - self.chance
+    def recovery(self, hits: np.ndarray) -> dict[str, Any]:
+        """A result's fields for one decoder. The standard error is by the delta method."""
+        score = float(self.scores(hits[None])[0])
         # The guess's accuracy is fixed by the classes' proportions, so it adds no noise.
         residuals = (hits - score * self._right).mean(axis=1)
-        return float(residuals.std(ddof=1) / np.sqrt(len(residuals)) / gap)
+        return {
+            "score": score,
+            "standard_error": float(residuals.std(ddof=1) / np.sqrt(len(residuals)) / self._gap),
+            "accuracy": float(hits.mean()),
+            "model_accuracy": self.model_accuracy,
+            "chance": self.chance,
+            "inputs": len(self.answers.targets),
+            "held_out": len(self.held_out),
+        }
 
 
 def check_division(examples: int, held_out: float) -> None:

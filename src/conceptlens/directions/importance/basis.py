@@ -5,26 +5,24 @@ vector is w = Σₜ gₜ, and the head reads position t with the share pₜ = g�
 under average pooling. With w ≈ Σⱼ αⱼcⱼ, concept j contributes Σₜ pₜ αⱼ cⱼ·aₜ.
 """
 
-from collections.abc import Iterator
-from typing import Any
-
 import numpy as np
 import torch
 from scipy.optimize import nnls
 
 from conceptlens.core.errors import ConceptLensError, check_count
-from conceptlens.core.notes import with_notes
+from conceptlens.core.notes import note, with_notes
 from conceptlens.core.seeding import generator
-from conceptlens.directions.checks import concept_layer
+from conceptlens.directions.checks import concept_layer, note_overlap
 from conceptlens.directions.concepts import Concepts
-from conceptlens.directions.importance.basis_result import BasisDecomposition
-from conceptlens.directions.overlap import on_overlap
+from conceptlens.directions.importance.results import BasisDecomposition
+from conceptlens.directions.sets import open_inputs
 from conceptlens.inputs.examples import Examples
+from conceptlens.inputs.types import Inputs, Tokenizer
 from conceptlens.layers.activations import LayerActivations
 from conceptlens.layers.hooks import no_gradient
 from conceptlens.network.batches import leaves
-from conceptlens.network.network import Network
 from conceptlens.network.tasks import Target
+from conceptlens.readers.bundle import Model
 
 _MAPPED_INPUTS = 8
 _LEAST_GAIN = 1e-10  # Of ‖w‖². Less is the rounding error of a float32 gradient.
@@ -32,14 +30,14 @@ _LEAST_GAIN = 1e-10  # Of ‖w‖². Less is the rounding error of a float32 gra
 
 @with_notes
 def basis_decomposition(
-    model: Any,
-    inputs: Any,
+    model: Model,
+    inputs: Inputs,
     *,
     concepts: Concepts,
     target: Target | None = None,
     max_concepts: int = 7,
     approximate: bool = False,
-    tokenizer: Any = None,
+    tokenizer: Tokenizer | None = None,
     seed: int = 0,
     batch_size: int | None = None,
     progress: bool = True,
@@ -58,20 +56,35 @@ def basis_decomposition(
     The other options are those of ``tcav``.
     """
     check_count("max_concepts", max_concepts)
-    network = Network(model, tokenizer=tokenizer, batch_size=batch_size)
-    inputs = Examples(network, inputs, name="the inputs", seed=seed)
-    hooks = concept_layer(inputs, concepts, independent=False)
+    examples = open_inputs(model, inputs, tokenizer, batch_size, seed)
+    hooks = concept_layer(examples, concepts, independent=False)
     layer = LayerActivations(
-        hooks, inputs, width=concepts.width, target=target, score="logit", progress=progress
+        hooks, examples, width=concepts.width, target=target, score="logit", progress=progress
     )
     vector, linear = _weight_vector(layer, seed)
     if not linear and not approximate:
-        raise _not_linear(layer)
+        remedy = "Fit the concepts at the layer that feeds the final linear one"
+        if layer.scorer.task.gives_probabilities:
+            remedy = "Give the model without its final softmax"
+        raise ConceptLensError(
+            f"The model is not linear after the layer {layer.name!r}, so the class has no single "
+            f"weight vector there. {remedy}, or decompose the mean gradient with approximate=True."
+        )
     weights = sparse_non_negative(concepts.directions, vector, max_concepts)
     parts, logits, maps = _split_logits(layer, vector, concepts.directions * weights[:, None])
     biases = logits - parts.sum(axis=1)
-    shown = range(min(len(inputs), _MAPPED_INPUTS))
-    notes = _on_head(layer, linear=linear, bias_range=np.ptp(biases), size=np.abs(logits).max())
+    shown = range(min(len(examples), _MAPPED_INPUTS))
+    if not linear:
+        note(
+            f"The model is not linear after {layer.name}, so the basis decomposes the inputs' "
+            "mean gradient there. Whatever the gradient misses of a logit is counted as its bias."
+        )
+    elif np.ptp(biases) > layer.head.precision * np.abs(logits).max():
+        note(
+            f"Part of the logit passes {layer.name} by. "
+            "It is counted as the bias, which therefore differs between inputs."
+        )
+    note_overlap(concepts)
     return BasisDecomposition(
         names=tuple(concepts.names),
         weights=weights,
@@ -85,9 +98,8 @@ def basis_decomposition(
         max_concepts=max_concepts,
         seed=seed,
         heat_maps=maps,
-        previews={index: inputs.preview(index) for index in shown},
-        tokens={at: each for at in maps if len(each := _tokens(inputs, at)) == maps[at][0].size},
-        notes=(*notes, *on_overlap(concepts)),
+        previews={index: examples.preview(index) for index in shown},
+        tokens={at: each for at in maps if len(each := _tokens(examples, at)) == maps[at][0].size},
         layer=layer.name,
         **layer.scorer.about(),
     )
@@ -117,7 +129,7 @@ def _weight_vector(layer: LayerActivations, seed: int) -> tuple[np.ndarray, bool
     """The mean of w over the inputs, and whether it is the same wherever it is taken."""
     first: list[torch.Tensor] = []
 
-    def work(values: torch.Tensor, rows: np.ndarray) -> tuple[torch.Tensor, bool]:
+    def work(values: torch.Tensor, rows: np.ndarray) -> tuple[torch.Tensor, torch.Tensor]:
         points = values.double()
         slopes = layer.gradients(points, rows)[1]
         vectors = slopes.sum(dim=1)
@@ -125,13 +137,13 @@ def _weight_vector(layer: LayerActivations, seed: int) -> tuple[np.ndarray, bool
         linear = _alike(vectors, first[0], layer)
         if linear and rows[0] == 0:
             linear = _holds_elsewhere(layer, points, slopes, rows, seed)
-        return vectors.sum(dim=0), linear
+        return vectors.sum(dim=0, keepdim=True), torch.tensor([linear])
 
-    sums, linear = zip(*layer.each_batch(work, "Finding the weights"), strict=True)
-    vector = torch.stack(sums).sum(dim=0).numpy() / len(layer.values)
+    sums, linear = layer.each_batch(work, "Finding the weights")
+    vector = sums.sum(dim=0).numpy() / len(layer.values)
     if not vector.any():
         raise no_gradient(layer.hooks.layers[0])
-    return vector, all(linear)
+    return vector, bool(linear.all())
 
 
 def _holds_elsewhere(
@@ -167,9 +179,9 @@ def _split_logits(
         rest = (slopes * points).sum(dim=(1, 2)) - parts.sum(dim=1)
         return torch.column_stack([parts, rest]), logits
 
-    parts, logits = zip(*layer.each_batch(work, "Splitting the logits"), strict=True)
+    parts, logits = layer.each_batch(work, "Splitting the logits")
     with_positions = {at: each for at, each in maps.items() if each[0].size > 1}
-    return torch.cat(parts).numpy() + 0.0, torch.cat(logits).numpy(), with_positions
+    return parts.numpy() + 0.0, logits.numpy(), with_positions
 
 
 def _heat_maps(
@@ -193,28 +205,3 @@ def _tokens(inputs: Examples, at: int) -> tuple[str, ...]:
     if tokenizer is None or not isinstance(texts[0], str):
         return ()
     return tuple(tokenizer.convert_ids_to_tokens(tokenizer(*texts)["input_ids"]))
-
-
-def _not_linear(layer: LayerActivations) -> ConceptLensError:
-    remedy = "Fit the concepts at the layer that feeds the final linear one"
-    if layer.scorer.task.gives_probabilities:
-        remedy = "Give the model without its final softmax"
-    return ConceptLensError(
-        f"The model is not linear after the layer {layer.name!r}, so the class has no single "
-        f"weight vector there. {remedy}, or decompose the mean gradient with approximate=True."
-    )
-
-
-def _on_head(
-    layer: LayerActivations, *, linear: bool, bias_range: float, size: float
-) -> Iterator[str]:
-    if not linear:
-        yield (
-            f"The model is not linear after {layer.name}, so the basis decomposes the inputs' "
-            "mean gradient there. Whatever the gradient misses of a logit is counted as its bias."
-        )
-    elif bias_range > layer.head.precision * size:
-        yield (
-            f"Part of the logit passes {layer.name} by. "
-            "It is counted as the bias, which therefore differs between inputs."
-        )

@@ -4,19 +4,21 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from conceptlens.core.arrays import finite_numbers
 from conceptlens.core.errors import ConceptLensError, check_choice
 from conceptlens.core.notes import with_notes
 from conceptlens.core.text import unique_names
-from conceptlens.directions.importance.contrast_result import INSIGNIFICANT, ModelContrast
-from conceptlens.directions.sets import given_directions
+from conceptlens.directions.importance.results import INSIGNIFICANT, ModelContrast
+from conceptlens.directions.sets import ConceptsLike, given_directions, open_inputs
 from conceptlens.directions.tcav.call import tcav
 from conceptlens.inputs.examples import Examples
+from conceptlens.inputs.types import Inputs, Tokenizer
 from conceptlens.layers.calls import default_layers
-from conceptlens.layers.naming import find_layers, module_of
-from conceptlens.network.network import Network
+from conceptlens.layers.naming import Layers, find_layers
 from conceptlens.network.tasks import Score, Target
+from conceptlens.readers.bundle import Model
 
 _NAMES = ("the first model", "the second model")
 _CLIPPED_PERCENTILE = 99
@@ -24,23 +26,23 @@ _CLIPPED_PERCENTILE = 99
 
 @with_notes
 def model_contrast(
-    first: Any,
-    second: Any,
-    inputs: Any,
+    first: Model,
+    second: Model,
+    inputs: Inputs,
     *,
-    concepts: Any,
-    random: Any,
+    concepts: ConceptsLike,
+    random: Inputs,
     targets: Sequence[Target | None] = (None, None),
-    layers: Any = None,
-    second_concepts: Any = None,
-    second_layers: Any = None,
+    layers: Layers | None = None,
+    second_concepts: ConceptsLike | None = None,
+    second_layers: Layers | None = None,
     names: Sequence[str] = _NAMES,
     insignificant: str = "zero",
     score: Score = "logit",
     method: str = "ridge",
     shuffles: int | None = None,
     pooling: str = "auto",
-    tokenizer: Any = None,
+    tokenizer: Tokenizer | None = None,
     seed: int = 0,
     batch_size: int | None = None,
     progress: bool = True,
@@ -61,15 +63,13 @@ def model_contrast(
     check_choice("rule for insignificant scores", insignificant, INSIGNIFICANT)
     targets, names = _pair("targets", targets), unique_names(_pair("names", names))
     inputs, random, concepts, layers = map(_reusable, (inputs, random, concepts, layers))
-    networks = [
-        Network(model, tokenizer=tokenizer, batch_size=batch_size) for model in (first, second)
-    ]
+    both = [open_inputs(each, inputs, tokenizer, batch_size) for each in (first, second)]
     both_concepts = (concepts, concepts if second_concepts is None else second_concepts)
     wanted = (layers, layers if second_layers is None else second_layers)
-    found = _layers(networks, inputs, both_concepts, wanted, paired=second_concepts is not None)
+    found = _layers(both, both_concepts, wanted, paired=second_concepts is not None)
     tests = tuple(
         tcav(
-            network.bundle,
+            examples.network.bundle,
             inputs,
             concepts=own_concepts,
             random=random,
@@ -83,8 +83,8 @@ def model_contrast(
             batch_size=batch_size,
             progress=progress,
         )
-        for network, own_concepts, own_layers, target in zip(
-            networks, both_concepts, found, targets, strict=True
+        for examples, own_concepts, own_layers, target in zip(
+            both, both_concepts, found, targets, strict=True
         )
     )
     importances = np.array([test.sensitivities > 0 for test in tests], dtype=float)
@@ -106,11 +106,11 @@ def model_contrast(
 
 
 def attribution_contrast(
-    first: Any,
-    second: Any,
+    first: ArrayLike,
+    second: ArrayLike,
     *,
-    masks: Any,
-    correct: Any = None,
+    masks: ArrayLike | Mapping[str, ArrayLike],
+    correct: ArrayLike | None = None,
     names: Sequence[str] = _NAMES,
     normalise: bool = True,
 ) -> ModelContrast:
@@ -157,18 +157,12 @@ def attribution_contrast(
 
 
 def _layers(
-    networks: list[Network],
-    inputs: Any,
-    concepts: Sequence[Any],
-    wanted: Sequence[Any],
-    *,
-    paired: bool,
+    both: list[Examples], concepts: Sequence[ConceptsLike], wanted: Sequence[Any], *, paired: bool
 ) -> list[list[str]]:
     """Both models' layers, so that a mistake about the second is found before the first runs."""
     found, names, chosen = [], [], True
-    for network, own_concepts, layers in zip(networks, concepts, wanted, strict=True):
-        module_of(network)
-        examples = Examples(network, inputs, name="the inputs")
+    for examples, own_concepts, layers in zip(both, concepts, wanted, strict=True):
+        network = examples.network
         if len(examples) < 2:
             raise ConceptLensError("One input gives no standard error. Give at least 2.")
         given = given_directions(network, own_concepts, layers)
@@ -209,14 +203,14 @@ def _pair(option: str, value: Any) -> Sequence[Any]:
     return value
 
 
-def _booleans(option: str, values: Any) -> np.ndarray:
+def _booleans(option: str, values: ArrayLike) -> np.ndarray:
     numbers = finite_numbers(option, values)
     if not np.isin(numbers, (0, 1)).all():
         raise ConceptLensError(f"{option} holds more than 0 and 1. Give booleans, as in x > 0.5.")
     return numbers.astype(bool)
 
 
-def _planes(maps: Any, normalise: bool) -> np.ndarray:
+def _planes(maps: ArrayLike, normalise: bool) -> np.ndarray:
     """Maps as ``(n, h, w)``."""
     planes = finite_numbers("the maps", maps)
     if planes.ndim not in (3, 4) or not planes.size:

@@ -7,45 +7,44 @@ For an activation a, a baseline b, a unit direction c and the score h,
 A direction over channels has such a term at each position, and they are summed.
 """
 
-from collections.abc import Iterator
 from dataclasses import replace
-from typing import Any
 
 import numpy as np
 import torch
+from numpy.typing import ArrayLike
 
 from conceptlens.core.arrays import finite_numbers
 from conceptlens.core.errors import ConceptLensError, check_count
-from conceptlens.core.notes import with_notes
-from conceptlens.directions.checks import concept_layer, concept_reader
+from conceptlens.core.notes import note, with_notes
+from conceptlens.directions.checks import concept_layer, note_overlap, pooled_rows
 from conceptlens.directions.concepts import Concepts
-from conceptlens.directions.importance.integrated_result import IntegratedSensitivity
-from conceptlens.directions.overlap import on_overlap
+from conceptlens.directions.importance.results import IntegratedSensitivity
+from conceptlens.directions.sets import beside, open_inputs
 from conceptlens.directions.tcav.span import products
 from conceptlens.inputs.examples import Examples
+from conceptlens.inputs.types import Inputs, Tokenizer
+from conceptlens.layers import ENDS
 from conceptlens.layers.activations import LayerActivations
-from conceptlens.layers.hooks import HookedLayers
-from conceptlens.layers.poolings import ENDS
-from conceptlens.network.network import Network
 from conceptlens.network.tasks import Score, Target, check_score
+from conceptlens.readers.bundle import Model
 
 _WORST_QUADRATURE = 0.05
 
 
 @with_notes
 def integrated_sensitivity(
-    model: Any,
-    inputs: Any,
+    model: Model,
+    inputs: Inputs,
     *,
     concepts: Concepts,
-    reference: Any = None,
-    shift: Any = None,
-    baseline: Any = None,
-    baseline_activations: Any = None,
+    reference: Inputs | None = None,
+    shift: ArrayLike | None = None,
+    baseline: Inputs | None = None,
+    baseline_activations: ArrayLike | None = None,
     steps: int = 50,
     target: Target | None = None,
     score: Score = "logit",
-    tokenizer: Any = None,
+    tokenizer: Tokenizer | None = None,
     seed: int = 0,
     batch_size: int | None = None,
     progress: bool = True,
@@ -74,48 +73,40 @@ def integrated_sensitivity(
         baseline=baseline,
         baseline_activations=baseline_activations,
     )
-    network = Network(model, tokenizer=tokenizer, batch_size=batch_size)
-    inputs = Examples(network, inputs, name="the inputs", seed=seed)
-    hooks = concept_layer(inputs, concepts, independent=False)
+    examples = open_inputs(model, inputs, tokenizer, batch_size, seed)
+    hooks = concept_layer(examples, concepts, independent=False)
     shifts = None if shift is None else _shifts(shift, len(concepts))
-    source, others = reference if baseline is None else baseline, None
-    if source is not None:
-        name = "the reference" if baseline is None else "the baseline"
-        others = Examples(network, source, name=name, columns=inputs.columns, seed=seed)
+    source, name = (reference, "the reference") if baseline is None else (baseline, "the baseline")
+    others = None if source is None else beside(examples, source, name, seed)
     layer = LayerActivations(
-        hooks, inputs, width=concepts.width, target=target, score=score, progress=progress
+        hooks, examples, width=concepts.width, target=target, score=score, progress=progress
     )
-
-    notes, directions = list(on_overlap(concepts)), torch.tensor(concepts.directions)
+    note_overlap(concepts)
+    directions, starts = torch.tensor(concepts.directions), None
     if kind in ("inputs", "activations"):
-        if others is not None:
-            baseline_activations = _mean_activation(hooks, others, concepts.pooling, progress)
-        start = _as_baseline(baseline_activations, layer)
-        local, scores, starts, totals = _integrate(layer, directions, start, steps)
-        notes += _on_quadrature(scores, starts, totals, layer.head.precision)
-        extra: dict[str, Any] = {"baseline_scores": starts, "steps": steps}
+        given = baseline_activations if others is None else _mean_of(others, layer, concepts)
+        local, scores, starts = _integrate(layer, directions, _as_baseline(given, layer), steps)
     else:
         levels = np.zeros(len(concepts))
         if others is not None:
-            reader = concept_reader(others, [concepts], progress=progress)
-            rows = reader.activations(others).rows[concepts.layer]
+            rows = pooled_rows(others, concepts, progress=progress)
             levels = products(rows, concepts.directions).mean(axis=0)
         local, scores = _forget(layer, directions, levels, shifts)
-        extra = {"shifts": shifts}
     return IntegratedSensitivity(
         names=tuple(concepts.names),
+        layer=layer.name,
         local=local,
         scores=scores,
         baseline=kind,
+        baseline_scores=starts,
+        shifts=shifts,
+        steps=None if starts is None else steps,
         seed=seed,
-        notes=tuple(notes),
-        layer=layer.name,
         **layer.scorer.about(),
-        **extra,
     )
 
 
-def _kind(**options: Any) -> str:
+def _kind(**options: object) -> str:
     given = [name for name, value in options.items() if value is not None]
     if len(given) > 1:
         raise ConceptLensError(f"{given[0]} and {given[1]} each choose a baseline. Give only one.")
@@ -128,7 +119,7 @@ def _kind(**options: Any) -> str:
     return kinds.get(given[0], given[0]) if given else "projection"
 
 
-def _shifts(shift: Any, count: int) -> np.ndarray:
+def _shifts(shift: ArrayLike, count: int) -> np.ndarray:
     shifts = finite_numbers("shift", shift)
     if shifts.shape not in ((), (count,)):
         raise ConceptLensError(
@@ -138,17 +129,15 @@ def _shifts(shift: Any, count: int) -> np.ndarray:
     return np.full(count, shifts)
 
 
-def _mean_activation(
-    hooks: HookedLayers, examples: Examples, pooling: str, progress: bool
-) -> torch.Tensor:
+def _mean_of(examples: Examples, layer: LayerActivations, concepts: Concepts) -> torch.Tensor:
     """Position by position, or by channel for sentences, whose positions do not correspond."""
-    activation = LayerActivations(hooks, examples, progress=progress).activation
-    is_text = hooks.network.bundle.tokenizer is not None or activation.is_real is not None
-    pooling = pooling if pooling in ENDS else "mean"
+    activation = LayerActivations(layer.hooks, examples, progress=layer.progress).activation
+    is_text = layer.network.bundle.tokenizer is not None or activation.is_real is not None
+    pooling = concepts.pooling if concepts.pooling in ENDS else "mean"
     return (activation.rows(pooling) if is_text else activation.values).mean(dim=0)
 
 
-def _as_baseline(given: Any, layer: LayerActivations) -> torch.Tensor:
+def _as_baseline(given: object, layer: LayerActivations) -> torch.Tensor:
     """``(n, T, d)``, as a view where all the inputs share it."""
     values, axis = layer.activation.values, layer.activation.channel_axis
     start, one = torch.from_numpy(finite_numbers("baseline_activations", given)), values[:1]
@@ -164,11 +153,8 @@ def _as_baseline(given: Any, layer: LayerActivations) -> torch.Tensor:
             f"{tuple(one.shape[1:])} at the layer {layer.name!r}. "
             "Give a baseline of the inputs' size."
         )
-    return (
-        replace(layer.activation, values=start)
-        .by_position(layer.pooling)[0]
-        .expand(len(values), -1, -1)
-    )
+    by_position, _ = replace(layer.activation, values=start).by_position(layer.pooling)
+    return by_position.expand(len(values), -1, -1)
 
 
 def _forget(
@@ -185,13 +171,13 @@ def _forget(
             without.append(layer.scores(points - direction * moved, rows))
         return scores[:, None] - torch.stack(without, dim=1), scores
 
-    return _joined(layer.each_batch(work, "Removing each concept"))
+    return [each.numpy() for each in layer.each_batch(work, "Removing each concept")]
 
 
 def _integrate(
     layer: LayerActivations, directions: torch.Tensor, start: torch.Tensor, steps: int
 ) -> list[np.ndarray]:
-    """ICS, h(a), h(b), and the integral over all directions, which should be h(a) − h(b)."""
+    """ICS, h(a) and h(b). The integral over all directions should come to h(a) − h(b)."""
     nodes, weights = np.polynomial.legendre.leggauss(steps)
     columns = directions.T
 
@@ -205,19 +191,11 @@ def _integrate(
         ends = [layer.scores(end, rows) for end in (points, begin)]
         return local, *ends, (path * mean).sum(dim=(1, 2))
 
-    return _joined(layer.each_batch(work, "Integrating"))
-
-
-def _joined(batches: list[tuple[torch.Tensor, ...]]) -> list[np.ndarray]:
-    return [torch.cat(parts).detach().numpy() for parts in zip(*batches, strict=True)]
-
-
-def _on_quadrature(
-    scores: np.ndarray, starts: np.ndarray, totals: np.ndarray, precision: float
-) -> Iterator[str]:
+    local, scores, starts, totals = map(torch.Tensor.numpy, layer.each_batch(work, "Integrating"))
     change, error = np.abs(scores - starts).mean(), np.abs(scores - starts - totals).mean()
-    if error > max(_WORST_QUADRATURE * change, precision * np.abs(scores).mean()):
-        yield (
+    if error > max(_WORST_QUADRATURE * change, layer.head.precision * np.abs(scores).mean()):
+        note(
             f"The integral misses the change of score by {error:.3g} on average, in a change of "
             f"{change:.3g}. Ask for more steps."
         )
+    return [local, scores, starts]

@@ -1,29 +1,29 @@
 """Regression concept vectors: directions for continuous measures (Graziani et al., 2018)."""
 
-from collections.abc import Iterator, Mapping
-from typing import Any
+from collections.abc import Mapping
 
 import numpy as np
 import pandas as pd
+from numpy.typing import ArrayLike
 from sklearn.linear_model import RidgeCV
 from sklearn.metrics import r2_score
 
 from conceptlens.core.arrays import finite_numbers, one_each
-from conceptlens.core.errors import ConceptLensError, check_count
-from conceptlens.core.notes import with_notes
+from conceptlens.core.errors import ConceptLensError
+from conceptlens.core.notes import note, with_notes
 from conceptlens.core.progress import Advance, track
 from conceptlens.core.seeding import generator
 from conceptlens.core.text import unique_names
-from conceptlens.directions.checks import concepts_of
-from conceptlens.directions.importance.regression_result import WEAK_FIT, RegressionConcepts
-from conceptlens.directions.overlap import on_overlap
-from conceptlens.directions.tcav.span import Pool, Span, products
-from conceptlens.inputs.examples import Examples
+from conceptlens.directions.checks import concepts_of, note_overlap
+from conceptlens.directions.importance.results import WEAK_FIT, RegressionConcepts
+from conceptlens.directions.sets import beside, open_inputs
+from conceptlens.directions.tcav.span import Span, products
+from conceptlens.inputs.types import Inputs, Tokenizer
 from conceptlens.layers.calls import one_layer
 from conceptlens.layers.naming import LayerSpec
 from conceptlens.layers.pooled import LayerReader
-from conceptlens.network.network import Network
 from conceptlens.network.tasks import Score, Target, check_score
+from conceptlens.readers.bundle import Model
 
 _FOLDS = 5
 _FEWEST_EXAMPLES = 10
@@ -32,16 +32,16 @@ _PENALTIES = np.logspace(-8, 2, 21)  # Multiples of the mean variance along a pr
 
 @with_notes
 def regression_concepts(
-    model: Any,
-    examples: Any,
+    model: Model,
+    examples: Inputs,
     *,
-    measures: Any,
+    measures: Mapping[str, ArrayLike] | pd.DataFrame | pd.Series,
     layer: LayerSpec | None = None,
-    inputs: Any = None,
+    inputs: Inputs | None = None,
     target: Target | None = None,
     score: Score = "logit",
     pooling: str = "auto",
-    tokenizer: Any = None,
+    tokenizer: Tokenizer | None = None,
     seed: int = 0,
     batch_size: int | None = None,
     progress: bool = True,
@@ -60,34 +60,38 @@ def regression_concepts(
     The other options are those of ``tcav``.
     """
     check_score(score)
-    check_count("seed", seed, least=0)
-    network = Network(model, tokenizer=tokenizer, batch_size=batch_size)
-    examples = Examples(network, examples, name="the examples", seed=seed, labelled=True)
-    names, values = _measured(measures, len(examples))
-    if inputs is not None:
-        inputs = Examples(network, inputs, name="the inputs", columns=examples.columns, seed=seed)
-    hooks = one_layer(examples, layer)
+    measured = open_inputs(
+        model, examples, tokenizer, batch_size, seed, labelled=True, name="the examples"
+    )
+    names, values = _measured(measures, len(measured))
+    scored = measured if inputs is None else beside(measured, inputs, "the inputs", seed)
+    hooks = one_layer(measured, layer)
     layer, reader = hooks.name, LayerReader(hooks, pooling=pooling, progress=progress)
-    gradients = reader.gradients(inputs or examples, target=target, score=score)
-    read = reader.activations(examples)
+    gradients = reader.gradients(scored, target=target, score=score)
+    read = reader.activations(measured)
     folds = _folds(read.fingerprints, seed)
     with track("Fitting the measures", _FOLDS + 1, enabled=progress) as advance:
         directions, r2 = _regress(read.rows[layer], values, folds, layer, advance)
-    concepts = concepts_of(reader, examples, directions, names, layer)
+    concepts = concepts_of(reader, measured, directions, names, layer)
+    if weak := [f"“{name}”" for name, fit in zip(names, r2, strict=True) if fit < WEAK_FIT]:
+        note(
+            f"Held-out R² is under {WEAK_FIT} for {', '.join(weak)}. The layer barely holds such "
+            "a measure linearly, so its direction says little."
+        )
+    note_overlap(concepts)
     slopes = gradients.rows[layer]
     return RegressionConcepts(
         concepts=concepts,
         r2=r2,
         sensitivities=products(slopes, concepts.directions),
         gradient_length=float(np.sqrt(np.einsum("ij,ij->i", slopes, slopes, dtype=float).mean())),
-        examples=len(examples),
+        examples=len(measured),
         **gradients.scorer.about(),
         seed=seed,
-        notes=(*_on_fits(names, r2), *on_overlap(concepts)),
     )
 
 
-def _measured(measures: Any, count: int) -> tuple[tuple[str, ...], np.ndarray]:
+def _measured(measures: object, count: int) -> tuple[tuple[str, ...], np.ndarray]:
     """The names, and the values as ``(count, k)``."""
     if isinstance(measures, pd.Series):
         measures = {"measure" if measures.name is None else measures.name: measures}
@@ -101,7 +105,7 @@ def _measured(measures: Any, count: int) -> tuple[tuple[str, ...], np.ndarray]:
     )
 
 
-def _numbers(name: object, values: Any, count: int) -> np.ndarray:
+def _numbers(name: object, values: ArrayLike, count: int) -> np.ndarray:
     what = f"values of the measure {name!r}"
     numbers = finite_numbers(f"the {what}", one_each(what, values, count))
     if np.ptp(numbers) == 0:
@@ -127,15 +131,13 @@ def _regress(
     rows: np.ndarray, values: np.ndarray, folds: np.ndarray, layer: str, advance: Advance
 ) -> tuple[np.ndarray, np.ndarray]:
     """Directions ``(k, width)`` from all the examples, and R² ``(k,)`` over held-out folds."""
-    pool = Pool(rows)
-    span = Span(rows[:0], pool, np.arange(len(rows)))
-    spread = np.sqrt(span.spectrum.sum() / len(rows))
-    if spread <= 8 * np.finfo(rows.dtype).eps * np.linalg.norm(pool.origin):
+    span = Span.of(rows)
+    if span.is_rounding(span.spread):
         raise ConceptLensError(
             f"The examples do not differ at the layer {layer!r}, so no measure has a direction "
             "there. Choose another layer."
         )
-    points = span.coordinates / np.sqrt(span.spectrum.mean())
+    points = span.standard
     values = (values - values.mean(axis=0)) / values.std(axis=0)
 
     def fit(kept: np.ndarray) -> RidgeCV:
@@ -151,11 +153,3 @@ def _regress(
     weights = np.atleast_2d(fit(np.ones(len(rows), dtype=bool)).coef_)
     directions = np.array([span.direction(each) for each in weights])
     return directions, r2_score(values, predicted, multioutput="raw_values")
-
-
-def _on_fits(names: tuple[str, ...], r2: np.ndarray) -> Iterator[str]:
-    if weak := [f"“{name}”" for name, fit in zip(names, r2, strict=True) if fit < WEAK_FIT]:
-        yield (
-            f"Held-out R² is under {WEAK_FIT} for {', '.join(weak)}. The layer barely holds such "
-            "a measure linearly, so its direction says little."
-        )

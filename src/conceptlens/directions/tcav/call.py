@@ -1,8 +1,8 @@
 """Testing with concept activation vectors (Kim et al., 2018)."""
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import replace
-from typing import Any
+from itertools import product
 
 import numpy as np
 from scipy.stats import false_discovery_control
@@ -10,26 +10,34 @@ from scipy.stats import false_discovery_control
 from conceptlens.core.errors import ConceptLensError, check_choice, check_count
 from conceptlens.core.notes import with_notes
 from conceptlens.directions.checks import concept_reader, concepts_of
-from conceptlens.directions.sets import concept_sets, given_directions
-from conceptlens.directions.tcav.notes import notes_on
+from conceptlens.directions.sets import (
+    ConceptsLike,
+    beside,
+    concept_sets,
+    given_directions,
+    open_inputs,
+)
+from conceptlens.directions.tcav.notes import note_doubts
 from conceptlens.directions.tcav.probes import METHODS
 from conceptlens.directions.tcav.result import TCAVResult
 from conceptlens.directions.tcav.significance import (
     Shuffles,
+    Trial,
+    Trials,
     default_shuffles,
     outside_concept,
     random_sets,
 )
 from conceptlens.directions.tcav.span import Pool
-from conceptlens.directions.tcav.trials import Trial, Trials
 from conceptlens.inputs.examples import Examples
+from conceptlens.inputs.types import Inputs, Tokenizer
+from conceptlens.layers import POOLINGS
 from conceptlens.layers.calls import default_layers
 from conceptlens.layers.hooks import HookedLayers
-from conceptlens.layers.naming import LayerSpec, module_of
-from conceptlens.layers.pooled import Activations, LayerReader
-from conceptlens.layers.poolings import POOLINGS
-from conceptlens.network.network import Network
+from conceptlens.layers.naming import Layers
+from conceptlens.layers.pooled import LayerReader
 from conceptlens.network.tasks import Score, Target, check_score
+from conceptlens.readers.bundle import Model
 
 _TESTS = ("permutation", "one_sample_t", "two_sample_t")
 _PREVIEWS = 6
@@ -37,12 +45,12 @@ _PREVIEWS = 6
 
 @with_notes
 def tcav(
-    model: Any,
-    inputs: Any,
+    model: Model,
+    inputs: Inputs,
     *,
-    concepts: Any,
-    random: Any = None,
-    layers: LayerSpec | Iterable[LayerSpec] | None = None,
+    concepts: ConceptsLike,
+    random: Inputs | None = None,
+    layers: Layers | None = None,
     target: Target | None = None,
     score: Score = "logit",
     method: str = "ridge",
@@ -50,7 +58,7 @@ def tcav(
     test: str = "permutation",
     shuffles: int | None = None,
     pooling: str = "auto",
-    tokenizer: Any = None,
+    tokenizer: Tokenizer | None = None,
     seed: int = 0,
     batch_size: int | None = None,
     progress: bool = True,
@@ -81,28 +89,32 @@ def tcav(
         pooling: ``"flatten"``, the ``"mean"`` over positions, or the ``"first"`` or ``"last"``.
             ``"auto"`` flattens feature maps, and averages a sequence unless only one end is read.
     """
-    _check_options(score, method, test, shuffles, pooling, seed)
-    network = Network(model, tokenizer=tokenizer, batch_size=batch_size)
-    module_of(network)
-    inputs = Examples(network, inputs, name="the inputs", seed=seed)
+    check_score(score)
+    check_choice("method", method, METHODS)
+    check_choice("test", test, _TESTS)
+    check_choice("pooling", pooling, POOLINGS)
+    if shuffles is not None:
+        check_count("shuffles", shuffles, least=19)
+    examples = open_inputs(model, inputs, tokenizer, batch_size, seed)
+    network = examples.network
     given = given_directions(network, concepts, layers)
-    sets = {} if given else concept_sets(inputs, concepts, seed)
+    sets = {} if given else concept_sets(examples, concepts, seed)
     if given and (relative or test != "permutation"):
         raise ConceptLensError(
             "Relative CAVs and t-tests refit each concept, so they need its examples. "
             "Give examples rather than directions."
         )
-    pool = _random_examples(inputs, random, sets, relative=relative, seed=seed)
+    pool = _random_examples(examples, random, sets, relative=relative, seed=seed)
     if test != "permutation" and pool is not None:
         random_sets(np.arange(len(pool)), max(map(len, sets.values())), seed)
     if given:
-        reader = concept_reader(inputs, [*given.values()], pooling=pooling, progress=progress)
+        reader = concept_reader(examples, [*given.values()], pooling=pooling, progress=progress)
     else:
-        layers = default_layers(network, inputs.first()) if layers is None else layers
+        layers = default_layers(network, examples.first()) if layers is None else layers
         reader = LayerReader(HookedLayers(network, layers), pooling=pooling, progress=progress)
 
     # The inputs go first: their pass finds most mistakes, and lets the others stop early.
-    gradients = reader.gradients(inputs, target=target, score=score)
+    gradients = reader.gradients(examples, target=target, score=score)
     layer_names = tuple(layer.name for layer in reader.hooks.layers)
     rows = {layer: gradients.rows[layer] for layer in layer_names}
     negatives = sum(map(len, sets.values())) if pool is None else len(pool)
@@ -120,7 +132,7 @@ def tcav(
 
     names = tuple(sets or given[layer_names[0]].names)
     cavs = given or {
-        layer: concepts_of(reader, inputs, [row[k].direction for row in table], names, layer)
+        layer: concepts_of(reader, examples, [row[k].direction for row in table], names, layer)
         for k, layer in enumerate(layer_names)
     }
     result = TCAVResult(
@@ -139,26 +151,24 @@ def tcav(
         relative=relative,
         sizes=tuple(map(len, sets.values())),
         random_size=0 if pool is None else len(pool),
+        concept_previews={
+            name: tuple(map(each.preview, range(min(len(each), _PREVIEWS))))
+            for name, each in sets.items()
+        },
     )
-    ranks = gathered("rank").max(axis=0)
-    notes = notes_on(result, gradients, ranks, chose_target=target is None)
-    return _with_previews(result, inputs, sets, notes)
-
-
-def _check_options(
-    score: Score, method: str, test: str, shuffles: int | None, pooling: str, seed: int
-) -> None:
-    check_score(score)
-    check_choice("method", method, METHODS)
-    check_choice("test", test, _TESTS)
-    check_choice("pooling", pooling, POOLINGS)
-    check_count("seed", seed, least=0)
-    if shuffles is not None:
-        check_count("shuffles", shuffles, least=19)
+    note_doubts(result, gradients, gathered("rank").max(axis=0), chose_target=target is None)
+    ends = [end for pair in product(names, layer_names) for end in result.extremes(*pair)]
+    shown = sorted({index for end in ends for index in end})
+    return replace(result, input_previews={index: examples.preview(index) for index in shown})
 
 
 def _random_examples(
-    inputs: Examples, random: Any, sets: Mapping[str, Examples], *, relative: bool, seed: int
+    inputs: Examples,
+    random: Inputs | None,
+    sets: Mapping[str, Examples],
+    *,
+    relative: bool,
+    seed: int,
 ) -> Examples | None:
     if relative:
         if len(sets) < 2:
@@ -169,9 +179,7 @@ def _random_examples(
             "There are no random examples to set the concepts against. Give random= (--random) a "
             "few hundred ordinary examples, or compare concepts with relative=True (--relative)."
         )
-    pool = Examples(
-        inputs.network, random, name="the random examples", columns=inputs.columns, seed=seed
-    )
+    pool = beside(inputs, random, "the random examples", seed)
     if len(pool) < (least := 2 if sets else 4):
         raise ConceptLensError(
             f"The random examples number only {len(pool)}. Give at least {least}; "
@@ -194,7 +202,7 @@ def _against_random(
 def _against_each_other(
     trials: Trials, reader: LayerReader, sets: Mapping[str, Examples]
 ) -> Iterator[list[Trial]]:
-    read: dict[str, Activations] = {name: reader.activations(each) for name, each in sets.items()}
+    read = {name: reader.activations(each) for name, each in sets.items()}
     for name, positives in read.items():
         others = [read[other] for other in sorted(read) if other != name]
         pools = {
@@ -204,24 +212,3 @@ def _against_each_other(
         digests = [digest for other in others for digest in other.fingerprints]
         kept = outside_concept(positives.fingerprints, digests)
         yield trials.of_concept(name, positives.rows, pools, kept)
-
-
-def _with_previews(
-    result: TCAVResult, inputs: Examples, sets: Mapping[str, Examples], notes: tuple[str, ...]
-) -> TCAVResult:
-    shown = {
-        index
-        for concept in result.names
-        for layer in result.layers
-        for end in result.extremes(concept, layer)
-        for index in end
-    }
-    return replace(
-        result,
-        notes=notes,
-        input_previews={index: inputs.preview(index) for index in sorted(shown)},
-        concept_previews={
-            name: tuple(map(examples.preview, range(min(len(examples), _PREVIEWS))))
-            for name, examples in sets.items()
-        },
-    )

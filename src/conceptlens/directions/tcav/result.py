@@ -1,20 +1,14 @@
 """The answer to "does my model use this concept?"."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING
 
 import numpy as np
+import pandas as pd
 
 from conceptlens.core.errors import position
 from conceptlens.core.result import ScoreResult
 from conceptlens.core.text import listed
-
-if TYPE_CHECKING:
-    import pandas as pd
-
-    from conceptlens.directions.concepts import Concepts
+from conceptlens.directions.concepts import Concepts
 
 ALPHA = 0.05
 _NAMED_IN_SUMMARY = 3
@@ -113,8 +107,6 @@ class TCAVResult(ScoreResult):
         The columns are ``concept``, ``layer``, ``score``, ``effect``, ``p_value``, ``q_value``,
         ``accuracy``, and the score's interval as ``score_low`` and ``score_high``.
         """
-        import pandas as pd
-
         return pd.DataFrame(
             {
                 "concept": [name for name in self.names for _ in self.layers],

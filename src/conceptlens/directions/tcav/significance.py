@@ -2,16 +2,18 @@
 
 import warnings
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
 
 import numpy as np
 from scipy import stats
 
 from conceptlens.core.errors import ConceptLensError
-from conceptlens.core.progress import Advance
+from conceptlens.core.progress import Advance, track
 from conceptlens.core.seeding import generator
-from conceptlens.directions.tcav.probes import ITERATIVE, fit
-from conceptlens.directions.tcav.span import Pool, Span
+from conceptlens.directions.concepts import Concepts
+from conceptlens.directions.tcav import probes
+from conceptlens.directions.tcav.span import Pool, Span, products
 
 _LABELS_IN_A_CHUNK = 2**19
 _MANY_EXAMPLES = 5_000
@@ -23,7 +25,7 @@ def default_shuffles(method: str, negatives: int) -> int:
 
     The number never depends on the other concepts in a call, or their presence would move p.
     """
-    if method in ITERATIVE:
+    if method in probes.ITERATIVE:
         return 999
     return 9_999 if negatives <= _MANY_EXAMPLES else 1_999
 
@@ -49,25 +51,6 @@ class Shuffles:
             packed.append(np.packbits(chunk, axis=1))
             yield chunk
         self._labels, self._packed = labels.tobytes(), packed
-
-
-def shuffled_means(
-    span: Span,
-    labellings: Iterable[np.ndarray],
-    mean_gradient: np.ndarray,
-    *,
-    method: str,
-    advance: Advance,
-) -> np.ndarray:
-    """The mean sensitivity along the unit CAV of each labelling."""
-    gradient = span.project(mean_gradient[None])[0]
-    means = []
-    for chunk in labellings:
-        weights = fit(span, chunk, method)
-        lengths = np.linalg.norm(weights, axis=1)
-        means.append(weights @ gradient / np.where(lengths > 0, lengths, 1))
-        advance(len(chunk))
-    return np.concatenate(means)
 
 
 def permutation_p_value(observed: float, null: np.ndarray) -> float:
@@ -108,28 +91,129 @@ def random_sets(kept: np.ndarray, size: int, seed: int) -> np.ndarray:
     return generator(seed, "random sets").permutation(kept)[: count * size].reshape(count, size)
 
 
-def t_test_p_value(
-    positives: np.ndarray,
-    pool: Pool,
-    sets: np.ndarray,
-    gradients: np.ndarray,
-    *,
-    method: str,
-    test: str,
-) -> float:
-    """The tests of Kim et al. (2018) and their code, on one TCAV score for each random set."""
+@dataclass(frozen=True)
+class Trial:
+    """``rank`` is the number of directions in which the examples vary."""
 
-    def score(rows: np.ndarray, negatives: np.ndarray) -> float:
-        span = Span(rows, Pool(pool.rows[negatives]), np.arange(len(negatives)))
-        labels = np.arange(len(span.coordinates)) < len(rows)
-        return float((span.project(gradients) @ fit(span, labels[None], method)[0] > 0).mean())
+    direction: np.ndarray
+    sensitivities: np.ndarray
+    null: np.ndarray
+    p_value: float
+    accuracy: float
+    rank: int
 
-    scores = [score(positives, negatives) for negatives in sets]
-    with warnings.catch_warnings():
-        warnings.simplefilter("ignore", RuntimeWarning)  # Saturated scores have no variance.
-        if test == "one_sample_t":
-            p_value = stats.ttest_1samp(scores, 0.5).pvalue
+
+@dataclass(frozen=True)
+class Trials:
+    """Tests concepts against the inputs' ``gradients``, a matrix ``(n, width)`` for each layer."""
+
+    gradients: Mapping[str, np.ndarray]
+    method: str
+    test: str
+    shuffles: Shuffles
+    seed: int
+    progress: bool
+
+    def of_concept(
+        self,
+        name: str,
+        positives: Mapping[str, np.ndarray],
+        pools: Mapping[str, Pool],
+        kept: np.ndarray,
+    ) -> list[Trial]:
+        """One trial a layer, against the rows ``kept`` of the pools."""
+        if len(kept) < 2:
+            raise ConceptLensError(
+                f"The concept {name!r} holds all, or all but one, of the examples that it is set "
+                "against. Give other examples to tell it from."
+            )
+        total = self.shuffles.count * len(self.gradients)
+        with track(f"Testing {name}", total, enabled=self.progress) as advance:
+            return [
+                self._fitted(name, layer, positives[layer], pools[layer], kept, advance)
+                for layer in self.gradients
+            ]
+
+    def of_directions(
+        self, given: Mapping[str, Concepts], random: Mapping[str, np.ndarray]
+    ) -> list[list[Trial]]:
+        """Trials by concept and layer, against CAVs that split the random examples in half."""
+        table: list[list[Trial]] = [[] for _ in next(iter(given.values())).names]
+        total = self.shuffles.count * len(given)
+        with track("Fitting random CAVs", total, enabled=self.progress) as advance:
+            for layer, concepts in given.items():
+                span, count = Span.of(random[layer]), len(random[layer])
+                null = self._null(layer, span, np.arange(count) < count // 2, advance)
+                slopes = products(concepts.directions, self.gradients[layer])
+                for trials, direction, own in zip(table, concepts.directions, slopes, strict=True):
+                    p_value = permutation_p_value(own.mean(), null)
+                    trials.append(Trial(direction, own, null, p_value, np.nan, len(span.spectrum)))
+        return table
+
+    def _fitted(
+        self,
+        name: str,
+        layer: str,
+        positives: np.ndarray,
+        pool: Pool,
+        kept: np.ndarray,
+        advance: Advance,
+    ) -> Trial:
+        span, gradients = Span(positives, pool, kept), self.gradients[layer]
+        labels = np.arange(len(span.coordinates)) < len(positives)
+        if span.is_rounding(float(np.linalg.norm(span.coordinates[labels].mean(axis=0)))):
+            raise ConceptLensError(
+                f"At the layer {layer!r} the concept {name!r} does not differ at all from the "
+                "other examples, so it has no direction. Choose another layer or other examples."
+            )
+        direction = span.direction(probes.fit(span, labels[None], self.method)[0])
+        direction /= np.linalg.norm(direction)
+        slopes = products(direction[None], gradients)[0]
+        null = self._null(layer, span, labels, advance)
+        if self.test == "permutation":
+            p_value = permutation_p_value(slopes.mean(), null)
         else:
-            chance = [score(pool.rows[sets[k - 1]], sets[k]) for k in range(len(sets))]
-            p_value = stats.ttest_ind(scores, chance).pvalue
-    return float(np.nan_to_num(p_value, nan=1.0))  # 0/0: the scores do not differ at all.
+            sets = random_sets(kept, len(positives), self.seed)
+            p_value = self._t_test(positives, pool, sets, gradients)
+        folds = generator(self.seed, "folds")
+        accuracy = probes.held_out_accuracy(span, labels, self.method, folds)
+        return Trial(direction, slopes, null, p_value, accuracy, len(span.spectrum))
+
+    def _null(self, layer: str, span: Span, labels: np.ndarray, advance: Advance) -> np.ndarray:
+        """The mean sensitivity along the unit CAV of each shuffle of the labels."""
+        mean_gradient = self.gradients[layer].mean(axis=0, dtype=np.float64)
+        gradient, means = span.project(mean_gradient[None])[0], []
+        for chunk in self.shuffles.of(labels):
+            weights = probes.fit(span, chunk, self.method)
+            lengths = np.linalg.norm(weights, axis=1)
+            means.append(weights @ gradient / np.where(lengths > 0, lengths, 1))
+            advance(len(chunk))
+        null = np.concatenate(means)
+        if null.std() <= 1e-10 * np.linalg.norm(mean_gradient):
+            raise ConceptLensError(
+                f"At the layer {layer!r} the examples do not vary in any direction that moves the "
+                "mean score, so chance cannot be measured. Give more varied random examples, "
+                "or choose another layer."
+            )
+        return null
+
+    def _t_test(
+        self, positives: np.ndarray, pool: Pool, sets: np.ndarray, gradients: np.ndarray
+    ) -> float:
+        """The tests of Kim et al. (2018) and their code, on one TCAV score for each random set."""
+
+        def score(rows: np.ndarray, negatives: np.ndarray) -> float:
+            span = Span(rows, Pool(pool.rows[negatives]), np.arange(len(negatives)))
+            labels = np.arange(len(span.coordinates)) < len(rows)
+            weights = probes.fit(span, labels[None], self.method)[0]
+            return float((span.project(gradients) @ weights > 0).mean())
+
+        scores = [score(positives, negatives) for negatives in sets]
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore", RuntimeWarning)  # Saturated scores have no variance.
+            if self.test == "one_sample_t":
+                p_value = stats.ttest_1samp(scores, 0.5).pvalue
+            else:
+                chance = [score(pool.rows[sets[k - 1]], sets[k]) for k in range(len(sets))]
+                p_value = stats.ttest_ind(scores, chance).pvalue
+        return float(np.nan_to_num(p_value, nan=1.0))  # 0/0: the scores do not differ at all.

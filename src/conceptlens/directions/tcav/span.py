@@ -7,6 +7,7 @@ diagonal. A probe with an L2 penalty lies in this span, so fitting w on Z and ta
 
 from collections.abc import Iterator
 from functools import cached_property
+from typing import Self
 
 import numpy as np
 
@@ -81,6 +82,26 @@ class Span:
             axes -= axes.mean(axis=0)
             self.coordinates = axes * np.sqrt(self.spectrum)
             self._basis = axes / np.sqrt(self.spectrum)
+
+    @classmethod
+    def of(cls, rows: np.ndarray) -> Self:
+        """That of one set of examples."""
+        return cls(rows[:0], Pool(rows), np.arange(len(rows)))
+
+    def is_rounding(self, length: float) -> bool:
+        """Equal examples in batches of different sizes are rounded differently, by this much."""
+        size = np.linalg.norm(self._pool.origin) + self.spread
+        return bool(length <= 8 * np.finfo(self._positives.dtype).eps * size)
+
+    @property
+    def spread(self) -> float:
+        """The root mean square length of a centred example."""
+        return float(np.sqrt(self.spectrum.sum() / len(self.coordinates)))
+
+    @property
+    def standard(self) -> np.ndarray:
+        """The coordinates, in units of the mean variance along a principal axis."""
+        return np.asarray(self.coordinates / np.sqrt(self.spectrum.mean()))
 
     def project(self, vectors: np.ndarray) -> np.ndarray:
         """The coordinates ``(m, r)`` of vectors ``(m, d)``, such as gradients."""

@@ -1,7 +1,6 @@
 """DISSECT (Ghandeharioun et al., ICLR 2022): the different ways into a class."""
 
 from dataclasses import replace
-from typing import Any
 
 import numpy as np
 import torch
@@ -11,16 +10,18 @@ from conceptlens.core.errors import ConceptLensError, check_count
 from conceptlens.core.notes import with_notes
 from conceptlens.core.progress import track
 from conceptlens.core.seeding import generator as random_generator
+from conceptlens.directions.causal.vae import as_numbers, read_data
 from conceptlens.discovery.counterfactual import measures
-from conceptlens.discovery.counterfactual.classifier import Classifier, read_inputs
-from conceptlens.discovery.counterfactual.generator import Generator, overlaps, requests
+from conceptlens.discovery.counterfactual.generator import Classifier, Generator, overlaps, requests
 from conceptlens.discovery.counterfactual.result import FOLLOWS, Dissection
 from conceptlens.inputs.examples import Examples
+from conceptlens.inputs.types import Inputs
 from conceptlens.network.network import Network
 from conceptlens.network.tasks import Target
-from conceptlens.readers.bundle import ModelBundle
+from conceptlens.readers.bundle import Model, ModelBundle
 from conceptlens.readers.images import input_to_pixels
 
+_MOST_VALUES = 3 * 128 * 128
 _FEWEST_ON_A_SIDE = 50
 _HELD_OUT = 0.25
 _MOST_CONCEPTS = 12
@@ -37,8 +38,8 @@ _REALISTIC = 0.5
 @torch.inference_mode(False)
 @with_notes
 def dissect(
-    model: Any,
-    inputs: Any,
+    model: Model,
+    inputs: Inputs,
     *,
     target: Target | None = None,
     count: int = 2,
@@ -63,7 +64,7 @@ def dissect(
     check_count("training_steps", training_steps)
     network = Network(model, batch_size=batch_size)
     examples = Examples(network, inputs, name="the inputs", seed=seed)
-    data = read_inputs(examples, progress=progress)
+    data = _read_inputs(examples, seed, progress)
     classifier = Classifier(network, data, target)
     log_odds = classifier.log_odds
     fitted, held = _split(log_odds, seed)
@@ -89,6 +90,7 @@ def dissect(
     scaled, originals = (paths / unit).flatten(3), (data / unit).flatten(1)
     edited, edits = scaled[:, :, 1:].numpy(), scaled[:, :, 1:] - scaled[:, :, :1]
     is_picture = data.ndim == 4
+    features = examples.columns or (f"x{k}" for k in range(data[0].numel()))
     result = Dissection(
         names=tuple(f"concept {k}" for k in range(1, count + 1)),
         rows=rows.numpy(),
@@ -96,7 +98,7 @@ def dissect(
         reached=reached.numpy(),
         trajectories=paths[: max(_KEPT_VALUES // values, _PICTURED)].numpy().copy(),
         pictures=_pictures(network.bundle, paths[:_PICTURED]) if is_picture else None,
-        features=() if is_picture else _feature_names(examples, data[0].numel()),
+        features=() if is_picture else tuple(map(str, features)),
         changes=edits[:, :, -1].mean(0).view(count, *data.shape[1:]).numpy(),
         influence=measures.influence(requested[:, 1:].numpy(), reached[..., 1:].numpy()),
         uncorrected_error=uncorrected.numpy(),
@@ -112,10 +114,24 @@ def dissect(
         ),
         inputs=len(data),
         training_steps=training_steps,
-        **classifier.scorer.about() | {"score": "probability"},
+        **replace(classifier.scorer, name="probability").about(),
         seed=seed,
     )
     return replace(result, notes=_doubts(result))
+
+
+def _read_inputs(examples: Examples, seed: int, progress: bool) -> Tensor:
+    remedy = "For text, use discover."
+    first = as_numbers(examples, examples.first(), remedy)
+    if not first.is_floating_point():
+        raise ConceptLensError("The inputs are integers, which have no gradient. Give floats.")
+    if first.numel() > _MOST_VALUES:
+        raise ConceptLensError(
+            f"An input has the shape {tuple(first.shape[1:])}, and DISSECT's generator makes at "
+            f"most {_MOST_VALUES:,} values (128 × 128 in colour). Use discover, or give smaller "
+            "pictures and a model that enlarges them."
+        )
+    return read_data(examples, remedy, seed=seed, progress=progress)
 
 
 def _split(log_odds: Tensor, seed: int) -> tuple[Tensor, Tensor]:
@@ -159,10 +175,6 @@ def _pictures(bundle: ModelBundle, paths: Tensor) -> np.ndarray:
     """Converted as one tall picture, since stretching each alone would hide or invent changes."""
     tall = paths.movedim(3, 0).flatten(1, 4)
     return input_to_pixels(bundle, tall).reshape(*paths.shape[:3], *paths.shape[4:], 3)
-
-
-def _feature_names(examples: Examples, count: int) -> tuple[str, ...]:
-    return tuple(map(str, examples.columns or (f"x{k}" for k in range(count))))
 
 
 def _doubts(result: Dissection) -> tuple[str, ...]:

@@ -10,18 +10,23 @@ Shapes use m inputs and K concepts.
 """
 
 import itertools
-from collections.abc import Callable
 
 import torch
 from sklearn.cluster import KMeans
 from torch import Tensor, nn
 from torch.nn import functional
 
+from conceptlens.core.batching import in_batches, is_out_of_memory
+from conceptlens.core.errors import ConceptLensError
 from conceptlens.core.seeding import generator, seeded_torch
-from conceptlens.directions.causal.vae import ImageVAE, VectorVAE
-from conceptlens.discovery.counterfactual.classifier import Classifier
+from conceptlens.directions.causal.vae import BATCH, vae_for
+from conceptlens.network.network import Network
+from conceptlens.network.outputs import Output, output_matrix
+from conceptlens.network.tasks import Target, classifier_task
 from conceptlens.network.training import train
 
+_PROBED = 64
+_SUREST = 1e-12
 HIGHEST_REQUEST = 0.95
 
 _HIDDEN = 64
@@ -30,13 +35,77 @@ _CLUSTERED = 1000
 # Shares of the training.
 _WARM_UP = 0.1
 _STRAIGHT = 0.4
-_AUTOENCODER_BATCH = 64
 _EDITS_IN_A_BATCH = 64
 # Below 1, so that the code keeps factors that cover few pixels.
 _DIVERGENCE = 0.25
 # In standard deviations. It makes no edit at all count as the most spread out, not the least.
 _UNSEEN = 0.003
 _PENALTIES = {"size": 2.0, "shift": 0.02, "spread": 1.0, "overlap": 2.0, "naming": 0.5}
+
+
+class Classifier:
+    """The log-odds of one class. A model with one output has the classes 0 and 1."""
+
+    def __init__(self, network: Network, data: Tensor, target: Target | None) -> None:
+        self.network, self.batch_size = network, network.batch_size(data[:1])
+
+        def read(rows: slice) -> Tensor:
+            return output_matrix(network(data[rows]), rows.stop - rows.start).cpu()
+
+        with network.running():
+            outputs = torch.cat(list(in_batches(len(data), self.batch_size, read)))
+        task = classifier_task(network, outputs)
+        if target is None and task.count > 2:
+            raise ConceptLensError(
+                f"The model has {task.count:,} classes. Give target=, the one to lead inputs into."
+            )
+        score = "probability" if task.gives_probabilities else "log_odds"
+        self.scorer = task.scorer(
+            outputs, len(data), target=1 if target is None else target, score=score
+        )
+        self.log_odds = self._log_odds(outputs, len(data))
+        self._check_gradient(data[: min(_PROBED, self.batch_size)])
+
+    def __call__(self, x: Tensor) -> Tensor:
+        """``(m,)`` on the CPU, with gradients. Call it inside ``network.running``."""
+        return torch.cat(
+            [self._log_odds(self.network(b), len(b)) for b in x.split(self.batch_size)]
+        )
+
+    def _log_odds(self, output: Output, rows: int) -> Tensor:
+        scores = self.scorer(output, rows)
+        return (scores.logit(_SUREST) if self.scorer.task.gives_probabilities else scores).float()
+
+    def score(self, x: Tensor) -> Tensor:
+        """``(m,)``, without gradients."""
+        with self.network.running():
+            return torch.cat(list(in_batches(len(x), self.batch_size, lambda rows: self(x[rows]))))
+
+    def gradient(self, x: Tensor) -> Tensor:
+        """The gradient of each input's log-odds."""
+
+        def work(rows: slice) -> Tensor:
+            batch = x[rows].clone().requires_grad_()
+            return torch.autograd.grad(self(batch).sum(), batch)[0]
+
+        with self.network.running(gradients=True):
+            return torch.cat(list(in_batches(len(x), self.batch_size, work)))
+
+    def _check_gradient(self, probed: Tensor) -> None:
+        try:
+            gradient = self.gradient(probed)
+        except (RuntimeError, ConceptLensError) as error:
+            if is_out_of_memory(error):
+                raise
+            raise ConceptLensError(
+                "DISSECT trains on the model's gradient, and none reaches the input. Give a "
+                "PyTorch model that does not detach its input or call NumPy."
+            ) from error
+        if not gradient.any():
+            raise ConceptLensError(
+                "The model's gradient is zero on the first inputs, so DISSECT has nothing to "
+                "follow. Give a model that returns logits and does not round its input."
+            )
 
 
 def requests(log_odds: Tensor, shares: Tensor) -> Tensor:
@@ -65,12 +134,12 @@ class Generator(nn.Module):
         super().__init__()
         self.concepts, self._seed = concepts, seed
         self._usual_gap = float(log_odds.std().clamp_min(1))
-        self.register_buffer("unit", unit_of(data))
+        self.register_buffer("unit", _unit_of(data))
         axes = (0, 2, 3) if data.ndim == 4 else (0,)
         self.register_buffer("low", data.amin(axes, keepdim=True))
         self.register_buffer("high", data.amax(axes, keepdim=True))
         with seeded_torch(seed, "generator", wait=True):
-            self.vae = (ImageVAE if data.ndim == 4 else VectorVAE)(data, _unconditional(data))
+            self.vae = vae_for(data, _unconditional(data))
             latents = self.vae.latents
             self.directions = nn.Parameter(0.05 * torch.randn(concepts, latents))
             self.bends = _starting_at_zero(latents, concepts * latents)
@@ -114,16 +183,13 @@ class Generator(nn.Module):
 
     def learn_inputs(self, data: Tensor, steps: int, *, progress: bool) -> None:
         """Train the autoencoder, and freeze it."""
-        step = itertools.count(1)
 
-        def loss(rows: Tensor) -> Tensor:
-            x, warmth = data[rows].to(self.unit.device), min(3 * next(step) / steps, 1)
-            return self.vae.loss(x, _unconditional(x), weight=_DIVERGENCE * warmth)
+        def warming(rows: Tensor, step: int) -> tuple[Tensor, Tensor, float]:
+            x = data[rows]
+            return x, _unconditional(x), _DIVERGENCE * min(3 * step / steps, 1)
 
-        optimizer = torch.optim.Adam(self.vae.parameters(), 3e-3, fused=True)
-        self._train(
-            loss, optimizer, len(data), _AUTOENCODER_BATCH, steps, "Learning the inputs", progress
-        )
+        epochs = _epochs(steps, len(data), BATCH)
+        self.vae.fit(warming, len(data), epochs, seed=self._seed, progress=progress)
         self.vae.requires_grad_(False)
 
     def learn_concepts(
@@ -152,10 +218,17 @@ class Generator(nn.Module):
 
         size = max(min(_EDITS_IN_A_BATCH, classifier.batch_size) // self.concepts, 1)
         weights = [weight for weight in self.parameters() if weight.requires_grad]
-        optimizer = torch.optim.Adam(weights, 1e-2, betas=(0.9, 0.99), fused=True)
         with classifier.network.running(gradients=True):
-            self._train(
-                loss, optimizer, len(starts), size, steps, "Learning the concepts", progress
+            train(
+                loss,
+                torch.optim.Adam(weights, 1e-2, betas=(0.9, 0.99), fused=True),
+                examples=len(starts),
+                epochs=_epochs(steps, len(starts), size),
+                batch_size=size,
+                seed=self._seed,
+                progress=progress,
+                description="Learning the concepts",
+                anneal=True,
             )
 
     def _aim(self, classifier: Classifier, starts: Tensor) -> None:
@@ -164,7 +237,7 @@ class Generator(nn.Module):
         From random directions, all concepts tend to settle on the one that is easiest to change.
         """
         slopes = []
-        for x in starts.split(_AUTOENCODER_BATCH):
+        for x in starts.split(BATCH):
             outer, z = classifier.gradient(x).to(self.unit), self._encode(x.to(self.unit))
             slopes.append(torch.autograd.functional.vjp(self._decode, z, outer)[1].cpu())
         units = functional.normalize(torch.cat(slopes), dim=1).numpy()
@@ -198,28 +271,6 @@ class Generator(nn.Module):
             "naming": functional.cross_entropy(names.mT, truth),
         }
 
-    def _train(
-        self,
-        loss: Callable[[Tensor], Tensor],
-        optimizer: torch.optim.Optimizer,
-        examples: int,
-        size: int,
-        steps: int,
-        description: str,
-        progress: bool,
-    ) -> None:
-        train(
-            loss,
-            optimizer,
-            examples=examples,
-            epochs=max(round(steps / -(-examples // size)), 1),
-            batch_size=size,
-            seed=self._seed,
-            progress=progress,
-            description=description,
-            anneal=True,
-        )
-
     def _encode(self, x: Tensor) -> Tensor:
         return self.vae.encode(x, _unconditional(x))[0]
 
@@ -227,11 +278,15 @@ class Generator(nn.Module):
         return self.vae.decode(z, _unconditional(z))
 
 
-def unit_of(data: Tensor) -> Tensor:
+def _unit_of(data: Tensor) -> Tensor:
     """What a change is measured in: one deviation for all pixels, or each feature's own."""
     variances = data.var(0)
     spread = (variances.mean() if data.ndim == 4 else variances).sqrt()
     return torch.where(spread > 0, spread, 1)
+
+
+def _epochs(steps: int, examples: int, batch_size: int) -> int:
+    return max(round(steps / -(-examples // batch_size)), 1)
 
 
 def _unconditional(batch: Tensor) -> Tensor:

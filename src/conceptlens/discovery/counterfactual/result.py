@@ -1,16 +1,11 @@
 """The answer to "in what different ways can an input enter this class?"."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
 
 import numpy as np
+import pandas as pd
 
 from conceptlens.core.result import ScoreResult
-
-if TYPE_CHECKING:
-    import pandas as pd
 
 # The largest mean gap between requested and reached probability that counts as following.
 FOLLOWS = 0.15
@@ -65,8 +60,6 @@ class Dissection(ScoreResult):
 
     def to_frame(self) -> pd.DataFrame:
         """One row a concept, with its measures."""
-        import pandas as pd
-
         measures = ("influence", "error", "distinctness", "overlap", "realism")
         return pd.DataFrame({"concept": self.names} | {key: getattr(self, key) for key in measures})
 

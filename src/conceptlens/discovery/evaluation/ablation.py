@@ -10,17 +10,14 @@ from functools import cached_property
 import numpy as np
 import torch
 from scipy.stats import qmc
-from torch.utils.flop_counter import FlopCounterMode
 
-from conceptlens.core.batching import in_batches
-from conceptlens.core.progress import track
+from conceptlens.core.batching import map_batches
 from conceptlens.core.seeding import generator
 from conceptlens.discovery.coding import encode
 from conceptlens.discovery.result import Curves
 from conceptlens.discovery.searched import SearchedLayer
 from conceptlens.games.dividends import Interactions, harsanyi
 
-_CHEAP_OPERATIONS = 5e7
 _LEAST_DRAWS = 8
 _RANDOM_ORDERS = 4
 _RANDOM_SETS = 5
@@ -39,12 +36,12 @@ class Ablation:
         self, layer: SearchedLayer, rows: np.ndarray, directions: np.ndarray, coding: str
     ) -> None:
         self._layer, self.directions, self._coding = layer, directions, coding
-        self._is_cheap = has_cheap_head(layer)
+        self._is_cheap = layer.has_cheap_head
         self.rows = rows[: 64 if self._is_cheap else 12]
 
     @cached_property
     def codes(self) -> torch.Tensor:
-        return self._codes(self.rows)
+        return self._codes(self.directions, self._coding)
 
     def scores(
         self, masks: np.ndarray, task: str, *, alone: bool = False
@@ -137,7 +134,7 @@ class Ablation:
         def recovered(directions: np.ndarray, coding: str) -> float:
             seen = encode(parts, directions, coding)
             inverse = torch.linalg.pinv(seen.double(), rtol=1e-6).to(parts)
-            decoder, codes = inverse @ parts, self._codes(self.rows, directions, coding)
+            decoder, codes = inverse @ parts, self._codes(directions, coding)
             scores = self._run(1, lambda some, _: codes[some] @ decoder, "Rebuilding", alone=True)
             return float(1 - np.square(whole - scores[0]).sum() / total)
 
@@ -146,15 +143,10 @@ class Ablation:
         others = [recovered(directions, "signed") for directions in random]
         return recovered(self.directions, self._coding), np.array(others)
 
-    def _codes(
-        self, rows: np.ndarray, directions: np.ndarray | None = None, coding: str | None = None
-    ) -> torch.Tensor:
-        directions = self.directions if directions is None else directions
-        is_real = self._layer.is_real[rows]
-        codes = self._layer.values.new_zeros(*is_real.shape, len(directions))
-        codes[is_real] = encode(
-            self._layer.values[rows][is_real], directions, coding or self._coding
-        )
+    def _codes(self, directions: np.ndarray, coding: str) -> torch.Tensor:
+        values, is_real = self._layer.values[self.rows], self._layer.is_real[self.rows]
+        codes = values.new_zeros(*is_real.shape, len(directions))
+        codes[is_real] = encode(values[is_real], directions, coding)
         return codes
 
     def _run(
@@ -167,36 +159,17 @@ class Ablation:
     ) -> tuple[np.ndarray, np.ndarray]:
         """Run each input ``count`` times, with ``added(inputs, batch)`` added to its layer."""
         layer, total = self._layer, len(self.rows) * count
-        scores, wins = np.zeros(total), np.zeros(total)
+        scorer, scores, wins = layer.scorer, np.zeros(total), np.zeros(total)
 
-        def work(batch: slice) -> int:
+        def work(batch: slice) -> None:
             inputs = torch.arange(batch.start, batch.stop) // count
             rows = torch.from_numpy(self.rows)[inputs]
             parts = layer.values[rows]
             if alone:
                 parts.masked_fill_(layer.is_real[rows, :, None], 0)
-            matrix = layer.output(parts.add_(added(inputs, batch)), rows, layer.scorer.task.matrix)
-            scores[batch], wins[batch] = (
-                layer.scorer.of_matrix(matrix).numpy(),
-                layer.scorer.chooses(matrix),
-            )
-            return len(rows)
+            matrix = layer.output(parts.add_(added(inputs, batch)), rows, scorer.task.matrix)
+            scores[batch], wins[batch] = scorer.of_matrix(matrix).numpy(), scorer.chooses(matrix)
 
-        with (
-            layer.network.running(),
-            track(task, total, enabled=layer.progress) as advance,
-        ):
-            for done in in_batches(total, layer.head.batch_size, work):
-                advance(done)
+        with layer.network.running():
+            map_batches(task, total, layer.head.batch_size, work, progress=layer.progress)
         return scores.reshape(-1, count), wins.reshape(-1, count)
-
-
-def has_cheap_head(layer: SearchedLayer) -> bool:
-    """Operations are counted rather than timed, so that a seed always gives one result."""
-    if "is cheap" not in layer.cache:
-        head, counter = layer.head, FlopCounterMode(display=False)
-        # Without gradients, linear layers take a fast kernel that the counter does not know.
-        with layer.network.running(gradients=True), counter:
-            head(layer.activation.values[:1], [0], lambda *_: None)
-        layer.cache["is cheap"] = counter.get_total_flops() < _CHEAP_OPERATIONS
-    return bool(layer.cache["is cheap"])

@@ -1,7 +1,6 @@
 """Whether found concepts are more than accidents: significance, stability and selectivity."""
 
 from collections.abc import Mapping
-from functools import partial
 
 import numpy as np
 import torch
@@ -14,6 +13,9 @@ from conceptlens.core.seeding import generator
 from conceptlens.discovery.methods import Method
 from conceptlens.discovery.searched import SearchedLayer
 from conceptlens.inputs.examples import Examples
+from conceptlens.layers.axes import Activation
+from conceptlens.layers.pooled import read_each
+from conceptlens.network.batches import in_order
 
 _REFIT_SHARE = 0.7
 _LEAST_AREA = 0.75
@@ -22,10 +24,10 @@ _LEAST_AREA = 0.75
 def summed_gradients(layer: SearchedLayer, rows: np.ndarray) -> np.ndarray:
     """``(n, d)``: how the score changes when every real position moves alike."""
 
-    def summed(values: torch.Tensor, some: np.ndarray) -> torch.Tensor:
-        return (layer.gradients(values, some)[1] * layer.is_real[some, :, None]).sum(dim=1)
+    def summed(values: torch.Tensor, some: np.ndarray) -> list[torch.Tensor]:
+        return [(layer.gradients(values, some)[1] * layer.is_real[some, :, None]).sum(dim=1)]
 
-    return torch.cat(layer.each_batch(summed, rows=rows)).double().numpy()
+    return layer.each_batch(summed, rows=rows)[0].double().numpy()
 
 
 def against_random_directions(
@@ -67,12 +69,7 @@ def stability(
     return np.asarray(matched.mean(axis=0))
 
 
-def presence(layer: SearchedLayer, examples: Examples, directions: np.ndarray) -> np.ndarray:
-    """Each example's ``peaks``, ``(m, k)``."""
-    return layer.read(examples, partial(peaks, directions), progress=layer.progress).numpy()
-
-
-def peaks(directions: np.ndarray, values: torch.Tensor, is_real: torch.Tensor) -> torch.Tensor:
+def _peaks(directions: np.ndarray, values: torch.Tensor, is_real: torch.Tensor) -> torch.Tensor:
     """The largest product of a real position with each direction: ``(m, p, d)`` to ``(m, k)``.
 
     Least-squares scores would not do: one concept for stripes takes a texture from another.
@@ -81,24 +78,39 @@ def peaks(directions: np.ndarray, values: torch.Tensor, is_real: torch.Tensor) -
     return products.masked_fill(~is_real[..., None], -torch.inf).amax(dim=1)
 
 
-def area_under_curve(positives: np.ndarray, negatives: np.ndarray) -> np.ndarray:
+def _area_under_curve(positives: np.ndarray, negatives: np.ndarray) -> np.ndarray:
     """For each column, the chance that a positive exceeds a negative. Ties count half."""
     wins = mannwhitneyu(positives.astype(float), negatives, method="asymptotic").statistic
     return np.asarray(wins / (len(positives) * len(negatives)))
 
 
-def suggestions(
-    sets: Mapping[str, np.ndarray], random: np.ndarray | None, count: int
-) -> tuple[tuple[tuple[str, float], ...], ...]:
-    """For each concept, the sets on which it clearly fires more than on all other examples."""
-    areas = {}
-    for name, scores in sets.items():
-        others = [each for other, each in sets.items() if other != name]
-        others += [] if random is None else [random]
-        areas[name] = area_under_curve(scores, np.concatenate(others))
+def contrasts(
+    layer: SearchedLayer,
+    rows: np.ndarray,
+    directions: np.ndarray,
+    random: Examples | None,
+    sets: Mapping[str, Examples],
+) -> tuple[np.ndarray, tuple[tuple[tuple[str, float], ...], ...]]:
+    """Each concept's selectivity, and the sets on which it clearly fires more than on all else."""
+
+    def peaks(seen: Activation) -> torch.Tensor:
+        return _peaks(directions, *seen.padded(directions.shape[1]).by_position(layer.pooling))
+
+    def presence(examples: Examples) -> np.ndarray:
+        return in_order(read_each(layer.hooks, examples, peaks, progress=layer.progress)).numpy()
+
+    ordinary, selectivity = [], np.full(len(directions), np.nan)
+    if random is not None:
+        ordinary.append(presence(layer.sample(random)[0]))
+        own = _peaks(directions, layer.values, layer.is_real).numpy()[rows]
+        selectivity = _area_under_curve(own, ordinary[0])
+    scores, areas = {name: presence(each) for name, each in sets.items()}, {}
+    for name in sets:
+        others = [each for other, each in scores.items() if other != name]
+        areas[name] = _area_under_curve(scores[name], np.concatenate(others + ordinary))
 
     def of(k: int) -> tuple[tuple[str, float], ...]:
         pairs = [(name, float(area[k])) for name, area in areas.items() if area[k] >= _LEAST_AREA]
         return tuple(sorted(pairs, key=lambda pair: -pair[1]))
 
-    return tuple(map(of, range(count)))
+    return selectivity, tuple(map(of, range(len(directions))))

@@ -1,18 +1,20 @@
 """Automatic concept-based explanations (Ghorbani et al., 2019)."""
 
+from functools import cache, partial
+
 import numpy as np
 import torch
 from skimage.segmentation import slic
 
 from conceptlens.core.errors import ConceptLensError
-from conceptlens.core.progress import track
 from conceptlens.discovery.methods import Dictionary
-from conceptlens.discovery.methods.factors import clusters, state_of
-from conceptlens.discovery.pieces import Pieces, picture, picture_vectors, pieces_of
+from conceptlens.discovery.methods.factors import clusters
+from conceptlens.discovery.pieces import Pieces, patch_vectors, picture, pieces_of
 from conceptlens.discovery.searched import SearchedLayer
 from conceptlens.inputs.kinds import preview
 from conceptlens.readers.images import input_to_pixels
 
+_KIND = "superpixels"
 _SCALES = (15, 50, 80)
 _MOST_PICTURES = 50
 _MEMBERS = 40
@@ -32,7 +34,7 @@ def ace(layer: SearchedLayer, rows: np.ndarray, *, count: int, seed: int) -> Dic
     vectors = pieces.vectors.numpy()
     if layer.kind == "text":  # A sentence has far fewer pieces than a picture has.
         count = min(count, max(2, len(vectors) // _PHRASES_A_CLUSTER))
-    fitted = clusters(vectors, count, state_of(seed))
+    fitted = clusters(vectors, count, seed)
     distances = fitted.transform(vectors).min(axis=1)
     central = np.argsort(distances, kind="stable")
     groups = [central[fitted.labels_[central] == k][:_MEMBERS] for k in range(count)]
@@ -77,23 +79,17 @@ def superpixels(pixels: np.ndarray) -> list[np.ndarray]:
 
 def _segments(layer: SearchedLayer, rows: np.ndarray) -> Pieces:
     # Refits use the pictures already segmented, as running the segments is nearly all the cost.
-    cache = layer.cache.setdefault("segments", {})
-    rows = np.array([row for row in rows if row in cache] or rows[:_MOST_PICTURES])
-    new = [row for row in rows if row not in cache]
-    with track("Reading superpixels", len(new), enabled=layer.progress) as advance:
-        for row in new:
-            cache[row] = picture_vectors(layer, row, _patches(layer, row))
-            advance(1)
-    owners = rows.repeat([len(cache[row]) for row in rows])
-    previews: dict[int, list[bytes | str]] = {}
+    rows = np.array([k for k in rows if k in layer.cache.get(_KIND, ())] or rows[:_MOST_PICTURES])
+    vectors, owners = patch_vectors(layer, rows, _KIND, partial(_patches, layer))
+
+    @cache
+    def previews(row: int) -> list[bytes | str]:
+        return [preview(layer.network, patch) for patch in _patches(layer, row)]
 
     def show(piece: int) -> bytes | str:
-        row = int(owners[piece])
-        if row not in previews:
-            previews[row] = [preview(layer.network, patch) for patch in _patches(layer, row)]
-        return previews[row][piece - int((owners == row).argmax())]
+        return previews(int(owners[piece]))[piece - int((owners == owners[piece]).argmax())]
 
-    return Pieces(torch.cat([cache[row] for row in rows]), owners, show)
+    return Pieces(vectors, owners, show)
 
 
 def _patches(layer: SearchedLayer, row: int) -> list[torch.Tensor]:

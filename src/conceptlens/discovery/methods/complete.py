@@ -18,9 +18,8 @@ from torch.nn import functional
 from conceptlens.core.errors import ConceptLensError
 from conceptlens.core.seeding import generator
 from conceptlens.directions.completeness.decoder import Decoders, Moments
-from conceptlens.discovery.evaluation.ablation import has_cheap_head
 from conceptlens.discovery.methods import Dictionary
-from conceptlens.discovery.methods.factors import clusters, state_of
+from conceptlens.discovery.methods.factors import clusters
 from conceptlens.discovery.pieces import pieces_of
 from conceptlens.discovery.searched import SearchedLayer
 from conceptlens.network.outputs import Output, output_matrix
@@ -50,8 +49,7 @@ def completeness_aware(
     owners, total = len(np.unique(pieces.owners)), len(pieces.vectors)
     sampled = min(_BATCH, owners)  # Each step sees as many pieces as this many inputs have.
     neighbours = max(1, sampled // _INPUTS_FOR_A_NEIGHBOUR)
-    is_cheap = has_cheap_head(layer)
-    steps, batch = (_STEPS, _BATCH) if is_cheap else (_COSTLY_STEPS, _COSTLY_BATCH)
+    steps, batch = (_STEPS, _BATCH) if layer.has_cheap_head else (_COSTLY_STEPS, _COSTLY_BATCH)
     batch, inputs = min(batch, layer.head.batch_size), torch.from_numpy(rows)
 
     with layer.network.running(gradients=True):
@@ -77,7 +75,8 @@ def completeness_aware(
         )
     units = bottleneck.units().detach()
     repeats = torch.triu(units @ units.T > _DUPLICATE_COSINE, diagonal=1).any(dim=0)
-    return Dictionary(units[~repeats].double().numpy(), notes=() if is_cheap else (_COSTLY,))
+    notes = () if layer.has_cheap_head else (_COSTLY,)
+    return Dictionary(units[~repeats].double().numpy(), notes=notes)
 
 
 def concept_scores(parts: torch.Tensor, units: torch.Tensor, threshold: float) -> torch.Tensor:
@@ -110,7 +109,7 @@ def _start(
     drawn = generator(seed, "start").choice(len(chances), _CLUSTERED, p=chances / chances.sum())
     inputs, positions = np.divmod(drawn, influence.shape[1])
     parts = functional.normalize(layer.values[rows[inputs], positions].float(), dim=1)
-    centres = torch.from_numpy(clusters(parts.numpy(), count, state_of(seed)).cluster_centers_)
+    centres = torch.from_numpy(clusters(parts.numpy(), count, seed).cluster_centers_)
     return functional.normalize(centres[centres.any(dim=1)], dim=1)
 
 

@@ -14,6 +14,7 @@ from conceptlens.discovery.pieces import pieces_of
 from conceptlens.discovery.searched import SearchedLayer
 
 _MOST_PIECES = 8192
+_PURPOSE = "factorisation"
 
 
 def nmf(layer: SearchedLayer, rows: np.ndarray, *, count: int, seed: int) -> Dictionary:
@@ -38,7 +39,7 @@ def signed_nmf(layer: SearchedLayer, rows: np.ndarray, *, count: int, seed: int)
 def pca(layer: SearchedLayer, rows: np.ndarray, *, count: int, seed: int) -> Dictionary:
     """Principal components, each turned so that its largest scores are positive."""
     vectors, count = _sample(layer, rows, count, seed)
-    model = PCA(count, random_state=state_of(seed)).fit(vectors)
+    model = PCA(count, random_state=random_state(seed, _PURPOSE)).fit(vectors)
     skews = ((vectors @ model.components_.T).astype(np.float64) ** 3).sum(axis=0)
     return Dictionary(model.components_ * np.where(skews < 0, -1, 1)[:, None], coding="signed")
 
@@ -46,11 +47,14 @@ def pca(layer: SearchedLayer, rows: np.ndarray, *, count: int, seed: int) -> Dic
 def kmeans(layer: SearchedLayer, rows: np.ndarray, *, count: int, seed: int) -> Dictionary:
     """The centres of clusters. A position belongs to one concept alone."""
     vectors, count = _sample(layer, rows, count, seed)
-    return Dictionary(clusters(vectors, count, state_of(seed)).cluster_centers_, coding="nearest")
+    return Dictionary(clusters(vectors, count, seed).cluster_centers_, coding="nearest")
 
 
-def clusters(vectors: np.ndarray, count: int, state: int, *, starts: int = 3) -> KMeans:
+def clusters(
+    vectors: np.ndarray, count: int, seed: int, *, starts: int = 3, purpose: str = _PURPOSE
+) -> KMeans:
     """k-means, fitted. Clusters may be empty if there are few distinct vectors."""
+    state = random_state(seed, purpose)
     with warnings.catch_warnings():
         warnings.simplefilter("ignore", ConvergenceWarning)
         return KMeans(min(count, len(vectors)), n_init=starts, random_state=state).fit(vectors)
@@ -59,7 +63,7 @@ def clusters(vectors: np.ndarray, count: int, state: int, *, starts: int = 3) ->
 def _components(vectors: np.ndarray, count: int, seed: int) -> np.ndarray:
     with warnings.catch_warnings():
         warnings.simplefilter("ignore", ConvergenceWarning)  # Stability is measured instead.
-        model = NMF(count, init="nndsvd", max_iter=300, random_state=state_of(seed))
+        model = NMF(count, init="nndsvd", max_iter=300, random_state=random_state(seed, _PURPOSE))
         return np.asarray(model.fit(vectors / vectors.max()).components_)
 
 
@@ -76,8 +80,3 @@ def _sample(
         )
     sketch = vectors @ generator(seed, "rank").normal(size=(vectors.shape[1], 2 * count))
     return vectors, min(count, int(np.linalg.matrix_rank(sketch, rtol=1e-5)))
-
-
-def state_of(seed: int) -> int:
-    """The seed that scikit-learn gets."""
-    return random_state(seed, "factorisation")

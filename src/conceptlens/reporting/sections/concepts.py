@@ -13,7 +13,7 @@ from matplotlib.colors import LinearSegmentedColormap
 
 from conceptlens.directions.completeness.result import Completeness, ConceptSHAP
 from conceptlens.directions.concepts import Concepts
-from conceptlens.directions.importance.contrast_result import ModelContrast
+from conceptlens.directions.importance.results import ModelContrast
 from conceptlens.directions.tcav.result import ALPHA, TESTS, TCAVResult
 from conceptlens.interplay.measured import MeasuredConcepts
 from conceptlens.reporting.figures import (

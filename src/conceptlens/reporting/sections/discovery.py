@@ -10,8 +10,7 @@ import numpy as np
 
 from conceptlens.directions.tcav.result import ALPHA
 from conceptlens.discovery.counterfactual.result import FOLLOWS, Dissection
-from conceptlens.discovery.proposals_result import EXPLORED, Proposals
-from conceptlens.discovery.result import Discovery
+from conceptlens.discovery.result import EXPLORED, Discovery, Proposals
 from conceptlens.reporting import figures
 from conceptlens.reporting.figures import LITERAL, Axis, Bars, Chart, Mark, Series, label, tidy
 from conceptlens.reporting.passages import lit_words

@@ -8,9 +8,12 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from conceptlens.directions.causal.result import METHODS, CausalEffect
-from conceptlens.directions.importance.basis_result import BasisDecomposition
-from conceptlens.directions.importance.integrated_result import BASELINES, IntegratedSensitivity
-from conceptlens.directions.importance.regression_result import RegressionConcepts
+from conceptlens.directions.importance.results import (
+    BASELINES,
+    BasisDecomposition,
+    IntegratedSensitivity,
+    RegressionConcepts,
+)
 from conceptlens.reporting.figures import LITERAL, Bars, label, panels, strips, strongest
 from conceptlens.reporting.pictures import overlay, picture_uri, preview_entry
 from conceptlens.reporting.sections import Section

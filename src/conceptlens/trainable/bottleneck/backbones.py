@@ -10,9 +10,10 @@ from torch import nn
 from conceptlens.core.errors import ConceptLensError
 from conceptlens.directions.concepts import Concepts
 from conceptlens.inputs.examples import Examples
-from conceptlens.layers.axes import Activation, choose_pooling
+from conceptlens.inputs.types import Tokenizer
+from conceptlens.layers.axes import Activation
 from conceptlens.layers.hooks import HookedLayers
-from conceptlens.layers.naming import Layer, module_of
+from conceptlens.layers.naming import module_of
 from conceptlens.network.batches import Batch, in_order
 from conceptlens.network.network import Network
 from conceptlens.trainable.fitting import unpadded
@@ -37,18 +38,14 @@ class Projections(nn.Module):
 
     def forward(self, batch: Batch) -> torch.Tensor:
         network, width = Network(self.bundle), self.directions.shape[1]
-        hooks, found = HookedLayers(network, self.layer), []
+        hooks = HookedLayers(network, self.layer)
 
-        def read(layer: Layer, activation: Activation) -> None:
-            pooling = choose_pooling(activation, layer.name, self.pooling, width)
-            found.append(activation.padded(width).rows(pooling).to(self.directions))
-
-        def rows(part: Batch) -> torch.Tensor:
-            hooks.run(part, read, stop=True)
-            return found.pop()
+        def pooled(seen: Activation) -> torch.Tensor:
+            return seen.padded(width).rows(seen.pooling(self.pooling, width)).to(self.directions)
 
         with network.running():
-            return unpadded(network, batch, rows) @ self.directions.T
+            rows = unpadded(network, batch, lambda part: hooks.read(part, pooled)[hooks.name])
+        return rows @ self.directions.T
 
 
 def call(backbone: nn.Module, batch: Batch) -> Any:
@@ -58,7 +55,9 @@ def call(backbone: nn.Module, batch: Batch) -> Any:
     return backbone(*batch) if isinstance(batch, tuple) else backbone(**batch)
 
 
-def network_of(backbone: nn.Module, tokenizer: Any, batch_size: int | None = None) -> Network:
+def network_of(
+    backbone: nn.Module, tokenizer: Tokenizer | None, batch_size: int | None = None
+) -> Network:
     """What prepares the backbone's inputs."""
     model = backbone.bundle if isinstance(backbone, Projections) else backbone
     return Network(model, tokenizer=tokenizer, batch_size=batch_size)

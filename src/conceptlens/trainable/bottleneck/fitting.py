@@ -3,10 +3,10 @@
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import partial
-from typing import Any
 
 import numpy as np
 import torch
+from numpy.typing import ArrayLike
 from torch.nn import functional
 
 from conceptlens.core.arrays import one_each
@@ -14,10 +14,11 @@ from conceptlens.core.errors import ConceptLensError, check_count
 from conceptlens.core.notes import with_notes
 from conceptlens.directions.checks import concept_layer
 from conceptlens.directions.concepts import Concepts
-from conceptlens.inputs.examples import Examples
-from conceptlens.network.network import Network
+from conceptlens.directions.sets import open_inputs
+from conceptlens.inputs.types import Inputs, Tokenizer
 from conceptlens.network.training import train
-from conceptlens.trainable.annotations import class_positions
+from conceptlens.readers.bundle import Model
+from conceptlens.trainable.annotations import ConceptLabels, class_positions
 from conceptlens.trainable.bottleneck import backbones
 from conceptlens.trainable.bottleneck.model import ConceptBottleneck, check_bottleneck
 from conceptlens.trainable.fitting import batches_at, check_positive
@@ -30,9 +31,9 @@ _HEAD_STEPS, _HEAD_BATCH, _HEAD_RATE, _HEAD_DECAY = 400, 256, 0.03, 1e-4
 @with_notes
 def fit_bottleneck(
     model: ConceptBottleneck,
-    inputs: Any,
-    concept_labels: Any,
-    labels: Any,
+    inputs: Inputs,
+    concept_labels: ConceptLabels,
+    labels: ArrayLike,
     *,
     epochs: int | None = None,
     learning_rate: float | None = None,
@@ -116,14 +117,14 @@ def fit_bottleneck(
 
 @with_notes
 def posthoc_bottleneck(
-    model: Any,
-    inputs: Any,
-    labels: Any,
+    model: Model,
+    inputs: Inputs,
+    labels: ArrayLike,
     *,
     concepts: Concepts,
-    concept_labels: Any = None,
+    concept_labels: ConceptLabels | None = None,
     classes: int | Sequence[str] | None = None,
-    tokenizer: Any = None,
+    tokenizer: Tokenizer | None = None,
     batch_size: int | None = None,
     seed: int = 0,
     progress: bool = True,
@@ -135,21 +136,19 @@ def posthoc_bottleneck(
             a line fitted to its projection. Without them it is continuous: the projection itself.
         classes: their number or names; by default, those that the labels show.
     """
-    network = Network(model, tokenizer=tokenizer, batch_size=batch_size)
-    examples = Examples(network, inputs, name="the inputs", labelled=True, seed=seed)
+    examples = open_inputs(model, inputs, tokenizer, batch_size, seed, labelled=True)
     concept_layer(examples, concepts, independent=False)
+    kind = "continuous" if concept_labels is None else "binary"
+    if classes is None:
+        classes = _classes_in(one_each("labels", labels, len(examples)))
     result = ConceptBottleneck(
-        backbones.Projections(network, concepts),
+        backbones.Projections(examples.network, concepts),
         features=len(concepts),
-        concepts=dict.fromkeys(
-            concepts.names, "continuous" if concept_labels is None else "binary"
-        ),
-        classes=_classes_in(one_each("labels", labels, len(examples)))
-        if classes is None
-        else classes,
+        concepts=dict.fromkeys(concepts.names, kind),
+        classes=classes,
         regime="sequential",
         seed=seed,
-    ).to(network.device)
+    ).to(examples.network.device)
     positions = class_positions(labels, result.classes, len(examples))
     if concept_labels is not None:
         concept_labels = result._vocabulary.labels(concept_labels, len(examples))

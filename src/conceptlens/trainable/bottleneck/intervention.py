@@ -1,16 +1,16 @@
 """Looking into a trained bottleneck: one prediction, and the worth of corrections."""
 
-from typing import Any
-
 import numpy as np
 import torch
+from numpy.typing import ArrayLike
 
 from conceptlens.core.errors import ConceptLensError, check_count
 from conceptlens.core.notes import with_notes
 from conceptlens.core.progress import track
 from conceptlens.core.seeding import generator
+from conceptlens.inputs.types import Example, Inputs
 from conceptlens.network.network import Network
-from conceptlens.trainable.annotations import class_positions
+from conceptlens.trainable.annotations import ConceptLabels, class_positions
 from conceptlens.trainable.bottleneck import backbones
 from conceptlens.trainable.bottleneck.model import ConceptBottleneck, check_bottleneck
 from conceptlens.trainable.bottleneck.results import BottleneckPrediction, InterventionCurve
@@ -20,9 +20,9 @@ from conceptlens.trainable.bottleneck.vocabulary import Vocabulary
 @with_notes
 def intervention_curve(
     model: ConceptBottleneck,
-    inputs: Any,
-    concept_labels: Any,
-    labels: Any,
+    inputs: Inputs,
+    concept_labels: ConceptLabels,
+    labels: ArrayLike,
     *,
     repeats: int = 5,
     batch_size: int | None = None,
@@ -79,16 +79,15 @@ def intervention_curve(
 
 @with_notes
 def explain_bottleneck(
-    model: ConceptBottleneck, x: Any, *, batch_size: int | None = None, progress: bool = True
+    model: ConceptBottleneck, x: Example, *, batch_size: int | None = None, progress: bool = True
 ) -> BottleneckPrediction:
     """The prediction for one sample ``x``, without a batch axis, by its concepts."""
     check_bottleneck(model)
-    is_numbers = isinstance(x, torch.Tensor | np.ndarray)
-    inputs = x[None] if is_numbers else [x]
+    inputs, rows = (x[None], len(x)) if isinstance(x, torch.Tensor | np.ndarray) else ([x], 1)
     examples = model._examples(inputs, batch_size)
     features = backbones.read_features(model.backbone, examples, progress=progress)
-    if is_numbers and len(x) > 1 and features.shape[1] == len(x) * model.concept_layer.in_features:
-        raise ConceptLensError(f"x holds {len(x)} samples. Give one, without a batch axis.")
+    if rows > 1 and features.shape[1] == rows * model.concept_layer.in_features:
+        raise ConceptLensError(f"x holds {rows} samples. Give one, without a batch axis.")
     with Network(model.head).running():
         scores = model._scores(features)
         readings = model._readings(scores)

@@ -6,19 +6,20 @@ standardised value if it is continuous. A *reading* is what the head is given.
 
 from collections.abc import Mapping, Sequence
 from numbers import Integral
-from typing import Any
 
 import numpy as np
 import torch
+from numpy.typing import ArrayLike
 from torch import nn
 from torch.nn import functional
 
 from conceptlens.core.errors import ConceptLensError, check_choice, check_count
 from conceptlens.core.seeding import seeded_torch
 from conceptlens.inputs.examples import Examples
+from conceptlens.inputs.types import Inputs, Tokenizer
 from conceptlens.layers.axes import is_tokenized
 from conceptlens.network.batches import Batch, is_pairs, is_text
-from conceptlens.trainable.annotations import class_positions
+from conceptlens.trainable.annotations import ConceptLabels, class_positions
 from conceptlens.trainable.bottleneck import backbones
 from conceptlens.trainable.bottleneck.vocabulary import Vocabulary, choice_names
 from conceptlens.trainable.fitting import check_positive
@@ -61,7 +62,7 @@ class ConceptBottleneck(nn.Module):
         classes: int | Sequence[str],
         regime: str = "independent",
         head: nn.Module | None = None,
-        tokenizer: Any = None,
+        tokenizer: Tokenizer | None = None,
         seed: int = 0,
     ) -> None:
         super().__init__()
@@ -90,7 +91,7 @@ class ConceptBottleneck(nn.Module):
         """The concepts, in the order of the labels' columns."""
         return self._vocabulary.names
 
-    def forward(self, x: Batch, *, corrections: Any = None) -> torch.Tensor:
+    def forward(self, x: Batch, *, corrections: ConceptLabels | None = None) -> torch.Tensor:
         """Class logits ``(m, classes)``.
 
         Args:
@@ -110,7 +111,12 @@ class ConceptBottleneck(nn.Module):
         return {name: values[:, units].squeeze(1) for name, units in pairs}
 
     def loss(
-        self, x: Batch, concept_labels: Any, labels: Any, *, concept_weight: float = 1.0
+        self,
+        x: Batch,
+        concept_labels: ConceptLabels,
+        labels: ArrayLike,
+        *,
+        concept_weight: float = 1.0,
     ) -> torch.Tensor:
         """The regime's loss on a batch, (L_y + λ Σ_j L_j) / (1 + λk) with λ = ``concept_weight``.
 
@@ -123,7 +129,7 @@ class ConceptBottleneck(nn.Module):
             scores, self._targets(concept_labels, len(scores)), classes, concept_weight
         )
 
-    def standardise(self, concept_labels: Any) -> None:
+    def standardise(self, concept_labels: ConceptLabels) -> None:
         """Before training: check that each concept varies, and scale the continuous ones.
 
         An untrained model also starts each concept at its base rate, which rare ones need.
@@ -140,8 +146,8 @@ class ConceptBottleneck(nn.Module):
 
     def calibrate(
         self,
-        inputs: Any,
-        concept_labels: Any,
+        inputs: Inputs,
+        concept_labels: ConceptLabels,
         *,
         batch_size: int | None = None,
         progress: bool = True,
@@ -173,7 +179,7 @@ class ConceptBottleneck(nn.Module):
                 )
             written.copy_(torch.from_numpy(values))
 
-    def _examples(self, inputs: Any, batch_size: int | None, seed: int = 0) -> Examples:
+    def _examples(self, inputs: Inputs, batch_size: int | None, seed: int = 0) -> Examples:
         network = backbones.network_of(self.backbone, self._tokenizer, batch_size)
         return Examples(network, inputs, name="the inputs", labelled=True, seed=seed)
 
@@ -209,7 +215,7 @@ class ConceptBottleneck(nn.Module):
             return scores
         return torch.where(self._mask(self._vocabulary.continuous), scores, scores.sigmoid())
 
-    def _targets(self, concept_labels: Any, rows: int) -> torch.Tensor:
+    def _targets(self, concept_labels: ConceptLabels, rows: int) -> torch.Tensor:
         targets = self._vocabulary.targets(self._vocabulary.labels(concept_labels, rows))
         return (torch.from_numpy(targets).to(self.centre) - self.centre) / self.scale
 

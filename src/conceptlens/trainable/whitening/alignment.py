@@ -1,17 +1,23 @@
-"""Setting a layer's statistics, and turning its axes to their concepts."""
+"""Reading a model's whitening layers, setting their statistics, and turning their axes."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
 
+import pandas as pd
 import torch
 from torch import Tensor, nn
 
 from conceptlens.core.errors import ConceptLensError
 from conceptlens.core.notes import with_notes
+from conceptlens.directions.sets import open_inputs
 from conceptlens.inputs.examples import Examples
+from conceptlens.inputs.types import Inputs, Tokenizer
+from conceptlens.layers.hooks import HookedLayers
+from conceptlens.layers.naming import module_of
+from conceptlens.layers.pooled import read_each
+from conceptlens.network.batches import in_order
 from conceptlens.network.network import Network
 from conceptlens.trainable.whitening.layer import ConceptWhitening, mix, moments, pool
-from conceptlens.trainable.whitening.reading import in_running_order, read_reduced, whitening_layers
 
 _SETTLED = 1000  # As a count of batches: the next one must not displace measured statistics.
 
@@ -20,8 +26,8 @@ _SETTLED = 1000  # As a count of batches: the next one must not displace measure
 def align_whitening(
     model: nn.Module,
     *,
-    concepts: Mapping[str, Any],
-    tokenizer: Any = None,
+    concepts: Mapping[str, Inputs],
+    tokenizer: Tokenizer | None = None,
     batch_size: int | None = None,
     progress: bool = True,
 ) -> None:
@@ -64,7 +70,7 @@ def measure(name: str, layer: ConceptWhitening, examples: Examples, progress: bo
         seen += values.numel()
         total = mix(total, moments(values.cpu().double()), values.numel() / seen)
 
-    read_reduced(examples, f"{name}._incoming", add, progress)
+    _read_reduced(examples, f"{name}._incoming", add, progress)
     layer.running_mean.copy_(total[0])
     layer.running_covariance.copy_(total[1])
     layer.num_batches_tracked.clamp_(min=_SETTLED)
@@ -78,14 +84,8 @@ def align(name: str, layer: ConceptWhitening, sets: Mapping[str, Examples], prog
                 maps = axes.float().movedim(1, -1) @ row.requires_grad_()
                 return torch.autograd.grad(pool(maps[:, None], layer.pooling).sum(), row)[0]
 
-        total = torch.stack(
-            [part for _, part in read_reduced(examples, f"{name}.axes", summed, progress)]
-        ).sum(dim=0)
-        if not total.isfinite().all():
-            raise ConceptLensError(
-                f"The layer {name!r} holds NaN or infinity for {examples.name}. Check its examples."
-            )
-        return total / len(examples)
+        parts = _read_reduced(examples, f"{name}.axes", summed, progress)
+        return torch.stack([part for _, part in parts]).sum(dim=0) / len(examples)
 
     if layer.concepts:
         _rotate(layer, torch.stack([gradient(j, sets[c]) for j, c in enumerate(layer.concepts)]))
@@ -106,3 +106,56 @@ def _rotate(layer: ConceptWhitening, gradients: Tensor) -> None:
     near_left, _, near_right = torch.linalg.svd(old[count:] @ rest.T)
     rotation = torch.cat([left @ right[:count], near_left @ near_right @ rest])
     layer.rotation = rotation.to(layer.rotation)
+
+
+@with_notes
+def whitening_scores(
+    model: nn.Module,
+    inputs: Inputs,
+    *,
+    layer: str | None = None,
+    tokenizer: Tokenizer | None = None,
+    batch_size: int | None = None,
+    progress: bool = True,
+) -> pd.DataFrame:
+    """Each input's score on each concept's axis. Name the ``layer`` if the model has several."""
+    examples = open_inputs(model, inputs, tokenizer, batch_size, labelled=True)
+    layers = whitening_layers(examples.network)
+    names = [name for name in layers if layer is None or layer in (name, name.removesuffix(".0"))]
+    if len(names) != 1:
+        raise ConceptLensError(
+            f"The whitening layers are {', '.join(map(repr, layers))}. Give one of them as layer."
+        )
+    chosen = layers[names[0]]
+    scores = _read_reduced(
+        examples,
+        f"{names[0]}.axes",
+        lambda axes: pool(axes[:, : len(chosen.concepts)], chosen.pooling).cpu().double(),
+        progress,
+    )
+    return pd.DataFrame(in_order(scores).numpy(), columns=list(chosen.concepts))
+
+
+def whitening_layers(network: Network) -> dict[str, ConceptWhitening]:
+    modules = module_of(network).named_modules()
+    layers = {name: each for name, each in modules if name and isinstance(each, ConceptWhitening)}
+    if not layers:
+        raise ConceptLensError(
+            "There is no ConceptWhitening layer inside the model. "
+            "Give the model that add_whitening returns, or wrap a lone layer in nn.Sequential."
+        )
+    return layers
+
+
+def in_running_order(layers: Mapping[str, ConceptWhitening], examples: Examples) -> list[str]:
+    """A change to one layer alters what the later ones see, so the earliest must go first."""
+    hooks = HookedLayers(examples.network, [f"{name}.axes" for name in layers])
+    return [name.removesuffix(".axes") for name in hooks.read(examples.first(), lambda _: None)]
+
+
+def _read_reduced(
+    examples: Examples, layer: str, reduce: Callable[[Tensor], Any], progress: bool
+) -> list[Any]:
+    """``reduce`` of each batch's activations, in evaluation mode."""
+    hooks = HookedLayers(examples.network, layer)
+    return read_each(hooks, examples, lambda read: reduce(read.values), progress=progress)

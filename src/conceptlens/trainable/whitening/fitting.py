@@ -8,13 +8,16 @@ from typing import Any
 
 import numpy as np
 import torch
+from numpy.typing import ArrayLike
 from torch import Tensor, nn
 
 from conceptlens.core.errors import ConceptLensError, check_count
 from conceptlens.core.notes import with_notes
 from conceptlens.core.seeding import generator
-from conceptlens.directions.completeness.answers import Answers, as_labels, model_answers
+from conceptlens.directions.completeness.scoring import Answers, as_labels, model_answers
+from conceptlens.directions.sets import open_inputs
 from conceptlens.inputs.examples import Examples
+from conceptlens.inputs.types import Inputs, Tokenizer
 from conceptlens.layers.hooks import hooked
 from conceptlens.layers.naming import module_of
 from conceptlens.network.batches import Batch, length
@@ -25,9 +28,14 @@ from conceptlens.network.tasks import classifier_task
 from conceptlens.network.training import train
 from conceptlens.trainable.annotations import class_positions
 from conceptlens.trainable.fitting import batches_at, check_positive, unpadded
-from conceptlens.trainable.whitening.alignment import align, concept_sets, measure
+from conceptlens.trainable.whitening.alignment import (
+    align,
+    concept_sets,
+    in_running_order,
+    measure,
+    whitening_layers,
+)
 from conceptlens.trainable.whitening.layer import ConceptWhitening, pool
-from conceptlens.trainable.whitening.reading import in_running_order, whitening_layers
 
 _MOST_TO_ALIGN = 256  # Examples of each concept, in one update during training.
 
@@ -35,15 +43,15 @@ _MOST_TO_ALIGN = 256  # Examples of each concept, in one update during training.
 @with_notes
 def fit_whitening(
     model: nn.Module,
-    inputs: Any,
-    labels: Any,
+    inputs: Inputs,
+    labels: ArrayLike,
     *,
-    concepts: Mapping[str, Any],
+    concepts: Mapping[str, Inputs],
     epochs: int = 3,
     learning_rate: float = 1e-3,
     align_every: int = 30,
     concept_weight: float = 0.3,
-    tokenizer: Any = None,
+    tokenizer: Tokenizer | None = None,
     seed: int = 0,
     batch_size: int = 64,
     progress: bool = True,
@@ -68,9 +76,9 @@ def fit_whitening(
     check_positive("learning_rate", learning_rate)
     if concept_weight != 0:
         check_positive("concept_weight", concept_weight)
-    network = Network(model, tokenizer=tokenizer, batch_size=batch_size)
+    examples = open_inputs(model, inputs, tokenizer, batch_size, seed, labelled=True)
+    network = examples.network
     module, layers = module_of(network), whitening_layers(network)
-    examples = Examples(network, inputs, name="the inputs", labelled=True, seed=seed)
     answers = _answers(examples, labels)
     sets = concept_sets(network, layers, concepts, seed)
     layers = {name: layers[name] for name in in_running_order(layers, examples)}

@@ -174,6 +174,6 @@ class _InverseRoot(torch.autograd.Function):
     @torch.autograd.function.once_differentiable
     def backward(context: Any, gradient: Tensor) -> Tensor:
         roots, vectors = context.saved_tensors
-        inner = vectors.T @ gradient.to(vectors.device).double() @ vectors
-        inner = -inner / (roots.outer(roots) * (roots[:, None] + roots))
-        return (vectors @ inner @ vectors.T).to(gradient)
+        rotated = vectors.T @ gradient.to(vectors.device).double() @ vectors
+        rotated = -rotated / (roots.outer(roots) * (roots[:, None] + roots))
+        return (vectors @ rotated @ vectors.T).to(gradient)

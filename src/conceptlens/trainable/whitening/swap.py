@@ -7,7 +7,7 @@ import torch
 from torch import nn
 
 from conceptlens.core.errors import ConceptLensError, suggest
-from conceptlens.layers.naming import Layer, LayerSpec, find_layers, module_of
+from conceptlens.layers.naming import Layer, Layers, find_layers, module_of
 from conceptlens.network.network import Network
 from conceptlens.trainable.whitening.layer import ConceptWhitening
 
@@ -17,7 +17,7 @@ _BatchNorm = nn.modules.batchnorm._BatchNorm
 def add_whitening(
     model: nn.Module,
     *,
-    layers: LayerSpec | Iterable[LayerSpec],
+    layers: Layers,
     concepts: Iterable[str],
     pooling: str = "max_pool",
 ) -> nn.Module:
