@@ -50,10 +50,10 @@ from .interactions.explanation import Explanation as Explanation
 from .interactions.many import explain_many as explain_many
 from .interactions.recurrence import Explanations as Explanations
 from .interactions.study.attack import PGD as PGD
-from .interactions.study.recorder import Recorder as Recorder
 from .interactions.study.result import Study as Study
 from .interactions.study.result import StudyComparison as StudyComparison
 from .interactions.study.result import compare_studies as compare_studies
+from .interactions.study.study import Recorder as Recorder
 from .interactions.study.study import study as study
 from .interplay.labelling import label_interactions as label_interactions
 from .interplay.labels import InteractionLabels as InteractionLabels

@@ -92,7 +92,7 @@ def study(
     def work() -> Result:
         import conceptlens as cl
         from conceptlens.core.text import unique_names
-        from conceptlens.interactions.study.identity import has_weights
+        from conceptlens.interactions.study.store import has_weights
 
         loading = class_names, outputs, device, trust_remote_code
         bundles = [open_model(model, weights, *loading)]

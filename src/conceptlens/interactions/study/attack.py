@@ -50,16 +50,15 @@ def attacked(
     network: Network, masker: ArrayMasker, attack: PGD, *, label: Target, score: Score
 ) -> np.ndarray:
     """The whole input, moved to lower the score of its true ``label``."""
-    unit, low, high = (
-        network.prepare(np.asarray(value, dtype=np.float64)) for value in _units(network, masker)
-    )
+    limits = pixel_range(network, masker)
+    units = (limits[1] - limits[0], *limits) if limits else (masker.deviation, -np.inf, np.inf)
+    unit, low, high = (network.prepare(np.asarray(each, dtype=np.float64)) for each in units)
     with network.running(gradients=True):
         clean = moved = network.prepare(masker.kept.copy())
         for _ in range(attack.steps):
             direction = _ascent(network, moved.detach().requires_grad_(), label, score).sign()
-            change = (moved - clean + attack.step * unit * direction).clamp(
-                -attack.radius * unit, attack.radius * unit
-            )
+            change = moved - clean + attack.step * unit * direction
+            change = change.clamp(-attack.radius * unit, attack.radius * unit)
             moved = (clean + change).clamp(low.minimum(clean), high.maximum(clean))
     return moved.cpu().double().numpy(force=True)  # MPS has no float64.
 
@@ -69,20 +68,11 @@ def pixel_range(network: Network, masker: ArrayMasker) -> tuple[np.ndarray, np.n
     if not isinstance(masker, ImageMasker):
         return None
     if network.bundle.normalisation is not None:
-        shape = [
-            -1 if axis == masker.partition.channel_axis else 1 for axis in range(masker.kept.ndim)
-        ]
+        shape = np.where(np.arange(masker.kept.ndim) == masker.partition.channel_axis, -1, 1)
         mean, deviation = (np.reshape(each, shape) for each in network.bundle.normalisation)
         return -mean / deviation, (1 - mean) / deviation
-    return (
-        (np.zeros(()), np.ones(())) if masker.kept.min() >= 0 and masker.kept.max() <= 1 else None
-    )
-
-
-def _units(network: Network, masker: ArrayMasker) -> tuple[np.ndarray | float, ...]:
-    if (limits := pixel_range(network, masker)) is None:
-        return masker.deviation, -np.inf, np.inf
-    return limits[1] - limits[0], *limits
+    is_unit = masker.kept.min() >= 0 and masker.kept.max() <= 1
+    return (np.zeros(()), np.ones(())) if is_unit else None
 
 
 def _ascent(network: Network, x: torch.Tensor, label: Target, score: Score) -> torch.Tensor:

@@ -1,4 +1,4 @@
-"""The metrics of Liu et al., sections 3.2 and 4.1, from one sample at a time.
+"""The metrics of Liu et al., sections 3.2 and 4.1, from one sample at a time, with intervals.
 
 For a concept S, with I its dividend, x a sample, ε noise, δ an attack and c a class:
 
@@ -12,7 +12,9 @@ An order's value is the mean over its concepts. Its stability is E/√V, and its
 weighted Jaccard similarity to the final model's dividends, averaged over the samples.
 """
 
-from collections.abc import Iterable
+import math
+import warnings
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -20,10 +22,16 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
+from conceptlens.core.seeding import generator
 from conceptlens.games.transform import orders
+from conceptlens.interactions.study.plan import Plan
+from conceptlens.interactions.study.result import HISTOGRAM_BINS, METRICS
 
 # A denominator within this many rounding floors of zero is taken for zero.
 _FLOORS = 2
+_RESAMPLES = 200
+_VALUES_AT_ONCE = 2**20
+_CURVE_POINTS = 4095
 
 
 @dataclass(frozen=True)
@@ -37,12 +45,9 @@ class Dividends:
     rounding: float
 
     @cached_property
-    def players(self) -> int:
-        return len(self.clean).bit_length() - 1
-
-    @cached_property
     def floor(self) -> np.ndarray:
-        return np.asarray(self.rounding * np.exp2(orders(self.players) / np.float64(2)))
+        sizes = orders(len(self.clean).bit_length() - 1)
+        return np.asarray(self.rounding * np.exp2(sizes / np.float64(2)))
 
     @cached_property
     def terms(self) -> dict[str, np.ndarray]:
@@ -65,58 +70,100 @@ class Dividends:
 
     def by_order(self, width: int) -> dict[str, np.ndarray]:
         """This sample's own values for the orders 1 to ``width``; NaN where it has none."""
-        means = {name: order_means(values, width) for name, values in self.terms.items()}
-        means["similarity"] = ratio(means["shared"], means["either"], means["floor"])
+        means = {name: _order_means(values, width) for name, values in self.terms.items()}
+        means["similarity"] = _ratio(means["shared"], means["either"], means["floor"])
         kept = ("strength", "mean", "variance", "similarity", "floor")
         return {name: means[name] for name in kept if name in means}
 
 
-def concept_metrics(
+def summarise(read: Callable[[int], Dividends], plan: Plan) -> dict[str, Any]:
+    """The arrays of ``Study`` for one checkpoint. ``read(k)`` gives sample k."""
+    classes, sizes, rows = plan.classes, plan.sizes, []
+    width, weights = int(sizes.max()), _resample_weights(classes, len(sizes), plan.protocol.seed)
+    histogram, curve = np.zeros(HISTOGRAM_BINS), np.zeros(min(2**width - 1, _CURVE_POINTS))
+    for index in range(len(sizes)):
+        sample = read(index)
+        rows.append(sample.by_order(width))
+        shares = np.sort(sample.terms["strength"][1:])[::-1]
+        shares /= shares[0] or 1
+        histogram += np.histogram(shares, HISTOGRAM_BINS, (0, 1))[0] / len(shares)
+        curve += np.interp(np.linspace(0, 1, len(curve)), np.linspace(0, 1, len(shares)), shares)
+    by_sample = {name: np.array([row[name] for row in rows]) for name in rows[0]}
+    resampled = {
+        name: _ratio(weights @ np.nan_to_num(values), weights @ np.isfinite(values))
+        for name, values in by_sample.items()
+    }
+    if "variance" in resampled:
+        resampled["stability"] = _stability(resampled)
+    by_concept: dict[str, np.ndarray] = {}
+    if sizes.min() == width:
+        by_concept, by_resample = _over_concepts(read, classes, weights, width)
+        resampled = by_resample | resampled
+    has_order = sizes[:, None] > np.arange(width)
+    undefined = {"similarity": (np.isnan(by_sample["similarity"]) & has_order).sum(axis=0)}
+    by_order = {"floor": resampled["floor"][0]}
+    for name in METRICS:
+        if name not in plan.omitted and name in resampled:
+            by_order |= _columns(name, resampled[name], by_concept.get(name), undefined.get(name))
+    by_concept = {name: values for name, values in by_concept.items() if name not in plan.omitted}
+    metrics = {"by_order": by_order, "by_concept": by_concept, "by_sample": by_sample}
+    return metrics | {"histogram": histogram / len(sizes), "curve": curve / len(sizes)}
+
+
+def _concept_metrics(
     classes: Iterable[Iterable[tuple[Dividends, np.ndarray]]],
 ) -> dict[str, np.ndarray]:
     """Each concept's metrics ``(resamples, 2ⁿ)``, given each sample's weight in each resample."""
-    totals = _Mean()
+    overall = _Mean()
     consistency: Any = 0.0  # The sum over classes, and the number in which it is defined.
     for members in classes:
-        moments, origin, size = _Mean(), None, 0
+        within, origin, size = _Mean(), None, 0
         for sample, weights in members:
-            totals.add(sample.terms, weights)
+            overall.add(sample.terms, weights)
             # About the class's first sample, so that a small deviation does not cancel away.
             origin, size = sample.clean if origin is None else origin, size + 1
             offset = sample.clean - origin
-            moments.add({"first": offset, "second": offset**2, "floor": sample.floor}, weights)
+            within.add({"first": offset, "second": offset**2, "floor": sample.floor}, weights)
         if size > 1:
+            moments = within.means()
             deviation = np.sqrt((moments["second"] - moments["first"] ** 2).clip(min=0))
             noise = moments["floor"] + 1e-7 * np.abs(moments["first"])
-            found = ratio(np.abs(origin + moments["first"]), deviation, noise)
+            found = _ratio(np.abs(origin + moments["first"]), deviation, noise)
             consistency += np.array([np.nan_to_num(found), np.isfinite(found)])
+    totals = overall.means()
     floor = totals["floor"]
     metrics = {
         "mean": totals["mean"],
-        "similarity": ratio(totals["shared"], totals["either"], floor),
+        "similarity": _ratio(totals["shared"], totals["either"], floor),
     }
     if np.ndim(consistency):
-        metrics["consistency"] = ratio(*consistency)
+        metrics["consistency"] = _ratio(*consistency)
     if "variance" in totals:
         metrics["variance"] = totals["variance"]
-        metrics["stability"] = ratio(totals["mean"], np.sqrt(totals["variance"]), floor)
+        metrics["stability"] = _stability(totals)
     for name in ("instability", "adversarial"):
         if name in totals:
-            metrics[name] = ratio(totals[name], totals["strength"], floor)
+            metrics[name] = _ratio(totals[name], totals["strength"], floor)
     return metrics
 
 
-def ratio(top: np.ndarray, bottom: np.ndarray, floor: np.ndarray | float = 0.0) -> np.ndarray:
+def _stability(means: dict[str, np.ndarray]) -> np.ndarray:
+    return _ratio(means["mean"], np.sqrt(means["variance"]), means["floor"])
+
+
+def _ratio(top: np.ndarray, bottom: np.ndarray, floor: np.ndarray | float = 0.0) -> np.ndarray:
     """NaN where the denominator is zero, or is only rounding error."""
     return np.asarray(top / np.where(bottom > _FLOORS * floor, bottom, np.nan))
 
 
-def order_means(values: np.ndarray, width: int) -> np.ndarray:
+def _order_means(values: np.ndarray, width: int) -> np.ndarray:
     """Means ``(..., width)`` over the concepts of the orders 1 to ``width``, leaving out NaN."""
-    return ratio(order_sums(np.nan_to_num(values), width), order_sums(np.isfinite(values), width))
+    return _ratio(
+        _order_sums(np.nan_to_num(values), width), _order_sums(np.isfinite(values), width)
+    )
 
 
-def order_sums(values: np.ndarray, width: int) -> np.ndarray:
+def _order_sums(values: np.ndarray, width: int) -> np.ndarray:
     """Sums ``(..., width)`` over the concepts of the orders 1 to ``width``."""
     size = values.shape[-1]
     members = (np.ones(size), orders(size.bit_length() - 1), np.arange(size + 1))
@@ -138,13 +185,9 @@ class _Mean:
         if len(self._waiting) == self._WAITING:
             self._flush()
 
-    def __contains__(self, name: str) -> bool:
+    def means(self) -> dict[str, np.ndarray]:
         self._flush()
-        return name in self._sums
-
-    def __getitem__(self, name: str) -> np.ndarray:
-        self._flush()
-        return np.asarray(self._sums[name] / self._weight)
+        return {name: total / self._weight for name, total in self._sums.items()}
 
     def _flush(self) -> None:
         if not self._waiting:
@@ -155,3 +198,58 @@ class _Mean:
         for name in terms[0]:
             added = matrix @ np.array([each[name] for each in terms])
             self._sums[name] = self._sums.get(name, 0) + added
+
+
+def _resample_weights(classes: Sequence[np.ndarray], samples: int, seed: int) -> np.ndarray:
+    """Row 0 is the sample itself. The others are Rubin's bootstrap, class by class.
+
+    Its weights are never zero, so no resample leaves a class without a deviation.
+    """
+    weights, rng = np.ones((1 + _RESAMPLES, samples), np.float32), generator(seed, "bootstrap")
+    strata = classes if min(map(len, classes)) > 1 else [np.arange(samples)]
+    for members in strata:
+        weights[1:, members] = len(members) * rng.dirichlet(np.ones(len(members)), _RESAMPLES)
+    return weights
+
+
+def _over_concepts(
+    read: Callable[[int], Dividends], classes: Sequence[np.ndarray], weights: np.ndarray, width: int
+) -> tuple[dict[str, np.ndarray], dict[str, np.ndarray]]:
+    """Each concept's metrics, and their means by order in every resample."""
+    by_concept: dict[str, np.ndarray] = {}
+    means = []
+    parts = math.ceil((len(weights) << width) / _VALUES_AT_ONCE)
+    for part in np.array_split(weights, min(parts, len(weights))):
+        metrics = _concept_metrics(_weighted(read, members, part) for members in classes)
+        by_concept = by_concept or {name: values[0].copy() for name, values in metrics.items()}
+        means.append({name: _order_means(values, width) for name, values in metrics.items()})
+    return by_concept, {name: np.vstack([part[name] for part in means]) for name in by_concept}
+
+
+def _weighted(
+    read: Callable[[int], Dividends], members: np.ndarray, weights: np.ndarray
+) -> Iterator[tuple[Dividends, np.ndarray]]:
+    return ((read(k), weights[:, k].astype(np.float64)) for k in members.tolist())
+
+
+def _columns(
+    name: str, resampled: np.ndarray, concepts: np.ndarray | None, undefined: np.ndarray | None
+) -> dict[str, np.ndarray]:
+    width = resampled.shape[1]
+    with warnings.catch_warnings(action="ignore"):  # An order may have no value at all.
+        low, middle, high = np.nanquantile(resampled[1:], [0.025, 0.5, 0.975], axis=0)
+    # Resampling inflates absolute means and ratios, so the interval is centred on the estimate.
+    low, high = ((end - middle + resampled[0]).clip(min=0) for end in (low, high))
+    spread, left_out = np.full(width, np.nan), np.zeros(width)
+    if concepts is not None:
+        variance = _order_means(concepts**2, width) - _order_means(concepts, width) ** 2
+        spread = np.sqrt(variance.clip(min=0))
+        if name != "stability":
+            left_out = _order_sums(np.isnan(concepts), width)
+    return {
+        name: resampled[0],
+        f"{name} spread": spread,
+        f"{name} low": low,
+        f"{name} high": high,
+        f"{name} left_out": left_out if undefined is None else undefined.astype(float),
+    }

@@ -1,6 +1,6 @@
 """What a study can measure on its samples, settled before any game is played."""
 
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 import numpy as np
 
@@ -8,76 +8,58 @@ from conceptlens.core.progress import track
 from conceptlens.inputs.kinds.arrays.base import ArrayMasker
 from conceptlens.inputs.kinds.arrays.image import ImageMasker
 from conceptlens.interactions.study.attack import NoGradient, attacked, pixel_range
-from conceptlens.interactions.study.protocol import Protocol, Sample
+from conceptlens.interactions.study.protocol import Protocol
 from conceptlens.interactions.study.samples import Samples
 from conceptlens.network.network import Network
 from conceptlens.network.tasks import choose_scorer
 
 
-@dataclass(frozen=True, eq=False, kw_only=True)
 class Plan:
-    """``protocol`` holds only the games that apply; ``classes`` lists each class's samples."""
+    """It reads every sample once, so that a bad one is named before the long work.
 
-    samples: Samples
-    protocol: Protocol
-    digests: list[str]
-    sizes: np.ndarray
-    classes: list[np.ndarray]
-    players: tuple[str, ...]
-    omitted: dict[str, str]
-    model: str
-    score: str
-    baseline: str
-    notes: tuple[str, ...]
+    Attributes:
+        protocol: only the games that apply.
+        classes: each class's samples.
+        omitted: why each metric that cannot apply is left out.
+    """
 
+    def __init__(self, network: Network, samples: Samples, asked: Protocol, progress: bool) -> None:
+        members: dict[object, list[int]] = {}
+        for index, label in enumerate(samples.labels):
+            members.setdefault(label, []).append(index)
+        self.samples, self.classes = samples, list(map(np.array, members.values()))
+        self.model = network.bundle.name
+        self.score = _check_labels(network, samples, asked, list(members))
+        first, self.digests, sizes, alike = samples[0].masker, [], [], True
+        with track("Reading the samples", len(samples), enabled=progress) as advance:
+            for sample in samples:
+                self.digests.append(sample.digest)
+                sizes.append(len(sample.masker.players))
+                alike = alike and sample.masker.has_players_of(first)
+                advance(1)
+        self.sizes, self.players = np.array(sizes), first.players if alike else ()
 
-def make_plan(network: Network, samples: Samples, asked: Protocol, *, progress: bool) -> Plan:
-    """Read every sample once, so that a bad one is named before the long work."""
-    members: dict[object, list[int]] = {}
-    for index, label in enumerate(samples.labels):
-        members.setdefault(label, []).append(index)
-    score = _check_labels(network, samples, asked, list(members))
-    first, digests, sizes, alike = samples[0], [], [], True
-    with track("Reading the samples", len(samples), enabled=progress) as advance:
-        for sample in samples:
-            digests.append(sample.digest)
-            sizes.append(len(sample.masker.players))
-            alike = alike and sample.masker.has_players_of(first.masker)
-            advance(1)
-
-    omitted: dict[str, str] = {}
-    protocol, notes = asked, first.masker.notes
-    if not (asked.draws and first.masker.takes_noise):
-        reason = "this kind of input takes no noise" if asked.draws else "noise is 0"
-        omitted |= dict.fromkeys(("variance", "stability", "instability"), reason)
-        protocol = replace(protocol, draws=0)
-    if not alike:
-        omitted["consistency"] = "the samples do not share their players"
-    elif max(map(len, members.values())) < 2:
-        omitted["consistency"] = "no class has two samples"
-    if len(set(sizes)) > 1:
-        reason = "the samples differ in their number of players"
-        omitted = dict.fromkeys(("instability", "adversarial"), reason) | omitted
-    if obstacle := omitted.get("adversarial") or _obstacle_to_attack(network, samples, asked):
-        omitted["adversarial"], protocol = obstacle, replace(protocol, attack=None)
-    elif _pixel_range_is_unknown(network, first):
-        notes += (
-            "The images' normalisation is unknown, so the attack is not in pixel units and is not "
-            "clipped. Give the model as ModelBundle(..., normalisation=(mean, std)).",
-        )
-    return Plan(
-        samples=samples,
-        protocol=protocol,
-        digests=digests,
-        sizes=np.array(sizes),
-        classes=list(map(np.array, members.values())),
-        players=first.masker.players if alike else (),
-        omitted=omitted,
-        model=network.bundle.name,
-        score=score,
-        baseline=first.masker.baseline,
-        notes=notes,
-    )
+        omitted: dict[str, str] = {}
+        self.protocol, self.notes = asked, first.notes
+        if not (asked.draws and first.takes_noise):
+            reason = "this kind of input takes no noise" if asked.draws else "noise is 0"
+            omitted |= dict.fromkeys(("variance", "stability", "instability"), reason)
+            self.protocol = replace(asked, draws=0)
+        if not alike:
+            omitted["consistency"] = "the samples do not share their players"
+        elif max(map(len, self.classes)) < 2:
+            omitted["consistency"] = "no class has two samples"
+        if len(set(sizes)) > 1:
+            reason = "the samples differ in their number of players"
+            omitted = dict.fromkeys(("instability", "adversarial"), reason) | omitted
+        if obstacle := omitted.get("adversarial") or _obstacle_to_attack(network, samples, asked):
+            omitted["adversarial"], self.protocol = obstacle, replace(self.protocol, attack=None)
+        elif isinstance(image := first.of_input(), ImageMasker) and not pixel_range(network, image):
+            self.notes += (
+                "The images' normalisation is unknown, so the attack is not in pixel units and is "
+                "not clipped. Give the model as ModelBundle(..., normalisation=(mean, std)).",
+            )
+        self.omitted = omitted
 
 
 def _check_labels(network: Network, samples: Samples, asked: Protocol, labels: list) -> str:
@@ -108,8 +90,3 @@ def _obstacle_to_attack(network: Network, samples: Samples, asked: Protocol) -> 
         except NoGradient as error:
             return f"{error.reason} (sample {index})"
     return None
-
-
-def _pixel_range_is_unknown(network: Network, first: Sample) -> bool:
-    masker = first.masker.of_input()
-    return isinstance(masker, ImageMasker) and pixel_range(network, masker) is None

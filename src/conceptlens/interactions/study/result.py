@@ -75,15 +75,12 @@ class Study(Result):
         out of ``value`` because they would divide by zero.
         """
         parts = ("spread", "low", "high", "left_out")
-        frames = [
-            self._frame({"value": name, **{part: f"{name} {part}" for part in parts}}).assign(
-                metric=name
-            )
+        frames = {
+            name: self._frame({"value": name, **{part: f"{name} {part}" for part in parts}})
             for name in METRICS
             if name in self.by_order
-        ]
-        columns = ["metric", "checkpoint", "order", "value", *parts]
-        return pd.concat(frames, ignore_index=True)[columns].astype({"left_out": int})
+        }
+        return _joined(frames, "metric").astype({"left_out": int})
 
     def concept_frame(self, checkpoint: str = FINAL) -> pd.DataFrame:
         """One row a concept: ``players``, ``order`` and its own value of each metric."""
@@ -140,8 +137,7 @@ class StudyComparison(Result):
 
     def to_frame(self) -> pd.DataFrame:
         """The studies' frames, after a column ``model``."""
-        frames = {name: study.to_frame() for name, study in self.studies.items()}
-        return pd.concat(frames, names=["model"]).reset_index(level=0).reset_index(drop=True)
+        return _joined({name: study.to_frame() for name, study in self.studies.items()}, "model")
 
     def summary(self) -> str:
         shares = ", ".join(
@@ -174,6 +170,10 @@ def _simple_share(study: Study) -> float:
     sizes = np.isfinite(study.by_sample["strength"][-1]).sum(axis=1, keepdims=True)
     totals = (strengths * comb(sizes, np.arange(1, strengths.shape[1] + 1))).sum(axis=0)
     return float(totals[:2].sum() / (totals.sum() or 1))
+
+
+def _joined(frames: dict[str, pd.DataFrame], column: str) -> pd.DataFrame:
+    return pd.concat(frames, names=[column]).reset_index(level=0).reset_index(drop=True)
 
 
 def _final_rows(frame: pd.DataFrame) -> pd.DataFrame:

@@ -1,44 +1,68 @@
-"""``study``: the whole analysis of Liu et al. in one call."""
+"""The analysis of Liu et al.: in one call, or recorded for one model after another."""
+
+from __future__ import annotations
 
 import copy
 import os
-from collections.abc import Mapping
+import weakref
+from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from functools import partial
-from typing import Any
+from itertools import groupby
+from operator import itemgetter
+from typing import TYPE_CHECKING, Any
 
+import numpy as np
 import torch
+from numpy.typing import ArrayLike
 
-from conceptlens.core.errors import ConceptLensError
+from conceptlens.core.errors import ConceptLensError, check_choice, check_count
 from conceptlens.core.files import PathLike
-from conceptlens.core.notes import with_notes
+from conceptlens.core.notes import collecting, with_notes
+from conceptlens.core.progress import Advance, announce, track
+from conceptlens.games.dividends import rounding_of
+from conceptlens.games.transform import mobius
+from conceptlens.inputs.baselines import Tau
+from conceptlens.inputs.types import BaselineLike, Inputs, PlayersLike, Tokenizer
+from conceptlens.interactions.evaluators import PATHS
 from conceptlens.interactions.study.attack import PGD
-from conceptlens.interactions.study.recorder import PAPER_ATTACK, Recorder
+from conceptlens.interactions.study.cluster import Job, connected, play_on_cluster
+from conceptlens.interactions.study.metrics import Dividends, summarise
+from conceptlens.interactions.study.plan import Plan
+from conceptlens.interactions.study.protocol import CLEAN, Protocol
 from conceptlens.interactions.study.result import FINAL, Study
-from conceptlens.network.tasks import Score
-from conceptlens.readers.bundle import ModelBundle
+from conceptlens.interactions.study.samples import Samples
+from conceptlens.interactions.study.store import GameStore, has_weights, identify, key_of
+from conceptlens.network.network import Network
+from conceptlens.network.tasks import Score, check_score
+from conceptlens.readers.bundle import Model, ModelBundle
 from conceptlens.readers.models import as_bundle
-from conceptlens.readers.weights import load_weights
+from conceptlens.readers.weights import Weights, load_weights
+
+if TYPE_CHECKING:
+    from distributed import Client
+
+PAPER_ATTACK = PGD()
 
 
 @with_notes
 def study(
-    model: Any,
-    inputs: Any,
-    labels: Any,
+    model: Model,
+    inputs: Inputs,
+    labels: ArrayLike,
     *,
-    players: Any = None,
-    baseline: Any = None,
-    reference: Any = None,
-    checkpoints: Mapping[Any, Any] | None = None,
+    players: PlayersLike | None = None,
+    baseline: BaselineLike | None = None,
+    reference: Inputs | None = None,
+    checkpoints: Mapping[Any, Model | Weights] | None = None,
     score: Score = "log_odds",
     noise: float = 0.02,
     draws: int = 5,
     attack: PGD | None = PAPER_ATTACK,
     cache: PathLike | None = None,
-    client: Any = None,
+    client: Client | str | None = None,
     path: str = "auto",
-    tokenizer: Any = None,
+    tokenizer: Tokenizer | None = None,
     seed: int = 0,
     batch_size: int | None = None,
     progress: bool = True,
@@ -87,6 +111,153 @@ def study(
     return recorder.result()
 
 
+class Recorder:
+    """Watch orders being learned, without keeping checkpoints. The options are those of ``study``.
+
+    Call ``record(model, name)`` in the training loop, and ``result()`` whenever you like.
+    """
+
+    def __init__(
+        self,
+        inputs: Inputs,
+        labels: ArrayLike,
+        *,
+        players: PlayersLike | None = None,
+        baseline: BaselineLike | None = None,
+        reference: Inputs | None = None,
+        score: Score = "log_odds",
+        noise: float = 0.02,
+        draws: int = 5,
+        attack: PGD | None = PAPER_ATTACK,
+        cache: PathLike | None = None,
+        client: Client | str | None = None,
+        path: str = "auto",
+        tokenizer: Tokenizer | None = None,
+        seed: int = 0,
+        batch_size: int | None = None,
+        progress: bool = True,
+    ) -> None:
+        check_score(score)
+        check_choice("path", path, PATHS)
+        if not noise >= 0 or not isinstance(attack, PGD | None):
+            raise ConceptLensError("Give noise= a deviation of 0 or more, and attack= PGD or None.")
+        draws = check_count("draws", draws, least=2) if noise else 0
+        self._asked = Protocol(
+            score=score, noise=float(noise), draws=draws, attack=attack, path=path, seed=seed
+        )
+        masking = {"players": players, "baseline": baseline, "reference": reference}
+        self._samples = lambda network: Samples(network, inputs, labels, **masking, seed=seed)
+        self._network = partial(Network, tokenizer=tokenizer, batch_size=batch_size)
+        self._tau = baseline.tau if isinstance(baseline, Tau) else None
+        self._cache, self._client, self._progress = cache, client, progress
+        self._store = GameStore(cache)
+        weakref.finalize(self, self._store.close)
+        self._plan: Plan | None = None
+        self._notes: dict[str, None] = {}
+        self._recorded: dict[str, tuple[str, float]] = {}
+
+    def record(self, model: Model, name: object) -> None:
+        """Play the games of ``model`` as it is now. It is left as it was."""
+        with collecting(self._notes):
+            self._record_all({str(name): lambda: model})
+
+    def result(self) -> Study:
+        """The study so far, in which the last record is called ``"final"``."""
+        if self._plan is None or not self._recorded:
+            raise ConceptLensError("Nothing has been recorded. Call record(model, name) first.")
+        plan, summaries = self._plan, []
+        with track("Metrics", len(self._recorded), enabled=self._progress) as advance:
+            for key, precision in self._recorded.values():
+                summaries.append(summarise(partial(self._read, plan, key, precision), plan))
+                advance(1)
+        protocol = plan.protocol
+        left_out = (f"Left out: {name}, because {why}." for name, why in plan.omitted.items())
+        return Study(
+            checkpoints=(*list(self._recorded)[:-1], FINAL),
+            players=plan.players,
+            **_stacked(summaries),
+            omitted=plan.omitted,
+            samples=len(plan.sizes),
+            noise=protocol.noise if protocol.draws else 0.0,
+            draws=protocol.draws,
+            tau=self._tau,
+            attack=None if protocol.attack is None else str(protocol.attack),
+            model=plan.model,
+            score=plan.score,
+            baseline=plan.samples[0].masker.baseline,
+            seed=protocol.seed,
+            notes=(*plan.notes, *left_out, *self._notes),
+        )
+
+    def _record_all(self, loaders: dict[str, Any]) -> None:
+        """Check every model and state the cost, then play. Only one is loaded at a time."""
+        if taken := self._recorded.keys() & {*loaders, FINAL}:
+            raise ConceptLensError(
+                f"{min(taken)!r} has been recorded already. Give each record its own name, and "
+                f"{FINAL!r} only to the last."
+            )
+        if self._plan is None:
+            network = self._network(list(loaders.values())[-1]())
+            if self._cache is not None and not has_weights(network.bundle):
+                raise ConceptLensError(
+                    "A plain function has no weights to tell its stored games by. "
+                    "Leave out cache=, or give the module or the estimator itself."
+                )
+            self._plan = Plan(network, self._samples(network), self._asked, self._progress)
+        plan, first = self._plan, self._plan.samples[0]
+        keys = {
+            name: identify(self._network(load()), plan.protocol, first, self._store)
+            for name, load in loaders.items()
+        }
+        missing = [
+            1 << int(plan.sizes[index])
+            for key in {key for key, _ in keys.values()}
+            for index, _ in self._missing(plan, key)
+        ]
+        if self._progress and not self._recorded:
+            planned = len(keys) * len(plan.sizes) * len(plan.protocol.games)
+            announce(
+                f"{len(missing):,} of {planned:,} games to play: {sum(missing):,} masked inputs."
+            )
+        with (
+            connected(self._client) as client,
+            track("Games", len(missing), enabled=self._progress) as advance,
+        ):
+            for name, load in loaders.items():
+                self._play(plan, self._network(load()), keys[name][0], client, advance)
+                self._recorded[name] = keys[name]
+
+    def _missing(self, plan: Plan, key: str) -> Iterator[tuple[int, str]]:
+        for digest, index in {digest: k for k, digest in enumerate(plan.digests)}.items():
+            for game in plan.protocol.games:
+                if self._store.get(key_of(key, digest, game), 1 << int(plan.sizes[index])) is None:
+                    yield index, game
+
+    def _play(self, plan: Plan, network: Network, key: str, client: Any, advance: Advance) -> None:
+        def jobs() -> Iterator[Job]:
+            for index, games in groupby(self._missing(plan, key), itemgetter(0)):
+                sample = plan.samples[index]
+                for _, game in games:
+                    yield key_of(key, plan.digests[index], game), sample, game
+
+        finished = (
+            ((k, plan.protocol.play(network, sample, game)) for k, sample, game in jobs())
+            if client is None
+            else play_on_cluster(client, network, plan.protocol, jobs())
+        )
+        for game_key, scores in finished:
+            self._store[game_key] = scores
+            advance(1)
+
+    def _read(self, plan: Plan, key: str, precision: float, index: int) -> Dividends:
+        digest, (final, _) = plan.digests[index], list(self._recorded.values())[-1]
+        games = [key_of(final, digest, CLEAN)]
+        games += [key_of(key, digest, game) for game in plan.protocol.games]
+        scores = np.array([self._store.get(game, 1 << int(plan.sizes[index])) for game in games])
+        last, clean, noisy, attacked = np.split(mobius(scores), [1, 2, 2 + plan.protocol.draws])
+        return Dividends(clean[0], last[0], noisy, attacked, rounding_of(scores[1], precision))
+
+
 def _loaded(final: ModelBundle, state: Any) -> ModelBundle:
     """A checkpoint, with the final model's preprocessing and class names."""
     if not isinstance(state, str | os.PathLike | Mapping):
@@ -104,3 +275,10 @@ def _loaded(final: ModelBundle, state: Any) -> ModelBundle:
     except RuntimeError as error:
         raise ConceptLensError(f"A checkpoint does not fit the model: {error}") from error
     return replace(final, model=module)
+
+
+def _stacked(parts: list[Any]) -> Any:
+    """Arrays, or dictionaries of them, along a new first axis."""
+    if isinstance(parts[0], dict):
+        return {name: _stacked([part[name] for part in parts]) for name in parts[0]}
+    return np.array(parts)
