@@ -27,15 +27,7 @@ app = typer.Typer(
     rich_markup_mode=None,
     pretty_exceptions_enable=False,
 )
-for command in (
-    demo,
-    explain,
-    tcav,
-    discover,
-    study,
-    layers,
-    report,
-):
+for command in (demo, explain, tcav, discover, study, layers, report):
     app.command()(command)
 
 

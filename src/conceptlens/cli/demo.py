@@ -1,23 +1,11 @@
 """``conceptlens demo``."""
 
-from __future__ import annotations
-
 from dataclasses import replace
-from typing import TYPE_CHECKING
+from pathlib import Path
 
-from conceptlens.cli import options
-from conceptlens.cli.output import (
-    REPORT_FILE,
-    as_dictionary,
-    keep,
-    output_folder,
-    print_finding,
-    print_json,
-    print_line,
-)
-
-if TYPE_CHECKING:
-    from conceptlens import Explanation, TCAVResult
+import conceptlens as cl
+from conceptlens.cli import output
+from conceptlens.cli.options import Run
 
 _MARKED_DIGIT = 8
 _TRAINING_IMAGES = 1200
@@ -27,28 +15,30 @@ _STORY = (
 )
 
 
-def demo(seed: options.Seed = 0, out: options.Out = None, as_json: options.Json = False) -> None:
+def demo(seed: int = Run.seed, out: Path | None = Run.out, as_json: bool = Run.as_json) -> None:
     """Train a small network with a planted shortcut, and expose it in both ways."""
 
-    with output_folder("demo", out) as folder:
+    with output.output_folder("demo", out) as folder:
         explanation, test = _expose_the_shortcut(seed)
-        keep({"explanation.conceptlens": explanation, "tcav.conceptlens": test}, folder)
+        output.keep({"explanation.conceptlens": explanation, "tcav.conceptlens": test}, folder)
     if as_json:
-        both = {"explanation": as_dictionary(explanation), "tcav": as_dictionary(test)}
-        print_json({**both, "report": str(folder / REPORT_FILE)})
+        both = {
+            "explanation": output.as_dictionary(explanation),
+            "tcav": output.as_dictionary(test),
+        }
+        output.print_json({**both, "report": str(folder / output.REPORT_FILE)})
         return
-    print_line(f"Why does the model take this picture for an {_MARKED_DIGIT}?")
-    print_finding(explanation)
-    print_line("")
-    print_line(f"Which concepts does it use to recognise an {_MARKED_DIGIT}?")
-    print_finding(test)
-    print_line(f"Report: {folder / REPORT_FILE}")
+    output.print_line(f"Why does the model take this picture for an {_MARKED_DIGIT}?")
+    output.print_finding(explanation)
+    output.print_line("")
+    output.print_line(f"Which concepts does it use to recognise an {_MARKED_DIGIT}?")
+    output.print_finding(test)
+    output.print_line(f"Report: {folder / output.REPORT_FILE}")
 
 
-def _expose_the_shortcut(seed: int) -> tuple[Explanation, TCAVResult]:
+def _expose_the_shortcut(seed: int) -> "tuple[cl.Explanation, cl.TCAVResult]":
     import numpy as np
 
-    import conceptlens as cl
     from conceptlens.synthetic.marked_digits import SIDE, digits, train_classifier, with_mark
 
     images, labels = digits(seed=seed)

@@ -1,29 +1,23 @@
 """``conceptlens layers``."""
 
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Any
 
-import typer
-
-from conceptlens.cli import options
+import conceptlens as cl
 from conceptlens.cli.inputs import without_columns
+from conceptlens.cli.options import LABEL_COLUMNS, Run, option, switch
 from conceptlens.cli.output import output_diverted, print_json, print_line, print_table
 
 
 def layers(
-    model: options.Model,
-    inputs: Annotated[
-        Path | None,
-        typer.Option(metavar="PATH", help="Examples to run, if the model's input is not known."),
-    ] = None,
-    label_column: options.LabelColumns = None,
-    every: Annotated[
-        bool, typer.Option("--all", help="Also list the modules inside a large model's blocks.")
-    ] = False,
-    weights: options.Weights = None,
-    device: options.Device = None,
-    trust_remote_code: options.TrustRemoteCode = False,
-    as_json: options.Json = False,
+    model: str = Run.model,
+    inputs: Path | None = option("PATH", "Examples to run, if the model's input is not known."),
+    label_column: list[str] | None = LABEL_COLUMNS,
+    every: bool = switch("--all", "Also list the modules inside a large model's blocks."),
+    weights: Path | None = Run.weights,
+    device: str | None = Run.device,
+    trust_remote_code: bool = Run.trust_remote_code,
+    as_json: bool = Run.as_json,
 ) -> None:
     """List a model's layers with their shapes, and mark those that tcav uses by default."""
     import pandas as pd
@@ -31,11 +25,12 @@ def layers(
     from conceptlens.inputs.examples import Examples
     from conceptlens.layers.calls import list_layers, outline
     from conceptlens.network.network import Network
-    from conceptlens.readers.models import load_model
 
     with output_diverted():
         network = Network(
-            load_model(model, weights=weights, device=device, trust_remote_code=trust_remote_code)
+            cl.load_model(
+                model, weights=weights, device=device, trust_remote_code=trust_remote_code
+            )
         )
         one = None
         if inputs is not None:

@@ -1,9 +1,104 @@
-"""The options that several commands share."""
+"""How commands declare their options, and those that several share."""
 
+import inspect
+from collections.abc import Callable
+from dataclasses import dataclass, field, replace
+from functools import wraps
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
+
+import conceptlens as cl
+from conceptlens.cli.output import (
+    REPORT_FILE,
+    RESULT_FILE,
+    keep,
+    output_diverted,
+    output_folder,
+    show,
+)
+from conceptlens.core.errors import ConceptLensError
+from conceptlens.core.notes import with_notes
+from conceptlens.core.result import Result
+from conceptlens.core.text import decoded
+
+
+def option(metavar: str, help: str, *, default: object = None) -> Any:
+    """An option that takes a value. With ``...`` for a default, it is required."""
+    return typer.Option(default, metavar=metavar, help=help)
+
+
+def switch(flag: str, help: str) -> Any:
+    """An option that is off unless it is given."""
+    return typer.Option(False, flag, help=help)
+
+
+TARGET = option("CLASS", "A label or an index. Default: the predicted class.")
+LABEL_COLUMNS = option("NAME", "A column that the model does not take. Repeatable.")
+
+
+@dataclass
+class Run:
+    """What every analysis is given. A command adds to ``failures`` what spoilt only a part."""
+
+    model: str = typer.Argument(
+        metavar="MODEL",
+        help="hf:NAME, timm:NAME, torchvision:NAME, a Hugging Face folder, or file.py:function.",
+    )
+    weights: Path | None = option("FILE", "Weights to load into the model.")
+    class_names: str | None = option(
+        "A,B,...", "The classes' names, in the order of the model's outputs."
+    )
+    outputs: str | None = option(
+        "KIND",
+        "What the model gives: logits, probabilities, multi_label_logits, "
+        "multi_label_probabilities or values. Default: what its metadata says.",
+    )
+    device: str | None = option("NAME", "Where the model runs, such as cuda or mps.")
+    trust_remote_code: bool = switch(
+        "--trust-remote-code", "Let a hub model run its own Python code."
+    )
+    batch_size: int | None = option("N", "Inputs in a batch. Default: to suit the device.")
+    seed: int = option("N", "Seed of every random step.", default=0)
+    out: Path | None = option(
+        "DIR", "Folder for the report and the result. Default: a new one in ./conceptlens-out/."
+    )
+    as_json: bool = switch("--json", "Print one JSON object and nothing else.")
+    failures: list[str] = field(default_factory=list, init=False)
+
+    def open_model(self) -> "cl.ModelBundle":
+        loading = {name: getattr(self, name) for name in ("weights", "device", "outputs")}
+        bundle = cl.load_model(self.model, **loading, trust_remote_code=self.trust_remote_code)
+        if self.class_names is None:
+            return bundle
+        names = decoded(self.class_names).split(",")
+        return replace(bundle, class_names=tuple(name.strip() for name in names))
+
+
+def analysis(work: Callable[..., Result]) -> Callable[..., None]:
+    """Make a command of ``work(run, ...)``, with the options of ``Run`` around its own.
+
+    It checks the output folder, does the work, keeps the result and its report, and prints it.
+    """
+    model, *shared = inspect.signature(Run).parameters.values()
+    _, *own = inspect.signature(work).parameters.values()
+
+    @wraps(work)
+    def command(**given: Any) -> None:
+        run = Run(**{each.name: given.pop(each.name) for each in (model, *shared)})
+        with output_folder(work.__name__, run.out) as folder, output_diverted():
+            result = with_notes(work)(run, **given)
+            keep({RESULT_FILE: result}, folder)
+        if run.failures:
+            raise ConceptLensError(
+                f"{' '.join(run.failures)} The rest is in {folder / REPORT_FILE}."
+            )
+        show(result, folder, as_json=run.as_json)
+
+    vars(command)["__signature__"] = inspect.Signature([model, *own, *shared])
+    return command
+
 
 Model = Annotated[
     str,

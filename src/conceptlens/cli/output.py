@@ -6,26 +6,25 @@ import ctypes
 import errno
 import itertools
 import json
-import math
 import os
 import sys
 import tempfile
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, nullcontext, redirect_stdout, suppress
+from dataclasses import asdict
 from datetime import datetime
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+import conceptlens as cl
 from conceptlens.core.errors import ConceptLensError
 from conceptlens.core.files import staged
 from conceptlens.core.notes import with_notes
-from conceptlens.core.result import LOG_WIDTH, table_lines
+from conceptlens.core.result import LOG_WIDTH, Result, table_lines
 from conceptlens.core.text import printable
 
 if TYPE_CHECKING:
     import pandas as pd
-
-    from conceptlens.core.result import Result
 
 RESULT_FILE = "result.conceptlens"
 REPORT_FILE = "report.html"
@@ -82,16 +81,13 @@ def output_folder(name: str, out: Path | None) -> Iterator[Path]:
 
 def keep(results: Mapping[str, Result], folder: Path) -> None:
     """Write results by their files' names, and their report."""
-    from conceptlens.reporting.page import report
-    from conceptlens.storage.files import save
-
     # An earlier run's files are replaced only once all the new ones are whole. With none to
     # spare, the results are in place before their report, which can be made again from them.
     replaces = any((folder / name).exists() for name in (*results, REPORT_FILE))
     with staged(folder) if replaces else nullcontext(folder) as place:
         for name, result in results.items():
-            save(result, place / name)
-        report(*results.values()).save(place / REPORT_FILE)
+            cl.save(result, place / name)
+        cl.report(*results.values()).save(place / REPORT_FILE)
 
 
 def show(result: Result, folder: Path, *, as_json: bool) -> None:
@@ -132,13 +128,7 @@ def print_json(content: dict[str, Any]) -> None:
 
 def as_dictionary(result: Result) -> dict[str, Any]:
     """An explanation's fields, or any other result's rows."""
-    from dataclasses import asdict
-
-    from conceptlens.interactions.comparison import BaselineComparison
-    from conceptlens.interactions.explanation import Explanation
-    from conceptlens.interactions.recurrence import Explanations
-
-    if isinstance(result, Explanation):
+    if isinstance(result, cl.Explanation):
         concepts = [
             {name: value for name, value in asdict(each).items() if value is not None}
             for each in result.concepts
@@ -149,10 +139,10 @@ def as_dictionary(result: Result) -> dict[str, Any]:
             content["local_error"] = result.sampling.local_error
     else:
         content = {"rows": result.to_frame().to_dict("records")}
-    if isinstance(result, Explanations):
+    if isinstance(result, cl.Explanations):
         pairs = zip(result.names, result, strict=True)
         content["explanations"] = [{"input": name, **as_dictionary(each)} for name, each in pairs]
-    if isinstance(result, BaselineComparison):
+    if isinstance(result, cl.BaselineComparison):
         content["fidelities"] = dict(zip(result.baselines, result.fidelities.tolist(), strict=True))
         content["explanation"] = as_dictionary(result.explanation)
     settings = {
@@ -182,12 +172,5 @@ def _width() -> int | None:
 
 
 def _as_json(content: dict[str, Any]) -> str:
-    return json.dumps(_without_nan(content), allow_nan=False)
-
-
-def _without_nan(value: Any) -> Any:
-    if isinstance(value, dict):
-        return {key: _without_nan(item) for key, item in value.items()}
-    if isinstance(value, list | tuple):
-        return [_without_nan(item) for item in value]
-    return None if isinstance(value, float) and not math.isfinite(value) else value
+    # Python writes NaN and Infinity, which JSON lacks. They are read back as null.
+    return json.dumps(json.loads(json.dumps(content), parse_constant=lambda _: None))

@@ -168,10 +168,10 @@ def measured_concepts(result: MeasuredConcepts) -> Section:
 def completeness(result: Completeness | ConceptSHAP) -> Section:
     """Completeness beside random directions, or its shares by concept."""
     shares = result if isinstance(result, ConceptSHAP) else None
-    if shares:
+    if isinstance(result, ConceptSHAP):
         title, x = "ConceptSHAP", f"Share of a completeness of {result.score:.2f}"
-        order = np.argsort(-shares.values, kind="stable")
-        rows = [(shares.names[k], shares.values[k], shares.standard_errors[k]) for k in order]
+        order = np.argsort(-result.values, kind="stable")
+        rows = [(result.names[k], result.values[k], result.standard_errors[k]) for k in order]
     else:
         title, x = "Completeness beside random directions", "Completeness"
         rows = [("the concepts", result.score, result.standard_error)]
