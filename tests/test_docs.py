@@ -38,7 +38,7 @@ LIMITS = {
     "Values of a concept": "directions.causal.effect._MOST_VALUES",
     "Concepts in `dissect`": "discovery.counterfactual.dissect._MOST_CONCEPTS",
     "Numbers in an input": "discovery.counterfactual.generator._MOST_VALUES",
-    "Concepts × examples²": "trainable.dependence._MOST_KERNEL_VALUES",
+    "Concepts × examples²": "trainable.leaks._MOST_KERNEL_VALUES",
     "A text, CSV or TSV file": "readers.text.MAX_TEXT_BYTES",
     "Cells in a table": "readers.grids.MAX_CELLS",
     "Pixels in an image": "readers.images.MAX_PIXELS",

@@ -19,9 +19,9 @@ from .directions.importance.results import BasisDecomposition as BasisDecomposit
 from .directions.importance.results import IntegratedSensitivity as IntegratedSensitivity
 from .directions.importance.results import ModelContrast as ModelContrast
 from .directions.importance.results import RegressionConcepts as RegressionConcepts
-from .directions.reuse import rank_examples as rank_examples
-from .directions.reuse import sensitivities as sensitivities
 from .directions.sets import concepts_by_label as concepts_by_label
+from .directions.tcav.call import rank_examples as rank_examples
+from .directions.tcav.call import sensitivities as sensitivities
 from .directions.tcav.call import tcav as tcav
 from .directions.tcav.result import TCAVResult as TCAVResult
 from .discovery.counterfactual.dissect import dissect as dissect
@@ -61,9 +61,9 @@ from .interplay.players import ConceptPlayers as ConceptPlayers
 from .interplay.players import concept_interactions as concept_interactions
 from .plans.detectors import Detector as Detector
 from .plans.detectors import learn_detector as learn_detector
+from .plans.explain import PlanExplanation as PlanExplanation
 from .plans.explain import explain_plan as explain_plan
 from .plans.gym import gym_simulator as gym_simulator
-from .plans.result import PlanExplanation as PlanExplanation
 from .plans.simulator import Simulator as Simulator
 from .readers.bundle import ModelBundle as ModelBundle
 from .readers.models import load_model as load_model
@@ -85,11 +85,11 @@ from .trainable.bottleneck.results import BottleneckPrediction as BottleneckPred
 from .trainable.bottleneck.results import InterventionCurve as InterventionCurve
 from .trainable.debiasing import debias_concepts as debias_concepts
 from .trainable.debiasing import debiased_cavs as debiased_cavs
-from .trainable.dependence import dependence_penalty as dependence_penalty
 from .trainable.leakage_result import Leakage as Leakage
+from .trainable.leaks import dependence_penalty as dependence_penalty
 from .trainable.leaks import leakage as leakage
 from .trainable.whitening.alignment import align_whitening as align_whitening
 from .trainable.whitening.alignment import whitening_scores as whitening_scores
+from .trainable.whitening.fitting import add_whitening as add_whitening
 from .trainable.whitening.fitting import fit_whitening as fit_whitening
 from .trainable.whitening.layer import ConceptWhitening as ConceptWhitening
-from .trainable.whitening.swap import add_whitening as add_whitening

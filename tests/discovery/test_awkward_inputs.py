@@ -5,7 +5,7 @@ from torch import nn
 
 import conceptlens as cl
 from conceptlens.core.seeding import seeded_torch
-from conceptlens.discovery.coding import cancellation_note
+from conceptlens.discovery.evaluation.ablation import cancellation_note
 
 
 def test_pictures_of_mixed_sizes_are_resized_with_a_note(tmp_path):

@@ -12,7 +12,7 @@ from torch import nn
 import conceptlens as cl
 from conceptlens.core.seeding import seeded_torch
 from conceptlens.discovery import searched
-from conceptlens.discovery.coding import encode
+from conceptlens.discovery.evaluation.ablation import encode
 from conceptlens.discovery.evaluation.evidence import against_random_directions
 from conceptlens.discovery.methods import ace
 from conceptlens.discovery.pieces import phrase_spans

@@ -43,8 +43,17 @@ def check_concepts(given: object, *, independent: bool = True) -> Concepts:
                 "duplicates: their directions are collinear, so their effects cannot be told "
                 "apart. Remove one."
             )
-    if independent:
-        _check_independent(concepts, cosines)
+    if not independent:
+        return concepts
+    values, vectors = np.linalg.eigh(cosines)
+    if values[0] < _COLLINEAR**2:
+        weights = np.abs(vectors[:, 0])
+        involved = np.flatnonzero(weights > 1e-3 * weights.max()).tolist()
+        names = [repr(concepts.names[k]) for k in involved]
+        raise ConceptLensError(
+            f"The concepts {listed(names, most=8)} are collinear: one is a combination of the "
+            "others, so their effects cannot be told apart. Remove one of them."
+        )
     return concepts
 
 
@@ -97,18 +106,6 @@ def _check_weights(hooks: HookedLayers, examples: Examples, concepts: Concepts) 
         note(
             f"The concepts were found on other weights than this model has up to {concepts.layer}, "
             "so their directions may mean something else here. Find them again on this model."
-        )
-
-
-def _check_independent(concepts: Concepts, cosines: np.ndarray) -> None:
-    values, vectors = np.linalg.eigh(cosines)
-    if values[0] < _COLLINEAR**2:
-        weights = np.abs(vectors[:, 0])
-        involved = np.flatnonzero(weights > 1e-3 * weights.max()).tolist()
-        names = [repr(concepts.names[k]) for k in involved]
-        raise ConceptLensError(
-            f"The concepts {listed(names, most=8)} are collinear: one is a combination of the "
-            "others, so their effects cannot be told apart. Remove one of them."
         )
 
 

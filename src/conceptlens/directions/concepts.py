@@ -7,6 +7,7 @@ from typing import Any, Self
 
 import numpy as np
 import pandas as pd
+from numpy.typing import ArrayLike
 
 from conceptlens.core.arrays import finite_numbers
 from conceptlens.core.errors import ConceptLensError, check_choice, position
@@ -72,26 +73,30 @@ class Concepts(Result):
         """The number of entries in a direction."""
         return int(self.directions.shape[1])
 
-    def encode(self, activations: Any, *, channel_axis: int | None = None) -> Any:
+    def encode(self, activations: ArrayLike, *, channel_axis: int | None = None) -> Any:
         """The least-squares coefficients of the directions in an array or tensor ``(m, ...)``.
 
         Returns ``(m, k)`` for directions as wide as the layer, and ``(m, *positions, k)`` for
         directions over channels. Channels are sought on the last of three axes, or else on axis 1.
         """
-        values = activations if hasattr(activations, "movedim") else np.asarray(activations)
+        values: Any = activations if hasattr(activations, "movedim") else np.asarray(activations)
         axis = self._channels(tuple(values.shape), channel_axis)
         values = values.reshape(len(values), -1) if axis is None else _move(values, axis, -1)
         return _times(values, np.linalg.pinv(self.directions))
 
     def decode(
-        self, scores: Any, *, shape: Sequence[int] | None = None, channel_axis: int | None = None
+        self,
+        scores: ArrayLike,
+        *,
+        shape: Sequence[int] | None = None,
+        channel_axis: int | None = None,
     ) -> Any:
         """The sum of the directions, weighted by ``scores`` ``(..., k)``.
 
         Returns ``(..., width)``, or the activations' own ``shape`` if that is given. Decoding an
         encoding projects the activations onto the span of the directions.
         """
-        values = scores if hasattr(scores, "movedim") else np.asarray(scores)
+        values: Any = scores if hasattr(scores, "movedim") else np.asarray(scores)
         if tuple(values.shape[-1:]) != (len(self),):
             raise ConceptLensError(
                 f"The scores have shape {tuple(values.shape)}. "
@@ -125,7 +130,7 @@ class Concepts(Result):
         )
 
 
-def _unit_rows(directions: Any) -> np.ndarray:
+def _unit_rows(directions: ArrayLike) -> np.ndarray:
     rows = np.atleast_2d(finite_numbers("the directions", directions))
     rows = rows.reshape(len(rows), rows[:1].size)
     if not rows.size:

@@ -13,9 +13,8 @@ from conceptlens.core.seeding import generator
 from conceptlens.directions.checks import concept_layer
 from conceptlens.directions.concepts import Concepts
 from conceptlens.directions.sets import ConceptSets, beside, concept_sets, open_inputs
-from conceptlens.discovery.coding import cancellation_note, encode
 from conceptlens.discovery.evaluation import evidence
-from conceptlens.discovery.evaluation.ablation import Ablation
+from conceptlens.discovery.evaluation.ablation import Ablation, cancellation_note, encode
 from conceptlens.discovery.methods import METHODS, Dictionary
 from conceptlens.discovery.pieces import pieces_of
 from conceptlens.discovery.result import Discovery

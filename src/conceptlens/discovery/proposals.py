@@ -80,7 +80,7 @@ def propose_directions(
     name, reader = hooks.name, LayerReader(hooks, pooling="mean", progress=progress)
     gradients = reader.gradients(examples, target=target, score=score)
     read = reader.activations(examples)
-    rows, is_held_out = read.rows[name], _held_out(read.fingerprints, seed)
+    rows, is_held_out = read.rows[name], read.folds(2, generator(seed, "held out")) == 1
 
     formed = _candidates(rows[~is_held_out], candidates, name, seed)
     slopes = gradients.rows[name][is_held_out]
@@ -133,13 +133,6 @@ def random_strengths(gradients: np.ndarray, seed: int) -> np.ndarray:
         rest = random.chisquare(width - len(powers), len(chunk)) if width > len(powers) else 0
         found.append(np.sqrt(squares @ powers / (squares.sum(axis=1) + rest)))
     return np.concatenate(found)
-
-
-def _held_out(fingerprints: list[bytes], seed: int) -> np.ndarray:
-    """Half of the distinct inputs, so that no copy tests what its original formed."""
-    distinct = {digest: k for k, digest in enumerate(dict.fromkeys(fingerprints))}
-    sides = generator(seed, "held out").permutation(len(distinct)) % 2 == 1
-    return sides[[distinct[digest] for digest in fingerprints]]
 
 
 def _candidates(rows: np.ndarray, limit: int, layer: str, seed: int) -> Concepts:

@@ -17,7 +17,7 @@ from conceptlens.core.notes import with_notes
 from conceptlens.directions.checks import check_concepts, concept_layer, pooled_rows
 from conceptlens.directions.concepts import Concepts
 from conceptlens.inputs import sources
-from conceptlens.inputs.decoding import as_array, as_tensor
+from conceptlens.inputs.decoding import as_array
 from conceptlens.inputs.examples import Examples
 from conceptlens.inputs.kinds import masker_of
 from conceptlens.inputs.kinds.arrays.base import ArrayMasker
@@ -28,7 +28,7 @@ from conceptlens.inputs.views import TableView
 from conceptlens.interactions.explain import explain
 from conceptlens.interactions.explanation import Explanation
 from conceptlens.layers.activations import LayerActivations
-from conceptlens.network.batches import Batch, is_array, join, leaves, map_leaves
+from conceptlens.network.batches import Batch, join
 from conceptlens.network.network import Network
 from conceptlens.network.tasks import Score, Target
 from conceptlens.readers.bundle import Model
@@ -269,11 +269,9 @@ def one_example(network: Network, x: Any) -> Examples:
         x = x.to_frame().T.infer_objects()
     if hasattr(x, "keys") and "input_ids" in x:
         source = {key: torch.atleast_2d(torch.as_tensor(row)) for key, row in x.items()}
-    elif (is_array(x) or isinstance(x, tuple | dict)) and not isinstance(leaves(x)[0], str):
-        source = map_leaves(lambda leaf: as_tensor(leaf)[None], x)
     else:
         source = x if isinstance(x, pd.DataFrame) else [x]  # type: ignore[assignment]
-    examples = Examples(network, source, name="the input")
+    examples = Examples(network, source, name="the input", itemised=isinstance(source, list))
     if len(examples) != 1:
         raise ConceptLensError(f"The input holds {len(examples):,} samples. Give one.")
     return examples

@@ -31,6 +31,11 @@ class Activations:
     rows: dict[str, np.ndarray]
     fingerprints: list[bytes]
 
+    def folds(self, count: int, random: np.random.Generator) -> np.ndarray:
+        """Each example's fold. Copies share one, so that none tests what its original formed."""
+        groups = {digest: k for k, digest in enumerate(dict.fromkeys(self.fingerprints))}
+        return random.permutation(len(groups))[[groups[each] for each in self.fingerprints]] % count
+
 
 @dataclass(frozen=True)
 class Gradients:

@@ -2,19 +2,119 @@
 
 import math
 from collections.abc import Callable, Iterable, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
+import pandas as pd
 
 from conceptlens.core.errors import ConceptLensError, check_count
-from conceptlens.plans.detectors import Detector, Readings, as_detectors, read
-from conceptlens.plans.result import PlanExplanation, PlanReason
-from conceptlens.plans.search import Candidate, cost_rules, preconditions
+from conceptlens.core.result import Result
+from conceptlens.core.version import versions
+from conceptlens.plans.detectors import Detector, as_detectors, read
+from conceptlens.plans.search import PlanReason, Step, cost_rules, preconditions
 from conceptlens.plans.simulator import Run, Simulator, explore, fingerprint, positions, run
 
 _TIE = 0.01
-_KEPT = 10
+
+
+@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
+class PlanExplanation(Result):
+    """Why a plan beats an alternative, or that it does not.
+
+    Attributes:
+        verdict: ``precondition``, ``cost``, ``actions`` (they cost more in any state),
+            ``unexplained``, ``incomplete`` (it misses the goal), ``equal`` or ``better``.
+        plan, alternative: the actions that were run, up to the goal or the first failure.
+        plan_costs, alternative_costs: the cost of each; infinite for a step that fails.
+        reasons: what the sentence states.
+        ties: other conditions with about the same confidence or more, at the same steps.
+        candidates: the best surviving hypotheses, including those two groups.
+        bound: the least cost of the alternative, by the reasons and its actions' least costs.
+        states: the number of distinct observations sampled.
+        error_rates: each detector's miss rate and false alarm rate.
+    """
+
+    verdict: str
+    plan: tuple[str, ...]
+    alternative: tuple[str, ...]
+    plan_costs: tuple[float, ...]
+    alternative_costs: tuple[float, ...]
+    error_rates: dict[str, tuple[float, float]]
+    seed: int
+    reasons: tuple[PlanReason, ...] = ()
+    ties: tuple[PlanReason, ...] = ()
+    candidates: tuple[PlanReason, ...] = ()
+    bound: float | None = None
+    states: int = 0
+    notes: tuple[str, ...] = ()
+    versions: dict[str, str] = field(default_factory=versions)
+
+    @property
+    def confidence(self) -> float | None:
+        """The chance that all the reasons hold; None if the answer names no concept."""
+        return math.prod(reason.confidence for reason in self.reasons) if self.reasons else None
+
+    def to_frame(self) -> pd.DataFrame:
+        """One row for each candidate; ``cost`` only where the alternative runs to its end."""
+        frame = pd.DataFrame(
+            [
+                (c.step + 1, c.action, c.phrase, c.cost, c.confidence, c.support, c.counterexamples)
+                for c in self.candidates
+            ],
+            columns=[
+                "step",
+                "action",
+                "condition",
+                "cost",
+                "confidence",
+                "support",
+                "counterexamples",
+            ],
+        )
+        return frame.drop(columns="cost") if math.inf in self.alternative_costs else frame
+
+    def summary(self) -> str:
+        if self.confidence is None:
+            return self._finding()
+        sure = "above 0.99" if self.confidence > 0.99 else f"{self.confidence:.2f}"
+        tied = "; ".join(f"{tie.phrase} (step {tie.step + 1})" for tie in self.ties[:3])
+        more = f"; and {len(self.ties) - 3} more" if len(self.ties) > 3 else ""
+        ties = f" At least as likely: {tied}{more}." if tied else ""
+        return f"{self._finding()} Confidence is {sure}.{ties}"
+
+    def _finding(self) -> str:
+        ours, theirs = math.fsum(self.plan_costs), math.fsum(self.alternative_costs)
+        totals = f"{theirs:.10g} against the plan's {ours:.10g}"
+        if self.verdict == "incomplete":
+            return "The alternative runs, but it does not reach the goal."
+        if self.verdict == "equal":
+            return f"The alternative is as good as the plan: both cost {ours:.10g}."
+        if self.verdict == "better":
+            return f"The alternative is better than the plan: it costs {totals}."
+        if math.isinf(theirs):
+            problem = f"fails at step {len(self.alternative)}, “{self.alternative[-1]}”"
+        else:
+            problem = f"costs {totals}"
+        if self.verdict == "precondition":
+            return f"The alternative {problem}, which works only when {self.reasons[0].phrase}."
+        if self.verdict == "cost":
+            rules = dict.fromkeys(
+                f"“{reason.action}” costs at least {reason.cost:g} when {reason.phrase}"
+                for reason in self.reasons
+            )
+            return f"The alternative {problem}, because {', and '.join(rules)}."
+        if self.verdict == "actions":
+            bound = self.bound or 0.0
+            rest = f" These concepts cannot explain the other {theirs - bound:g}."
+            return (
+                f"The alternative {problem}, because its actions add up to at least "
+                f"{bound:g} even where each is cheapest."
+            ) + ("" if math.isclose(theirs, bound) else rest)
+        return (
+            f"The alternative {problem}, but these concepts cannot explain why. "
+            "Add concepts, improve their detectors or sample more states."
+        )
 
 
 def explain_plan(
@@ -76,36 +176,11 @@ def explain_plan(
             raise ConceptLensError(
                 "observe gave two different observations of one state. Make it repeatable."
             )
-        steps.append(_Step(index, names[action], row, sample.costs[:, action], readings))
+        steps.append(Step(index, names[action], row, sample.costs[:, action], readings))
     result = replace(result, states=len(sample.observations))
     if theirs.reached:
         return _explain_cost(result, steps, ours.cost, max_concepts)
     return _explain_failure(result, steps[-1])
-
-
-@dataclass(frozen=True)
-class _Step:
-    """A step of the alternative: its row in the sample, and its action's cost in every row."""
-
-    index: int
-    action: str
-    row: int
-    costs: np.ndarray
-    readings: Readings
-
-    def reasons(self, found: list[Candidate]) -> list[PlanReason]:
-        return [
-            PlanReason(
-                step=self.index,
-                action=self.action,
-                condition=dict(self.readings.literals[k] for k in one.literals),
-                cost=one.cost,
-                confidence=one.confidence,
-                support=one.support,
-                counterexamples=one.counterexamples,
-            )
-            for one in found[:_KEPT]
-        ]
 
 
 def _check_plan(plan: Run, names: list[str]) -> None:
@@ -133,14 +208,14 @@ def _exceeds(cost: float, other: float) -> bool:
     return cost > other and not math.isclose(cost, other)
 
 
-def _explain_failure(result: PlanExplanation, step: _Step) -> PlanExplanation:
+def _explain_failure(result: PlanExplanation, step: Step) -> PlanExplanation:
     if np.isinf(step.costs).all():
         note = f"“{step.action}” worked in none of the sampled states."
         return replace(result, notes=(*result.notes, note))
     if math.isfinite(step.costs[step.row]):
         note = f"“{step.action}” works in a state that looks the same, so the cause is hidden."
         return replace(result, notes=(*result.notes, note))
-    found = step.reasons(preconditions(step.readings, step.costs, step.row))
+    found = preconditions(step)
     result = replace(result, candidates=tuple(found))
     if not _likely(found):
         return result
@@ -148,7 +223,7 @@ def _explain_failure(result: PlanExplanation, step: _Step) -> PlanExplanation:
 
 
 def _explain_cost(
-    result: PlanExplanation, steps: list[_Step], plan_cost: float, max_concepts: int
+    result: PlanExplanation, steps: list[Step], plan_cost: float, max_concepts: int
 ) -> PlanExplanation:
     """Grow the conditions until the costs that they imply add up to more than the plan's."""
     least = [float(step.costs.min()) for step in steps]
@@ -156,10 +231,7 @@ def _explain_cost(
     costly = [step for step in steps if step.costs[step.row] > least[step.index]]
 
     for size in range(1, max_concepts + 1):
-        groups = [
-            step.reasons(cost_rules(step.readings, step.costs, step.row, max_literals=size))
-            for step in costly
-        ]
+        groups = [cost_rules(step, max_literals=size) for step in costly]
         result = replace(result, candidates=tuple(one for found in groups for one in found))
         bound, used = floor, []
         # Surest first. By size, "no reward here" would outrank a real penalty and hide it.

@@ -7,6 +7,7 @@ import pandas as pd
 from numpy.typing import ArrayLike
 from sklearn.linear_model import RidgeCV
 from sklearn.metrics import r2_score
+from sklearn.model_selection import PredefinedSplit, cross_val_predict
 
 from conceptlens.core.arrays import finite_numbers, one_each
 from conceptlens.core.errors import ConceptLensError
@@ -69,7 +70,12 @@ def regression_concepts(
     layer, reader = hooks.name, LayerReader(hooks, pooling=pooling, progress=progress)
     gradients = reader.gradients(scored, target=target, score=score)
     read = reader.activations(measured)
-    folds = _folds(read.fingerprints, seed)
+    if (distinct := len(set(read.fingerprints))) < _FEWEST_EXAMPLES:
+        raise ConceptLensError(
+            f"The distinct examples number only {distinct}, too few to check a fit. "
+            f"Give at least {_FEWEST_EXAMPLES}; a few hundred work well."
+        )
+    folds = read.folds(_FOLDS, generator(seed, "folds"))
     with track("Fitting the measures", _FOLDS + 1, enabled=progress) as advance:
         directions, r2 = _regress(read.rows[layer], values, folds, layer, advance)
     concepts = concepts_of(reader, measured, directions, names, layer)
@@ -116,17 +122,6 @@ def _numbers(name: object, values: ArrayLike, count: int) -> np.ndarray:
     return numbers
 
 
-def _folds(fingerprints: list[bytes], seed: int) -> np.ndarray:
-    """Each example's fold. Copies share one, or they would give away their own measures."""
-    groups, distinct = pd.factorize(pd.Series(fingerprints, dtype=object))
-    if len(distinct) < _FEWEST_EXAMPLES:
-        raise ConceptLensError(
-            f"The distinct examples number only {len(distinct)}, too few to check a fit. "
-            f"Give at least {_FEWEST_EXAMPLES}; a few hundred work well."
-        )
-    return np.asarray(generator(seed, "folds").permutation(len(distinct))[groups] % _FOLDS)
-
-
 def _regress(
     rows: np.ndarray, values: np.ndarray, folds: np.ndarray, layer: str, advance: Advance
 ) -> tuple[np.ndarray, np.ndarray]:
@@ -137,19 +132,12 @@ def _regress(
             f"The examples do not differ at the layer {layer!r}, so no measure has a direction "
             "there. Choose another layer."
         )
-    points = span.standard
     values = (values - values.mean(axis=0)) / values.std(axis=0)
-
-    def fit(kept: np.ndarray) -> RidgeCV:
-        # The penalty is chosen within the training folds, which keeps R² honest.
-        ridge = RidgeCV(_PENALTIES, alpha_per_target=True).fit(points[kept], values[kept])
-        advance(1)
-        return ridge
-
-    predicted = np.empty_like(values)
-    for fold in range(_FOLDS):
-        held_out = folds == fold
-        predicted[held_out] = fit(~held_out).predict(points[held_out]).reshape(held_out.sum(), -1)
-    weights = np.atleast_2d(fit(np.ones(len(rows), dtype=bool)).coef_)
+    # The penalty is chosen within the training folds, which keeps R² honest.
+    ridge = RidgeCV(_PENALTIES, alpha_per_target=True)
+    predicted = cross_val_predict(ridge, span.standard, values, cv=PredefinedSplit(folds))
+    advance(_FOLDS)
+    weights = np.atleast_2d(ridge.fit(span.standard, values).coef_)
+    advance(1)
     directions = np.array([span.direction(each) for each in weights])
     return directions, r2_score(values, predicted, multioutput="raw_values")

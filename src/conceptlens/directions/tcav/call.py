@@ -1,15 +1,17 @@
-"""Testing with concept activation vectors (Kim et al., 2018)."""
+"""Testing with concept activation vectors (Kim et al., 2018), and applying them to new examples."""
 
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from itertools import product
 
 import numpy as np
+import pandas as pd
 from scipy.stats import false_discovery_control
 
 from conceptlens.core.errors import ConceptLensError, check_choice, check_count
 from conceptlens.core.notes import with_notes
-from conceptlens.directions.checks import concept_reader, concepts_of
+from conceptlens.directions.checks import concept_reader, concepts_of, pooled_rows, require_concepts
+from conceptlens.directions.concepts import Concepts
 from conceptlens.directions.sets import (
     ConceptsLike,
     beside,
@@ -28,7 +30,7 @@ from conceptlens.directions.tcav.significance import (
     outside_concept,
     random_sets,
 )
-from conceptlens.directions.tcav.span import Pool
+from conceptlens.directions.tcav.span import Pool, products
 from conceptlens.inputs.examples import Examples
 from conceptlens.inputs.types import Inputs, Tokenizer
 from conceptlens.layers import POOLINGS
@@ -212,3 +214,54 @@ def _against_each_other(
         digests = [digest for other in others for digest in other.fingerprints]
         kept = outside_concept(positives.fingerprints, digests)
         yield trials.of_concept(name, positives.rows, pools, kept)
+
+
+@with_notes
+def sensitivities(
+    model: Model,
+    inputs: Inputs,
+    *,
+    concepts: Concepts,
+    target: Target | None = None,
+    score: Score = "logit",
+    tokenizer: Tokenizer | None = None,
+    batch_size: int | None = None,
+    progress: bool = True,
+) -> np.ndarray:
+    """The derivative of each input's score along each direction, as an array ``(n, k)``.
+
+    ``inputs`` is a set of examples or one picture or vector. The options are those of ``tcav``.
+    """
+    examples = open_inputs(model, inputs, tokenizer, batch_size)
+    reader = concept_reader(examples, [concepts], progress=progress)
+    gradients = reader.gradients(examples, target=target, score=score)
+    return products(gradients.rows[concepts.layer], concepts.directions)
+
+
+@with_notes
+def rank_examples(
+    model: Model,
+    inputs: Inputs,
+    *,
+    concepts: Concepts,
+    concept: str | None = None,
+    tokenizer: Tokenizer | None = None,
+    batch_size: int | None = None,
+    progress: bool = True,
+) -> pd.DataFrame:
+    """Sort examples by how far their activations lie along one concept's direction.
+
+    Returns a frame, strongest first, with ``position`` in the given set, ``strength``, and
+    ``example``: the path or the sentence, where there is one. ``concept`` may be left out if
+    ``concepts`` holds only one.
+    """
+    examples = open_inputs(model, inputs, tokenizer, batch_size)
+    if len(require_concepts(concepts)) > 1 and concept is None:
+        raise ConceptLensError(
+            f"There are {len(concepts)} concepts. Name one, as in concept={concepts.names[0]!r}."
+        )
+    direction = (concepts if concept is None else concepts[concept]).directions
+    strengths = products(pooled_rows(examples, concepts, progress=progress), direction)[:, 0]
+    order = np.argsort(-strengths, kind="stable")
+    labels = [examples.label(index) for index in order]
+    return pd.DataFrame({"position": order, "strength": strengths[order], "example": labels})

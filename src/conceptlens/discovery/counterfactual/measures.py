@@ -40,18 +40,18 @@ def distinctness(edits: np.ndarray, seed: int) -> np.ndarray:
     return np.asarray(right.reshape(count, concepts, -1).mean((0, 2)))
 
 
-def realism(edited: np.ndarray, real: np.ndarray, training: np.ndarray) -> np.ndarray:
+def realism(edited: np.ndarray, held_out: np.ndarray, training: np.ndarray) -> np.ndarray:
     """``(K,)``: the share of ``edited (n, K, S, D)`` with a ``training`` input nearby.
 
-    Nearby is as near as 95% of the ``real`` held-out inputs have one, so these score 0.95.
+    Nearby is as near as 95% of the real ``held_out`` inputs have one, so these score 0.95.
     """
-    limit = np.quantile(pairwise_distances_argmin_min(real, training)[1], _USUAL)
+    limit = np.quantile(pairwise_distances_argmin_min(held_out, training)[1], _USUAL)
     distances = pairwise_distances_argmin_min(edited.reshape(-1, edited.shape[-1]), training)[1]
     return np.asarray((distances <= limit + 1e-6).reshape(edited.shape[:3]).mean((0, 2)))
 
 
 def detectability(
-    edited: np.ndarray, reached: np.ndarray, real: np.ndarray, chances: np.ndarray, seed: int
+    edited: np.ndarray, reached: np.ndarray, held_out: np.ndarray, chances: np.ndarray, seed: int
 ) -> float:
     """The accuracy of a fresh classifier of real against generated; NaN with too few pairs.
 
@@ -65,7 +65,7 @@ def detectability(
     random, rows = generator(seed, "pairs"), np.arange(count)
     chosen = (rows, random.integers(concepts, size=count), random.integers(steps, size=count))
     first, second = linear_sum_assignment((chances[unsure, None] - reached[chosen]) ** 2)
-    features = np.concatenate([real[unsure[first]], edited[chosen][second]])
+    features = np.concatenate([held_out[unsure[first]], edited[chosen][second]])
     truth, pairs = np.indices((2, len(first))).reshape(2, -1)
     return float(np.mean(_fresh_guesses(features, truth, pairs, seed) == truth))
 

@@ -6,7 +6,7 @@ from itertools import zip_longest
 import numpy as np
 import pandas as pd
 
-from conceptlens.plans.result import PlanExplanation
+from conceptlens.plans.explain import PlanExplanation
 from conceptlens.reporting.figures import Axis, Chart, Series, panels
 from conceptlens.reporting.sections import Section
 from conceptlens.reporting.style import number

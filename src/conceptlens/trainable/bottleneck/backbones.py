@@ -11,6 +11,7 @@ from conceptlens.core.errors import ConceptLensError
 from conceptlens.directions.concepts import Concepts
 from conceptlens.inputs.examples import Examples
 from conceptlens.inputs.types import Tokenizer
+from conceptlens.layers.activations import refuse_nan
 from conceptlens.layers.axes import Activation
 from conceptlens.layers.hooks import HookedLayers
 from conceptlens.layers.naming import module_of
@@ -101,9 +102,5 @@ def read_features(backbone: nn.Module, examples: Examples, *, progress: bool) ->
     with examples.network.running():
         examples.each_batch(keep, progress=progress)
     features = in_order(parts)
-    for row in (~features.isfinite().all(dim=1)).nonzero()[:1]:
-        raise ConceptLensError(
-            f"The backbone's features hold NaN or infinity for {examples.describe(int(row))}. "
-            "Check its weights, and that it can take this example."
-        )
+    refuse_nan(features, "features", "backbone", examples, np.arange(len(features)))
     return features

@@ -203,17 +203,17 @@ class ConceptBottleneck(nn.Module):
             scores[:, units] = logits[:, units] - others
         return scores
 
-    def _mask(self, units: np.ndarray) -> torch.Tensor:
-        return torch.from_numpy(units).to(self.centre.device)
+    @property
+    def _continuous(self) -> torch.Tensor:
+        return torch.from_numpy(self._vocabulary.continuous).to(self.centre.device)
 
     def _values(self, scores: torch.Tensor) -> torch.Tensor:
-        continuous = self._mask(self._vocabulary.continuous)
-        return torch.where(continuous, self.centre + self.scale * scores, scores.sigmoid())
+        return torch.where(self._continuous, self.centre + self.scale * scores, scores.sigmoid())
 
     def _readings(self, scores: torch.Tensor) -> torch.Tensor:
         if self.regime != "independent":
             return scores
-        return torch.where(self._mask(self._vocabulary.continuous), scores, scores.sigmoid())
+        return torch.where(self._continuous, scores, scores.sigmoid())
 
     def _targets(self, concept_labels: ConceptLabels, rows: int) -> torch.Tensor:
         targets = self._vocabulary.targets(self._vocabulary.labels(concept_labels, rows))
@@ -221,7 +221,7 @@ class ConceptBottleneck(nn.Module):
 
     def _corrected(self, readings: torch.Tensor, targets: torch.Tensor) -> torch.Tensor:
         written = self.absent.lerp(self.present, targets)
-        written = torch.where(self._mask(self._vocabulary.continuous), targets, written)
+        written = torch.where(self._continuous, targets, written)
         known = ~targets.isnan()
         if written[known].isnan().any():
             raise ConceptLensError(
@@ -249,10 +249,8 @@ class ConceptBottleneck(nn.Module):
         known, targets = ~targets.isnan(), targets.nan_to_num()
         # In a group, the true option's term alone is the softmax cross-entropy.
         entropy = functional.binary_cross_entropy_with_logits(scores, targets, reduction="none")
-        entropy = torch.where(self._mask(self._vocabulary.grouped), entropy * targets, entropy)
-        each = torch.where(
-            self._mask(self._vocabulary.continuous), (scores - targets) ** 2, entropy
-        )
+        entropy = entropy * torch.where(known.new_tensor(self._vocabulary.grouped), targets, 1)
+        each = torch.where(self._continuous, (scores - targets) ** 2, entropy)
         return ((each * known).sum(dim=0) / known.sum(dim=0).clamp(min=1)).sum()
 
     def _loss(
