@@ -1,6 +1,7 @@
 """Revisions, precision, records and colours of published models. The hub is a cache made here."""
 
 import json
+import pickle
 
 import huggingface_hub
 import numpy as np
@@ -95,6 +96,12 @@ def test_a_timm_backbone_gives_features_until_weights_bring_a_head(tmp_path):
     torch.save(tuned, tmp_path / "w.pt")
     bundle = cl.load_model(f"timm:local-dir:{tmp_path}", weights=tmp_path / "w.pt", device="cpu")
     torch.testing.assert_close(bundle.model.state_dict(), tuned)
+
+
+def test_a_transform_that_the_first_release_pickled_still_opens():
+    processor = transformers.ViTImageProcessor()
+    kind = pickle.loads(b"cconceptlens.readers.huggingface\nProcessorTransform\n.")
+    assert as_bundle(abs, preprocess=processor).preprocess == kind(processor)
 
 
 @pytest.mark.parametrize(

@@ -1,20 +1,24 @@
-"""Hugging Face checkpoints and PEFT adapters, with their labels."""
+"""Hugging Face checkpoints and PEFT adapters, with their labels, tokenizers and processors."""
 
 import copy
 import re
 from collections.abc import Collection
-from dataclasses import replace
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
+import safetensors.torch
 import torch
+from PIL import Image
 
 from conceptlens.core.errors import ConceptLensError, import_extra
 from conceptlens.core.files import PathLike
-from conceptlens.readers.bundle import ModelBundle
+from conceptlens.core.notes import note
+from conceptlens.readers.bundle import ModelBundle, Normalisation
 from conceptlens.readers.downloads import loading, quiet_transformers
-from conceptlens.readers.inspection import unwrapped
-from conceptlens.readers.processors import companions, weights_files
+from conceptlens.readers.inspection import normalisation_of, unwrapped
 from conceptlens.readers.weights import (
     build_with_weights,
     fresh_weights,
@@ -36,6 +40,36 @@ _PROBLEMS = {
 }
 
 
+@dataclass(frozen=True)
+class ProcessorTransform:
+    """A Hugging Face image processor as a function from one picture to one tensor."""
+
+    processor: Any
+
+    def __call__(self, picture: Image.Image) -> torch.Tensor:
+        return self.processor(images=picture, return_tensors="pt")["pixel_values"][0]
+
+    @cached_property
+    def colours(self) -> tuple[Normalisation | None, list[int]]:
+        """The normalisation, and the channels that hold red, green and blue.
+
+        They are measured on plain pictures, as some processors do more than their settings say.
+        """
+        stated = None
+        if getattr(self.processor, "do_normalize", False):
+            stated = normalisation_of(self.processor.image_mean, self.processor.image_std)
+        with suppress(Exception):  # One that gives no plain picture back keeps its settings.
+            plain = (Image.new("RGB", (64, 64), each) for each in ("black", "white", (0, 51, 255)))
+            seen = torch.stack([self(picture) for picture in plain]).double()
+            black, white, blue = seen[:, :, seen.shape[2] // 2, seen.shape[3] // 2]
+            measured = torch.stack([-black, torch.ones(3)]) / (white - black)
+            shares, order = ((blue - black) / (white - black)).sort()
+            if shares.float().allclose(torch.tensor([0, 0.2, 1]), atol=1e-2):
+                as_stated = measured.float().allclose(torch.tensor(stated or [[0.0], [1.0]]), 1e-4)
+                return stated if as_stated else normalisation_of(*measured), order.tolist()
+        return stated, [0, 1, 2]
+
+
 def load_huggingface(
     spec: str, *, weights: PathLike | None, trust_remote_code: bool
 ) -> ModelBundle:
@@ -45,7 +79,7 @@ def load_huggingface(
     options: dict[str, Any] = {"revision": revision or None, **trust}
     with quiet_transformers() as transformers, loading(spec):
         adapter = transformers.utils.find_adapter_config_file(name, revision=options["revision"])
-        if adapter and not weights_files(Path(name)):
+        if adapter and not _weights_files(Path(name)):
             model, found = _adapted(transformers, name, **options)
             if weights is not None:
                 load_weights(model, weights)
@@ -53,17 +87,15 @@ def load_huggingface(
         config = transformers.AutoConfig.from_pretrained(name, **options)
         kinds = " ".join(config.architectures or [])
         auto = _auto_class(transformers, config, spec, kinds, own_weights=weights is not None)
+
+        def build(classes: int) -> Any:
+            return auto.from_config(_retrained(config, classes), dtype=torch.float32, **trust)
+
         if weights is None:
             model = _pretrained(auto, name, config, **options)
         else:
-            model = build_with_weights(
-                lambda classes: auto.from_config(
-                    _retrained(config, classes), dtype=torch.float32, **trust
-                ),
-                config.num_labels,
-                weights,
-            )
-        found = companions(transformers, model, name, **options)
+            model = build_with_weights(build, config.num_labels, weights)
+        found = _companions(transformers, model, name, **options)
         return replace(describe_huggingface(model, **found), name=_title(spec))
 
 
@@ -96,6 +128,19 @@ def is_language_model(model: object) -> bool:
     return bool(re.search(_LANGUAGE_MODEL, _lineage(unwrapped(model, adapters=True))))
 
 
+def find_companions(model: Any) -> dict[str, Any]:
+    """Those of a loaded model, from the cache if it can be, else from the hub; else none."""
+    source = str(getattr(model, "name_or_path", "") or "")
+    if source and getattr(model, "main_input_name", None) in ("pixel_values", "input_ids"):
+        revision = getattr(model.config, "_commit_hash", None) or _cached_revision(model, source)
+        for local in (True,) if Path(source).is_dir() else (True, False):
+            options = {"revision": revision, "local_files_only": local, "trust_remote_code": False}
+            # A caller who brings tensors needs neither, so their absence is no error here.
+            with quiet_transformers() as transformers, suppress(Exception):
+                return _companions(transformers, model, source, **options)
+    return {}
+
+
 def _adapted(transformers: Any, name: str, **options: Any) -> tuple[Any, dict[str, Any]]:
     """An adapter on its base model, and its companions. Its own files go before the base's."""
     peft = import_extra("peft", extra="hub", purpose="A PEFT adapter")
@@ -125,7 +170,7 @@ def _adapted(transformers: Any, name: str, **options: Any) -> tuple[Any, dict[st
         config = _retrained(config, classes)
     model = _pretrained(auto, base, config, supplied=saved, **base_options)
     source, where = holder("tokenizer_config.json", "preprocessor_config.json")
-    found = companions(transformers, model, source, **where)
+    found = _companions(transformers, model, source, **where)
     if "tokenizer" in found and len(found["tokenizer"]) > len(model.get_input_embeddings().weight):
         model.resize_token_embeddings(len(found["tokenizer"]), mean_resizing=False)
     return peft.PeftModel.from_pretrained(model, name, revision=revision), found
@@ -189,3 +234,49 @@ def _class_names(model: Any, tokenizer: Any) -> tuple[str, ...] | None:
     if not labels or not re.search("Classifi|Segmentation", _lineage(model)):
         return None
     return tuple(str(labels[index]) for index in sorted(labels, key=int))
+
+
+def _companions(transformers: Any, model: Any, source: str, **options: Any) -> dict[str, Any]:
+    """The model's ``preprocess`` or its ``tokenizer``, from a repository or a folder."""
+    if model.main_input_name == "pixel_values":
+        processor = transformers.AutoImageProcessor.from_pretrained(source, **options)
+        return {"preprocess": ProcessorTransform(processor)}
+    tokenizer = transformers.AutoTokenizer.from_pretrained(source, use_fast=True, **options)
+    # Without its files, the library builds a tokenizer for which every word is unknown.
+    if tokenizer.vocab_size <= len(tokenizer.all_special_tokens) + 1:
+        raise ConceptLensError(
+            f"{source} has no tokenizer files. Add them with tokenizer.save_pretrained(folder)."
+        )
+    if tokenizer.pad_token is None and tokenizer.eos_token is not None:
+        tokenizer.pad_token = tokenizer.eos_token
+    return {"tokenizer": tokenizer}
+
+
+def _weights_files(folder: Path) -> list[Path]:
+    """The files in which ``save_pretrained`` keeps a whole model."""
+    return [*folder.glob("model*.safetensors"), *folder.glob("pytorch_model*.bin")]
+
+
+def _cached_revision(model: Any, source: str) -> str | None:
+    """transformers 5 does not record a model's revision, but the hub's cache has its weights."""
+    from huggingface_hub.constants import HF_HUB_CACHE
+
+    snapshots = Path(HF_HUB_CACHE, f"models--{source.replace('/', '--')}", "snapshots")
+    files = [file for folder in snapshots.glob("*") for file in _weights_files(folder)]
+    revisions = {file.parent.name for file in files}
+    if len(revisions) > 1:
+        revisions -= {file.parent.name for file in files if _differs(model, file)}
+        if len(revisions) != 1:
+            note(
+                f"The model does not say which revision of {source} it is, so the main branch's "
+                f"tokenizer or image processor is used. For another, give hf:{source}@REVISION."
+            )
+    return revisions.pop() if len(revisions) == 1 else None
+
+
+def _differs(model: torch.nn.Module, file: Path) -> bool:
+    saved = safetensors.torch.load_file(file) if file.suffix == ".safetensors" else {}
+    return any(
+        name in saved and not saved[name].flatten()[:64].to(own).equal(own.flatten()[:64])
+        for name, own in model.state_dict().items()
+    )

@@ -15,9 +15,9 @@ from conceptlens.core.files import PathLike
 from conceptlens.core.notes import note, with_notes
 from conceptlens.readers import depth
 from conceptlens.readers.bundle import ModelBundle
+from conceptlens.readers.huggingface import ProcessorTransform
 from conceptlens.readers.inspection import input_channels
 from conceptlens.readers.paths import existing_file, first_line, path_hint, refuse_other_format
-from conceptlens.readers.processors import ProcessorTransform
 
 MAX_PIXELS = 120_000_000
 

@@ -17,7 +17,9 @@ from conceptlens.core.notes import note, with_notes
 from conceptlens.core.seeding import seeded_torch
 from conceptlens.readers.bundle import OUTPUTS, Model, ModelBundle, Normalisation
 from conceptlens.readers.huggingface import (
+    ProcessorTransform,
     describe_huggingface,
+    find_companions,
     huggingface_outputs,
     load_huggingface,
 )
@@ -31,7 +33,6 @@ from conceptlens.readers.inspection import (
     unwrapped,
 )
 from conceptlens.readers.paths import first_line
-from conceptlens.readers.processors import ProcessorTransform, find_companions
 from conceptlens.readers.user_code import call_builder
 from conceptlens.readers.vision import describe_timm, load_timm, load_torchvision, timm_outputs
 from conceptlens.readers.weights import load_weights
