@@ -32,7 +32,7 @@ from .discovery.result import Discovery as Discovery
 from .discovery.result import Proposals as Proposals
 from .games.dividends import Interactions as Interactions
 from .games.dividends import harsanyi as harsanyi
-from .games.index_result import InteractionIndex as InteractionIndex
+from .games.indices import InteractionIndex as InteractionIndex
 from .games.terms import InteractiveConcept as InteractiveConcept
 from .inputs.baselines import Tau as Tau
 from .inputs.kinds.arrays.cloud import Clusters as Clusters

@@ -21,8 +21,8 @@ from conceptlens.games.game import (
     check_values,
     player_index,
     player_names,
+    positions_of,
 )
-from conceptlens.games.index_result import positions_of
 from conceptlens.games.terms import InteractiveConcept, r_squared
 from conceptlens.games.transform import bitmask_of, indices_of, mobius, orders, subset_sums
 

@@ -7,7 +7,7 @@ import numpy as np
 
 from conceptlens.core.errors import ConceptLensError, check_choice, check_count, import_extra
 from conceptlens.games import indices
-from conceptlens.games.index_result import InteractionIndex
+from conceptlens.games.indices import InteractionIndex
 from conceptlens.games.terms import InteractiveConcept
 from conceptlens.games.transform import orders
 

@@ -1,13 +1,13 @@
 """Named players and the value of their coalitions."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from numbers import Integral
 
 import numpy as np
 import numpy.typing as npt
 
 from conceptlens.core.batching import in_batches
-from conceptlens.core.errors import ConceptLensError, check_count, suggest
+from conceptlens.core.errors import ConceptLensError, check_count, position
 from conceptlens.core.progress import track
 from conceptlens.games.transform import coalitions_of
 
@@ -52,12 +52,11 @@ class Game:
 def check_enumerable(players: int) -> None:
     """Refuse a game that is too large to tabulate, before anything is allocated."""
     if players > MOST_EXACT_PLAYERS:
-        cost = f"2^{players}"
+        cost = f"2^{players} evaluations"
         if players <= 60:
-            cost += f" = {1 << players:,}"
-        memory = f" and {(8 << players) / 2**30:,.1f} GiB" if players <= 60 else ""
+            cost = f"2^{players} = {1 << players:,} evaluations and {2 ** (players - 27):,.1f} GiB"
         raise ConceptLensError(
-            f"Exact dividends of {players} players need {cost} evaluations{memory}; the limit is "
+            f"Exact dividends of {players} players need {cost}; the limit is "
             f"{MOST_EXACT_PLAYERS} players. Group the players, or sample masks within a budget: "
             'explain(..., method="sampled", budget=...).'
         )
@@ -90,11 +89,18 @@ def player_index(player: Player, names: Sequence[str]) -> int:
     """The position of a player that is given by name or by position."""
     if isinstance(player, Integral) and 0 <= player < len(names):
         return int(player)
-    if isinstance(player, str) and player in names:
-        return names.index(player)
-    remedy = (
-        suggest(player, names)
-        if isinstance(player, str)
-        else f"Give a name, or a position from 0 to {len(names) - 1}."
+    if isinstance(player, str):
+        return position("player", player, names)
+    raise ConceptLensError(
+        f"There is no player {player!r}. Give a name, or a position from 0 to {len(names) - 1}."
     )
-    raise ConceptLensError(f"There is no player {player!r}. {remedy}")
+
+
+def positions_of(players: Player | Iterable[Player], names: tuple[str, ...]) -> tuple[int, ...]:
+    """The ascending positions of one player or of several distinct ones."""
+    if isinstance(players, str) or not isinstance(players, Iterable):
+        players = [players]
+    indices = [player_index(player, names) for player in players]
+    if len(set(indices)) < len(indices):
+        raise ConceptLensError(f"A player is repeated in {players!r}. Name each one once.")
+    return tuple(sorted(indices))

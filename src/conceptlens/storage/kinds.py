@@ -22,7 +22,7 @@ _CLASSES = {
     "explanations": "interactions.recurrence.Explanations",
     "image_view": "inputs.views.ImageView",
     "integrated_sensitivity": "directions.importance.results.IntegratedSensitivity",
-    "interaction_index": "games.index_result.InteractionIndex",
+    "interaction_index": "games.indices.InteractionIndex",
     "interaction_labels": "interplay.labels.InteractionLabels",
     "interactions": "games.dividends.Interactions",
     "interactive_concept": "games.terms.InteractiveConcept",

@@ -14,7 +14,8 @@ weighted Jaccard similarity to the final model's dividends, averaged over the sa
 
 import math
 import warnings
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections import defaultdict
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -31,6 +32,7 @@ from conceptlens.interactions.study.result import HISTOGRAM_BINS, METRICS
 _FLOORS = 2
 _RESAMPLES = 200
 _VALUES_AT_ONCE = 2**20
+_SAMPLES_AT_ONCE = 16
 _CURVE_POINTS = 4095
 
 
@@ -67,6 +69,10 @@ class Dividends:
         if len(self.attacked):
             terms["adversarial"] = np.abs(self.attacked - self.clean).mean(axis=0)
         return terms
+
+    def terms_about(self, origin: np.ndarray) -> dict[str, np.ndarray]:
+        """With two moments about a like sample, so that a small deviation does not cancel away."""
+        return self.terms | {"first": self.clean - origin, "second": (self.clean - origin) ** 2}
 
     def by_order(self, width: int) -> dict[str, np.ndarray]:
         """This sample's own values for the orders 1 to ``width``; NaN where it has none."""
@@ -111,26 +117,25 @@ def summarise(read: Callable[[int], Dividends], plan: Plan) -> dict[str, Any]:
 
 
 def _concept_metrics(
-    classes: Iterable[Iterable[tuple[Dividends, np.ndarray]]],
+    read: Callable[[int], Dividends], classes: Sequence[np.ndarray], weights: np.ndarray
 ) -> dict[str, np.ndarray]:
-    """Each concept's metrics ``(resamples, 2ⁿ)``, given each sample's weight in each resample."""
-    overall = _Mean()
+    """Each concept's metrics ``(resamples, 2ⁿ)``, given the weights ``(resamples, samples)``."""
+    totals: dict[str, Any] = defaultdict(float)
     consistency: Any = 0.0  # The sum over classes, and the number in which it is defined.
     for members in classes:
-        within, origin, size = _Mean(), None, 0
-        for sample, weights in members:
-            overall.add(sample.terms, weights)
-            # About the class's first sample, so that a small deviation does not cancel away.
-            origin, size = sample.clean if origin is None else origin, size + 1
-            offset = sample.clean - origin
-            within.add({"first": offset, "second": offset**2, "floor": sample.floor}, weights)
-        if size > 1:
-            moments = within.means()
-            deviation = np.sqrt((moments["second"] - moments["first"] ** 2).clip(min=0))
-            noise = moments["floor"] + 1e-7 * np.abs(moments["first"])
-            found = _ratio(np.abs(origin + moments["first"]), deviation, noise)
+        origin, share = read(members[0]).clean, weights[:, members].sum(axis=1, keepdims=True)
+        means: dict[str, Any] = defaultdict(float)
+        for part in np.array_split(members, math.ceil(len(members) / _SAMPLES_AT_ONCE)):
+            terms = [read(k).terms_about(origin) for k in part]
+            for name in terms[0]:
+                means[name] += (weights[:, part] / share) @ [each[name] for each in terms]
+        for name, mean in means.items():
+            totals[name] += mean * share / weights.sum(axis=1, keepdims=True)
+        if len(members) > 1:
+            deviation = np.sqrt((means["second"] - means["first"] ** 2).clip(min=0))
+            noise = means["floor"] + 1e-7 * np.abs(means["first"])
+            found = _ratio(np.abs(origin + means["first"]), deviation, noise)
             consistency += np.array([np.nan_to_num(found), np.isfinite(found)])
-    totals = overall.means()
     floor = totals["floor"]
     metrics = {
         "mean": totals["mean"],
@@ -170,36 +175,6 @@ def _order_sums(values: np.ndarray, width: int) -> np.ndarray:
     return np.asarray(values @ sparse.csr_array(members, shape=(size, width + 1)))[..., 1:]
 
 
-class _Mean:
-    """Running weighted means ``(resamples, 2ⁿ)`` of named quantities."""
-
-    _WAITING = 16
-
-    def __init__(self) -> None:
-        self._sums: dict[str, np.ndarray] = {}
-        self._weight: np.ndarray | float = 0.0
-        self._waiting: list[tuple[dict[str, np.ndarray], np.ndarray]] = []
-
-    def add(self, terms: dict[str, np.ndarray], weights: np.ndarray) -> None:
-        self._waiting.append((terms, weights))
-        if len(self._waiting) == self._WAITING:
-            self._flush()
-
-    def means(self) -> dict[str, np.ndarray]:
-        self._flush()
-        return {name: total / self._weight for name, total in self._sums.items()}
-
-    def _flush(self) -> None:
-        if not self._waiting:
-            return
-        terms, weights = zip(*self._waiting, strict=True)
-        matrix, self._waiting = np.array(weights).T, []
-        self._weight = self._weight + matrix.sum(axis=1, keepdims=True)
-        for name in terms[0]:
-            added = matrix @ np.array([each[name] for each in terms])
-            self._sums[name] = self._sums.get(name, 0) + added
-
-
 def _resample_weights(classes: Sequence[np.ndarray], samples: int, seed: int) -> np.ndarray:
     """Row 0 is the sample itself. The others are Rubin's bootstrap, class by class.
 
@@ -220,16 +195,10 @@ def _over_concepts(
     means = []
     parts = math.ceil((len(weights) << width) / _VALUES_AT_ONCE)
     for part in np.array_split(weights, min(parts, len(weights))):
-        metrics = _concept_metrics(_weighted(read, members, part) for members in classes)
+        metrics = _concept_metrics(read, classes, part.astype(np.float64))
         by_concept = by_concept or {name: values[0].copy() for name, values in metrics.items()}
         means.append({name: _order_means(values, width) for name, values in metrics.items()})
     return by_concept, {name: np.vstack([part[name] for part in means]) for name in by_concept}
-
-
-def _weighted(
-    read: Callable[[int], Dividends], members: np.ndarray, weights: np.ndarray
-) -> Iterator[tuple[Dividends, np.ndarray]]:
-    return ((read(k), weights[:, k].astype(np.float64)) for k in members.tolist())
 
 
 def _columns(

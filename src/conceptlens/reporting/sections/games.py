@@ -4,8 +4,7 @@ import numpy as np
 import pandas as pd
 
 from conceptlens.games.dividends import SALIENT_SHARE, Interactions
-from conceptlens.games.index_result import InteractionIndex
-from conceptlens.games.indices import TITLES
+from conceptlens.games.indices import TITLES, InteractionIndex
 from conceptlens.reporting.figures import Axis, Bars, Chart, Series, panels
 from conceptlens.reporting.sections import Section
 
