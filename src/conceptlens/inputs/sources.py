@@ -142,6 +142,12 @@ def _each_example(network: Network, source: Any, name: str, itemised: bool) -> I
 def _singles(network: Network, batch: Any) -> list[Any]:
     """The examples of a batch as a loader gathers it. Texts keep their labels, for ``texts_of``."""
     if isinstance(batch, Mapping) and not all(map(is_array, batch.values())):
+        sizes = {len(part) if isinstance(part, Sized) else -1 for part in batch.values()}
+        if len(sizes) > 1 or -1 in sizes or any(isinstance(part, str) for part in batch.values()):
+            raise ConceptLensError(
+                "A dictionary of examples needs one value an example under every key. "
+                "Give a single example in a list."
+            )
         columns = (
             each.tolist() if is_array(each) and each.ndim == 1 else each for each in batch.values()
         )
