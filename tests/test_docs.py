@@ -41,6 +41,7 @@ LIMITS = {
     "Concepts × examples²": "trainable.leaks._MOST_KERNEL_VALUES",
     "A text, CSV or TSV file": "readers.text.MAX_TEXT_BYTES",
     "Cells in a table": "readers.grids.MAX_CELLS",
+    "Cells in a sparse matrix": "readers.frames._MOST_DENSE_CELLS",
     "Pixels in an image": "readers.images.MAX_PIXELS",
     "Text and single numbers": "storage.files._LARGEST_TREE",
 }
