@@ -12,6 +12,7 @@ from torchvision import transforms
 
 from conceptlens.core.errors import ConceptLensError
 from conceptlens.readers import images
+from conceptlens.readers.bundle import ModelBundle
 from conceptlens.readers.images import input_to_pixels, list_images, picture_to_input, read_image
 from conceptlens.readers.models import as_bundle
 
@@ -169,9 +170,13 @@ def test_plain_pixels_follow_the_first_convolution():
     assert picture_to_input(grey, picture).shape == (1, 4, 6)
 
 
+def preprocessed_by(transform):
+    return as_bundle(ModelBundle(model=abs, name="", preprocess=transform))
+
+
 def test_display_undoes_a_known_normalisation_and_stretches_an_unknown_one():
     normalise = transforms.Normalize([0.4, 0.5, 0.6], [0.1, 0.2, 0.3])
-    bundle = as_bundle(abs, preprocess=transforms.Compose([transforms.ToTensor(), normalise]))
+    bundle = preprocessed_by(transforms.Compose([transforms.ToTensor(), normalise]))
     tensor = picture_to_input(bundle, Image.fromarray(PIXELS))
     assert np.array_equal(input_to_pixels(bundle, tensor), PIXELS)
     for values, shown in [([0.2, 0.4], [51, 102]), ([-3.0, 5.0], [0, 255])]:
@@ -181,4 +186,4 @@ def test_display_undoes_a_known_normalisation_and_stretches_an_unknown_one():
 
 def test_preprocessing_must_end_in_a_tensor():
     with pytest.raises(ConceptLensError, match="ToTensor"):
-        picture_to_input(as_bundle(abs, preprocess=transforms.Resize(2)), Image.fromarray(PIXELS))
+        picture_to_input(preprocessed_by(transforms.Resize(2)), Image.fromarray(PIXELS))

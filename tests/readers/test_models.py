@@ -181,8 +181,7 @@ def test_an_unknown_device(script):
         load_model(f"{script}:build", device="gpu")
 
 
-def test_estimators_and_options():
+def test_estimators_name_their_classes():
     estimator = LogisticRegression().fit([[0], [1]], ["yes", "no"])
     assert as_bundle(estimator).class_names == ("no", "yes")
     assert as_bundle(estimator.predict_proba).class_names == ("no", "yes")
-    assert as_bundle(as_bundle(estimator), class_names={1: "b", 0: "a"}).class_names == ("a", "b")

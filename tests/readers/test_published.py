@@ -14,6 +14,7 @@ from timm.models._hub import save_for_hf
 
 import conceptlens as cl
 from conceptlens.readers.downloads import loading
+from conceptlens.readers.huggingface import ProcessorTransform
 from conceptlens.readers.images import input_to_pixels, picture_to_input
 from conceptlens.readers.models import as_bundle
 from tests.readers.test_models import WORDS, bert
@@ -98,10 +99,21 @@ def test_a_timm_backbone_gives_features_until_weights_bring_a_head(tmp_path):
     torch.testing.assert_close(bundle.model.state_dict(), tuned)
 
 
-def test_a_transform_that_the_first_release_pickled_still_opens():
-    processor = transformers.ViTImageProcessor()
-    kind = pickle.loads(b"cconceptlens.readers.huggingface\nProcessorTransform\n.")
-    assert as_bundle(abs, preprocess=processor).preprocess == kind(processor)
+def test_a_pipeline_brings_its_processor_in_the_class_that_old_pickles_name():
+    sizes = {"hidden_size": 8, "num_attention_heads": 1, "num_hidden_layers": 1}
+    model = transformers.ViTForImageClassification(transformers.ViTConfig(**sizes))
+    pipeline = transformers.pipeline(
+        "image-classification",
+        model,
+        image_processor=transformers.ViTImageProcessor(),
+        device="cpu",
+    )
+    bundle, picture = as_bundle(pipeline), Image.radial_gradient("L").convert("RGB")
+    chances = bundle.model(picture_to_input(bundle, picture)[None]).logits.softmax(1)
+    assert chances.max().item() == pytest.approx(pipeline(picture)[0]["score"])
+    assert bundle.normalisation == ((0.5,) * 3, (0.5,) * 3)
+    pickled = b"cconceptlens.readers.huggingface\nProcessorTransform\n."
+    assert type(bundle.preprocess) is pickle.loads(pickled)
 
 
 @pytest.mark.parametrize(
@@ -117,7 +129,7 @@ def test_a_transform_that_the_first_release_pickled_still_opens():
 )
 def test_a_picture_is_shown_in_its_own_colours(kind, settings):
     processor = getattr(transformers, f"{kind}ImageProcessor")(**settings)
-    bundle = as_bundle(abs, preprocess=processor)
+    bundle = as_bundle(cl.ModelBundle(model=abs, name="", preprocess=ProcessorTransform(processor)))
     tensor = picture_to_input(bundle, Image.new("RGB", (40, 40), (200, 120, 30)))
     assert np.unique(input_to_pixels(bundle, tensor).reshape(-1, 3), axis=0).tolist() == [
         [200, 120, 30]

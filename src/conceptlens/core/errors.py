@@ -13,7 +13,7 @@ class ConceptLensError(Exception):
     """Base of every error caused by the user's input. The message gives cause and remedy."""
 
 
-def suggest(name: object, known: Iterable[object], *, most: int = 8) -> str:
+def suggest(name: object, known: Iterable[object]) -> str:
     """A sentence with the known names nearest to ``name``, or else with the first few."""
     names = [str(candidate) for candidate in known]
     wanted = str(name).casefold()
@@ -22,7 +22,7 @@ def suggest(name: object, known: Iterable[object], *, most: int = 8) -> str:
     near = near or [candidate for candidate in names if wanted in candidate.casefold()]
     if near:
         return f"Did you mean {' or '.join(map(repr, near[:3]))}?"
-    return f"Choose from {listed([*map(repr, names)], most=most)}."
+    return f"Choose from {listed([*map(repr, names)], most=8)}."
 
 
 def check_choice(option: str, value: object, choices: Collection[str]) -> None:

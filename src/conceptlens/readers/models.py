@@ -2,14 +2,12 @@
 
 import os
 import sys
-from collections.abc import Callable, Iterable, Mapping
 from contextlib import redirect_stdout
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 import torch
-from PIL.Image import Image
 
 from conceptlens.core.errors import ConceptLensError, check_choice
 from conceptlens.core.files import PathLike
@@ -79,21 +77,13 @@ def load_model(
     return as_bundle(replace(bundle, outputs=outputs or bundle.outputs))
 
 
-def as_bundle(
-    model: Model,
-    *,
-    tokenizer: Any = None,
-    preprocess: Callable[[Image], torch.Tensor] | None = None,
-    class_names: Iterable[object] | None = None,
-) -> ModelBundle:
-    """Bundle ``model``, unaltered, with what it says of itself. The options take precedence.
+def as_bundle(model: Model, *, tokenizer: Any = None) -> ModelBundle:
+    """Bundle ``model``, unaltered, with what it says of itself. ``tokenizer`` takes precedence.
 
     ``model`` is a bundle, a spec for ``load_model``, a transformers pipeline, a PyTorch module, a
     scikit-learn estimator or a callable on a batch.
     """
-    if comes_from(preprocess, "transformers"):
-        preprocess = ProcessorTransform(getattr(preprocess, "image_processor", preprocess))
-    bundle = _describe(model, tokenizer, preprocess)
+    bundle = _describe(model, tokenizer)
     changes: dict[str, Any] = {}
     if isinstance(bundle.model, torch.export.ExportedProgram):
         changes["model"] = bundle.model.module()
@@ -101,12 +91,8 @@ def as_bundle(
         changes["outputs"] = outputs
     if tokenizer is not None:
         changes["tokenizer"] = tokenizer
-    if preprocess is not None:
-        changes |= {"preprocess": preprocess, "normalisation": _normalisation(preprocess)}
-    elif bundle.normalisation is None and (known := _normalisation(bundle.preprocess)):
+    if bundle.normalisation is None and (known := _normalisation(bundle.preprocess)):
         changes["normalisation"] = known
-    if class_names is not None:
-        changes["class_names"] = _names(class_names)
     return replace(bundle, **changes) if changes else bundle
 
 
@@ -170,7 +156,7 @@ def _check_device(device: str | torch.device | None) -> None:
         ) from error
 
 
-def _describe(model: Any, tokenizer: Any, preprocess: Any) -> ModelBundle:
+def _describe(model: Any, tokenizer: Any) -> ModelBundle:
     if isinstance(model, ModelBundle):
         return model
     if isinstance(model, str | os.PathLike):
@@ -179,24 +165,21 @@ def _describe(model: Any, tokenizer: Any, preprocess: Any) -> ModelBundle:
         raise ConceptLensError(f"{model.__name__} is a class. Give a trained instance of it.")
     network = unwrapped(model, adapters=True)
     if is_huggingface(network):
-        if tokenizer is None and preprocess is None:
-            return describe_huggingface(model, **find_companions(network))
-        return describe_huggingface(model, tokenizer=tokenizer)
+        found = find_companions(network) if tokenizer is None else {"tokenizer": tokenizer}
+        return describe_huggingface(model, **found)
     if is_timm(network):
         return replace(describe_timm(network), model=model)
     if comes_from(model, "transformers") and hasattr(model, "task") and hasattr(model, "model"):
-        return as_bundle(
-            model.model,
-            tokenizer=model.tokenizer if tokenizer is None else tokenizer,
-            preprocess=model.image_processor if preprocess is None else preprocess,
-        )
+        transform = model.image_processor and ProcessorTransform(model.image_processor)
+        tokenizer = model.tokenizer if tokenizer is None else tokenizer
+        return describe_huggingface(model.model, tokenizer=tokenizer, preprocess=transform)
     if not (callable(model) or hasattr(model, "predict") or hasattr(model, "predict_proba")):
         raise ConceptLensError(
             f"A {type(model).__name__} is not a model. Give a PyTorch module, a scikit-learn "
             f"estimator, a function on a batch, or one of {_FORMS}."
         )
     name = getattr(network, "__name__", type(network).__name__)
-    if tokenizer is None and preprocess is None and (part := lightning_network(network)):
+    if tokenizer is None and (part := lightning_network(network)):
         note(
             f"{name} does more than call its {part}, so that network's preprocessing and class "
             "names are not used. Give your own in a ModelBundle."
@@ -219,15 +202,7 @@ def _estimator_classes(model: Any) -> tuple[str, ...] | None:
     # An estimator with several targets keeps a list of arrays, which names no single output.
     if classes is None or any(getattr(label, "ndim", 0) for label in classes):
         return None
-    return _names(classes)
-
-
-def _names(labels: Iterable[object]) -> tuple[str, ...]:
-    if isinstance(labels, Mapping) and set(labels) == set(range(len(labels))):
-        labels = [labels[index] for index in range(len(labels))]
-    if isinstance(labels, str | Mapping | set):
-        raise ConceptLensError("class_names must be a list of names, in the order of the outputs.")
-    return tuple(map(str, labels))
+    return tuple(map(str, classes))
 
 
 def _normalisation(preprocess: Any) -> Normalisation | None:

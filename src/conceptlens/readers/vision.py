@@ -53,13 +53,12 @@ def describe_timm(model: Any, *, name: str | None = None) -> ModelBundle:
     channels, *size = settings["input_size"]
     size = getattr(getattr(model, "patch_embed", None), "img_size", None) or size
     settings["input_size"] = (channels, *size)
+    classes = _head_size(model) or getattr(model, "num_classes", 0)
     fits = channels == 3 and input_channels(model) in (None, 3)
     return ModelBundle(
         model=model,
         name=name or config.get("architecture") or type(model).__name__,
-        class_names=_timm_class_names(
-            data, config, _head_size(model) or getattr(model, "num_classes", 0)
-        ),
+        class_names=_timm_class_names(data, config, classes),
         preprocess=data.create_transform(**settings) if fits else None,
         normalisation=(tuple(settings["mean"]), tuple(settings["std"])) if fits else None,
     )
