@@ -49,7 +49,7 @@ from .interactions.explain import explain as explain
 from .interactions.explanation import Explanation as Explanation
 from .interactions.many import explain_many as explain_many
 from .interactions.recurrence import Explanations as Explanations
-from .interactions.study.attack import PGD as PGD
+from .interactions.study.protocol import PGD as PGD
 from .interactions.study.result import Study as Study
 from .interactions.study.result import StudyComparison as StudyComparison
 from .interactions.study.result import compare_studies as compare_studies

@@ -155,16 +155,13 @@ def as_dictionary(result: Result) -> dict[str, Any]:
 
 def _new_folder(name: str) -> Path:
     stem = f"{name}-{datetime.now():%Y%m%d-%H%M%S}"
-    repeats = itertools.count(2)
-    folder = Path("conceptlens-out") / stem
-    folder.parent.mkdir(exist_ok=True)
-    while True:
-        try:
+    Path("conceptlens-out").mkdir(exist_ok=True)
+    for repeat in itertools.count(1):
+        folder = Path("conceptlens-out", stem if repeat == 1 else f"{stem}-{repeat}")
+        with suppress(FileExistsError):
             folder.mkdir()
-        except FileExistsError:
-            folder = folder.with_name(f"{stem}-{next(repeats)}")
-        else:
-            return folder
+            break
+    return folder
 
 
 def _width() -> int | None:

@@ -13,9 +13,9 @@ import numpy as np
 import pandas as pd
 
 from conceptlens.core.errors import ConceptLensError
-from conceptlens.readers.cells import MISSING
 from conceptlens.readers.fitted import Categories, fitted_categories, fitted_columns, matched
 from conceptlens.readers.frames import as_given, is_sparse
+from conceptlens.readers.grids import MISSING
 from conceptlens.readers.inspection import comes_from
 
 

@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 
 from conceptlens.core.errors import ConceptLensError
-from conceptlens.readers.cells import MISSING, NO_NUMBER, decimal_marks, is_number, plain_number
+from conceptlens.readers.grids import MISSING, NO_NUMBER, decimal_marks, is_number, plain_number
 from conceptlens.readers.headers import Body
 
 _PANDAS = tuple(map(int, pd.__version__.split(".")[:2]))

@@ -14,8 +14,7 @@ from typing import Any
 import pandas as pd
 
 from conceptlens.core.errors import ConceptLensError
-from conceptlens.readers.cells import NO_NUMBER, is_number
-from conceptlens.readers.grids import Grid, Row
+from conceptlens.readers.grids import NO_NUMBER, Grid, Row, is_number
 
 _MOST_TITLES = 50
 

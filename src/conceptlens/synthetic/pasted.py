@@ -18,11 +18,11 @@ from conceptlens.core.progress import track
 from conceptlens.core.seeding import generator
 from conceptlens.core.text import unique_names
 from conceptlens.readers.images import list_images, read_image
-from conceptlens.synthetic.drawn import drawn_objects, drawn_scenes
 
 _HALF_OPAQUE = 128
 _Picture = PathLike | Image.Image | np.ndarray | torch.Tensor
 _Kinds = PathLike | Mapping[Any, _Picture | Iterable[_Picture]]
+_VARIANTS = 200
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
@@ -81,8 +81,8 @@ def paste_objects(
     check_count("size", size, least=8)
     if np.shape(scale) != (2,) or not 0 < scale[0] <= scale[1] <= 1:
         raise ConceptLensError(f"scale is {scale!r}. Give (low, high), with 0 < low ≤ high ≤ 1.")
-    things = _kinds("objects", drawn_objects(size, seed) if objects is None else objects)
-    places = _kinds("scenes", drawn_scenes(size, seed) if scenes is None else scenes)
+    things = _kinds("objects", _drawn_objects(size, seed) if objects is None else objects)
+    places = _kinds("scenes", _drawn_scenes(size, seed) if scenes is None else scenes)
     random = generator(seed, "pasting")
     cut_out = _sampler(things, lambda item, name: _cut_out(item, name, size), random)
     scene = _sampler(places, lambda item, name: _scene(item, name, size), random)
@@ -201,3 +201,45 @@ def _placed(
 
 def _as_tensor(pictures: np.ndarray) -> torch.Tensor:
     return torch.from_numpy(pictures).permute(0, 3, 1, 2).contiguous() / 255
+
+
+def _drawn_objects(side: int, seed: int) -> dict[str, list[Image.Image]]:
+    """Four shapes as RGBA cut-outs, each kind in shades of one colour."""
+    random = generator(seed, "drawn objects")
+    y, x = np.meshgrid(*[np.linspace(-1, 1, side)] * 2, indexing="ij")
+    kinds = {
+        "disc": (np.hypot(x, y) <= 1, (220, 40, 40)),
+        "cross": (np.minimum(abs(x), abs(y)) <= 0.35, (240, 220, 40)),
+        "triangle": (2 * abs(x) <= y + 1, (40, 80, 230)),
+        "ring": (abs(np.hypot(x, y) - 0.75) <= 0.25, (40, 200, 80)),
+    }
+    return {
+        name: [
+            _from_levels(np.dstack([np.broadcast_to(shade, (side, side, 3)), 255 * inside]))
+            for shade in random.normal(colour, 25, (_VARIANTS, 3))
+        ]
+        for name, (inside, colour) in kinds.items()
+    }
+
+
+def _drawn_scenes(side: int, seed: int) -> dict[str, list[Image.Image]]:
+    """Four textures, in dull colours that say nothing of their kind."""
+    random = generator(seed, "drawn scenes")
+    y, x = np.meshgrid(*[np.linspace(0, 2 * np.pi, side)] * 2, indexing="ij")
+    scenes: dict[str, list[Image.Image]] = {}
+    for _ in range(_VARIANTS):
+        waves, (a, b) = random.uniform(4, 7), random.uniform(0, 2 * np.pi, 2)
+        patterns = {
+            "rows": np.sin(waves * y + a),
+            "columns": np.sin(waves * x + a),
+            "diagonals": np.sin(waves * (x + y) / np.sqrt(2) + a),
+            "checks": np.sin(waves * x + a) * np.sin(waves * y + b),
+        }
+        for name, pattern in patterns.items():
+            ground = random.uniform(100, 150, 3) + random.normal(0, 6, (side, side, 3))
+            scenes.setdefault(name, []).append(_from_levels(ground + 45 * pattern[..., None]))
+    return scenes
+
+
+def _from_levels(values: np.ndarray) -> Image.Image:
+    return Image.fromarray(values.clip(0, 255).astype(np.uint8))

@@ -7,8 +7,7 @@ import numpy as np
 from conceptlens.core.progress import track
 from conceptlens.inputs.kinds.arrays.base import ArrayMasker
 from conceptlens.inputs.kinds.arrays.image import ImageMasker
-from conceptlens.interactions.study.attack import NoGradient, attacked, pixel_range
-from conceptlens.interactions.study.protocol import Protocol
+from conceptlens.interactions.study.protocol import NoGradient, Protocol, attacked, pixel_range
 from conceptlens.interactions.study.samples import Samples
 from conceptlens.network.network import Network
 from conceptlens.network.tasks import choose_scorer

@@ -1,19 +1,58 @@
-"""The games of one sample: clean, under each draw of noise, and under attack."""
+"""The games of one sample: clean, under each draw of noise, and under attack.
+
+The attack is the L∞ one of Madry et al. (2018), as Liu et al. use it.
+"""
 
 from dataclasses import dataclass
 from typing import Any, cast
 
 import numpy as np
+import torch
 
+from conceptlens.core.errors import ConceptLensError, check_count
 from conceptlens.core.seeding import generator
 from conceptlens.inputs.kinds.arrays.base import ArrayMasker
+from conceptlens.inputs.kinds.arrays.image import ImageMasker
 from conceptlens.inputs.kinds.base import Masker
 from conceptlens.interactions.model_game import ModelGame, among_all_players
-from conceptlens.interactions.study.attack import PGD, attacked
 from conceptlens.network.network import Network
-from conceptlens.network.tasks import Score
+from conceptlens.network.tasks import Score, Target, choose_scorer
 
 CLEAN = "clean"
+
+
+@dataclass(frozen=True, kw_only=True)
+class PGD:
+    """Untargeted projected gradient descent from the clean input.
+
+    The defaults are the paper's: a radius of 16/255, and five steps of 3/255.
+
+    For an image, ``radius`` and ``step`` are shares of the pixel range, and the result stays in it.
+    For anything else they are in deviations of the reference, or in the input's units without one.
+    """
+
+    radius: float = 16 / 255
+    steps: int = 5
+    step: float = 3 / 255
+
+    def __post_init__(self) -> None:
+        check_count("steps", self.steps)
+        if not (self.radius > 0 and self.step > 0):
+            raise ConceptLensError("The attack's radius and step must be positive.")
+
+    def __str__(self) -> str:
+        return f"PGD of radius {self.radius:.4g}, in {self.steps} steps of {self.step:.4g}"
+
+
+class NoGradient(ConceptLensError):
+    """The model cannot be attacked, for ``reason``."""
+
+    def __init__(self, reason: str) -> None:
+        super().__init__(reason)
+        self.reason = reason
+
+    def __str__(self) -> str:
+        return f"The attack failed: {self.reason}. Give attack=None (--no-attack)."
 
 
 @dataclass(frozen=True)
@@ -65,3 +104,51 @@ class Protocol:
                 network, masker, target=sample.target, score=self.score, path=self.path
             )
             return among_all_players(played.table(), masker.inert)
+
+
+def attacked(
+    network: Network, masker: ArrayMasker, attack: PGD, *, label: Target, score: Score
+) -> np.ndarray:
+    """The whole input, moved to lower the score of its true ``label``."""
+    limits = pixel_range(network, masker)
+    units = (limits[1] - limits[0], *limits) if limits else (masker.deviation, -np.inf, np.inf)
+    unit, low, high = (network.prepare(np.asarray(each, dtype=np.float64)) for each in units)
+    with network.running(gradients=True):
+        clean = moved = network.prepare(masker.kept.copy())
+        for _ in range(attack.steps):
+            direction = _ascent(network, moved.detach().requires_grad_(), label, score).sign()
+            change = moved - clean + attack.step * unit * direction
+            change = change.clamp(-attack.radius * unit, attack.radius * unit)
+            moved = (clean + change).clamp(low.minimum(clean), high.maximum(clean))
+    return moved.cpu().double().numpy(force=True)  # MPS has no float64.
+
+
+def pixel_range(network: Network, masker: ArrayMasker) -> tuple[np.ndarray, np.ndarray] | None:
+    """The input values of black and of white, for an image whose normalisation is known."""
+    if not isinstance(masker, ImageMasker):
+        return None
+    if network.bundle.normalisation is not None:
+        shape = np.where(np.arange(masker.kept.ndim) == masker.partition.channel_axis, -1, 1)
+        mean, deviation = (np.reshape(each, shape) for each in network.bundle.normalisation)
+        return -mean / deviation, (1 - mean) / deviation
+    is_unit = masker.kept.min() >= 0 and masker.kept.max() <= 1
+    return (np.zeros(()), np.ones(())) if is_unit else None
+
+
+def _ascent(network: Network, x: torch.Tensor, label: Target, score: Score) -> torch.Tensor:
+    """A positive multiple of the cross-entropy's gradient, which unlike it never underflows."""
+    output = network(x[None].clone())
+    scorer = choose_scorer(
+        network, output, 1, target=None, score=score if callable(score) else "log_odds"
+    )
+    if scorer.target is not None:
+        scorer = choose_scorer(network, output, 1, target=label, score="log_odds")
+    value = scorer(output, 1).sum()
+    if scorer.name == "output" and label not in (0, 1):
+        raise NoGradient("the model's one output has no class to be moved away from")
+    if not value.requires_grad:
+        raise NoGradient("no gradient reaches the model's input")
+    (gradient,) = torch.autograd.grad(value, x, allow_unused=True)
+    if gradient is None or not gradient.isfinite().all():
+        raise NoGradient("no finite gradient reaches the model's input")
+    return gradient if scorer.name == "output" and label == 0 else -gradient

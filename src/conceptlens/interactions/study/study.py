@@ -25,11 +25,10 @@ from conceptlens.games.transform import mobius
 from conceptlens.inputs.baselines import Tau
 from conceptlens.inputs.types import BaselineLike, Inputs, PlayersLike, Tokenizer
 from conceptlens.interactions.evaluators import PATHS
-from conceptlens.interactions.study.attack import PGD
 from conceptlens.interactions.study.cluster import Job, connected, play_on_cluster
 from conceptlens.interactions.study.metrics import Dividends, summarise
 from conceptlens.interactions.study.plan import Plan
-from conceptlens.interactions.study.protocol import CLEAN, Protocol
+from conceptlens.interactions.study.protocol import CLEAN, PGD, Protocol
 from conceptlens.interactions.study.result import FINAL, Study
 from conceptlens.interactions.study.samples import Samples
 from conceptlens.interactions.study.store import GameStore, has_weights, identify, key_of
