@@ -6,8 +6,8 @@ from conceptlens.games.terms import concept_sum
 from tests.literal import all_coalitions, as_terms, planted_values
 
 
-def fit(values, most=30):
-    return fit_table(values, [str(k) for k in range(len(values).bit_length() - 1)], most=most)
+def fit(values, limit=30):
+    return fit_table(values, [str(k) for k in range(len(values).bit_length() - 1)], limit=limit)
 
 
 def network_values(n, seed=0):
@@ -43,11 +43,11 @@ def test_it_stops_when_only_noise_is_left():
     assert as_terms(fit(values)) == pytest.approx(terms, abs=0.04)
 
 
-@pytest.mark.parametrize("most", [1, 2, 8, 30])
-def test_weights_are_the_least_squares_ones_that_meet_both_ends(most):
+@pytest.mark.parametrize("limit", [1, 2, 8, 30])
+def test_weights_are_the_least_squares_ones_that_meet_both_ends(limit):
     values, coalitions = network_values(9), all_coalitions(9)
-    concepts = fit(values, most)
-    assert len(concepts) <= most
+    concepts = fit(values, limit)
+    assert len(concepts) <= limit
     ends = concept_sum(values[0], concepts, coalitions[[0, -1]])
     assert ends == pytest.approx(values[[0, -1]], abs=1e-10)
     design = np.array([c.is_active(coalitions) for c in concepts], dtype=float).T
@@ -58,7 +58,7 @@ def test_weights_are_the_least_squares_ones_that_meet_both_ends(most):
 
 def test_a_player_that_changes_nothing_is_in_no_concept():
     values = network_values(6)
-    assert all(6 not in concept.indices for concept in fit(np.tile(values, 2), most=8))
+    assert all(6 not in concept.indices for concept in fit(np.tile(values, 2), limit=8))
 
 
 def test_a_constant_game_has_no_concepts():

@@ -23,7 +23,7 @@ def test_the_page_holds_only_scores_that_were_run(sampled):
     assert whatif.known_scores(sampled)["listed"] == dict(
         zip(masks, sampled.sampling.values, strict=True)
     )
-    drawn, _ = whatif.scored_masks(sampled, most=600)
+    drawn, _ = whatif.scored_masks(sampled, limit=600)
     held_out = sampled.sampling.coalitions[sampled.sampling.held_out]
     assert sorted(drawn.tolist()) == sorted(held_out.tolist())
 

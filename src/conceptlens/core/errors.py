@@ -22,7 +22,7 @@ def suggest(name: object, known: Iterable[object]) -> str:
     near = near or [candidate for candidate in names if wanted in candidate.casefold()]
     if near:
         return f"Did you mean {' or '.join(map(repr, near[:3]))}?"
-    return f"Choose from {listed([*map(repr, names)], most=8)}."
+    return f"Choose from {listed([*map(repr, names)], limit=8)}."
 
 
 def check_choice(option: str, value: object, choices: Collection[str]) -> None:

@@ -31,10 +31,10 @@ def decoded(text: str) -> str:
     )
 
 
-def listed(names: Sequence[str], *, most: int = 4) -> str:
+def listed(names: Sequence[str], *, limit: int = 4) -> str:
     """For example ``a, b and 3 more``."""
-    more = len(names) - most
-    return ", ".join(names[:most]) + (f" and {more:,} more" if more > 0 else "")
+    more = len(names) - limit
+    return ", ".join(names[:limit]) + (f" and {more:,} more" if more > 0 else "")
 
 
 def unique_names(names: Iterable[object]) -> tuple[str, ...]:

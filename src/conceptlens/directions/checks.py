@@ -51,7 +51,7 @@ def check_concepts(given: object, *, independent: bool = True) -> Concepts:
         involved = np.flatnonzero(weights > 1e-3 * weights.max()).tolist()
         names = [repr(concepts.names[k]) for k in involved]
         raise ConceptLensError(
-            f"The concepts {listed(names, most=8)} are collinear: one is a combination of the "
+            f"The concepts {listed(names, limit=8)} are collinear: one is a combination of the "
             "others, so their effects cannot be told apart. Remove one of them."
         )
     return concepts
@@ -116,7 +116,7 @@ def note_overlap(concepts: Concepts) -> None:
     if len(pairs):
         named = [f"“{names[a]}” and “{names[b]}” (cosine {cosines[a, b]:.2f})" for a, b in pairs]
         note(
-            f"These directions are collinear, or nearly: {listed(named, most=_MOST_NAMED)}. "
+            f"These directions are collinear, or nearly: {listed(named, limit=_MOST_NAMED)}. "
             "What is credited to one could as well be credited to the other."
         )
     elif np.linalg.eigvalsh(cosines)[0] < 1e-8:

@@ -21,14 +21,14 @@ _ROUNDS = 6
 
 
 def fit_table(
-    values: np.ndarray, names: Sequence[str], *, most: int, rounding: float = 0.0
+    values: np.ndarray, names: Sequence[str], *, limit: int, rounding: float = 0.0
 ) -> tuple[InteractiveConcept, ...]:
-    """At most ``most`` concepts that fit ``values`` ``(2ⁿ,)``, exactly at ∅ and at N."""
+    """At most ``limit`` concepts that fit ``values`` ``(2ⁿ,)``, exactly at ∅ and at N."""
     active = _active_players(values, 4 * rounding)
     if not active:
         return ()
     target = _without_others(values, active) - values[0]
-    selection = _search(target, most, noise=rounding**2)
+    selection = _search(target, limit, noise=rounding**2)
     positions = [1 << player for player in active]
     return strongest_first(
         Term(
@@ -63,31 +63,31 @@ def _without_others(values: np.ndarray, active: list[int]) -> np.ndarray:
     return reduced
 
 
-def _search(target: np.ndarray, most: int, *, noise: float) -> Selection:
+def _search(target: np.ndarray, limit: int, *, noise: float) -> Selection:
     variance = float(target.var())
     slight = max(NEGLIGIBLE * variance, min(4 * noise, WORTHWHILE * variance))
     moments = _correlations(target)
     best = min(
-        (_refine(target, moments, start, most, slight) for start in _starts(target, most)),
+        (_refine(target, moments, start, limit, slight) for start in _starts(target, limit)),
         key=lambda selection: selection.objective(slight),
     )
     if best.error <= slight:
         return best
-    return _refine(target, moments, best.terms, most, WORTHWHILE * variance)
+    return _refine(target, moments, best.terms, limit, WORTHWHILE * variance)
 
 
-def _starts(target: np.ndarray, most: int) -> Iterator[list[Term]]:
+def _starts(target: np.ndarray, limit: int) -> Iterator[list[Term]]:
     """Greedy search from nothing can miss a sparse game, whose dividends give it away."""
     yield []
     for is_or, table in ((False, target), (True, target[::-1])):
         strengths = np.abs(mobius(table)[1:])
         clear = np.flatnonzero(strengths > 1e-3 * strengths.max()) + 1
-        if len(clear) <= 4 * most:
+        if len(clear) <= 4 * limit:
             yield [term(bitmask, is_or) for bitmask in clear.tolist()]
 
 
 def _refine(
-    target: np.ndarray, moments: np.ndarray, start: list[Term], most: int, penalty: float
+    target: np.ndarray, moments: np.ndarray, start: list[Term], limit: int, penalty: float
 ) -> Selection:
     players = len(target).bit_length() - 1
     if len(target) <= _CANDIDATES_OF_A_KIND:
@@ -95,13 +95,13 @@ def _refine(
             term(mask, is_or) for mask in range(1, len(target)) for is_or in (False, True)
         }
         selection = Selection(_pool(everything, target, moments), start)
-        selection.improve(most=most, penalty=penalty)
+        selection.improve(limit=limit, penalty=penalty)
         return selection
     best, residual = None, target
     for _ in range(_ROUNDS):
         candidates = _promising(residual) | neighbours([*start, Term(0)], players)
         selection = Selection(_pool(candidates, target, moments), start)
-        selection.improve(most=most, penalty=penalty)
+        selection.improve(limit=limit, penalty=penalty)
         if best is not None and selection.objective(penalty) > best.objective(penalty) - penalty:
             break
         best, start = selection, selection.terms

@@ -106,30 +106,30 @@ class Selection:
     def objective(self, penalty: float) -> float:
         return self.error + penalty * float(self.pool.costs[self._chosen].sum())
 
-    def improve(self, *, most: int, penalty: float, swaps: bool = True) -> None:
+    def improve(self, *, limit: int, penalty: float, swaps: bool = True) -> None:
         """Overshoot, prune, then add, drop and swap terms until no single move helps."""
-        self.grow(most=most + max(most // 2, 8), penalty=penalty / 2)
-        self.prune(most=most, penalty=penalty)
-        for _ in range(4 * most if swaps else 0):
+        self.grow(limit=limit + max(limit // 2, 8), penalty=penalty / 2)
+        self.prune(limit=limit, penalty=penalty)
+        for _ in range(4 * limit if swaps else 0):
             if not (self._swap(penalty) or self._simplify()):
                 break
-            self.prune(most=most, penalty=penalty)
-            self.grow(most=most, penalty=penalty)
+            self.prune(limit=limit, penalty=penalty)
+            self.grow(limit=limit, penalty=penalty)
 
-    def grow(self, *, most: int, penalty: float) -> None:
+    def grow(self, *, limit: int, penalty: float) -> None:
         """Add the term that most lowers the objective, while one does."""
-        while len(self._chosen) < most:
+        while len(self._chosen) < limit:
             _, outside, residual = self._projections()
             benefit = self._gains(outside, residual, self.pool.norms) - penalty * self.pool.costs
             if benefit.max() <= 0:
                 return
             self._replace(len(self._chosen), int(benefit.argmax()))
 
-    def prune(self, *, most: int, penalty: float) -> None:
-        """Drop terms that do not pay for themselves, and the weakest beyond ``most``."""
+    def prune(self, *, limit: int, penalty: float) -> None:
+        """Drop terms that do not pay for themselves, and the weakest beyond ``limit``."""
         while len(self._chosen) > 1:
             worth = self.losses() - penalty * self.pool.costs[self._chosen]
-            if worth.min() > 0 and len(self._chosen) <= most:
+            if worth.min() > 0 and len(self._chosen) <= limit:
                 return
             self._replace(int(worth.argmin()), None)
 

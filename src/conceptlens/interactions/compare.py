@@ -186,7 +186,7 @@ def _notes(first: Explanation, named: dict[str, Masker], fidelities: np.ndarray)
     for (name, masker), fidelity in list(zip(named.items(), fidelities, strict=True))[1:]:
         if same := [first.players[k] for k in used if masker.inert[k]]:
             notes.append(
-                f"Under {name}, masking changes nothing in {listed(same, most=8)}, "
+                f"Under {name}, masking changes nothing in {listed(same, limit=8)}, "
                 "so that baseline cannot show their concepts."
             )
         if fidelity < GOOD_FIDELITY <= first.fidelity:

@@ -166,7 +166,7 @@ class Explanation(Attributions, ScoreResult):
     def _unmaskable(self) -> str:
         if not self.inert:
             return ""
-        names = listed([f"“{self.players[k]}”" for k in self.inert], most=8)
+        names = listed([f"“{self.players[k]}”" for k in self.inert], limit=8)
         return f" Whatever equals its baseline shows no effect, even if the model uses it: {names}."
 
     def _how_sampled(self) -> str:

@@ -18,11 +18,11 @@ from conceptlens.network.tasks import Scorer
 
 
 @with_notes
-def explain_table(game: ModelGame, *, most: int, seed: int) -> Explanation:
+def explain_table(game: ModelGame, *, limit: int, seed: int) -> Explanation:
     """The exact explanation, from the values of all coalitions."""
     (table, scorer), names = game.finite(game.table()), game.players
     rounding = rounding_of(table, scorer.task.precision)
-    concepts = fit_table(table, names, most=most, rounding=rounding)
+    concepts = fit_table(table, names, limit=limit, rounding=rounding)
     terms = [(Term(bitmask_of(each.indices), each.kind == "or"), each.effect) for each in concepts]
     return _explanation(
         game,
@@ -40,7 +40,7 @@ def explain_table(game: ModelGame, *, most: int, seed: int) -> Explanation:
 
 
 @with_notes
-def explain_sample(game: ModelGame, *, budget: int, most: int, seed: int) -> Explanation:
+def explain_sample(game: ModelGame, *, budget: int, limit: int, seed: int) -> Explanation:
     """The explanation from at most ``budget`` masks."""
     values = [game(np.repeat([[True], [False]], len(game.players), axis=1))]
 
@@ -48,7 +48,7 @@ def explain_sample(game: ModelGame, *, budget: int, most: int, seed: int) -> Exp
         values.append(game(coalitions))
         return game.finite(np.concatenate(values))[0]
 
-    found = estimate(run, game.players, budget=budget, most=most, seed=seed)
+    found = estimate(run, game.players, budget=budget, limit=limit, seed=seed)
     scores, scorer = game.finite(np.concatenate(values))
     shapley = np.zeros((2, len(game.masker.players)))
     shapley[:, game.masker.active] = found.sampling.shapley, found.sampling.shapley_errors

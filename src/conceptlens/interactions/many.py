@@ -123,7 +123,7 @@ def _notes(labels: tuple[str, ...], found: list[Explanation]) -> Iterator[str]:
         for note in each.notes:
             concerned.setdefault(note, []).append(f"“{label}”")
     for note, names in concerned.items():
-        yield note if len(names) == len(found) else f"{listed(names, most=3)}: {note}"
+        yield note if len(names) == len(found) else f"{listed(names, limit=3)}: {note}"
 
 
 def _games(

@@ -70,9 +70,9 @@ class Options(Masking):
     def answer(self, game: ModelGame) -> Explanation:
         """Score the other masks, and fit the concepts."""
         if self.is_exact(game.masker):
-            return explain_table(game, most=self.max_concepts, seed=self.seed)
+            return explain_table(game, limit=self.max_concepts, seed=self.seed)
         return explain_sample(
-            game, budget=self._budget - CHECKS, most=self.max_concepts, seed=self.seed
+            game, budget=self._budget - CHECKS, limit=self.max_concepts, seed=self.seed
         )
 
     @property

@@ -56,7 +56,7 @@ class Preflight:
                 _check_size(self._bytes, position + 1, len(labels))
                 advance(1)
         if faults:
-            causes = [f"{listed(v, most=_NAMED_FAULTS)}: {cause}" for cause, v in faults.items()]
+            causes = [f"{listed(v, limit=_NAMED_FAULTS)}: {cause}" for cause, v in faults.items()]
             raise ConceptLensError(
                 f"Cannot explain {sum(map(len, faults.values())):,} of {len(labels):,} inputs. "
                 + " ".join(causes[:_NAMED_FAULTS])

@@ -65,7 +65,7 @@ def align_columns(frame: pd.DataFrame, expected: Iterable[Hashable]) -> pd.DataF
         spare = [frame.columns[position] for found in loose.values() for position in found]
         hint = suggest(missing[0], spare) if spare else ""
         raise ConceptLensError(
-            f"The table has no column {listed([repr(str(name)) for name in missing], most=8)}, "
+            f"The table has no column {listed([repr(str(name)) for name in missing], limit=8)}, "
             f"which the model needs. Add it or rename another. {hint}".strip()
         )
     for name, found in zip(wanted, matches, strict=True):

@@ -142,13 +142,13 @@ def _weights_for(module: torch.nn.Module, path: PathLike) -> Weights:
     first, *others = sorted(best, key=_rank)
     if others:
         choice = f"Choose one by adding its key to the file's name, as in FILE:{others[0]}."
-        found = f"{path} holds several sets of weights ({listed([first, *others], most=4)})"
+        found = f"{path} holds several sets of weights ({listed([first, *others], limit=4)})"
         if _rank(first) == _rank(others[0]):
             raise ConceptLensError(f"{found}. {choice}")
         note(f"{found}, and {first} was loaded. {choice}")
     place, prefix = best[first]
     if beside := [name for name in sets[place] if not _plain(name).startswith(prefix)]:
-        note(f"{first} was loaded from {path}, without {listed(beside, most=3)}.")
+        note(f"{first} was loaded from {path}, without {listed(beside, limit=3)}.")
     return {
         own.get(short := _plain(name).removeprefix(prefix), short): tensor
         for name, tensor in sets[place].items()
@@ -185,7 +185,7 @@ def _assign(module: torch.nn.Module, weights: Weights, path: PathLike) -> None:
         "the model has no": [name for name in weights if name not in own],
         "shapes differ for": differing,
     }
-    if found := [f"{fault} {listed(names, most=3)}" for fault, names in faults.items() if names]:
+    if found := [f"{fault} {listed(names, limit=3)}" for fault, names in faults.items() if names]:
         raise ConceptLensError(
             f"The weights in {path} do not fit the model: {'; '.join(found)}. "
             "Give the architecture that they were saved from."

@@ -57,16 +57,16 @@ def known_scores(explanation: Explanation) -> dict[str, Any]:
     }
 
 
-def scored_masks(explanation: Explanation, *, most: int) -> tuple[np.ndarray, np.ndarray] | None:
-    """Up to ``most`` random masks ``(m, n)`` with the model's scores, if the result keeps them.
+def scored_masks(explanation: Explanation, *, limit: int) -> tuple[np.ndarray, np.ndarray] | None:
+    """Up to ``limit`` random masks ``(m, n)`` with the model's scores, if the result keeps them.
 
     Of sampled masks, only those that the fit never saw.
     """
     if (sampling := explanation.sampling) is not None:
-        rows = generator(0, "shown masks").permutation(np.flatnonzero(sampling.held_out))[:most]
+        rows = generator(0, "shown masks").permutation(np.flatnonzero(sampling.held_out))[:limit]
         return sampling.coalitions[rows], sampling.values[rows]
     if explanation.interactions is None:
         return None
     values = explanation.interactions.values
-    masks = generator(0, "shown masks").choice(len(values), min(most, len(values)), replace=False)
+    masks = generator(0, "shown masks").choice(len(values), min(limit, len(values)), replace=False)
     return coalitions_of(masks, len(explanation.players)), values[masks]

@@ -100,7 +100,7 @@ class BasisDecomposition(ScoreResult):
             named = [f"“{self.names[row]}” {self.shares[row]:.1%}" for row in self.chosen]
             finding = (
                 f"The concepts make up {self.explained:.1%} of {vector} at {self.layer}: "
-                f"{listed(named, most=_NAMED_IN_SUMMARY)}."
+                f"{listed(named, limit=_NAMED_IN_SUMMARY)}."
             )
         if self.linear:
             return finding

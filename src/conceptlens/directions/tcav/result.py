@@ -143,4 +143,4 @@ class TCAVResult(ScoreResult):
             f"“{self.names[k]}” ({effects[k, peaks[k]]:+.1f} at {self.layers[peaks[k]]})"
             for k in others
         ]
-        return f"{finding} Weaker but also significant: {listed(named, most=_NAMED_IN_SUMMARY)}."
+        return f"{finding} Weaker but also significant: {listed(named, limit=_NAMED_IN_SUMMARY)}."

@@ -78,10 +78,10 @@ def estimate(
     names: Sequence[str],
     *,
     budget: int,
-    most: int,
+    limit: int,
     seed: int,
 ) -> Estimate:
-    """Fit at most ``most`` concepts from at most ``budget`` evaluations, the two ends included.
+    """Fit at most ``limit`` concepts from at most ``budget`` evaluations, the two ends included.
 
     ``run`` scores new coalitions and returns all scores so far: v(N), v(∅), then the others in the
     order run. The sample is doubled twice, unless a smaller one already settles the fit.
@@ -105,10 +105,13 @@ def estimate(
         sample = Sample(fitted, scores[2 + len(tests) :] - scores[1], scores[0] - scores[1])
         if sample.variance == 0:
             break
-        earlier, trial = trial, try_directly(sample, most=most, start=trial.terms if trial else ())
-        if _is_settled(earlier, trial, sample.variance, most):
+        earlier, trial = (
+            trial,
+            try_directly(sample, limit=limit, start=trial.terms if trial else ()),
+        )
+        if _is_settled(earlier, trial, sample.variance, limit):
             break
-    concepts = () if trial is None else fit_sample(sample, trial, names, most=most, seed=seed)
+    concepts = () if trial is None else fit_sample(sample, trial, names, limit=limit, seed=seed)
 
     truth, predicted = scores[2 : 2 + len(tests)], concept_sum(scores[1], concepts, tests)
     sizes = tests.sum(axis=1)
@@ -131,14 +134,14 @@ def estimate(
     return Estimate(concepts, fidelity, sampling)
 
 
-def _is_settled(earlier: Trial | None, trial: Trial, variance: float, most: int) -> bool:
+def _is_settled(earlier: Trial | None, trial: Trial, variance: float, limit: int) -> bool:
     """Whether more masks would not help: the fit is exact, or doubling them has gained little."""
     if trial.is_exact or earlier is None:
         return trial.is_exact and trial.is_supported
     gain = (earlier.error - trial.error) / variance
     if trial.error < _GOOD_ENOUGH * variance:
         return abs(gain) < _NO_REAL_GAIN and trial.is_supported
-    return len(trial.terms) == most and gain < _SMALL_GAIN
+    return len(trial.terms) == limit and gain < _SMALL_GAIN
 
 
 def _shapley_of_residual(draws: np.ndarray, residual: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

@@ -49,10 +49,10 @@ class Trial:
     is_supported: bool
 
 
-def try_directly(sample: Sample, *, most: int, start: Sequence[Term] = ()) -> Trial:
+def try_directly(sample: Sample, *, limit: int, start: Sequence[Term] = ()) -> Trial:
     """A quick fit that tells whether the game is sparse and whether more samples would help."""
     tested = max(int(_TRIAL_SHARE * len(sample.target)), 1)
-    selection = _directly(sample.part(slice(tested, None)), most, start)
+    selection = _directly(sample.part(slice(tested, None)), limit, start)
     columns = Design(sample.coalitions).columns(selection.terms)
     errors = (sample.target - selection.weights @ columns) ** 2
     fired = columns.sum(axis=1)
@@ -63,14 +63,14 @@ def try_directly(sample: Sample, *, most: int, start: Sequence[Term] = ()) -> Tr
 
 
 def fit_sample(
-    sample: Sample, trial: Trial, names: Sequence[str], *, most: int, seed: int
+    sample: Sample, trial: Trial, names: Sequence[str], *, limit: int, seed: int
 ) -> tuple[InteractiveConcept, ...]:
     """Fit the sample itself if that predicts better, and otherwise a smooth model of it."""
     size, rng = len(sample.target), generator(seed, "resamples")
     dropped = [rng.permutation(size)[: int(_DROPPED_SHARE * size)] for _ in range(_RESAMPLES)]
     smoother = _better_smoother(sample, trial)
     if smoother is None:
-        selection = _directly(sample, most, trial.terms)
+        selection = _directly(sample, limit, trial.terms)
         price = _price(sample, selection.error)
         kept = (sample.part(np.setdiff1d(np.arange(size), rows)) for rows in dropped)
         pools = [_pool_of(part, selection.pool.terms) for part in kept]
@@ -80,11 +80,16 @@ def fit_sample(
         design, targets = Design(coalitions), smoother.predict(coalitions, dropped)
         price = WORTHWHILE * float(targets[0].var()) / 2
         selection = search(
-            design, targets[0], sample.total, most=most, penalty=lambda _: price, start=trial.terms
+            design,
+            targets[0],
+            sample.total,
+            limit=limit,
+            penalty=lambda _: price,
+            start=trial.terms,
         )
         pools = design.pools(selection.pool.terms, targets[1:], sample.total)
         noise = selection.error + _left_out_error(smoother, sample, size)
-    reappearances = Counter(each for pool in pools for each in _chosen_anew(pool, most, price))
+    reappearances = Counter(each for pool in pools for each in _chosen_anew(pool, limit, price))
     errors = np.sqrt(noise * selection.variances() / size)
     return strongest_first(
         replace(
@@ -97,17 +102,17 @@ def fit_sample(
     )
 
 
-def _directly(sample: Sample, most: int, start: Sequence[Term]) -> Selection:
+def _directly(sample: Sample, limit: int, start: Sequence[Term]) -> Selection:
     design = Design(sample.coalitions)
     selection = search(
         design,
         sample.target,
         sample.total,
-        most=most,
+        limit=limit,
         penalty=lambda error: _price(sample, error, exact=True),
         start=start,
     )
-    selection.improve(most=most, penalty=_price(sample, selection.error))
+    selection.improve(limit=limit, penalty=_price(sample, selection.error))
     return selection
 
 
@@ -135,7 +140,7 @@ def _pool_of(sample: Sample, terms: Sequence[Term]) -> Pool:
     return Design(sample.coalitions).pools(terms, sample.target[None], sample.total)[0]
 
 
-def _chosen_anew(pool: Pool, most: int, price: float) -> list[Term]:
+def _chosen_anew(pool: Pool, limit: int, price: float) -> list[Term]:
     selection = Selection(pool)
-    selection.improve(most=most, penalty=price)
+    selection.improve(limit=limit, penalty=price)
     return selection.expressed()

@@ -71,7 +71,7 @@ def search(
     target: np.ndarray,
     total: float,
     *,
-    most: int,
+    limit: int,
     penalty: Callable[[float], float],
     start: Sequence[Term] = (),
 ) -> Selection:
@@ -96,14 +96,14 @@ def search(
         before = selection.objective(price)
         # Room to spare, since a long term is reached by way of several shorter ones.
         selection.improve(
-            most=most if turn >= _ROUNDS // 2 else 2 * most + 20, penalty=price, swaps=turn > 2
+            limit=limit if turn >= _ROUNDS // 2 else 2 * limit + 20, penalty=price, swaps=turn > 2
         )
         chosen, error = selection.terms, selection.error
         residual = target - selection.weights @ design.columns(chosen)
         promising = grown[:_PROMISING_PARENTS] or singles[:: -(-len(singles) // 200)]
         if turn > 2 and selection.objective(price) > before - price and penalty(error) > price / 2:
             break
-    selection.improve(most=most, penalty=penalty(error))
+    selection.improve(limit=limit, penalty=penalty(error))
     return selection
 
 

@@ -259,7 +259,7 @@ def _strongest(result: Explanation) -> list[tuple[list[str], str, float]]:
 
 
 def _fit_chart(result: Explanation, unit: str) -> Chart | None:
-    scored = whatif.scored_masks(result, most=_SCATTERED_MASKS)
+    scored = whatif.scored_masks(result, limit=_SCATTERED_MASKS)
     if scored is None:
         return None
     masks, scores = scored
