@@ -11,7 +11,8 @@ from conceptlens.core.text import printable
 
 Advance = Callable[[int], object]
 
-_WATCHED = {"delay": 0.5, "dynamic_ncols": True}
+_WATCHED = {"delay": 0.5, "dynamic_ncols": True, "leave": False}
+# A log keeps its last line, since erasing it would leave spaces before whatever follows.
 _LOGGED = {"delay": 15, "mininterval": 15, "position": 0}
 
 
@@ -27,7 +28,7 @@ def track(description: str, total: int | None, *, enabled: bool) -> Iterator[Adv
     is_watched = "ipykernel" in sys.modules or sys.stderr.isatty()
     pace = _WATCHED if is_watched else _LOGGED | {"bar_format": line}
     name = printable(description)
-    with _Bar(desc=name, total=total, disable=not enabled, leave=False, miniters=1, **pace) as bar:
+    with _Bar(desc=name, total=total, disable=not enabled, miniters=1, **pace) as bar:
         yield bar.update
 
 
