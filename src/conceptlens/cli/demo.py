@@ -47,9 +47,9 @@ def _expose_the_shortcut(seed: int) -> "tuple[cl.Explanation, cl.TCAVResult]":
     model = train_classifier(
         images[:_TRAINING_IMAGES], labels[:_TRAINING_IMAGES], seed=seed, progress=True
     )
-    digits = tuple(map(str, range(10)))
+    class_names = tuple(map(str, range(10)))
     bundle = cl.ModelBundle(
-        model=model, name="digit classifier", class_names=digits, outputs="logits"
+        model=model, name="digit classifier", class_names=class_names, outputs="logits"
     )
     images, labels, has_mark = (each[_TRAINING_IMAGES:] for each in (images, labels, has_mark))
     others = images[~has_mark]

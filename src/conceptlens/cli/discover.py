@@ -3,7 +3,6 @@
 from pathlib import Path
 
 import conceptlens as cl
-from conceptlens.cli.inputs import saved_concepts, without_columns
 from conceptlens.cli.options import LABEL_COLUMNS, TARGET, Run, analysis, option
 from conceptlens.core.result import Result
 from conceptlens.discovery.methods import METHODS
@@ -30,6 +29,7 @@ def discover(
     score: str | None = option("KIND", "log_odds, logit, log_probability or probability."),
 ) -> Result:
     """Find the concepts that a model uses, with no concept labels."""
+    from conceptlens.cli.inputs import saved_concepts, without_columns
     from conceptlens.network.network import Network
 
     given = None if concepts is None else saved_concepts(concepts)

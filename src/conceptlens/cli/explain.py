@@ -1,103 +1,55 @@
 """``conceptlens explain``."""
 
-from __future__ import annotations
-
 import re
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import Any
 
-import typer
-
-from conceptlens.cli import options
-from conceptlens.cli.inputs import array_baseline, features, open_model
-from conceptlens.cli.output import run_command
+import conceptlens as cl
+from conceptlens.cli.options import LABEL_COLUMNS, Run, analysis, option, switch
 from conceptlens.core.errors import ConceptLensError
+from conceptlens.core.result import Result
 from conceptlens.core.text import decoded
-
-if TYPE_CHECKING:
-    from conceptlens.core.result import Result
 
 _MOST_CONCEPTS_IN_A_FILE = 450_000  # A little under what the result format takes.
 
 
+@analysis
 def explain(
-    model: options.Model,
-    text: Annotated[
-        list[str] | None, typer.Option(metavar="S", help="A text to explain. Repeat for more.")
-    ] = None,
-    text_pair: Annotated[
-        list[str] | None,
-        typer.Option(metavar="S", help="The second text of a pair. Give one for each --text."),
-    ] = None,
-    text_file: Annotated[
-        Path | None, typer.Option(metavar="FILE", help="Texts to explain, one on each line.")
-    ] = None,
-    image: Annotated[
-        list[Path] | None,
-        typer.Option(metavar="FILE", help="An image to explain, or a folder. Repeat for more."),
-    ] = None,
-    table: Annotated[
-        Path | None, typer.Option(metavar="FILE", help="A table that holds the rows to explain.")
-    ] = None,
-    row: Annotated[
-        list[str] | None,
-        typer.Option(metavar="N", help="A row counted from 0, a range such as 0-99, or all."),
-    ] = None,
-    target: Annotated[
-        str | None,
-        typer.Option(
-            metavar="CLASS",
-            help="A label or an index; for a language model, the continuation. "
-            "Default: what the model predicts.",
-        ),
-    ] = None,
-    method: Annotated[
-        str,
-        typer.Option(metavar="KIND", help="exact, sampled, or auto: exact if the budget allows."),
-    ] = "auto",
-    budget: Annotated[
-        int | None, typer.Option(metavar="N", help="The most masked inputs to run. Default: 4096.")
-    ] = None,
-    players: Annotated[
-        str | None,
-        typer.Option(
-            metavar="KIND",
-            help="columns, words, phrases[:WORDS], superpixels[:COUNT] or patches[:ROWSxCOLUMNS].",
-        ),
-    ] = None,
-    baseline: Annotated[
-        list[str] | None,
-        typer.Option(
-            metavar="KIND",
-            help="mean, mode, tau[:T], blur, zero or a number; for text mask, remove or a token. "
-            "Repeat to compare them.",
-        ),
-    ] = None,
-    compare_baselines: Annotated[
-        bool, typer.Option("--compare-baselines", help="Test the concepts under other baselines.")
-    ] = False,
-    reference: Annotated[
-        Path | None,
-        typer.Option(metavar="FILE", help="Typical inputs: a table, or a folder of images."),
-    ] = None,
-    label_column: options.LabelColumns = None,
-    score: Annotated[
-        str | None, typer.Option(metavar="KIND", help="log_odds (default), logit or probability.")
-    ] = None,
-    max_concepts: Annotated[int, typer.Option(metavar="N", help="The most concepts.")] = 30,
-    path: Annotated[
-        str, typer.Option(metavar="KIND", help="plain runs the model itself on every mask.")
-    ] = "auto",
-    weights: options.Weights = None,
-    class_names: options.ClassNames = None,
-    outputs: options.Outputs = None,
-    device: options.Device = None,
-    trust_remote_code: options.TrustRemoteCode = False,
-    batch_size: options.BatchSize = None,
-    seed: options.Seed = 0,
-    out: options.Out = None,
-    as_json: options.Json = False,
-) -> None:
+    run: Run,
+    text: list[str] | None = option("S", "A text to explain. Repeat for more."),
+    text_pair: list[str] | None = option(
+        "S", "The second text of a pair. Give one for each --text."
+    ),
+    text_file: Path | None = option("FILE", "Texts to explain, one on each line."),
+    image: list[Path] | None = option("FILE", "An image to explain, or a folder. Repeat for more."),
+    table: Path | None = option("FILE", "A table that holds the rows to explain."),
+    row: list[str] | None = option("N", "A row counted from 0, a range such as 0-99, or all."),
+    target: str | None = option(
+        "CLASS",
+        "A label or an index; for a language model, the continuation. "
+        "Default: what the model predicts.",
+    ),
+    method: str = option(
+        "KIND", "exact, sampled, or auto: exact if the budget allows.", default="auto"
+    ),
+    budget: int | None = option("N", "The most masked inputs to run. Default: 4096."),
+    players: str | None = option(
+        "KIND", "columns, words, phrases[:WORDS], superpixels[:COUNT] or patches[:ROWSxCOLUMNS]."
+    ),
+    baseline: list[str] | None = option(
+        "KIND",
+        "mean, mode, tau[:T], blur, zero or a number; for text mask, remove or a token. "
+        "Repeat to compare them.",
+    ),
+    compare_baselines: bool = switch(
+        "--compare-baselines", "Test the concepts under other baselines."
+    ),
+    reference: Path | None = option("FILE", "Typical inputs: a table, or a folder of images."),
+    label_column: list[str] | None = LABEL_COLUMNS,
+    score: str | None = option("KIND", "log_odds (default), logit or probability."),
+    max_concepts: int = option("N", "The most concepts.", default=30),
+    path: str = option("KIND", "plain runs the model itself on every mask.", default="auto"),
+) -> Result:
     """Why this prediction? Find the groups of input parts that act together."""
     has_text = bool(text or text_file)
     if table and not row:
@@ -114,70 +66,56 @@ def explain(
         )
     compares = compare_baselines or len(baseline or ()) > 1
 
-    def work() -> Result:
-        import conceptlens as cl
+    from conceptlens.cli.inputs import array_baseline, features, texts_or_images
 
-        bundle = open_model(model, weights, class_names, outputs, device, trust_remote_code)
-        inputs: Any
-        typical: Any = reference
-        if table is not None:
-            paths = [table] if reference is None else [table, reference]
-            frames = features(paths, bundle.model, label_column or [])
-            inputs, typical = frames[0].iloc[_rows(row or [], len(frames[0]), table)], frames[-1]
-        elif text and text_pair:
-            inputs = [(decoded(a), decoded(b)) for a, b in zip(text, text_pair, strict=True)]
-        else:
-            inputs = _texts_or_images(text or [], text_file, image or [])
-        _check_saveable(len(inputs), max_concepts)
-        kinds = [b if has_text else array_baseline(b, bool(image)) for b in baseline or ()]
-        masking = {"baselines": kinds} if len(kinds) > 1 else {"baseline": next(iter(kinds), None)}
-        # What was asked for sets the form of the result, even if a folder holds one picture.
-        is_set = (
-            text_file or any(map(Path.is_dir, image or ())) or not "".join(row or "0").isdigit()
-        )
-        call: Any = cl.compare_baselines if compares else cl.explain
-        if len(inputs) > 1 and compares:
-            raise ConceptLensError("Baselines are compared on one input. Give only one.")
-        if len(inputs) > 1 or (is_set and not compares):
-            call = cl.explain_many
-        elif table is None:
-            inputs = inputs[0]
-        result: Result = call(
-            bundle,
-            inputs,
-            **masking,
-            players=players,
-            method=method,
-            reference=typical,
-            target=target,
-            score=score,
-            max_concepts=max_concepts,
-            budget=budget,
-            path=path,
-            seed=seed,
-            batch_size=batch_size,
-        )
-        return result
-
-    run_command("explain", work, out=out, as_json=as_json)
+    bundle = run.open_model()
+    inputs: Any
+    typical: Any = reference
+    if table is not None:
+        paths = [table] if reference is None else [table, reference]
+        frames = features(paths, bundle.model, label_column or [])
+        inputs, typical = frames[0].iloc[_rows(row or [], len(frames[0]), table)], frames[-1]
+    elif text and text_pair:
+        inputs = [(decoded(a), decoded(b)) for a, b in zip(text, text_pair, strict=True)]
+    else:
+        inputs = texts_or_images(text or [], text_file, image or [])
+    _check_saveable(len(inputs), max_concepts)
+    kinds = [b if has_text else array_baseline(b, bool(image)) for b in baseline or ()]
+    masking = {"baselines": kinds} if len(kinds) > 1 else {"baseline": next(iter(kinds), None)}
+    # What was asked for sets the form of the result, even if a folder holds one picture.
+    is_set = text_file or any(map(Path.is_dir, image or ())) or not "".join(row or "0").isdigit()
+    call: Any = cl.compare_baselines if compares else cl.explain
+    if len(inputs) > 1 and compares:
+        raise ConceptLensError("Baselines are compared on one input. Give only one.")
+    if len(inputs) > 1 or (is_set and not compares):
+        call = cl.explain_many
+    elif table is None:
+        inputs = inputs[0]
+    return call(
+        bundle,
+        inputs,
+        **masking,
+        players=players,
+        method=method,
+        reference=typical,
+        target=target,
+        score=score,
+        max_concepts=max_concepts,
+        budget=budget,
+        path=path,
+        seed=run.seed,
+        batch_size=run.batch_size,
+    )
 
 
 def _check_saveable(inputs: int, max_concepts: int) -> None:
     """A command can only keep what it saves, so it must not learn of the limit after the work."""
-    most = _MOST_CONCEPTS_IN_A_FILE // max(max_concepts, 30)
-    if inputs > max(most, 1):
+    limit = max(_MOST_CONCEPTS_IN_A_FILE // max(max_concepts, 30), 1)
+    if inputs > limit:
         raise ConceptLensError(
             f"The explanations of {inputs:,} inputs may not fit in one result file. Give at most "
-            f"{max(most, 1):,} at a time."
+            f"{limit:,} at a time."
         )
-
-
-def _texts_or_images(texts: list[str], text_file: Path | None, images: list[Path]) -> list[Any]:
-    from conceptlens.readers.images import list_images
-    from conceptlens.readers.text import read_sentences
-
-    files = [file for path in images for file in (list_images(path) if path.is_dir() else [path])]
-    return [*map(decoded, texts), *(read_sentences(text_file) if text_file else ()), *files]
 
 
 def _rows(given: list[str], count: int, table: Path) -> list[int]:

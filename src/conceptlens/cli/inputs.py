@@ -1,50 +1,38 @@
-"""From the files and words on a command line to the library's arguments."""
+"""From the files and words on a command line to the library's arguments.
 
-from __future__ import annotations
+It loads the library, so a command imports it only when it runs.
+"""
 
+from collections import Counter
 from collections.abc import Sequence
-from dataclasses import replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
+import pandas as pd
+
+import conceptlens as cl
 from conceptlens.cli.output import RESULT_FILE
 from conceptlens.core.errors import ConceptLensError, check_count, suggest
+from conceptlens.core.seeding import generator
 from conceptlens.core.text import decoded
-
-if TYPE_CHECKING:
-    import pandas as pd
-
-    from conceptlens.directions.concepts import Concepts
-    from conceptlens.network.network import Network
-    from conceptlens.readers.bundle import ModelBundle
+from conceptlens.inputs.sources import read_source
+from conceptlens.network.network import Network
+from conceptlens.readers.images import list_images
+from conceptlens.readers.tables import read_table
+from conceptlens.readers.text import read_sentences
 
 
-def open_model(
-    spec: str,
-    weights: Path | None,
-    class_names: str | None,
-    outputs: str | None,
-    device: str | None,
-    trust_remote_code: bool,
-) -> ModelBundle:
-    """The model that a command names."""
-    from conceptlens.readers.models import load_model
-
-    bundle = load_model(
-        spec, weights=weights, device=device, trust_remote_code=trust_remote_code, outputs=outputs
-    )
-    if class_names is None:
-        return bundle
-    return replace(
-        bundle, class_names=tuple(name.strip() for name in decoded(class_names).split(","))
-    )
+def texts_or_images(texts: list[str], text_file: Path | None, images: list[Path]) -> list[Any]:
+    """The texts of a command line and of its file, or its pictures' files."""
+    files = [file for path in images for file in (list_images(path) if path.is_dir() else [path])]
+    return [*map(decoded, texts), *(read_sentences(text_file) if text_file else ()), *files]
 
 
 def features(
     paths: Sequence[Path], model: Any, labels: Sequence[str], *, required: bool = True
 ) -> list[pd.DataFrame]:
     """Tables without their label columns. If ``required``, each must be in at least one table."""
-    frames = [_table(path, model) for path in paths]
+    frames = [read_table(path, model=model) for path in paths]
     for label in labels if required else ():
         if not any(_named(frame, [label], paths[0], required=False) for frame in frames):
             _named(frames[0], [label], paths[0], required=True)
@@ -55,8 +43,6 @@ def without_columns(
     network: Network, path: Path, labels: Sequence[str], *, required: bool = True
 ) -> Any:
     """The pictures, sentences or rows at a path, less a table's label columns."""
-    from conceptlens.inputs.sources import read_source
-
     source = read_source(network, path)
     found = _named(source, labels, path, required=required)
     return source.drop(columns=found) if found else source
@@ -64,14 +50,12 @@ def without_columns(
 
 def labelled(path: Path, labels: Sequence[str], model: Any) -> tuple[Any, list[Any]]:
     """A table's rows and the first of its label columns, or pictures and their folders' names."""
-    from conceptlens.readers.images import list_images
-
     if not labels:
         files = list_images(path)
         if loose := [file for file in files if file.parent == path]:
             raise ConceptLensError(f"{loose[0]} has no class. Put it in a folder named after one.")
         return files, [file.relative_to(path).parts[0] for file in files]
-    frame = _table(path, model)
+    frame = read_table(path, model=model)
     (name,) = _named(frame, labels[:1], path, required=True)
     if frame[name].isna().any():
         row = int(frame[name].isna().to_numpy().argmax())
@@ -80,36 +64,29 @@ def labelled(path: Path, labels: Sequence[str], model: Any) -> tuple[Any, list[A
 
 
 def some_of_each_class(
-    inputs: Any, labels: list[Any], most: int, *, seed: int
+    inputs: Any, labels: list[Any], limit: int, *, seed: int
 ) -> tuple[Any, list[Any]]:
-    """Up to ``most`` random samples of each class, in their own order."""
-    from collections import Counter
-
-    from conceptlens.core.seeding import generator
-
+    """Up to ``limit`` random samples of each class, in their own order."""
     taken: Counter[Any] = Counter()
     rows = []
     for row in generator(seed, "samples").permutation(len(labels)).tolist():
         taken[labels[row]] += 1
-        if taken[labels[row]] <= check_count("--per-class", most):
+        if taken[labels[row]] <= check_count("--per-class", limit):
             rows.append(row)
     rows.sort()
     chosen = [inputs[row] for row in rows] if isinstance(inputs, list) else inputs.iloc[rows]
     return chosen, [labels[row] for row in rows]
 
 
-def saved_concepts(path: Path) -> Concepts:
+def saved_concepts(path: Path) -> cl.Concepts:
     """The directions in a file of ``Concepts``, or of a result that holds them."""
-    from conceptlens.directions.concepts import Concepts
-    from conceptlens.storage.files import load
-
     if path.is_dir() and not (path := path / RESULT_FILE).is_file():
         raise ConceptLensError(
             f"{path.parent} holds no saved result. Give a folder of examples as --concept."
         )
-    result = load(path)
+    result = cl.load(path)
     concepts = getattr(result, "concepts", result)
-    if not isinstance(concepts, Concepts):
+    if not isinstance(concepts, cl.Concepts):
         raise ConceptLensError(
             f"{path} holds a {type(result).__name__}. Give a result of discover, or saved Concepts."
         )
@@ -118,20 +95,12 @@ def saved_concepts(path: Path) -> Concepts:
 
 def array_baseline(text: str, is_image: bool) -> Any:
     """A baseline from ``tau``, ``tau:2``, a number or a name."""
-    from conceptlens.inputs.baselines import Tau
-
     kind, _, size = text.partition(":")
     try:
         # The paper's τ is 2 for images and 1 for tables.
-        return Tau(float(size or 1 + is_image)) if kind == "tau" else float(text)
+        return cl.Tau(float(size or 1 + is_image)) if kind == "tau" else float(text)
     except ValueError:
         return text
-
-
-def _table(path: Path, model: Any) -> pd.DataFrame:
-    from conceptlens.readers.tables import read_table
-
-    return read_table(path, model=model)
 
 
 def _named(source: Any, labels: Sequence[str], path: Path, *, required: bool) -> list[Any]:

@@ -4,7 +4,6 @@ from pathlib import Path
 from typing import Any
 
 import conceptlens as cl
-from conceptlens.cli.inputs import without_columns
 from conceptlens.cli.options import LABEL_COLUMNS, Run, option, switch
 from conceptlens.cli.output import output_diverted, print_json, print_line, print_table
 
@@ -22,6 +21,7 @@ def layers(
     """List a model's layers with their shapes, and mark those that tcav uses by default."""
     import pandas as pd
 
+    from conceptlens.cli.inputs import without_columns
     from conceptlens.inputs.examples import Examples
     from conceptlens.layers.calls import list_layers, outline
     from conceptlens.network.network import Network

@@ -5,19 +5,12 @@ from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from functools import wraps
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Any
 
 import typer
 
 import conceptlens as cl
-from conceptlens.cli.output import (
-    REPORT_FILE,
-    RESULT_FILE,
-    keep,
-    output_diverted,
-    output_folder,
-    show,
-)
+from conceptlens.cli import output
 from conceptlens.core.errors import ConceptLensError
 from conceptlens.core.notes import with_notes
 from conceptlens.core.result import Result
@@ -87,66 +80,14 @@ def analysis(work: Callable[..., Result]) -> Callable[..., None]:
     @wraps(work)
     def command(**given: Any) -> None:
         run = Run(**{each.name: given.pop(each.name) for each in (model, *shared)})
-        with output_folder(work.__name__, run.out) as folder, output_diverted():
+        with output.output_folder(work.__name__, run.out) as folder, output.output_diverted():
             result = with_notes(work)(run, **given)
-            keep({RESULT_FILE: result}, folder)
+            output.keep({output.RESULT_FILE: result}, folder)
         if run.failures:
             raise ConceptLensError(
-                f"{' '.join(run.failures)} The rest is in {folder / REPORT_FILE}."
+                f"{' '.join(run.failures)} The rest is in {folder / output.REPORT_FILE}."
             )
-        show(result, folder, as_json=run.as_json)
+        output.show(result, folder, as_json=run.as_json)
 
     vars(command)["__signature__"] = inspect.Signature([model, *own, *shared])
     return command
-
-
-Model = Annotated[
-    str,
-    typer.Argument(
-        metavar="MODEL",
-        help="hf:NAME, timm:NAME, torchvision:NAME, a Hugging Face folder, or file.py:function.",
-    ),
-]
-Weights = Annotated[
-    Path | None, typer.Option(metavar="FILE", help="Weights to load into the model.")
-]
-ClassNames = Annotated[
-    str | None,
-    typer.Option(
-        metavar="A,B,...", help="The classes' names, in the order of the model's outputs."
-    ),
-]
-Outputs = Annotated[
-    str | None,
-    typer.Option(
-        metavar="KIND",
-        help="What the model gives: logits, probabilities, multi_label_logits, "
-        "multi_label_probabilities or values. Default: what its metadata says.",
-    ),
-]
-Device = Annotated[
-    str | None, typer.Option(metavar="NAME", help="Where the model runs, such as cuda or mps.")
-]
-TrustRemoteCode = Annotated[
-    bool, typer.Option("--trust-remote-code", help="Let a hub model run its own Python code.")
-]
-Target = Annotated[
-    str | None,
-    typer.Option(metavar="CLASS", help="A label or an index. Default: the predicted class."),
-]
-LabelColumns = Annotated[
-    list[str] | None,
-    typer.Option(metavar="NAME", help="A column that the model does not take. Repeatable."),
-]
-BatchSize = Annotated[
-    int | None, typer.Option(metavar="N", help="Inputs in a batch. Default: to suit the device.")
-]
-Seed = Annotated[int, typer.Option(metavar="N", help="Seed of every random step.")]
-Out = Annotated[
-    Path | None,
-    typer.Option(
-        metavar="DIR",
-        help="Folder for the report and the result. Default: a new one in ./conceptlens-out/.",
-    ),
-]
-Json = Annotated[bool, typer.Option("--json", help="Print one JSON object and nothing else.")]

@@ -9,7 +9,7 @@ import json
 import os
 import sys
 import tempfile
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, nullcontext, redirect_stdout, suppress
 from dataclasses import asdict
 from datetime import datetime
@@ -19,7 +19,6 @@ from typing import TYPE_CHECKING, Any
 import conceptlens as cl
 from conceptlens.core.errors import ConceptLensError
 from conceptlens.core.files import staged
-from conceptlens.core.notes import with_notes
 from conceptlens.core.result import LOG_WIDTH, Result, table_lines
 from conceptlens.core.text import printable
 
@@ -28,14 +27,6 @@ if TYPE_CHECKING:
 
 RESULT_FILE = "result.conceptlens"
 REPORT_FILE = "report.html"
-
-
-def run_command(name: str, work: Callable[[], Result], *, out: Path | None, as_json: bool) -> None:
-    """Check the output folder, do the work, keep the result and its report, and print it."""
-    with output_folder(name, out) as folder, output_diverted():
-        result = with_notes(work)()
-        keep({RESULT_FILE: result}, folder)
-    show(result, folder, as_json=as_json)
 
 
 @contextmanager

@@ -7,7 +7,6 @@ from typing import Any
 import typer
 
 import conceptlens as cl
-from conceptlens.cli.inputs import array_baseline, features, labelled, some_of_each_class
 from conceptlens.cli.options import Run, analysis, option
 from conceptlens.core.errors import ConceptLensError
 from conceptlens.core.result import Result
@@ -46,6 +45,7 @@ def study(
         raise ConceptLensError(
             "Give the samples: --table FILE --label-column NAME, or --images DIR."
         )
+    from conceptlens.cli.inputs import array_baseline, features, labelled, some_of_each_class
     from conceptlens.interactions.study.store import has_weights
 
     bundles = [run.open_model()]

@@ -5,7 +5,6 @@ from pathlib import Path
 import typer
 
 import conceptlens as cl
-from conceptlens.cli.inputs import saved_concepts, without_columns
 from conceptlens.cli.options import LABEL_COLUMNS, TARGET, Run, analysis, option, switch
 from conceptlens.core.errors import ConceptLensError, check_choice
 from conceptlens.core.result import Result
@@ -58,6 +57,7 @@ def tcav(
     if concept_column and random is None:
         raise ConceptLensError("--concept-column names a column of a table. Give it as --random.")
     _check_measures(measure or [], labelled)
+    from conceptlens.cli.inputs import saved_concepts, without_columns
     from conceptlens.cli.measures import Measurer, labelled_set
     from conceptlens.directions.sets import named_paths
     from conceptlens.network.network import Network
