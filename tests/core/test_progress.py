@@ -28,7 +28,8 @@ def work(monkeypatch, capsys):
 
 
 def test_a_log_gets_a_line_now_and_then(work):
-    assert work(3).strip("\r ") == "Masks: 2 of 4, 00:20 left\n"
+    lines = [line for line in work(3).splitlines() if line]
+    assert lines == ["Masks: 2 of 4, 00:20 left", "Masks: 3 of 4, 00:10 left"]
     assert work(3, total=None).strip("\r ") == "Masks: 2 done\n"
     assert work(3, total=1).startswith("\rMasks: 2 of 1")
 
