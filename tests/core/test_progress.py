@@ -30,7 +30,7 @@ def work(monkeypatch, capsys):
 def test_a_log_gets_a_line_now_and_then(work):
     lines = [line for line in work(3).splitlines() if line]
     assert lines == ["Masks: 2 of 4, 00:20 left", "Masks: 3 of 4, 00:10 left"]
-    assert work(3, total=None).strip("\r ") == "Masks: 2 done\n"
+    assert [*filter(None, work(3, total=None).splitlines())] == ["Masks: 2 done", "Masks: 3 done"]
     assert work(3, total=1).startswith("\rMasks: 2 of 1")
 
 

@@ -123,14 +123,15 @@ def _concept_metrics(
     totals: dict[str, Any] = defaultdict(float)
     consistency: Any = 0.0  # The sum over classes, and the number in which it is defined.
     for members in classes:
-        origin, share = read(members[0]).clean, weights[:, members].sum(axis=1, keepdims=True)
+        origin = read(members[0]).clean
+        share = weights[:, members].sum(axis=1, keepdims=True, dtype=np.float64)
         means: dict[str, Any] = defaultdict(float)
-        for part in np.array_split(members, math.ceil(len(members) / _SAMPLES_AT_ONCE)):
+        for part in np.split(members, range(_SAMPLES_AT_ONCE, len(members), _SAMPLES_AT_ONCE)):
             terms = [read(k).terms_about(origin) for k in part]
             for name in terms[0]:
                 means[name] += (weights[:, part] / share) @ [each[name] for each in terms]
         for name, mean in means.items():
-            totals[name] += mean * share / weights.sum(axis=1, keepdims=True)
+            totals[name] += mean * share / weights.sum(axis=1, keepdims=True, dtype=np.float64)
         if len(members) > 1:
             deviation = np.sqrt((means["second"] - means["first"] ** 2).clip(min=0))
             noise = means["floor"] + 1e-7 * np.abs(means["first"])
@@ -195,7 +196,7 @@ def _over_concepts(
     means = []
     parts = math.ceil((len(weights) << width) / _VALUES_AT_ONCE)
     for part in np.array_split(weights, min(parts, len(weights))):
-        metrics = _concept_metrics(read, classes, part.astype(np.float64))
+        metrics = _concept_metrics(read, classes, part)
         by_concept = by_concept or {name: values[0].copy() for name, values in metrics.items()}
         means.append({name: _order_means(values, width) for name, values in metrics.items()})
     return by_concept, {name: np.vstack([part[name] for part in means]) for name in by_concept}
