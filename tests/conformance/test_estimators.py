@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+from scipy.sparse import csr_matrix
 from scipy.special import logit
 from sklearn.ensemble import RandomForestClassifier
 from sklearn.linear_model import LogisticRegression, Ridge
@@ -29,6 +30,13 @@ ESTIMATORS = {
     "one against the rest": (
         OneVsRestClassifier(LogisticRegression()),
         TAGS,
+        1,
+        "log_odds",
+        chance,
+    ),
+    "sparse labels": (
+        OneVsRestClassifier(LogisticRegression()),
+        csr_matrix(np.eye(3)[X.argmax(axis=1)]),
         1,
         "log_odds",
         chance,
@@ -77,3 +85,10 @@ def test_the_default_target_is_what_predict_gives():
 def test_margins_of_pairs_of_classes_are_refused():
     with pytest.raises(cl.ConceptLensError, match="ovr"):
         cl.explain(SVC(decision_function_shape="ovo").fit(X, CLASSES), X[0], baseline=0)
+
+
+def test_declared_probabilities_come_from_predict_proba():
+    model = LogisticRegression().fit(X, CLASSES)
+    bundle = cl.ModelBundle(model=model, name="model", outputs="probabilities")
+    found = cl.explain(bundle, X[0], baseline=0, target="lion")
+    assert found.prediction == pytest.approx(chance(model, X[:1]))

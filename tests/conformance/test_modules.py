@@ -65,6 +65,18 @@ def test_undeclared_logits_are_read_as_one_softmax_and_the_result_says_so():
     assert "one softmax" in note and "multi_label_logits" in note
 
 
+def test_a_lone_sigmoid_speaks_for_class_1_unless_a_class_is_named():
+    model, rows = mlp(1, nn.Sigmoid()), torch.randn(41, 4)
+    model[4].bias.data -= 3
+    bundle = cl.ModelBundle(model=model, name="model", class_names=("no", "yes"))
+    odds = logit_of(model(rows[:1]), 0).item()
+    for target, expected in (("yes", odds), (1, odds), ("no", -odds)):
+        found = cl.explain(bundle, rows[0], baseline=0, target=target)
+        assert found.prediction == pytest.approx(expected, abs=1e-5)
+    sets = {"concepts": {"c": rows[5:17] + 1}, "random": rows[17:]}
+    assert cl.tcav(model, rows[:5], **sets, layers=["1"], score="probability").target == 1
+
+
 WRAPPERS = {
     "compiled": lambda model: torch.compile(model, backend="eager"),
     "parallel": nn.DataParallel,

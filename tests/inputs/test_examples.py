@@ -80,7 +80,8 @@ def test_an_optional_mask_is_kept_and_a_label_is_not():
         def forward(self, x, mask=None, labels=None):
             return x
 
-    with pytest.warns(UserWarning, match="has 3 parts. The model got the first 2"):
+    passed = pytest.warns(UserWarning, match="passed as the model's optional mask")
+    with pytest.warns(UserWarning, match="has 3 parts. The model got the first 2"), passed:
         assert len(batches(Masked(), DataLoader(TensorDataset(X, X > 3, Y), batch_size=2))[0]) == 2
 
 

@@ -47,6 +47,10 @@ FORMS_OF_PAIRS = {
     "nested with labels": lambda: list(zip(PAIRS, LABELS, strict=True)),
     "loader": lambda: DataLoader(PAIRS, batch_size=2),
     "loader with labels": lambda: DataLoader(list(zip(PAIRS, LABELS, strict=True)), batch_size=2),
+    "loader that lists": lambda: DataLoader(PAIRS, batch_size=2, collate_fn=list),
+    "two arrays": lambda: (np.array(FIRSTS), np.array(SECONDS)),
+    "data set of tensors": lambda: hugging_face(ROWS).with_format("torch"),
+    "many labels": lambda: hugging_face([row | {"label": [0, 1]} for row in ROWS]),
     "dictionaries": lambda: ROWS,
     "loader of dictionaries": lambda: DataLoader(ROWS, batch_size=2),
     "dictionary of lists": lambda: {"text": FIRSTS, "text_pair": SECONDS},
@@ -155,7 +159,10 @@ def test_a_data_set_of_pictures_serves_as_inputs_and_as_reference():
     pictures = [Image.new("RGB", (4, 4), (51 * k, 0, 0)) for k in range(3)]
     data = hugging_face([{"image": picture, "label": 0} for picture in pictures])
     many = cl.explain_many(
-        lambda x: x[:, 0].mean((1, 2)), data, players=cl.Patches(1), reference=data
+        lambda x: x[:, 0].mean((1, 2)),
+        data,
+        players=cl.Patches(1),
+        reference=data.with_format("torch"),
     )
     assert [each.shapley()[0] for each in many.explanations] == pytest.approx(
         [-0.2, 0, 0.2], abs=1e-6
@@ -210,3 +217,40 @@ def test_graphs_and_scans_are_refused_by_name(tmp_path):
     (scan := tmp_path / "scan.dcm").write_bytes(bytes(128) + b"DICM")
     with pytest.raises(cl.ConceptLensError, match=r"scan\.dcm is .*DICOM"):
         cl.explain(nn.Conv2d(1, 2, 3), str(scan))
+
+
+@pytest.mark.parametrize("side", ["left", "right"])
+def test_tokens_lose_their_padding_their_text_and_their_label(bert, side):
+    expected = [cl.explain(bert, text, target=1).prediction for text in FIRSTS]
+    padded = bert.tokenizer(FIRSTS, padding=True, padding_side=side, return_tensors="pt")
+    rows = hugging_face([{"text": text, "label": 0, **bert.tokenizer(text)} for text in FIRSTS])
+    for source in (padded, rows):
+        found = [each.prediction for each in cl.explain_many(bert, source, target=1).explanations]
+        assert found == pytest.approx(expected, abs=1e-4)
+    assert set(read(bert, rows)[0][0]) == {"input_ids", "token_type_ids", "attention_mask"}
+
+
+def test_a_field_named_target_is_left_out_only_with_a_note(bert):
+    class Compares(nn.Module):
+        def forward(self, source, target=None):
+            return source
+
+    assert (
+        "not 'target'"
+        in read(Compares(), {"source": torch.ones(2, 3), "target": torch.ones(2, 3)})[1][0]
+    )
+    assert "not 'target'" in read(bert, pd.DataFrame({"source": SECONDS, "target": FIRSTS}))[1][0]
+
+
+def test_what_cannot_be_told_apart_is_refused(bert, tmp_path):
+    with pytest.raises(cl.ConceptLensError, match="batches of pairs"):
+        cl.explain_many(bert, list(DataLoader(PAIRS, batch_size=2)))
+    (file := tmp_path / "texts.jsonl").write_text('{"text": "good dog"}\n')
+    with pytest.raises(cl.ConceptLensError, match="read_json"):
+        cl.explain_many(bert, file)
+
+
+def test_every_chunk_of_a_reference_counts():
+    rows = torch.arange(12.0).reshape(6, 2)
+    found = cl.explain(lambda x: x.sum(dim=1), rows[0], reference=rows.split(2))
+    assert found.intercept == pytest.approx(11)

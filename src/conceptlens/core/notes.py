@@ -38,8 +38,13 @@ def with_notes(call: Callable[_P, _R]) -> Callable[_P, _R]:
     @wraps(call)
     def noting(*arguments: _P.args, **options: _P.kwargs) -> _R:
         notes: dict[str, None] = {}
-        with collecting(notes):
-            result: Any = call(*arguments, **options)
+        try:
+            with collecting(notes):
+                result: Any = call(*arguments, **options)
+        except Exception as error:
+            for text in notes:  # A wrong assumption may be the cause.
+                error.add_note(text)
+            raise
         if notes and is_dataclass(result) and "notes" in vars(result):
             result = replace(result, notes=tuple(dict.fromkeys([*vars(result)["notes"], *notes])))  # type: ignore[type-var]
         else:

@@ -1,7 +1,7 @@
 """A set of examples in any form, as batches for the model."""
 
 import os
-from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextvars import copy_context
 from functools import partial
@@ -21,7 +21,7 @@ from conceptlens.core.progress import track
 from conceptlens.core.seeding import seeded_torch
 from conceptlens.core.text import decoded
 from conceptlens.inputs import sources
-from conceptlens.inputs.decoding import as_path, as_tensors, decode, is_pair, is_picture
+from conceptlens.inputs.decoding import as_path, as_tensors, decode, is_pair
 from conceptlens.inputs.kinds import preview
 from conceptlens.inputs.labels import holds_text, is_class, is_group, texts_in, without_labels
 from conceptlens.network.batches import Batch, join, leaves, length, pick
@@ -191,8 +191,7 @@ class Examples:
         item = self._items[index]
         has_class = isinstance(item, tuple) and is_group(item) and is_class(item[-1])
         has_class = has_class and not self.network.caller.accepts(*item)
-        has_picture = isinstance(item, Mapping) and any(map(is_picture, item.values()))
-        is_whole = self._are_whole and not has_class and not has_picture
+        is_whole = self._are_whole and not has_class
         if is_whole or (is_pair(item) and holds_text(self.network, item)):
             return item
         return without_labels(self.network, item, batched=False)

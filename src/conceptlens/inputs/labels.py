@@ -17,7 +17,7 @@ from conceptlens.core.arrays import to_numpy
 from conceptlens.core.errors import ConceptLensError
 from conceptlens.core.notes import note
 from conceptlens.core.text import listed
-from conceptlens.inputs.decoding import as_path, is_record
+from conceptlens.inputs.decoding import as_path
 from conceptlens.network.network import Network
 from conceptlens.readers.categories import text_columns
 from conceptlens.readers.inspection import is_huggingface
@@ -51,18 +51,16 @@ def without_labels(network: Network, item: Any, *, batched: bool) -> Any:
     """The model's arguments in ``(x, y)``, ``(a, b, y)`` or a dictionary with labels."""
     takes = inspect.signature(getattr(network.module, "forward", network)).parameters
     if isinstance(item, Mapping):
-        needed = [name for name, each in takes.items() if each.default is each.empty]
-        kept = {key: part for key, part in item.items() if key not in _LABEL_KEYS or key in needed}
-        pictures = [key for key, part in kept.items() if isinstance(part, Image)]
-        if len(pictures) != 1 or pictures[0] in takes or len(needed) > 1:
-            return kept
-        _note_unread(pictures, kept)
-        return kept[pictures[0]]
+        return _read_fields(network, item, takes, batched)
     if not is_group(item):
         return item
     count = network.caller.required_arguments
     # An optional argument, such as a mask, has more axes than a label.
     while count < min(len(item), len(takes)) and getattr(item[count], "ndim", 0) > batched:
+        note(
+            f"Part {count + 1} of each example was passed as the model's optional "
+            f"{[*takes][count]}. If it is a label, give the inputs without it."
+        )
         count += 1
     has_room = count < len(takes) and not is_huggingface(network.module)
     if len(item) > count and (has_room or len(item) > count + 1 or not is_class(item[-1], batched)):
@@ -77,6 +75,23 @@ def without_labels(network: Network, item: Any, *, batched: bool) -> Any:
     return tuple(item[0]) if is_group(item[0]) else item[0]  # A loader makes lists of tuples.
 
 
+def _read_fields(
+    network: Network, item: Mapping[str, Any], takes: Mapping[str, inspect.Parameter], batched: bool
+) -> Any:
+    """A dictionary less its labels, and less the text beside its tokens; or its one picture."""
+    needed = [name for name, each in takes.items() if each.default is each.empty]
+    kept = {key: part for key, part in item.items() if key not in _LABEL_KEYS or key in needed}
+    if not is_huggingface(network.module):
+        _note_unread([*kept], [key for key in item if key in takes], " It was taken for a label.")
+    if "input_ids" in kept:
+        return {key: part for key, part in kept.items() if key in takes or np.ndim(part) > batched}
+    pictures = [key for key, part in kept.items() if isinstance(part, Image)]
+    if len(pictures) != 1 or pictures[0] in takes or len(needed) > 1:
+        return kept
+    _note_unread(pictures, kept)
+    return kept[pictures[0]]
+
+
 def is_class(value: Any, batched: bool = False) -> bool:
     """Whether it is one whole number for each example."""
     if not isinstance(value, int | float | np.number | np.bool_ | np.ndarray | torch.Tensor):
@@ -86,8 +101,9 @@ def is_class(value: Any, batched: bool = False) -> bool:
 
 def holds_text(network: Network, item: Any) -> bool:
     """Whether an example is a text or a pair, with or without a label or other fields."""
-    if is_record(item) or isinstance(item, pd.Series):
-        return network.bundle.tokenizer is not None
+    if isinstance(item, Mapping | pd.Series):
+        has_text = isinstance(item, pd.Series) or any(isinstance(p, str) for p in item.values())
+        return network.bundle.tokenizer is not None and "input_ids" not in item and has_text
     while isinstance(item, tuple | list) and item:
         item = item[0]
     takes_one = network.bundle.tokenizer is not None or network.caller.required_arguments == 1
@@ -99,7 +115,10 @@ def texts_of(network: Network, items: Sequence[Any]) -> list[Text]:
     if isinstance(items[0], Mapping | pd.Series):
         return list(texts_in(pd.DataFrame(list(items))))
     rows = [item if isinstance(item, tuple | list) else (item,) for item in items]
-    rows = [row[0] if isinstance(row[0], tuple | list) else row for row in rows]
+    if isinstance(rows[0][0], tuple | list):
+        if any(map(is_group, rows[0][1:])):
+            raise ConceptLensError("A list holds batches of pairs. Give the loader, or the pairs.")
+        rows = [(*row[0], *row[1:]) for row in rows]
     counts = {sum(isinstance(part, str) for part in row[:2]) for row in rows}
     if len(counts) > 1 or not all(isinstance(row[0], str) for row in rows):
         raise ConceptLensError("Some examples are texts or pairs, and others not. Give one kind.")
@@ -111,17 +130,21 @@ def texts_of(network: Network, items: Sequence[Any]) -> list[Text]:
 
 def texts_in(table: pd.DataFrame) -> pd.Series:
     """The texts of a table, by its index: pairs if two columns are named so, else the longest."""
-    names = {str(name).casefold(): name for name in text_columns(table)}
-    names = {key: name for key, name in names.items() if key not in _LABEL_KEYS} or names
+    texts = [name for name in text_columns(table) if any(isinstance(c, str) for c in table[name])]
+    labels = [name for name in texts if str(name).casefold() in _LABEL_KEYS]
+    names = {str(name).casefold(): name for name in [n for n in texts if n not in labels] or texts}
     if not names:
         raise ConceptLensError("The model reads text, but the table has none. Give sentences.")
     pairs = ([names[key] for key in pair] for pair in _PAIR_COLUMNS if set(pair) <= names.keys())
     longest = max(names.values(), key=lambda name: table[name].astype(str).str.len().mean())
     read = next(pairs, [longest])
-    _note_unread(read, names.values(), " For pairs, name the columns text and text_pair.")
-    if len(texts := table[read].dropna()) < len(table):
-        note(f"Rows with no text were left out: {len(table) - len(texts):,} of {len(table):,}.")
-    return texts.apply(tuple, axis=1, result_type="reduce") if len(read) > 1 else texts[longest]
+    sentences = [
+        n for n in texts if n not in labels or table[n].astype(str).str.count(" ").max() > 1
+    ]
+    _note_unread(read, sentences, " For pairs, name the columns text and text_pair.")
+    if len(rows := table[read].dropna()) < len(table):
+        note(f"Rows with no text were left out: {len(table) - len(rows):,} of {len(table):,}.")
+    return rows.apply(tuple, axis=1, result_type="reduce") if len(read) > 1 else rows[longest]
 
 
 def _are_labels(network: Network, seconds: list[str]) -> bool:

@@ -1,7 +1,7 @@
 """How an array or a row is divided into players. Each kind of array adds ways of its own."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Mapping, Sequence
+from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass
 from numbers import Integral
 from typing import Any, ClassVar
@@ -171,7 +171,7 @@ def short_text(value: Any) -> str:
 
 
 def _position(column: Any, columns: dict[Any, int]) -> int:
-    if column in columns:
+    if isinstance(column, Hashable) and column in columns:
         return columns[column]
     if isinstance(column, Integral) and 0 <= int(column) < len(columns):
         return int(column)

@@ -11,6 +11,7 @@ import pandas as pd
 from conceptlens.core.arrays import check_finite
 from conceptlens.core.errors import ConceptLensError
 from conceptlens.core.moments import RunningMoments
+from conceptlens.core.notes import note
 from conceptlens.inputs import sources
 from conceptlens.inputs.baselines import Tau
 from conceptlens.inputs.decoding import as_array, as_path
@@ -94,7 +95,10 @@ def condensed(reference: Any, x: Any, bundle: ModelBundle, baseline: Any) -> Any
 def _batches(reference: Any, network: Network, axes: int) -> Iterator[np.ndarray]:
     """Unlike ``Examples``, this knows the axes of one input, and keeps nothing that it has read."""
     if isinstance(reference, tuple) and reference and getattr(reference[0], "ndim", 0) > axes:
-        reference = reference[0]  # (inputs, labels)
+        are_chunks = len({np.shape(part)[1:] for part in reference}) == 1
+        if are_chunks and len(reference) == 2:
+            note("The second of the reference's two parts was taken for labels. If not, join them.")
+        reference = reference if are_chunks and len(reference) > 2 else reference[0]
     if isinstance(reference, str | os.PathLike):
         reference = list_images(reference)
     if is_array(reference) or isinstance(reference, pd.DataFrame | pd.Series):

@@ -9,10 +9,10 @@ import numpy as np
 import pandas as pd
 import torch
 from PIL.Image import Image
-from torch.utils.data import DataLoader, IterableDataset
+from torch.utils.data import DataLoader, IterableDataset, default_collate
 
 from conceptlens.core.errors import ConceptLensError
-from conceptlens.inputs.decoding import as_path, as_tensor, is_record, refuse_graph
+from conceptlens.inputs.decoding import as_path, as_tensor, is_picture, refuse_graph
 from conceptlens.inputs.labels import holds_text, is_group, texts_of, without_labels
 from conceptlens.network.batches import Batch, is_array, split
 from conceptlens.network.network import Network
@@ -31,6 +31,8 @@ _MOST_ARGUMENTS = 4
 def one_example(network: Network, x: Any) -> Any:
     """One example in the form in which its kind recognises it."""
     refuse_graph(x := as_table(x))
+    if isinstance(x, Mapping) and ("input_ids" in x or any(map(is_picture, x.values()))):
+        return without_labels(network, x, batched=False)
     if network.bundle.tokenizer is None:
         return as_path(network, x)
     if isinstance(x, list) and x and all(isinstance(each, str) for each in x):
@@ -38,7 +40,9 @@ def one_example(network: Network, x: Any) -> Any:
             "The input is a list of texts. Give one, or a pair as a tuple, or use explain_many."
         )
     rows = split(x) if isinstance(x, pd.DataFrame) else [x]
-    is_row = len(rows) == 1 and (is_record(rows[0]) or isinstance(rows[0], pd.Series))
+    is_row = (
+        len(rows) == 1 and isinstance(rows[0], Mapping | pd.Series) and holds_text(network, rows[0])
+    )
     return next(iter(texts_of(network, rows)), "") if is_row else x
 
 
@@ -89,17 +93,17 @@ def stacked(network: Network, source: Any, *, itemised: bool) -> Batch | None:
     if isinstance(source, Mapping) and all(map(is_array, source.values())):
         return without_labels(network, source, batched=True)
     if isinstance(source, tuple) and 0 < len(source) <= _MOST_ARGUMENTS:
-        if not all(is_array(part) and part.ndim > 0 for part in source):
+        if not _are_numbers(source[0]) or not all(is_array(p) and p.ndim for p in source):
             return None
         are_examples = itemised and len({part.ndim for part in source}) == 1
         return None if are_examples else without_labels(network, source, batched=True)
-    if (
-        is_array(source)
-        and source.ndim
-        and (torch.is_tensor(source) or source.dtype.kind in "biuf")
-    ):
+    if _are_numbers(source) and source.ndim:
         return source[None] if not itemised and _is_lone(network, source.shape) else source
     return None
+
+
+def _are_numbers(value: object) -> bool:
+    return torch.is_tensor(value) or (isinstance(value, np.ndarray) and value.dtype.kind in "biuf")
 
 
 def listed(network: Network, source: Any, name: str, *, itemised: bool) -> Any:
@@ -133,7 +137,9 @@ def _each_example(network: Network, source: Any, name: str, itemised: bool) -> I
         usually_batches = _scores_each_row(network, source[0])
     for item in source:
         refuse_graph(item)
-        if is_loader or (not itemised and _is_batch(network, item, default=usually_batches)):
+        if is_loader and source.collate_fn is not default_collate and _are_pairs(item):
+            yield from item  # The default would have gathered each side apart.
+        elif is_loader or (not itemised and _is_batch(network, item, default=usually_batches)):
             yield from _singles(network, item)
         else:
             yield item
@@ -160,9 +166,18 @@ def _singles(network: Network, batch: Any) -> list[Any]:
     return list(zip(*parts, strict=True))
 
 
+def _are_pairs(batch: object) -> bool:
+    """Texts, each in a tuple with a second text or a label."""
+    return isinstance(batch, list) and all(
+        isinstance(each, tuple) and isinstance(each[0], str) for each in batch
+    )
+
+
 def _are_columns(source: tuple[Any, ...]) -> bool:
     """Such as ``(texts, labels)``, ``(first texts, second texts)`` or ``(paths, labels)``."""
-    if not 1 < len(source) <= _MOST_ARGUMENTS or not isinstance(source[0], list | pd.Series):
+    if not 1 < len(source) <= _MOST_ARGUMENTS or not isinstance(
+        source[0], list | pd.Series | np.ndarray
+    ):
         return False
     is_even = all(isinstance(part, Sized) and len(part) == len(source[0]) for part in source)
     return is_even and all(isinstance(each, str | os.PathLike | Image) for each in source[0])

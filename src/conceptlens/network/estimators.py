@@ -12,6 +12,13 @@ from conceptlens.network.outputs import Output, output_matrix
 from conceptlens.readers.categories import as_argument, as_fitted
 from conceptlens.readers.inspection import estimator_of
 
+# The method that gives what the user says the outputs are.
+_METHODS: dict[str | None, str] = {
+    "probabilities": "predict_proba",
+    "multi_label_probabilities": "predict_proba",
+    "multi_label_logits": "decision_function",
+}
+
 
 class EstimatorCall:
     """Returns an estimator's logits if it has them, else its probabilities, margins or values.
@@ -21,9 +28,11 @@ class EstimatorCall:
         outputs: what it returns, as a key of ``TASKS``, once it has been called; None if unknown.
     """
 
-    def __init__(self, model: Any) -> None:
+    def __init__(self, model: Any, declared: str | None) -> None:
         self._estimator = estimator = estimator_of(model)
         self._given_method = None if model is estimator else model.__name__
+        if model is estimator and hasattr(model, method := _METHODS.get(declared, "")):
+            self._given_method = method
         self._method: str | None = None
         self.outputs: str | None = None
         classes = list(getattr(estimator, "classes_", ()))
@@ -67,7 +76,7 @@ class EstimatorCall:
         method = self._given_method or next(name for name in methods if hasattr(estimator, name))
         one = batch[:1] if hasattr(batch, "tocsr") else pick(batch, slice(0, 1))
         classifies = self._classifies and hasattr(estimator, "predict") and method != "predict"
-        if classifies and np.size(estimator.predict(one)) > 1:
+        if classifies and np.prod(np.shape(estimator.predict(one))) > 1:
             self.labels = ()
             self.outputs = {"predict_proba": "multi_label_probabilities"}.get(method, "values")
         elif method == "predict_proba":

@@ -55,7 +55,8 @@ class Network:
         model = unwrapped(self.bundle.model)
         owner = getattr(model, "__self__", model)  # A bound method, such as model.forward.
         self.module: torch.nn.Module | None = owner if isinstance(owner, torch.nn.Module) else None
-        self.estimator = None if estimator_of(model) is None else EstimatorCall(model)
+        is_estimator = estimator_of(model) is not None
+        self.estimator = EstimatorCall(model, self.bundle.outputs) if is_estimator else None
         if self.estimator is None and not callable(model):
             raise ConceptLensError(
                 f"A {type(model).__name__} is not a model. "
@@ -149,6 +150,8 @@ class Network:
             remedy = "Give samples in the form that it expects, each with no batch axis."
             if is_table:
                 remedy = "Give just the columns that it was trained on (see --label-column)."
+            if isinstance(self.module, torch.fx.GraphModule):
+                remedy += " Export it with a dynamic batch axis, by dynamic_shapes=."
             raise ModelFailure(
                 f"The model failed on {_describe(batch)} with {type(error).__name__}: "
                 f"{str(error).rstrip('. ')}. {remedy}"

@@ -23,6 +23,8 @@ def as_table(source: Any) -> Any:
     """
     if issparse(source):
         return _dense(source)
+    if comes_from(source, "datasets") and _gives_raw_pixels(source):
+        source = source.with_format(None, columns=source.format["columns"])
     if comes_from(source, "datasets") and _has_plain_columns(source):
         source = source.select_columns(source.format["columns"]).with_format("arrow")[:]
     if comes_from(source, "pandas"):
@@ -52,6 +54,14 @@ def as_given(batch: Any) -> Any:
     if isinstance(batch, pd.DataFrame) and batch.attrs.get(_ORIGIN) == "polars":
         return nw.dependencies.get_polars().from_pandas(batch)
     return batch
+
+
+def _gives_raw_pixels(dataset: Any) -> bool:
+    """As tensors, its pictures would skip the model's preprocessing."""
+    form = getattr(dataset, "format", None)
+    if not isinstance(form, dict) or form.get("type") not in ("torch", "numpy"):
+        return False
+    return any(type(dataset.features[name]).__name__ == "Image" for name in form["columns"])
 
 
 def _has_plain_columns(dataset: Any) -> bool:

@@ -13,6 +13,7 @@ _OTHER_FORMATS = {
     r"nii(\.gz)?": ("a NIfTI file", "nibabel.load(path).get_fdata()"),
     "nrrd|mha|mhd": ("a medical volume", "SimpleITK"),
     "svs|ndpi|mrxs": ("a whole slide", "OpenSlide"),
+    "jsonl|ndjson": ("a JSON Lines file", "pandas.read_json(path, lines=True)"),
     "npy|npz": ("a NumPy file", "numpy.load(path)"),
     "pt|pth": ("a PyTorch file", "torch.load(path)"),
     "h5|hdf5": ("an HDF5 file", "h5py"),
@@ -58,7 +59,7 @@ def refuse_other_format(file: Path) -> None:
         if re.search(rf"\.({suffix})$", name):
             raise ConceptLensError(
                 f"{file} is {kind}, which conceptlens does not read. In Python, read it with "
-                f"{reader} and give the array, scaled and shaped as the model takes it."
+                f"{reader} and give that, in the form that the model takes."
             )
 
 

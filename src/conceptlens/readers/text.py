@@ -41,6 +41,7 @@ def read_text(path: PathLike) -> str:
 
 def read_sentences(path: PathLike) -> list[str]:
     """One sentence for each line that is not blank, without the spaces around it."""
+    refuse_other_format(Path(path))
     # Word processors add no-break spaces, which many tokenizers would turn into tokens.
     text = read_text(path).replace("\u00a0", " ").replace("\u202f", " ")
     sentences = [sentence for line in text.split("\n") if (sentence := line.strip())]

@@ -85,12 +85,14 @@ class TokenMasker(Kind):
     def __init__(self, x: Mapping[str, Any], network: Network, masking: Masking) -> None:
         tokenizer = network.bundle.tokenizer
         encoded = {key: torch.as_tensor(row).cpu().squeeze() for key, row in x.items()}
-        tokens = encoded["input_ids"]
         if masking.players is not None or any(row.ndim != 1 for row in encoded.values()):
             raise ConceptLensError(
                 "A tokenizer's dictionary must hold one text, and its players are its tokens. "
                 "For words or phrases, give the text itself and tokenizer=."
             )
+        ((_, unpadded),) = network.unpadded({key: row[None] for key, row in encoded.items()})
+        encoded = {key: rows[0] for key, rows in unpadded.items()}
+        tokens = encoded["input_ids"]
         attended = encoded.get("attention_mask", torch.ones_like(tokens)).numpy().astype(bool)
         playing = attended & ~np.isin(tokens.numpy(), special_tokens(tokenizer))
         names = [f"token {position}" for position in np.flatnonzero(playing)]

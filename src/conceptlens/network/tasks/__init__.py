@@ -7,6 +7,7 @@ from functools import partial
 import torch
 
 from conceptlens.core.errors import ConceptLensError
+from conceptlens.core.notes import note
 from conceptlens.network.network import Network
 from conceptlens.network.outputs import Output, custom_scores, output_matrix, precision_of
 from conceptlens.network.tasks.base import Score, Scorer, Task, check_score
@@ -120,10 +121,15 @@ def choose_scorer(
         task: Task = Values(bundle=network.bundle, width=1, precision=precision, read=read)
         return Scorer(task, "custom")
     task = task_of(network, output, rows, beside=beside)
-    if score.endswith("probability") and task.count == 1 and network.outputs is None:
-        # Asking for its probability says that the lone output is a classifier's.
-        task = task_of(network, output, rows, classifies=True, beside=beside)
-        target = 1 if target in (None, 0, "0") else target
+    if task.count == 1 and network.outputs is None:
+        # Asking for a class or for a probability says that the lone output is a classifier's.
+        names = network.bundle.class_names or ()
+        is_class = target not in (None, 0, "0", *names[: len(names) == 1])
+        if is_class or score.endswith("probability"):
+            task = task_of(network, output, rows, classifies=True, beside=beside)
+            if target in (0, "0"):
+                note("The target 0 was taken for the model's one output, which speaks for class 1.")
+            target = target if is_class else 1
     return task.scorer(output, rows, target=target, score=score, prompt=prompt)
 
 

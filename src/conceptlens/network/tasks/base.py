@@ -161,9 +161,10 @@ class Scorer:
 
     def elected(self, firsts: np.ndarray) -> "Scorer":
         """For the class that is commonest among some inputs' first choices."""
-        return (
-            self if self.target is None else replace(self, target=int(np.bincount(firsts).argmax()))
-        )
+        is_lone = self.task.width == 1 and self.task.bundle.outputs is None
+        if self.target is None or is_lone:
+            return self
+        return replace(self, target=int(np.bincount(firsts).argmax()))
 
     def chooses(self, values: torch.Tensor) -> np.ndarray:
         """Boolean ``(m,)``: the rows of the task's ``matrix`` that the model gives the target."""

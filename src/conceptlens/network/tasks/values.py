@@ -10,7 +10,7 @@ from conceptlens.network.outputs import Output
 from conceptlens.network.tasks.base import Scorer, Task
 from conceptlens.network.tasks.classes import Target
 
-_HOW = 'If it is the logit of class 1, give ModelBundle(outputs="logits") or --outputs logits.'
+_HOW = "If it speaks for class 1, give ModelBundle(outputs=) or --outputs: logits or probabilities."
 
 
 @dataclass(frozen=True, kw_only=True)
