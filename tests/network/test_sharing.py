@@ -10,7 +10,7 @@ from torch.nn import functional
 
 import conceptlens as cl
 from conceptlens.core.seeding import seeded_torch
-from conceptlens.network.fast import kernels, operations, run, tables
+from conceptlens.network.fast import kernels, operations, tables
 from conceptlens.network.fast.local import local_stages
 from conceptlens.network.fast.trace import trace
 from conceptlens.network.fast.winograd import Winograd
@@ -130,9 +130,8 @@ def test_random_architectures_agree(blocks, head, players, cramped, move, seed):
         # Free moves make tiny networks take the routes that wide ones do.
         patch.setattr(operations, "_MOVE", move)
         if cramped:
-            patch.setattr(run, "_LARGEST_TABLE", 2500)
-            patch.setattr(operations, "_PRODUCTS", 4000)
-            patch.setattr(tables, "CHUNK", 1)
+            patch.setattr(tables.Sizes, "of", lambda _: tables.Sizes(1, 4000, 2500))
+            patch.setattr(tables, "_FEWEST_ROWS", 50)
         assert_shared_and_equal(model, image, players)
 
 

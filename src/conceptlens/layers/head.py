@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import torch
-from torch.fx.experimental.proxy_tensor import disable_proxy_modes_tracing
+from torch.utils._python_dispatch import _disable_current_modes
 
 from conceptlens.core.batching import in_batches
 from conceptlens.layers.axes import Activation
@@ -113,7 +113,7 @@ class Head:
                     return values.clone()
 
                 # What precedes the layer runs unrecorded, so it may do anything.
-                before.enter_context(disable_proxy_modes_tracing())
+                before.enter_context(_disable_current_modes())
                 ((_, batch),) = self._inputs([longest] * len(values))
                 return self._layer.hooks.run(batch, start_recording)
 

@@ -12,6 +12,7 @@ import torch
 from conceptlens.core.batching import is_out_of_memory
 from conceptlens.core.errors import ConceptLensError, check_count
 from conceptlens.network.batches import Batch, is_pairs, is_text, leaves, length, map_leaves
+from conceptlens.network.devices import batch_values
 from conceptlens.network.estimators import EstimatorCall
 from conceptlens.network.fast.kernels import FastLinear, gains_from_fast_linear, reuse_freed_memory
 from conceptlens.network.modes import differentiable, evaluating, exact_cuda
@@ -30,8 +31,6 @@ from conceptlens.readers.inspection import (
 )
 from conceptlens.readers.models import as_bundle
 
-# Input values in one batch. On a CPU small batches stay in the cache; a GPU needs large ones.
-_VALUES_IN_A_BATCH = {"cpu": 5 * 2**18, "accelerator": 2**24}
 _VALUES_FOR_A_TOKEN = 1024
 _LARGEST_BATCH = 4096
 
@@ -88,7 +87,11 @@ class Network:
         if self.given_batch_size is not None:
             return self.given_batch_size
         values = sum(map(_values_in, leaves(one)))
-        room = _VALUES_IN_A_BATCH["cpu" if self.device.type == "cpu" else "accelerator"]
+        # A function runs wherever its inputs are.
+        devices = [
+            leaf.device for leaf in leaves(one) if torch.is_tensor(leaf) and self.module is None
+        ]
+        room = batch_values(next(iter(devices), self.device))
         return int(np.clip(room // max(values, 1), 1, _LARGEST_BATCH))
 
     @contextmanager

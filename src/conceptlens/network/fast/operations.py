@@ -3,19 +3,21 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence
 from functools import cached_property
+from itertools import pairwise
+from typing import NamedTuple
 
 import numpy as np
 import torch
 from torch.nn import functional
 
 from conceptlens.network.fast import kernels
-from conceptlens.network.fast.tables import CHUNK, PADDING, Arena, Chunk, Fixed, Layout, Table
+from conceptlens.network.fast.tables import PADDING, Fixed, Layout, Table, Workspace
 
 # What moving one value through memory costs, in multiply-adds.
 _MOVE = 40
-# Values of the products that a convolution keeps before it sums them.
-_PRODUCTS = 2**23
 _LARGEST_COPIED_WEIGHT = 2**24
+# A wider product still gets as many rows at once, or reading its weights would dominate.
+_WIDEST_PRODUCT = 2048
 
 Pieces = Iterator[tuple[slice, torch.Tensor]]
 
@@ -26,23 +28,26 @@ class Operation(ABC):
     def __init__(self, sources: np.ndarray) -> None:
         self.sources = sources
 
-    def sights(self, inputs: Sequence[Table], fixed: Fixed) -> np.ndarray:
+    def sights(self, inputs: Sequence[Layout], fixed: Fixed) -> np.ndarray:
         """The free players that each position of the result sees."""
-        seen = np.bitwise_or.reduce([table.layout.sights for table in inputs])
+        seen = np.bitwise_or.reduce([layout.sights for layout in inputs])
         return np.asarray(
             np.bitwise_or.reduce(np.append(seen, 0)[self.sources], axis=1) & ~fixed.players
         )
 
-    def pays(self, inputs: Sequence[Table], layout: Layout, masks: int) -> bool:
+    def pays(self, inputs: Sequence[Layout], layout: Layout, masks: int) -> bool:
         """Whether this is cheaper on tables than on ``masks`` dense feature maps."""
         return layout.rows <= masks * len(self.sources)
 
-    @abstractmethod
-    def compute(self, inputs: Sequence[Table], result: Table, fixed: Fixed, arena: Arena) -> Pieces:
-        """Yield slices of the result's rows with their values, which the caller may change."""
+    def saving(self, inputs: Sequence[Layout], layout: Layout, masks: int) -> float:
+        """By how many multiply-adds, for an operation that has any."""
+        return 0
 
-    def _rows(self, table: Table, chunk: Chunk, fixed: Fixed) -> np.ndarray:
-        return table.layout.rows_for(chunk, self.sources[chunk.positions], fixed)
+    @abstractmethod
+    def compute(
+        self, inputs: Sequence[Table], result: Table, fixed: Fixed, space: Workspace
+    ) -> Pieces:
+        """Yield slices of the result's rows with their values, which the caller may change."""
 
 
 class Pointwise(Operation):
@@ -52,10 +57,13 @@ class Pointwise(Operation):
         super().__init__(np.arange(positions)[:, None])
         self._function = function
 
-    def compute(self, inputs: Sequence[Table], result: Table, fixed: Fixed, arena: Arena) -> Pieces:
-        for chunk in result.layout.chunks(4 * result.values.shape[1]):
-            copies = [table.gather(self._rows(table, chunk, fixed)[:, 0]) for table in inputs]
-            yield chunk.rows, self._function(*(rows[..., None, None] for rows in copies)).flatten(1)
+    def compute(
+        self, inputs: Sequence[Table], result: Table, fixed: Fixed, space: Workspace
+    ) -> Pieces:
+        indices = [space.index(table, result.layout, self.sources, fixed) for table in inputs]
+        for rows in space.pieces(0, result.layout.rows, 4 * result.values.shape[1]):
+            copies = [t.gather(index[rows, 0]) for t, index in zip(inputs, indices, strict=True)]
+            yield rows, self._function(*(copy[..., None, None] for copy in copies)).flatten(1)
 
 
 class Maximum(Operation):
@@ -65,10 +73,13 @@ class Maximum(Operation):
         # Padding must not win, and a repeat of a real source changes no maximum.
         super().__init__(np.where(sources == PADDING, sources.max(axis=1, keepdims=True), sources))
 
-    def compute(self, inputs: Sequence[Table], result: Table, fixed: Fixed, arena: Arena) -> Pieces:
+    def compute(
+        self, inputs: Sequence[Table], result: Table, fixed: Fixed, space: Workspace
+    ) -> Pieces:
         (table,) = inputs
-        for chunk in result.layout.chunks(self.sources.shape[1] * table.values.shape[1]):
-            yield chunk.rows, table.gather(self._rows(table, chunk, fixed).T).amax(dim=0)
+        index = space.index(table, result.layout, self.sources, fixed)
+        for rows in space.pieces(0, len(index), index.shape[1] * table.values.shape[1]):
+            yield rows, table.gather(index[rows].T).amax(dim=0)
 
 
 class Sum(Operation):
@@ -78,14 +89,35 @@ class Sum(Operation):
         super().__init__(sources)
         self._scale = scale
 
-    def compute(self, inputs: Sequence[Table], result: Table, fixed: Fixed, arena: Arena) -> Pieces:
-        (table,) = inputs
-        for chunk in result.layout.chunks(self.sources.shape[1] + table.values.shape[1]):
-            sums = _sum_rows(table, self._rows(table, chunk, fixed))
-            if self._scale is not None:
-                scale = self._scale[chunk.positions].to(sums)
-                sums.view(len(scale), -1).mul_(scale[:, None])
-            yield chunk.rows, sums
+    def compute(
+        self, inputs: Sequence[Table], result: Table, fixed: Fixed, space: Workspace
+    ) -> Pieces:
+        (table,), layout = inputs, result.layout
+        index = space.index(table, layout, self.sources, fixed)
+        scales = space.planned((Sum, layout), lambda: self._of_each_row(layout, table.values))
+        for rows in space.pieces(0, len(index), index.shape[1] + table.values.shape[1]):
+            sums = _sum_rows(table, index[rows])
+            yield rows, sums if scales is None else sums.mul_(scales[rows])
+
+    def _of_each_row(self, layout: Layout, like: torch.Tensor) -> torch.Tensor | None:
+        if self._scale is None:
+            return None
+        return self._scale[np.repeat(layout.order, layout.states[layout.order]), None].to(like)
+
+
+class _Turn(NamedTuple):
+    """The products of some ``taps``, whose rows begin at ``starts``.
+
+    Attributes:
+        sources: ``(products, 1)``, the position of the input that each product multiplies.
+        entries: ``(positions, taps)``, the products that each position of the result sums.
+    """
+
+    taps: list[int]
+    starts: list[int]
+    layout: Layout
+    sources: np.ndarray
+    entries: np.ndarray
 
 
 class Convolution(Operation):
@@ -108,25 +140,29 @@ class Convolution(Operation):
         self._weight, self._bias, self._groups = weight, bias, groups
         self._dense_cost = weight.numel() / dense_speed_up + 2 * _MOVE * len(weight)
 
-    def pays(self, inputs: Sequence[Table], layout: Layout, masks: int) -> bool:
-        dense = masks * len(self.sources) * self._dense_cost
-        return self.sources.shape[1] == 1 or min(self._costs(inputs[0], layout)) < dense
+    def pays(self, inputs: Sequence[Layout], layout: Layout, masks: int) -> bool:
+        return self.sources.shape[1] == 1 or self.saving(inputs, layout, masks) > 0
 
-    def compute(self, inputs: Sequence[Table], result: Table, fixed: Fixed, arena: Arena) -> Pieces:
-        (table,) = inputs
-        by_windows, by_taps = self._costs(table, result.layout)
-        if by_windows <= by_taps:
-            return self._by_windows(table, result.layout, fixed)
-        return self._by_taps(table, result, fixed, arena)
+    def saving(self, inputs: Sequence[Layout], layout: Layout, masks: int) -> float:
+        return masks * len(self.sources) * self._dense_cost - min(self._costs(inputs[0], layout))
 
-    def _costs(self, table: Table, layout: Layout) -> tuple[float, float]:
+    def compute(
+        self, inputs: Sequence[Table], result: Table, fixed: Fixed, space: Workspace
+    ) -> Pieces:
+        (table,), layout = inputs, result.layout
+        costs = space.planned((Convolution, layout), lambda: self._costs(table.layout, layout))
+        if costs[0] <= costs[1]:
+            return self._by_windows(table, space.index(table, layout, self.sources, fixed), space)
+        return self._by_taps(table, result, fixed, space)
+
+    def _costs(self, source: Layout, layout: Layout) -> tuple[float, float]:
+        """By windows and by taps."""
         outputs, group_inputs, taps = self._weight.shape
         product, inputs = outputs * group_inputs, group_inputs * self._groups
         by_windows = layout.rows * taps * (product + _MOVE * inputs)
         if self._groups > 1 or taps == 1:
             return by_windows, np.inf
-        states = np.append(1 << np.bitwise_count(table.layout.sights).astype(np.int64), 0)
-        read = float(states[self.sources].sum())
+        read = float(np.append(source.states, 0)[self.sources].sum())
         moves = read * (inputs + 3 * outputs) + layout.rows * taps * outputs / 2
         return by_windows, read * product + _MOVE * moves
 
@@ -138,61 +174,60 @@ class Convolution(Operation):
         small = self._weight.numel() <= _LARGEST_COPIED_WEIGHT
         return (self._window_weight[:, tap] if small else self._weight[..., tap]).contiguous()
 
-    def _by_windows(self, table: Table, layout: Layout, fixed: Fixed) -> Pieces:
+    def _by_windows(self, table: Table, index: torch.Tensor, space: Workspace) -> Pieces:
         weight = self._window_weight
-        for chunk in layout.chunks(max(weight[0].numel() * self._groups, len(weight))):
-            rows = self._rows(table, chunk, fixed)
+        for rows in space.pieces(0, len(index), max(weight[0].numel() * self._groups, len(weight))):
             if self._groups == 1:
-                windows = table.gather(rows).flatten(1)
-                yield chunk.rows, kernels.linear(windows, weight.flatten(1), self._bias)
+                windows = table.gather(index[rows]).flatten(1)
+                yield rows, kernels.linear(windows, weight.flatten(1), self._bias)
             else:
                 # As one picture that is a window high, with a column for each row.
-                picture = table.gather(rows.T)[None].permute(0, 3, 1, 2)
+                picture = table.gather(index[rows].T)[None].permute(0, 3, 1, 2)
                 kernel = weight[:, :, None].permute(0, 3, 1, 2)
                 maps = functional.conv2d(picture, kernel, self._bias, groups=self._groups)
-                yield chunk.rows, maps[0, :, 0].T
+                yield rows, maps[0, :, 0].T
 
-    def _by_taps(self, table: Table, result: Table, fixed: Fixed, arena: Arena) -> Pieces:
-        seen = np.append(table.layout.sights & ~fixed.players, 0)[self.sources]
-        sizes = len(self._weight) * (1 << np.bitwise_count(seen).astype(np.int64)).sum(axis=0)
-        turns = np.cumsum(sizes) // _PRODUCTS
-        for turn in np.unique(turns):
-            taps = np.flatnonzero(turns == turn)
-            products, entries = self._products(table, taps, fixed, arena)
-            for chunk in result.layout.chunks(4 * len(self._weight)):
-                rows = products.layout.rows_for(chunk, entries[chunk.positions], fixed)
-                sums = _sum_rows(products, rows)
-                if turn != turns[0]:
-                    sums += result.values[chunk.rows]
-                if turn != turns[-1]:
-                    result.values[chunk.rows] = sums
+    def _by_taps(self, table: Table, result: Table, fixed: Fixed, space: Workspace) -> Pieces:
+        outputs = len(self._weight)
+        turns = space.planned(
+            (_Turn, result.layout), lambda: self._turns(table.layout, fixed, space.sizes.products)
+        )
+        for turn in turns:
+            products = space.table(turn.layout, outputs)
+            factors = space.index(table, turn.layout, turn.sources, fixed)[:, 0]
+            for tap, (start, stop) in zip(turn.taps, pairwise(turn.starts), strict=True):
+                weight = self._tap_weight(tap)
+                for rows in space.pieces(start, stop, min(max(weight.shape), _WIDEST_PRODUCT)):
+                    products.values[rows] = kernels.linear(table.gather(factors[rows]), weight)
+            index = space.index(products, result.layout, turn.entries, fixed)
+            for rows in space.pieces(0, len(index), 4 * outputs):
+                sums = _sum_rows(products, index[rows])
+                if turn is not turns[0]:
+                    sums += result.values[rows]
+                if turn is not turns[-1]:
+                    result.values[rows] = sums
                 else:
-                    yield chunk.rows, sums if self._bias is None else sums.add_(self._bias)
+                    yield rows, sums if self._bias is None else sums.add_(self._bias)
             del products
 
-    def _products(
-        self, table: Table, taps: np.ndarray, fixed: Fixed, arena: Arena
-    ) -> tuple[Table, np.ndarray]:
-        """Each tap's weights times the positions that it reads, and where each product lies."""
-        read = self.sources[:, taps].T
-        real = read != PADDING
-        entries = np.where(real, real.cumsum().reshape(read.shape) - 1, PADDING)
-        # Grouped by tap, so that each tap's products are consecutive rows.
-        layout = Layout(table.layout.sights[read[real]] & ~fixed.players, real.nonzero()[0])
-        products = arena.table(layout, len(self._weight))
-        sources, start = table.layout.rows_at(layout, read[real], fixed), 0
-        states = 1 << np.bitwise_count(layout.sights).astype(np.int64)
-        sizes = np.bincount(real.nonzero()[0], states, len(taps)).astype(int)
-        for tap, size in zip(taps, sizes, strict=True):
-            weight = self._tap_weight(tap)
-            step = max(CHUNK // max(weight.shape), 512)
-            for first in range(start, start + size, step):
-                rows = slice(first, min(first + step, start + size))
-                products.values[rows] = kernels.linear(table.gather(sources[rows]), weight)
-            start += size
-        return products, entries.T
+    def _turns(self, source: Layout, fixed: Fixed, room: int) -> list[_Turn]:
+        """The taps in groups whose products fit in ``room`` values."""
+        seen = np.append(source.sights & ~fixed.players, 0)[self.sources]
+        states = (1 << np.bitwise_count(seen).astype(np.int64)) * (self.sources != PADDING)
+        sizes, turns = states.sum(axis=0), []
+        numbers = np.cumsum(sizes) * len(self._weight) // room
+        for number in np.unique(numbers):
+            taps = np.flatnonzero(numbers == number)
+            read = self.sources[:, taps].T
+            is_real = read != PADDING
+            if is_real.any():
+                # Grouped by tap, so that each tap's products are consecutive rows.
+                layout = Layout(seen[:, taps].T[is_real], is_real.nonzero()[0])
+                entries = np.where(is_real, is_real.cumsum().reshape(read.shape) - 1, PADDING)
+                starts = np.cumsum([0, *sizes[taps]]).tolist()
+                turns.append(_Turn(taps.tolist(), starts, layout, read[is_real, None], entries.T))
+        return turns
 
 
-def _sum_rows(table: Table, rows: np.ndarray) -> torch.Tensor:
-    index = torch.from_numpy(rows).to(table.values.device)
-    return functional.embedding_bag(index, table.values, mode="sum")
+def _sum_rows(table: Table, rows: torch.Tensor) -> torch.Tensor:
+    return functional.embedding_bag(rows, table.values, mode="sum")

@@ -1,26 +1,25 @@
 """Running a trace on many masks of one image: on tables while that pays, then densely."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
+from functools import partial
 from math import prod
 from typing import Any
 
 import numpy as np
 import torch
 
-from conceptlens.core.batching import in_batches
+from conceptlens.core.batching import in_batches, is_out_of_memory
 from conceptlens.network.fast.local import Stage, local_stages
-from conceptlens.network.fast.tables import Arena, Fixed, Layout, Table
+from conceptlens.network.fast.tables import Fixed, Layout, Sizes, Table, Workspace
 from conceptlens.network.fast.trace import Step, Value, trace, values_in
 from conceptlens.network.fast.winograd import Winograd, suits_winograd
 
 MOST_SHARED_PLAYERS = 62
 
-# Values in one table. A larger one is halved by fixing a player, which bounds memory.
-_LARGEST_TABLE = 2**24
 # Beyond this many players in sight, a position has more states than any run has masks.
 _MOST_IN_SIGHT = 30
-_VALUES_IN_A_DENSE_BATCH = {"cpu": 2**22, "accelerator": 2**26}
+_SMALLEST_TABLE = 2**16
 
 DenseStep = Callable[[dict[Value, Any], int], Any]
 Outputs = Iterator[tuple[np.ndarray, Any]]
@@ -34,13 +33,30 @@ class SharedModel:
     ) -> None:
         self._trace = trace(module, example)
         self._stages = local_stages(self._trace)
-        self._arena, self._batch_size = Arena(example), batch_size
-        self._device = "cpu" if example.is_cpu else "accelerator"
+        self._space, self._batch_size = Workspace(example, Sizes.of(example.device)), batch_size
+        self._partition = Layout(np.zeros(1, dtype=np.int64))
+        self._is_cpu = example.is_cpu
         self._dense_steps: dict[Value, DenseStep] = {}
         self._starts = np.cumsum([0, *(len(s.steps) + len(s.followers) for s in self._stages)])
         steps = self._trace.steps
         self._last_use = {value: k for k, step in enumerate(steps) for value in step.inputs}
         self._last_use |= dict.fromkeys(values_in(self._trace.outputs), len(steps))
+
+    def saving(self, sights: np.ndarray, masks: int) -> tuple[float, int]:
+        """The multiply-adds that tables save on this many masks, and in how many stages."""
+
+        def walk() -> tuple[float, int]:
+            layouts, saved = {self._trace.input: self._partition}, 0.0
+            for stage in self._stages:
+                inputs = [layouts[value] for value in stage.inputs]
+                if (layout := _layout(stage, inputs, Fixed(), masks)) is None:
+                    break
+                layouts[stage.result] = layout
+                saved += stage.operation.saving(inputs, layout, masks)
+            return saved, len(layouts) - 1
+
+        self._set_partition(sights)
+        return self._space.planned(masks, walk)
 
     def outputs(
         self, kept: torch.Tensor, masked: torch.Tensor, sights: np.ndarray, bitmasks: np.ndarray
@@ -51,13 +67,34 @@ class SharedModel:
             kept, masked: the image ``(channels, h, w)`` with every player present, and with none.
             sights: ``(h, w)``, the bit of each pixel's player, or 0 for a pixel that never changes.
         """
-        table = self._arena.table(Layout(sights.reshape(-1)), len(kept))
-        first = table.layout.offsets[:-1]
-        table.values[first] = masked.flatten(1).T
-        table.values[first + (table.layout.sights != 0)] = kept.flatten(1).T
-        return self._continue(
-            0, {self._trace.input: table}, Fixed(), bitmasks, np.arange(len(bitmasks))
+        self._set_partition(sights)
+        waiting = np.ones(len(bitmasks), dtype=bool)
+        while waiting.any():
+            try:
+                tables = {self._trace.input: self._input_table(kept, masked)}
+                for places, output in self._continue(
+                    0, tables, Fixed(), bitmasks[waiting], np.flatnonzero(waiting)
+                ):
+                    waiting[places] = False
+                    yield places, output
+            except (MemoryError, RuntimeError) as error:
+                if not is_out_of_memory(error) or self._space.sizes.table <= _SMALLEST_TABLE:
+                    raise
+                self._space, tables = Workspace(kept, self._space.sizes.halved()), {}
+
+    def _set_partition(self, sights: np.ndarray) -> None:
+        if not np.array_equal(sights.reshape(-1), self._partition.sights):
+            self._partition = Layout(sights.reshape(-1))
+            self._space.forget_plan()
+
+    def _input_table(self, kept: torch.Tensor, masked: torch.Tensor) -> Table:
+        layout, table = self._partition, self._space.table(self._partition, len(kept))
+        rows = layout.offsets[:-1] + np.outer([0, 1], layout.sights != 0)
+        absent, present = self._space.planned(
+            layout, lambda: torch.from_numpy(rows).to(kept.device)
         )
+        table.values[absent], table.values[present] = masked.flatten(1).T, kept.flatten(1).T
+        return table
 
     def _continue(
         self,
@@ -68,11 +105,14 @@ class SharedModel:
         places: np.ndarray,
     ) -> Outputs:
         for index, stage in enumerate(self._stages[first:], first):
-            layout = self._layout(stage, tables, fixed, len(places))
+            inputs = tuple(tables[value].layout for value in stage.inputs)
+            asked = stage, inputs, fixed, len(places)
+            layout = self._space.planned(asked, partial(_layout, *asked))
             if layout is None:
                 break
-            if layout.rows * _channels(stage.result) > _LARGEST_TABLE and layout.sights.any():
-                bit = _most_seen(layout)
+            width = max(_channels(stage.result), stage.operation.sources.shape[1])
+            if layout.rows * width > self._space.sizes.table and layout.sights.any():
+                bit = self._space.planned((_most_seen, layout), partial(_most_seen, layout))
                 for present in (0, bit):
                     half = bitmasks & bit == present
                     if half.any():
@@ -87,23 +127,12 @@ class SharedModel:
             index = len(self._stages)
         yield from self._finish_densely(int(self._starts[index]), tables, bitmasks, places)
 
-    def _layout(
-        self, stage: Stage, tables: dict[Value, Table], fixed: Fixed, masks: int
-    ) -> Layout | None:
-        """The layout of the stage's result, or None if dense batches are cheaper from here."""
-        inputs = [tables[value] for value in stage.inputs]
-        sights = stage.operation.sights(inputs, fixed)
-        if np.bitwise_count(sights).max() > _MOST_IN_SIGHT:
-            return None
-        layout = Layout(sights)
-        return layout if stage.operation.pays(inputs, layout, masks) else None
-
     def _compute(
         self, stage: Stage, tables: dict[Value, Table], layout: Layout, fixed: Fixed
     ) -> Table:
         inputs = [tables[value] for value in stage.inputs]
-        result = self._arena.table(layout, _channels(stage.result))
-        for rows, values in stage.operation.compute(inputs, result, fixed, self._arena):
+        result = self._space.table(layout, _channels(stage.result))
+        for rows, values in stage.operation.compute(inputs, result, fixed, self._space):
             maps = values[..., None, None]
             for step in stage.followers:
                 maps = step({step.inputs[0]: maps}, 0)
@@ -115,14 +144,33 @@ class SharedModel:
     ) -> Outputs:
         steps = self._trace.steps[start:]
         widest = max(prod(value.shape or ()) for value in [*tables, *(s.result for s in steps)])
-        room = _VALUES_IN_A_DENSE_BATCH[self._device] // widest
-        size = self._batch_size or 1 << int(np.log2(np.clip(room, 2, 1024)))
+        room = self._space.sizes.dense // widest
+        size = self._batch_size or 1 << int(
+            np.log2(np.clip(room, 2, 1024 if self._is_cpu else 4096))
+        )
+        states = {
+            value: self._space.planned(
+                (table.layout, bitmasks.tobytes()),
+                partial(table.layout.states_under, bitmasks, self._space.device),
+            )
+            for value, table in tables.items()
+        }
+
+        def maps(value: Value, rows: slice) -> torch.Tensor:
+            """Ordinary feature maps: channels last for a processor's kernels, and else first."""
+            of_masks, column, first = states[value]
+            found, shape = (
+                tables[value].gather(of_masks[rows][:, column] + first),
+                value.shape or (),
+            )
+            if len(shape) == 1:
+                return found[:, 0]
+            found = found.view(len(found), *shape[1:], shape[0]).permute(0, 3, 1, 2)
+            return found if self._is_cpu else found.contiguous()
 
         def finish(rows: slice) -> tuple[np.ndarray, Any]:
             masks = bitmasks[rows]
-            known = {
-                value: table.dense(masks, value.shape or ()) for value, table in tables.items()
-            }
+            known = {value: maps(value, rows) for value in tables}
             for position, step in enumerate(steps, start):
                 known[step.result] = self._dense_form(step)(known, len(masks))
                 self._drop_unneeded(known, position + 1)
@@ -131,7 +179,7 @@ class SharedModel:
         return in_batches(len(places), size, finish)
 
     def _dense_form(self, step: Step) -> DenseStep:
-        if step.name != "conv2d" or not isinstance(step.args[1], torch.Tensor):
+        if step.name != "conv2d" or not (self._is_cpu and torch.is_tensor(step.args[1])):
             return step
         if step.result not in self._dense_steps:
             self._dense_steps[step.result] = _tuned_convolution(step)
@@ -140,6 +188,15 @@ class SharedModel:
     def _drop_unneeded(self, known: dict[Value, Any], next_step: int) -> None:
         for value in [value for value in known if self._last_use.get(value, -1) < next_step]:
             del known[value]
+
+
+def _layout(stage: Stage, inputs: Sequence[Layout], fixed: Fixed, masks: int) -> Layout | None:
+    """The layout of the stage's result, or None if dense batches are cheaper from here."""
+    sights = stage.operation.sights(inputs, fixed)
+    if np.bitwise_count(sights).max() > _MOST_IN_SIGHT:
+        return None
+    layout = Layout(sights)
+    return layout if stage.operation.pays(inputs, layout, masks) else None
 
 
 def _tuned_convolution(step: Step) -> DenseStep:
@@ -157,6 +214,5 @@ def _channels(value: Value) -> int:
 
 def _most_seen(layout: Layout) -> int:
     """The bit of the player that the most rows see: fixing it repeats the least work."""
-    states = np.exp2(np.bitwise_count(layout.sights), dtype=np.float64)
     bits = [1 << player for player in range(int(layout.sights.max()).bit_length())]
-    return max(bits, key=lambda bit: float(states[layout.sights & bit != 0].sum()))
+    return max(bits, key=lambda bit: int(layout.states[layout.sights & bit != 0].sum()))

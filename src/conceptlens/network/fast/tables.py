@@ -2,15 +2,46 @@
 
 import weakref
 from collections import defaultdict
-from collections.abc import Iterator
-from dataclasses import dataclass
+from collections.abc import Callable, Hashable, Iterator
+from dataclasses import astuple, dataclass
+from typing import Any, Self, TypeVar
 
 import numpy as np
 import torch
+from torch.utils import _pytree as pytree
+
+from conceptlens.network.devices import batch_values
 
 PADDING = -1
-# Values in a piece of work that should stay in the processor's cache.
-CHUNK = 2**20
+_FEWEST_ROWS = 256
+_T = TypeVar("_T")
+
+
+@dataclass(frozen=True)
+class Sizes:
+    """How many values to handle at once. The defaults suit a processor and its cache.
+
+    Attributes:
+        piece: in one piece of an operation's work.
+        products: that a convolution keeps before it sums them.
+        table: in one table. A larger one is halved by fixing a player, which bounds memory.
+        dense: in the widest feature maps of a dense batch.
+        plan: in the indices that are kept for the next game.
+    """
+
+    piece: int = 2**20
+    products: int = 2**23
+    table: int = 2**24
+    dense: int = 2**22
+    plan: int = 2**25
+
+    @classmethod
+    def of(cls, device: torch.device) -> Self:
+        unit = batch_values(device)
+        return cls() if device.type == "cpu" else cls(unit, *[2 * unit] * 3, 12 * unit)
+
+    def halved(self) -> Self:
+        return type(self)(*(size // 2 for size in astuple(self)))
 
 
 @dataclass(frozen=True)
@@ -21,15 +52,6 @@ class Fixed:
     present: int = 0
 
 
-@dataclass(frozen=True)
-class Chunk:
-    """Consecutive ``rows`` of a table: every state of ``positions``, which see ``sights``."""
-
-    positions: np.ndarray
-    sights: np.ndarray
-    rows: slice
-
-
 class Layout:
     """Where each position's rows lie. A position that sees k players has 2ᵏ, one for each state.
 
@@ -37,63 +59,54 @@ class Layout:
 
     Attributes:
         sights: for each position, the bitmask of the players that it sees.
+        states: for each position, its number of rows.
+        order: the positions as they are stored.
         offsets: each position's first row. The last entry, at ``PADDING``, is a row of zeros.
     """
 
     def __init__(self, sights: np.ndarray, groups: np.ndarray | int = 0) -> None:
-        self.sights = sights
-        self._counts = np.bitwise_count(sights).astype(np.int64)
-        self._kinds = 64 * groups + self._counts
-        self._order = np.argsort(self._kinds, kind="stable")
-        starts = np.append(0, np.cumsum(1 << self._counts[self._order]))
+        counts = np.bitwise_count(sights).astype(np.int64)
+        self.sights, self.states, self._kinds = sights, 1 << counts, 64 * groups + counts
+        self.order = np.argsort(self._kinds, kind="stable")
+        starts = np.append(0, np.cumsum(self.states[self.order]))
         self.rows = int(starts[-1])
         self.offsets = np.full(len(sights) + 1, self.rows)
-        self.offsets[self._order] = starts[:-1]
-        self._padded_sights = np.append(sights, 0)
+        self.offsets[self.order] = starts[:-1]
 
-    def chunks(self, width: int) -> Iterator[Chunk]:
-        """Pieces of about ``CHUNK`` values, at ``width`` values a row, in the order of the rows."""
-        kinds, most = self._kinds[self._order], max(CHUNK // width, 256)
-        for kind in np.unique(kinds).tolist():
-            alike, count = self._order[kinds == kind], kind % 64
-            step = max(most >> count, 1)
-            for start in range(0, len(alike), step):
-                positions = alike[start : start + step]
-                first = int(self.offsets[positions[0]])
-                rows = slice(first, first + (len(positions) << count))
-                yield Chunk(positions, self.sights[positions], rows)
+    def rows_for(
+        self, reader: "Layout", sources: np.ndarray, fixed: Fixed, device: torch.device
+    ) -> torch.Tensor:
+        """For each row of ``reader``, the rows here of its ``sources`` ``(positions, taps)``."""
+        index = torch.empty(reader.rows, sources.shape[1], dtype=torch.int32, device=device)
+        sights, changes = np.append(self.sights, 0), np.diff(reader._kinds[reader.order])
+        for positions in np.split(reader.order, np.flatnonzero(changes) + 1):
+            read, free = sources[positions], reader.sights[positions, None]
+            seen, moves = sights[read], [self.offsets[read]]
+            for bit in _bits(fixed.present):
+                moves[0] += _stride(seen, bit)
+            while free.any():
+                moves.append(_stride(seen, free & -free))
+                free = free & (free - 1)
+            first, *strides = torch.from_numpy(np.array(moves, np.int32)).to(device)[:, :, None]
+            rows = index[reader.offsets[positions[0]] :][: len(positions) << len(strides)]
+            rows = rows.view(len(positions), -1, sources.shape[1])
+            rows[:, :1] = first
+            # Each further player doubles the states: the same rows, moved by that player's stride.
+            for k, stride in enumerate(strides):
+                torch.add(rows[:, : 1 << k], stride, out=rows[:, 1 << k : 2 << k])
+        return index
 
-    def rows_for(self, chunk: Chunk, sources: np.ndarray, fixed: Fixed) -> np.ndarray:
-        """For each row of ``chunk``, the rows here of its ``sources`` ``(positions, taps)``."""
-        seen = self._padded_sights[sources]
-        states = (chunk.rows.stop - chunk.rows.start) // len(sources)
-        rows = np.empty((len(sources), states, sources.shape[1]), dtype=np.int64)
-        rows[:, 0] = self.offsets[sources]
-        for player in range(fixed.present.bit_length()):
-            if fixed.present >> player & 1:
-                rows[:, 0] += _stride(seen, 1 << player)
-        # Each further player doubles the states: the same rows, moved by that player's stride.
-        remaining, filled = chunk.sights[:, None], 1
-        while filled < states:
-            bit = remaining & -remaining
-            np.add(rows[:, :filled], _stride(seen, bit)[:, None], out=rows[:, filled : 2 * filled])
-            remaining, filled = remaining ^ bit, 2 * filled
-        return rows.reshape(-1, sources.shape[1])
+    def states_under(self, bitmasks: np.ndarray, device: torch.device) -> list[torch.Tensor]:
+        """A position's row under a mask is ``states[mask, column[position]] + first[position]``."""
+        distinct, column = np.unique(self.sights, return_inverse=True)
+        states = np.zeros((len(bitmasks), len(distinct)), dtype=np.int32)
+        for bit in _bits(int(np.bitwise_or.reduce(distinct))):
+            states[bitmasks & bit != 0] += _stride(distinct, bit).astype(np.int32)
+        return [torch.from_numpy(each).to(device) for each in (states, column, self.offsets[:-1])]
 
-    def rows_at(self, other: "Layout", sources: np.ndarray, fixed: Fixed) -> np.ndarray:
-        """For each row of ``other``, the row here of that position's one source."""
-        rows = np.empty(other.rows, dtype=np.int64)
-        for chunk in other.chunks(1):
-            rows[chunk.rows] = self.rows_for(chunk, sources[chunk.positions, None], fixed)[:, 0]
-        return rows
 
-    def rows_of_masks(self, bitmasks: np.ndarray) -> np.ndarray:
-        """The row of every position under each mask, ``(masks, positions)``."""
-        distinct, position_of = np.unique(self.sights, return_inverse=True)
-        states = np.zeros((len(bitmasks), len(distinct)), dtype=np.int64)
-        for player in range(int(distinct.max()).bit_length()):
-            states += (bitmasks[:, None] >> player & 1) * _stride(distinct, 1 << player)
-        return np.asarray(states[:, position_of] + self.offsets[:-1])
+def _bits(bitmask: int) -> list[int]:
+    return [1 << player for player in range(bitmask.bit_length()) if bitmask >> player & 1]
 
 
 def _stride(sights: np.ndarray, bit: int | np.ndarray) -> np.ndarray:
@@ -108,33 +121,65 @@ class Table:
     layout: Layout
     values: torch.Tensor
 
-    def gather(self, rows: np.ndarray) -> torch.Tensor:
+    def gather(self, rows: torch.Tensor) -> torch.Tensor:
         """A copy of ``rows``, with the channels as a new last axis."""
-        index = torch.from_numpy(rows.reshape(-1)).to(self.values.device)
-        return self.values.index_select(0, index).view(*rows.shape, -1)
-
-    def dense(self, bitmasks: np.ndarray, shape: tuple[int, ...]) -> torch.Tensor:
-        """The ordinary feature maps ``(masks, *shape)``, in channels-last order."""
-        maps = self.gather(self.layout.rows_of_masks(bitmasks))
-        if len(shape) == 1:
-            return maps[:, 0]
-        return maps.view(len(bitmasks), *shape[1:], shape[0]).permute(0, 3, 1, 2)
+        return self.values.index_select(0, rows.reshape(-1)).view(*rows.shape, -1)
 
 
-class Arena:
-    """Reuses the memory of dropped tables: touching fresh pages costs more than the arithmetic."""
+class Workspace:
+    """The memory for tables, and the plan: what depends on the partition but not on the image."""
 
-    def __init__(self, like: torch.Tensor) -> None:
-        self._like = like
+    def __init__(self, like: torch.Tensor, sizes: Sizes) -> None:
+        self._like, self.device, self.sizes = like, like.device, sizes
         self._free: defaultdict[int, list[torch.Tensor]] = defaultdict(list)
+        self._plan: dict[Hashable, Any] = {}
+        self._room = sizes.plan
+
+    def planned(self, key: Hashable, build: Callable[[], _T]) -> _T:
+        """``build()``, which later games reuse, as far as there is room."""
+        if key not in self._plan:
+            built = build()
+            parts = pytree.tree_leaves(built)
+            size = sum(8 * len(p.sights) if isinstance(p, Layout) else _values_in(p) for p in parts)
+            if size > self._room:
+                self._room = 0  # What follows may be keyed by this, and would never be found.
+                return built
+            self._plan[key], self._room = built, self._room - size
+        found: _T = self._plan[key]
+        return found
+
+    def forget_plan(self) -> None:
+        self._plan, self._room = {}, self.sizes.plan
+
+    def index(
+        self, table: Table, reader: Layout, sources: np.ndarray, fixed: Fixed
+    ) -> torch.Tensor:
+        """The planned ``rows_for`` of a table's layout."""
+        own = table.layout
+        return self.planned(
+            (own, reader), lambda: own.rows_for(reader, sources, fixed, self.device)
+        )
+
+    def pieces(self, start: int, stop: int, width: int) -> Iterator[slice]:
+        """Runs of rows to work on, at ``width`` values a row."""
+        step = max(self.sizes.piece // width, _FEWEST_ROWS)
+        return (slice(first, min(first + step, stop)) for first in range(start, stop, step))
 
     def table(self, layout: Layout, channels: int) -> Table:
-        """A table whose rows are yet to be written."""
+        """Its rows are yet to be written. Touching fresh pages would cost more than the sums do."""
         size = (layout.rows + 1) * channels
-        grade = (size - 1).bit_length()
-        free = self._free[grade] or self._free[grade + 1] or self._free[grade]
-        memory = free.pop() if free else self._like.new_empty(1 << grade)
-        table = Table(layout, memory[:size].view(-1, channels))
-        table.values[-1] = 0
-        weakref.finalize(table, free.append, memory)
+        if not self._like.is_cpu:  # An accelerator's allocator reuses memory by itself.
+            table = Table(layout, self._like.new_empty(size).view(-1, channels))
+        else:
+            grade = (size - 1).bit_length()
+            free = self._free[grade] or self._free[grade + 1] or self._free[grade]
+            memory = free.pop() if free else self._like.new_empty(1 << grade)
+            table = Table(layout, memory[:size].view(-1, channels))
+            weakref.finalize(table, free.append, memory)
+        table.values[-1].zero_()
         return table
+
+
+def _values_in(part: object) -> int:
+    """In units of four bytes."""
+    return int(getattr(part, "nbytes", 4)) // 4

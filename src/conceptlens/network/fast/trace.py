@@ -1,11 +1,10 @@
-"""A module's forward pass as a list of ATen operations, recorded by ``torch.fx``.
+"""A module's forward pass as a list of ATen operations.
 
-``make_fx`` follows a real pass, so control flow on shapes, hooks and computed weights are all seen.
-It fails on control flow that depends on values, and then the model cannot be shared.
+It follows a real pass, so control flow on shapes, hooks and computed weights are all seen. Control
+flow that depends on values cannot be recorded, and then the model cannot be shared.
 """
 
 import operator
-import threading
 from collections import Counter
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
@@ -14,14 +13,13 @@ from typing import Any
 
 import torch
 from torch import fx
-from torch.fx.experimental.proxy_tensor import make_fx
 from torch.nn.utils import fuse_conv_bn_weights
 from torch.utils import _pytree as pytree
+from torch.utils._python_dispatch import TorchDispatchMode
 
 from conceptlens.network.fast import kernels
 
 _TRACED_BATCH, _OTHER_BATCH = 3, 2
-_TRACING = threading.RLock()  # A trace patches nn.Module itself while it lasts.
 _WITHOUT_EFFECT = {"dropout", "feature_dropout", "alpha_dropout", "contiguous", "detach", "alias"}
 _WITHOUT_BATCH_SIZE = ("conv2d", "pool2d", "batch_norm", "mean", "permute")
 
@@ -144,46 +142,64 @@ def _leaves(arguments: Any) -> list[Any]:
     return found
 
 
-def _record(module: Callable[[torch.Tensor], Any], image: torch.Tensor, rows: int) -> Trace:
-    structures = []
+class _Recorder(TorchDispatchMode):
+    """Keeps a step for each operation. A tensor that no step gave is a constant."""
 
-    def flat_output(batch: torch.Tensor) -> list[Any]:
-        leaves, structure = pytree.tree_flatten(module(batch))
-        structures.append(structure)
-        return list(leaves)
+    def __init__(self, batch: torch.Tensor) -> None:
+        super().__init__()
+        self.steps: list[Step] = []
+        self._batch = batch
+        # Each tensor is held, so that its id is not used again.
+        self._meanings: dict[int, tuple[torch.Tensor, Any]] = {}
+        self._meanings[id(batch)] = batch, Value("input", tuple(batch.shape[1:]))
 
-    with _TRACING:
-        recorded = make_fx(flat_output, pre_dispatch=True)(image.repeat(rows, *[1] * image.ndim))
-    first, *body, last = recorded.graph.nodes
-    meaning: dict[fx.Node, Any] = {first: Value(first.name, tuple(image.shape))}
-    steps = []
-    for node in body:
-        if node.op == "get_attr":
-            meaning[node] = operator.attrgetter(node.target)(recorded)
-            continue
-        example = node.meta.get("val")
-        is_batch = isinstance(example, torch.Tensor) and example.shape[:1] == (rows,)
-        result = Value(node.name, tuple(example.shape[1:]) if is_batch else None)
-        args, kwargs = fx.node.map_arg((node.args, node.kwargs), meaning.__getitem__)
-        keeps_dtype = getattr(example, "dtype", None) == image.dtype
-        step = Step(result, node.target, tuple(args), dict(kwargs), keeps_dtype)
+    @classmethod
+    def _should_skip_dynamo(cls) -> bool:
+        return False  # Nothing is compiled here, and importing the compiler takes a second.
+
+    def meaning(self, leaf: Any) -> Any:
+        return self._meanings.get(id(leaf), (leaf, leaf))[1]
+
+    def __torch_dispatch__(
+        self, func: Any, types: Any, args: tuple[Any, ...] = (), kwargs: Any = None
+    ) -> Any:
+        given, options = fx.node.map_aggregate((args, kwargs or {}), self.meaning)
+        result = func(*args, **(kwargs or {}))
+        self._add(result, func, tuple(given), dict(options))
+        return result
+
+    def _add(self, result: Any, function: Any, args: tuple[Any, ...], kwargs: Any) -> None:
+        is_batch = torch.is_tensor(result) and result.shape[:1] == self._batch.shape[:1]
+        value = Value(str(len(self.steps)), tuple(result.shape[1:]) if is_batch else None)
+        keeps_dtype = getattr(result, "dtype", None) == self._batch.dtype
+        step = Step(value, function, args, kwargs, keeps_dtype)
         _check_repeatable(step)
-        if step.name in _WITHOUT_EFFECT:
-            meaning[node] = args[0]
-        else:
-            meaning[node] = result
-            steps.append(step)
-    outputs = tuple(fx.node.map_arg(last.args[0], meaning.__getitem__))
-    return Trace(meaning[first], steps, outputs, structures[0])
+        if step.name not in _WITHOUT_EFFECT:
+            self.steps.append(step)
+        if torch.is_tensor(result):
+            self._meanings[id(result)] = result, args[0] if step.name in _WITHOUT_EFFECT else value
+        elif isinstance(result, tuple | list):
+            for place, part in enumerate(result):
+                self._add(part, operator.getitem, (value, place), {})
+
+
+def _record(module: Callable[[torch.Tensor], Any], image: torch.Tensor, rows: int) -> Trace:
+    batch = image.repeat(rows, *[1] * image.ndim)
+    recorder = _Recorder(batch)
+    first = recorder.meaning(batch)
+    # Below autograd, an operation such as conv2d arrives whole, and not in its parts.
+    with torch._C._AutoDispatchBelowAutograd(), recorder:
+        leaves, structure = pytree.tree_flatten(module(batch))
+    return Trace(first, recorder.steps, tuple(map(recorder.meaning, leaves)), structure)
 
 
 def _check_repeatable(step: Step) -> None:
-    if step.function is operator.getitem or step.name == "_set_grad_enabled":
+    if step.function is operator.getitem:
         return
     if not isinstance(step.function, torch._ops.OpOverload):
         raise Untraceable(f"it calls {step.name}")
     # resolve_conj is how a tensor leaves for NumPy, where the recording cannot follow.
-    if step.name in ("item", "is_nonzero", "_local_scalar_dense", "resolve_conj"):
+    if step.name in ("item", "is_nonzero", "_local_scalar_dense", "resolve_conj", "equal"):
         raise Untraceable("it takes values out of its tensors")
     if step.options.get("train") or step.options.get("training"):
         raise Untraceable(f"it runs {step.name} as in training")
@@ -248,7 +264,7 @@ def _without_constant_steps(traced: Trace) -> Trace:
             steps.append(replace(step, args=(copy, *step.args[1:])))
         elif any(isinstance(leaf, Value | BatchSize) for leaf in step.leaves):
             steps.append(step)
-        elif step.name != "_set_grad_enabled":
+        else:
             constants[step.result] = step({}, 0)
     return replace(traced, steps=steps, outputs=tuple(filled(traced.outputs)))
 

@@ -1,0 +1,27 @@
+"""How much work suits a device."""
+
+from functools import cache
+
+import torch
+
+# On a CPU small batches stay in the cache. An accelerator needs large ones.
+_VALUES_ON_A_CPU = 5 * 2**18
+_MOST_VALUES = 2**25
+_ASSUMED_BYTES = 2**33
+# A wide network's activations take up to this much for each value of its input.
+_BYTES_FOR_A_VALUE = 512
+
+
+@cache
+def batch_values(device: torch.device) -> int:
+    """The input values in one batch: 2²⁴ on a GPU of 8 GB, and at most twice that."""
+    if device.type == "cpu":
+        return _VALUES_ON_A_CPU
+    is_cuda = device.type == "cuda"
+    memory = torch.cuda.get_device_properties(device).total_memory if is_cuda else _ASSUMED_BYTES
+    return min(memory // _BYTES_FOR_A_VALUE, _MOST_VALUES)
+
+
+def in_double(values: torch.Tensor) -> torch.Tensor:
+    """Float64, on the same device unless that has none."""
+    return (values.cpu() if values.is_mps else values).double()
