@@ -50,8 +50,8 @@ def explain(
             ``"auto"`` is exact when they all fit the budget.
         max_concepts: the most concepts in the explanation.
         budget: the most masked inputs to score; 4,096 by default.
-        path: ``"auto"`` shares a convolutional network's work between masks when that pays,
-            ``"shared"`` whenever it can; ``"plain"`` runs the model itself on every mask.
+        path: ``"auto"`` shares a convolutional network's or a language model's work between masks
+            when that pays, ``"shared"`` whenever it can; ``"plain"`` runs the model itself on every mask.
     """
     options = Options(
         players=players,

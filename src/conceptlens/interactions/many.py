@@ -132,7 +132,9 @@ def _games(
     """The model sees every input here, so one that it refuses is found before the long work."""
 
     def runs_plainly(masker: Masker) -> bool:
-        return not SharedConvolutions(network, masker).applies(options.cost(masker), options.path)
+        return not SharedConvolutions(network, masker).could_share(
+            options.cost(masker), options.path
+        )
 
     pack(network, [each for each in maskers if options.is_exact(each) and runs_plainly(each)])
     for label, masker in zip(labels, maskers, strict=True):

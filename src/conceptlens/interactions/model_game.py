@@ -1,8 +1,11 @@
 """The game that a model plays on the masked versions of one input."""
 
+import time
+from collections.abc import Iterator
 from dataclasses import replace
 
 import numpy as np
+import torch
 from scipy.special import expit
 
 from conceptlens.core.notes import note
@@ -11,7 +14,7 @@ from conceptlens.core.seeding import generator
 from conceptlens.games.game import Game
 from conceptlens.inputs.kinds.base import Masker
 from conceptlens.interactions.evaluators import EVALUATORS
-from conceptlens.interactions.evaluators.base import Disagreement, Evaluator
+from conceptlens.interactions.evaluators.base import Disagreement, Evaluator, Outputs
 from conceptlens.interactions.evaluators.packed import Packed
 from conceptlens.interactions.evaluators.plain import Plain
 from conceptlens.network.network import Network
@@ -21,7 +24,8 @@ from conceptlens.network.tasks.base import CERTAIN
 
 # The most passes that a sampled game spends on checks.
 CHECKS = 12
-_CHECKED_MASKS = 4
+# Outputs that wait on an accelerator, so that no batch waits for the scores of the one before.
+_VALUES_IN_A_FETCH = 2**23
 _MASKS_AT_ONCE = 2**18
 
 
@@ -52,8 +56,8 @@ class ModelGame(Game):
         self._wanted_path, self._advance = path, advance
         ends = masker.with_inert(np.repeat([[True], [False]], len(self.players), axis=1))
         self.scorer, self.ends = self._settle(ends, target, score)
-        self._oracle = Plain(network, masker, self.scorer.task.completed)
-        self._evaluators = [kind(network, masker, self._oracle.completed) for kind in EVALUATORS]
+        self._oracle = Plain(network, masker, self.scorer)
+        self._evaluators = [kind(network, masker, self.scorer) for kind in EVALUATORS]
 
     def table(self) -> np.ndarray:
         """The values of all coalitions, indexed by bitmask."""
@@ -75,7 +79,7 @@ class ModelGame(Game):
         """The outputs at the two ends show what they mean, and which class is predicted."""
         network, masker = self.network, self.masker
         packed = Packed(network, masker)
-        source = packed if packed.applies(1, "auto") else Plain(network, masker)
+        source = packed if packed.applies(ends, "auto") else Plain(network, masker)
         (rows, full), (others, empty) = (next(source.outputs(end[None])) for end in ends)
         if isinstance(score, Scorer):
             scorer = score
@@ -92,7 +96,7 @@ class ModelGame(Game):
             scorer = self._as_decided(scorer, ends[:1]) if target is None else scorer
             scorer = replace(scorer, allows_certainty=not score and scorer.task.gives_probabilities)
         if scorer.task.lengthens:
-            return scorer, _each_alone(Plain(network, masker, scorer.task.completed), scorer, ends)
+            return scorer, _each_alone(Plain(network, masker, scorer), scorer, ends)
         return scorer, np.array([scorer(full, len(rows))[0], scorer(empty, len(others))[0]])
 
     def _as_decided(self, scorer: Scorer, full: np.ndarray) -> Scorer:
@@ -115,9 +119,7 @@ class ModelGame(Game):
         self._advance(len(values) - int(between.sum()))
         masks = self.masker.with_inert(coalitions[between])
         while len(masks):
-            evaluator = next(
-                e for e in self._evaluators if e.applies(len(masks), self._wanted_path)
-            )
+            evaluator = next(e for e in self._evaluators if e.applies(masks, self._wanted_path))
             try:
                 values[between], self.path = self._run(evaluator, masks), evaluator.path
                 break
@@ -133,8 +135,8 @@ class ModelGame(Game):
         checked = (type(evaluator), "checked")
         checks = not (evaluator.checked_once and checked in self.network.plans)
         try:
-            for places, output in evaluator.outputs(coalitions):
-                scores[places] = self.scorer(output, len(places)).numpy()
+            for places, found in self._scores(evaluator.outputs(coalitions)):
+                scores[places] = found
                 if checks and evaluator.checked_once and not done and len(places) < len(scores):
                     self._check(evaluator, coalitions, scores, places)
                 done += len(places)
@@ -147,10 +149,34 @@ class ModelGame(Game):
         self.network.plans[checked] = True
         return scores
 
+    def _scores(self, outputs: Outputs) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+        """Each batch's on a CPU. An accelerator's are fetched together, about once a second."""
+        waiting: list[tuple[np.ndarray, torch.Tensor]] = []
+        values, fetched = 0, time.monotonic()
+
+        def fetch() -> tuple[np.ndarray, np.ndarray]:
+            places, matrices = zip(*waiting, strict=True)
+            waiting.clear()
+            whole = matrices[0] if len(matrices) == 1 else torch.cat(matrices)
+            return np.concatenate(places), self.scorer.of_matrix(whole).numpy()
+
+        for places, output in outputs:
+            matrix = self.scorer.task.matrix(output, len(places))
+            # A copy, since a model may write its next output in the same place.
+            waiting.append((places, matrix if matrix.is_cpu else matrix.clone()))
+            values += matrix.numel()
+            if matrix.is_cpu or values > _VALUES_IN_A_FETCH or time.monotonic() > fetched + 1:
+                yield fetch()
+                values, fetched = 0, time.monotonic()
+        if waiting:
+            yield fetch()
+
     def _check(
         self, evaluator: Evaluator, coalitions: np.ndarray, scores: np.ndarray, among: np.ndarray
     ) -> None:
-        places = generator(0, "checked masks", len(among)).permutation(among)[:_CHECKED_MASKS]
+        places = generator(0, "checked masks", len(among)).permutation(among)[
+            : evaluator.checked_masks
+        ]
         # Near certainty, log-odds magnify the rounding of a probability without bound.
         is_rounded = self.scorer.task.gives_probabilities and self.scorer.name != "probability"
         scale = expit if is_rounded else np.asarray
@@ -162,7 +188,7 @@ class ModelGame(Game):
         tolerance = evaluator.tolerance(known, self.scorer.task.precision)
         if gap := disagreement(self.network, known[places], alone, tolerance):
             raise Disagreement(f"it differed from the model's own forward pass by {gap:.2g}")
-        if self.network.is_random and not isinstance(evaluator, Plain):
+        if self.network.is_random and evaluator is not self._evaluators[-1]:
             raise Disagreement("the model is random")
 
 

@@ -2,7 +2,7 @@
 
 import copy
 import hashlib
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any, Self, cast
 
@@ -30,6 +30,7 @@ from conceptlens.interactions.explanation import Explanation
 from conceptlens.layers.activations import LayerActivations
 from conceptlens.network.batches import Batch, join
 from conceptlens.network.network import Network
+from conceptlens.network.outputs import Output
 from conceptlens.network.tasks import Score, Target
 from conceptlens.readers.bundle import Model
 
@@ -209,7 +210,12 @@ class ConceptMasker(Masker):
     def __getstate__(self) -> dict[str, Any]:
         return {**vars(self), "_layer": None}  # A copy, here or on a worker, reads it afresh.
 
-    def output(self, network: Network, coalitions: np.ndarray, completed: Any) -> Any:
+    def outputs(
+        self, network: Network, coalitions: np.ndarray, completed: Callable[[Batch], Batch]
+    ) -> Callable[[slice], Output]:
+        return lambda rows: self._output(network, coalitions[rows])
+
+    def _output(self, network: Network, coalitions: np.ndarray) -> Output:
         layer = self._layer_of(network)
         scores, count = self._scores, len(self.players)
         assert scores is not None

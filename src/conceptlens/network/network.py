@@ -2,12 +2,13 @@
 
 import itertools
 from collections.abc import Hashable, Iterator, Mapping
-from contextlib import ExitStack, contextmanager, nullcontext
+from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
 from typing import Any
 
 import numpy as np
 import pandas as pd
 import torch
+from torch.overrides import TorchFunctionMode
 
 from conceptlens.core.batching import is_out_of_memory
 from conceptlens.core.errors import ConceptLensError, check_count
@@ -74,6 +75,7 @@ class Network:
         self.takes_pixels = input_channels(self.module) is not None
         self._channels_last = self.device.type == "cpu" and self.takes_pixels
         self._integers_as_floats = False
+        self._interception: AbstractContextManager[object] = nullcontext()
 
     @property
     def outputs(self) -> str | None:
@@ -113,6 +115,15 @@ class Network:
                 # Not inference mode: a buffer that the model caches there would break training.
                 stack.enter_context(torch.no_grad())
             yield
+
+    @contextmanager
+    def intercepted(self, mode: TorchFunctionMode) -> Iterator[None]:
+        """``mode`` is the first to see each function that the model calls."""
+        self._interception = mode
+        try:
+            yield
+        finally:
+            self._interception = nullcontext()
 
     def prepare(self, batch: Batch) -> Batch:
         """Tokenize text, and move the data to the module's device and dtype."""
@@ -186,7 +197,7 @@ class Network:
 
     def _forward(self, batch: Batch) -> Any:
         intercepts = self._fast_linear and not torch.is_grad_enabled()
-        with FastLinear() if intercepts else nullcontext():
+        with FastLinear() if intercepts else nullcontext(), self._interception:
             return self.caller(batch)
 
     def _follow_module(self, leaf: Any) -> Any:

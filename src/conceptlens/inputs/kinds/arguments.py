@@ -1,6 +1,6 @@
 """Masking the input of a model that takes several tensors."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import replace
 from typing import Any
 
@@ -11,7 +11,7 @@ from conceptlens.core.errors import ConceptLensError
 from conceptlens.inputs.kinds.arrays import ARRAY_KINDS
 from conceptlens.inputs.kinds.base import Kind, Masking
 from conceptlens.inputs.views import TableView, View
-from conceptlens.network.batches import leaves
+from conceptlens.network.batches import Batch, is_array, leaves
 from conceptlens.network.network import Network
 
 
@@ -62,14 +62,27 @@ class ArgumentsMasker(Kind):
         kind = next(kind for kind in ARRAY_KINDS if kind.takes(first, network, Masking()))
         return kind.preview(first, network)
 
-    def __call__(self, coalitions: np.ndarray) -> Any:
-        batch, start = {}, 0
-        for key, value in self._arguments.items():
-            if key in self._maskers:
-                end = start + len(self._maskers[key].players)
-                batch[key], start = self._maskers[key](coalitions[:, start:end]), end
-            else:
-                batch[key] = _repeated(value, len(coalitions))
+    def __call__(self, coalitions: np.ndarray) -> Batch:
+        parts = {key: masker(own) for key, masker, own in self._shares(coalitions)}
+        return self._joined(self._arguments, parts, len(coalitions))
+
+    def staged(self, network: Network, coalitions: np.ndarray) -> Callable[[slice], Batch]:
+        parts = {key: masker.staged(network, own) for key, masker, own in self._shares(coalitions)}
+        placed = {
+            key: network.prepare(value) if is_array(value) and key not in parts else value
+            for key, value in self._arguments.items()
+        }
+        return lambda rows: self._joined(
+            placed, {key: part(rows) for key, part in parts.items()}, len(coalitions[rows])
+        )
+
+    def _shares(self, coalitions: np.ndarray) -> Iterator[tuple[Any, Kind, np.ndarray]]:
+        """Each masked argument's key and masker, with the columns of its players."""
+        ends = np.cumsum([len(masker.players) for masker in self._maskers.values()])[:-1]
+        return zip(self._maskers, self._maskers.values(), np.hsplit(coalitions, ends), strict=True)
+
+    def _joined(self, arguments: dict[Any, Any], parts: dict[Any, Batch], rows: int) -> Batch:
+        batch = {k: parts[k] if k in parts else _repeated(v, rows) for k, v in arguments.items()}
         return tuple(batch.values()) if self._is_tuple else batch
 
     def view(self) -> View | None:

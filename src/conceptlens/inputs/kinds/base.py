@@ -57,11 +57,19 @@ class Masker(ABC):
     def __call__(self, coalitions: np.ndarray) -> Batch:
         """The model's input for boolean coalitions ``(m, n)``."""
 
-    def output(
+    def staged(self, network: Network, coalitions: np.ndarray) -> Callable[[slice], Batch]:
+        """Batches of ``coalitions`` that have the same ``lengths``, by their rows.
+
+        A kind that can make them on the model's device copies its few tensors there once.
+        """
+        return lambda rows: self(coalitions[rows])
+
+    def outputs(
         self, network: Network, coalitions: np.ndarray, completed: Callable[[Batch], Batch]
-    ) -> Output:
-        """The model's output for boolean coalitions ``(m, n)`` that have the same ``lengths``."""
-        return network(completed(self(coalitions)))
+    ) -> Callable[[slice], Output]:
+        """The model's output for those batches."""
+        batch = self.staged(network, coalitions)
+        return lambda rows: network(completed(batch(rows)))
 
     def lengths(self, coalitions: np.ndarray) -> np.ndarray:
         """``(m,)``: equal for masked inputs that can share a batch with no padding."""

@@ -3,7 +3,7 @@
 A pair is shown, and divided into players, as one text with a line break between its sides.
 """
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from numbers import Integral
 from typing import Any
 
@@ -81,10 +81,12 @@ class TokenMasker(Kind):
     """
 
     _view: TextView | None = None
+    _device = torch.device("cpu")
 
     def __init__(self, x: Mapping[str, Any], network: Network, masking: Masking) -> None:
         tokenizer = network.bundle.tokenizer
         encoded = {key: torch.as_tensor(row).cpu().squeeze() for key, row in x.items()}
+        self._device = torch.as_tensor(x["input_ids"]).device
         if masking.players is not None or any(row.ndim != 1 for row in encoded.values()):
             raise ConceptLensError(
                 "A tokenizer's dictionary must hold one text, and its players are its tokens. "
@@ -113,12 +115,11 @@ class TokenMasker(Kind):
         return str(tokenizer.decode(x["input_ids"], skip_special_tokens=True))
 
     def __call__(self, coalitions: np.ndarray) -> dict[str, torch.Tensor]:
-        present = torch.from_numpy(presence(coalitions)[:, self._owners])
-        batch = {key: row.repeat(len(present), 1) for key, row in self._encoded.items()}
-        if self._filler is None:
-            return self._without_absent(batch, present)
-        batch["input_ids"] = torch.where(present, batch["input_ids"], self._filler)
+        batch: dict[str, torch.Tensor] = self._on(self._device, coalitions)(slice(None))
         return batch
+
+    def staged(self, network: Network, coalitions: np.ndarray) -> Callable[[slice], Batch]:
+        return self._on(self._device if network.module is None else network.device, coalitions)
 
     def lengths(self, coalitions: np.ndarray) -> np.ndarray:
         sizes = np.bincount(self._owners[self._owners >= 0], minlength=len(self.players))
@@ -136,17 +137,31 @@ class TokenMasker(Kind):
         changed = encoded["input_ids"].numpy() != self._filler
         self.inert = ~np.isin(np.arange(len(self.players)), owners[changed])
 
+    def _on(self, device: torch.device, coalitions: np.ndarray) -> Callable[[slice], Batch]:
+        """The lengths are counted here, so that no batch waits to be told them by the device."""
+        present = presence(coalitions)[:, self._owners]
+        if self._filler is None and "attention_mask" in self._encoded:
+            present &= self._encoded["attention_mask"].numpy() != 0
+        lengths, flags = present.sum(axis=1), torch.from_numpy(present).to(device)
+        encoded = {key: row.to(device) for key, row in self._encoded.items()}
+
+        def batch(rows: slice) -> Batch:
+            whole = {key: row.repeat(len(lengths[rows]), 1) for key, row in encoded.items()}
+            if self._filler is None:
+                return self._without_absent(whole, flags[rows], lengths[rows])
+            return whole | {"input_ids": whole["input_ids"].where(flags[rows], self._filler)}
+
+        return batch
+
     def _without_absent(
-        self, batch: dict[str, torch.Tensor], present: torch.Tensor
+        self, batch: dict[str, torch.Tensor], present: torch.Tensor, lengths: np.ndarray
     ) -> dict[str, torch.Tensor]:
-        present = present & batch.get("attention_mask", present).bool()
-        lengths = present.sum(dim=1)
-        order = (~present).argsort(dim=1, stable=True)[:, : max(int(lengths.max()), 1)]
+        order = (~present).byte().argsort(dim=1, stable=True)[:, : max(lengths.max(), 1)]
         batch = {key: rows.gather(1, order) for key, rows in batch.items()}
         attended = present.gather(1, order)
-        tokens = torch.where(attended, batch["input_ids"], self._tokenizer.pad_token_id or 0)
-        if (lengths == 0).any():
-            tokens[lengths == 0, 0] = _opening_token(self._tokenizer)
+        tokens = batch["input_ids"].where(attended, self._tokenizer.pad_token_id or 0)
+        if not lengths.all():
+            tokens[:, 0] = tokens[:, 0].where(attended[:, 0], _opening_token(self._tokenizer))
             attended[:, 0] = True
         return {**batch, "input_ids": tokens, "attention_mask": attended.long()}
 

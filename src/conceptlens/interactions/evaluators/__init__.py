@@ -4,6 +4,14 @@ from conceptlens.interactions.evaluators.base import Evaluator
 from conceptlens.interactions.evaluators.convolutions import SharedConvolutions
 from conceptlens.interactions.evaluators.packed import Packed
 from conceptlens.interactions.evaluators.plain import Plain
+from conceptlens.interactions.evaluators.positions import ReadPositions
+from conceptlens.interactions.evaluators.prefixes import SharedPrefixes
 
 PATHS = ("auto", "shared", "plain")
-EVALUATORS: tuple[type[Evaluator], ...] = (SharedConvolutions, Packed, Plain)
+EVALUATORS: tuple[type[Evaluator], ...] = (
+    SharedConvolutions,
+    Packed,
+    SharedPrefixes,
+    ReadPositions,
+    Plain,
+)

@@ -1,17 +1,17 @@
 """What every way of running the masked inputs offers to a game."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import ClassVar
 
 import numpy as np
 
 from conceptlens.inputs.kinds.base import Masker
-from conceptlens.network.batches import Batch
 from conceptlens.network.network import Network
 from conceptlens.network.oracle import rounding
 from conceptlens.network.outputs import Output
+from conceptlens.network.tasks import Scorer
 
 Outputs = Iterator[tuple[np.ndarray, Output]]
 
@@ -21,20 +21,22 @@ class Evaluator(ABC):
     """Gives the model's outputs. The game scores them, and checks them against the model itself.
 
     Attributes:
-        completed: adds what the task needs to a batch.
+        scorer: None until a first output has shown what the task is.
         path: what results call it.
         checked_once: whether a check on one game holds for all the games of a network.
+        checked_masks: how many masks run alone in one check.
     """
 
     network: Network
     masker: Masker
-    completed: Callable[[Batch], Batch] = lambda batch: batch
+    scorer: Scorer | None = None
     path: ClassVar[str] = "plain"
     checked_once: ClassVar[bool] = True
+    checked_masks: ClassVar[int] = 4
 
     @abstractmethod
-    def applies(self, masks: int, path: str) -> bool:
-        """Whether it can run this many masks, and should under the user's ``path``."""
+    def applies(self, coalitions: np.ndarray, path: str) -> bool:
+        """Whether it can run these masks, and should under the user's ``path``."""
 
     @abstractmethod
     def outputs(self, coalitions: np.ndarray) -> Outputs:

@@ -23,7 +23,7 @@ from conceptlens.network.outputs import Output, output_matrix
 class Packed(Evaluator):
     """Looks outputs up in a batch that ``pack`` has run for several games together."""
 
-    def applies(self, masks: int, path: str) -> bool:
+    def applies(self, coalitions: np.ndarray, path: str) -> bool:
         return self.masker in self.network.plans.get(Packed, ())
 
     def outputs(self, coalitions: np.ndarray) -> Outputs:

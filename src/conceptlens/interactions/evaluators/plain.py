@@ -1,5 +1,6 @@
 """The model itself on every masked input, in batches that need no padding."""
 
+from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
 
@@ -16,7 +17,7 @@ from conceptlens.network.outputs import Output
 class Plain(Evaluator):
     """The last resort. If batches change the scores, it runs again with one input in each."""
 
-    def applies(self, masks: int, path: str) -> bool:
+    def applies(self, coalitions: np.ndarray, path: str) -> bool:
         return True
 
     def outputs(self, coalitions: np.ndarray) -> Outputs:
@@ -24,7 +25,8 @@ class Plain(Evaluator):
         for length in np.unique(lengths)[::-1]:
             places = np.flatnonzero(lengths == length)
             size = self.network.batch_size(self.masker(coalitions[places[:1]]))
-            yield from in_batches(len(places), size, partial(self._batch, coalitions, places))
+            run = partial(self._batch, self._runner(coalitions[places]), coalitions, places)
+            yield from in_batches(len(places), size, run)
 
     def give_way(self, cause: Exception) -> None:
         if isinstance(cause, Disagreement) and (Plain, "doubled") in self.network.plans:
@@ -40,19 +42,28 @@ class Plain(Evaluator):
             raise cause
         give_up_batches(self.network, failed=isinstance(cause, ModelFailure))
 
+    def _runner(self, coalitions: np.ndarray) -> Callable[[slice], Output]:
+        completed = self.scorer.task.completed if self.scorer else lambda batch: batch
+        return self.masker.outputs(self.network, coalitions, completed)
+
     def _batch(
-        self, coalitions: np.ndarray, places: np.ndarray, rows: slice
+        self,
+        run: Callable[[slice], Output],
+        coalitions: np.ndarray,
+        places: np.ndarray,
+        rows: slice,
     ) -> tuple[np.ndarray, Output]:
         places = places[rows]
         try:
-            output = self.masker.output(self.network, coalitions[places], self.completed)
+            output = run(rows)
         except ModelFailure as failure:
             if len(places) > 1 or self.network.given_batch_size == 1:
                 raise
             # A model that calls squeeze() loses its batch axis on one input, but not on two.
             self.network.plans[Plain, "doubled"] = True
             with suppress(ModelFailure):
-                return self._batch(coalitions, places.repeat(2), slice(None))
+                twice = places.repeat(2)
+                return self._batch(self._runner(coalitions[twice]), coalitions, twice, slice(None))
             raise failure
         if len(places) > 1:
             self.network.plans[Plain, "batched"] = True

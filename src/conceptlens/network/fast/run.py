@@ -29,7 +29,7 @@ class SharedModel:
     """A module traced for images like ``example``. Use it inside ``Network.running``."""
 
     def __init__(
-        self, module: torch.nn.Module, example: torch.Tensor, *, batch_size: int | None = None
+        self, module: Callable[..., Any], example: torch.Tensor, *, batch_size: int | None = None
     ) -> None:
         self._trace = trace(module, example)
         self._stages = local_stages(self._trace)

@@ -11,6 +11,7 @@ import torch
 from conceptlens.core.errors import ConceptLensError, check_choice
 from conceptlens.core.notes import note
 from conceptlens.network.batches import Batch
+from conceptlens.network.devices import in_double
 from conceptlens.network.outputs import Output, ScoreFunction, output_matrix
 from conceptlens.network.tasks.classes import Target, class_index
 from conceptlens.readers.bundle import ModelBundle
@@ -107,6 +108,10 @@ class Task(ABC):
         """What results call a class."""
         return None if self.names is None else self.names[target]
 
+    def widened(self, values: torch.Tensor) -> torch.Tensor:
+        """A ``matrix`` in the type in which ``scores`` takes it."""
+        return in_double(values)
+
     def completed(self, batch: Batch) -> Batch:
         """A batch with whatever else the model needs in order to be scored."""
         return batch
@@ -136,7 +141,7 @@ class Scorer:
 
     def of_matrix(self, values: torch.Tensor) -> torch.Tensor:
         """The scores of the rows of the task's ``matrix``."""
-        values = values.cpu().double()
+        values = self.task.widened(values)
         if values.isnan().any():
             raise ConceptLensError(
                 "The model's output holds NaN. Check its weights, and that it can take the input "
@@ -147,7 +152,7 @@ class Scorer:
                 "The model's outputs were read as probabilities, but some lie outside [0, 1]. "
                 "Give ModelBundle(outputs=) or --outputs: logits or values."
             )
-        scores = self.task.scores(values, self.name, self.target or 0)
+        scores = self.task.scores(values, self.name, self.target or 0).cpu().double()
         if scores.isfinite().all():
             return scores
         if not self.task.gives_probabilities:

@@ -1,6 +1,7 @@
 """What a causal language model says next."""
 
 import inspect
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from numbers import Integral
 
@@ -10,6 +11,7 @@ from torch.nn.functional import logsigmoid
 from conceptlens.core.errors import ConceptLensError
 from conceptlens.core.text import character_class
 from conceptlens.network.batches import Batch
+from conceptlens.network.devices import in_double
 from conceptlens.network.outputs import Output, main_tensor
 from conceptlens.network.tasks.base import Scorer, Task
 from conceptlens.network.tasks.classes import Target
@@ -24,7 +26,16 @@ def last_logits(output: Output, rows: int) -> torch.Tensor:
 
 @dataclass(frozen=True, kw_only=True)
 class NextToken(Task):
-    """The classes are the tokens."""
+    """The classes are the tokens.
+
+    Attributes:
+        tokens: those of a target that has several.
+    """
+
+    tokens: tuple[int, ...] = ()
+
+    def widened(self, values: torch.Tensor) -> torch.Tensor:
+        return values  # A whole vocabulary is widened only after it has been summed.
 
     def scores(self, values: torch.Tensor, name: str, target: int) -> torch.Tensor:
         if name in ("logit", "output"):
@@ -56,7 +67,7 @@ class NextToken(Task):
                 f"A continuation of {len(tokens)} tokens has no one logit. "
                 'Use "log_odds" or "log_probability".'
             )
-        task = Continuation(**vars(replace(self, width=len(tokens))), tokens=tuple(tokens))
+        task = Continuation(**vars(replace(self, width=len(tokens), tokens=tuple(tokens))))
         return Scorer(task, self.score_name(score), tokens[0])
 
     def completed(self, batch: Batch) -> Batch:
@@ -93,7 +104,6 @@ class NextToken(Task):
 class Continuation(NextToken):
     """Several ``tokens`` in a row. All but the last are appended to each prompt."""
 
-    tokens: tuple[int, ...]
     lengthens = True
 
     def matrix(self, output: Output, rows: int) -> torch.Tensor:
@@ -110,7 +120,7 @@ class Continuation(NextToken):
     def completed(self, batch: Batch) -> Batch:
         prompts = batch["input_ids"]
         tokens = torch.cat(
-            [prompts, prompts.new_tensor(self.tokens[:-1]).repeat(len(prompts), 1)], 1
+            [prompts, _row_of(self.tokens, prompts.device)[:-1].repeat(len(prompts), 1)], 1
         )
         check_length(self.bundle, tokens.shape[1], f"…{self.name_of(0)}")
         longer = {"input_ids": tokens, "attention_mask": torch.ones_like(tokens)}
@@ -123,12 +133,16 @@ def _needs_space(before: str, after: str) -> bool:
     return ends_a_word and character_class(after[0]) in "wd"
 
 
+def _row_of(tokens: Sequence[int], device: torch.device) -> torch.Tensor:
+    return torch.tensor(tokens).to(device, non_blocking=True)
+
+
 def _log_odds(logits: torch.Tensor, tokens: list[int]) -> torch.Tensor:
     """Of one token at each step, from ``(m, steps, vocabulary)``."""
     logits = logits.to(torch.promote_types(logits.dtype, torch.float32))
-    said = torch.tensor(tokens, device=logits.device).expand(len(logits), -1)[..., None]
+    said = _row_of(tokens, logits.device).expand(len(logits), -1)[..., None]
     others = logits.scatter(2, said, -torch.inf).logsumexp(dim=2)
-    return logits.gather(2, said)[..., 0].cpu().double() - others.cpu().double()
+    return in_double(logits.gather(2, said)[..., 0]) - in_double(others)
 
 
 def _score_of_steps(odds: torch.Tensor, name: str) -> torch.Tensor:

@@ -1,7 +1,7 @@
 """A vector or any other array, and what images, clouds and series have in common with it."""
 
 import copy
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, ClassVar, Self
 
 import numpy as np
@@ -22,7 +22,7 @@ from conceptlens.inputs.players import (
 )
 from conceptlens.inputs.references import stack_reference
 from conceptlens.inputs.views import TableView, View
-from conceptlens.network.batches import is_array
+from conceptlens.network.batches import Batch, is_array
 from conceptlens.network.network import Network
 from conceptlens.readers.inspection import takes_ids
 
@@ -51,6 +51,7 @@ class ArrayMasker(Kind):
         self._bundle, reference = network.bundle, masking.reference
         values = as_array(x, network.bundle, "input")
         self._gives_tensors = torch.is_tensor(x) or is_picture(x)
+        self._device = x.device if torch.is_tensor(x) else torch.device("cpu")
         check_finite("the input", values)
         if values.size == 0 or values.ndim == 0:
             raise ConceptLensError(
@@ -91,7 +92,20 @@ class ArrayMasker(Kind):
     def __call__(self, coalitions: np.ndarray) -> np.ndarray | torch.Tensor:
         present = presence(coalitions).take(self.partition.owners, axis=1)
         batch = np.where(present, self.kept, self.masked)
-        return torch.from_numpy(batch) if self._gives_tensors else batch
+        return torch.from_numpy(batch).to(self._device) if self._gives_tensors else batch
+
+    def staged(self, network: Network, coalitions: np.ndarray) -> Callable[[slice], Batch]:
+        device = self._device if network.module is None else network.device
+        if device.type == "cpu":  # There NumPy is the faster.
+            return super().staged(network, coalitions)
+        flags, owners = (
+            torch.from_numpy(each).to(device)
+            for each in (presence(coalitions), self.partition.owners)
+        )
+        kept, masked = network.prepare(torch.from_numpy(np.stack([self.kept, self.masked]))).to(
+            device
+        )
+        return lambda rows: torch.where(flags[rows][:, owners], kept, masked)
 
     def moved_to(self, values: np.ndarray) -> Self:
         moved = copy.copy(self)

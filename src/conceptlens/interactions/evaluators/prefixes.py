@@ -1,0 +1,78 @@
+"""A language model's masked prompts, with the work on their common beginnings shared."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from conceptlens.core.notes import note
+from conceptlens.inputs.kinds.text import TokenMasker
+from conceptlens.interactions.evaluators.base import Disagreement, Evaluator, Outputs
+from conceptlens.network.fast.prefixes import NO_TOKEN, PrefixModel, Tree
+from conceptlens.network.tasks.next_token import NextToken
+from conceptlens.readers.inspection import unwrapped
+
+_FEWEST_MASKS = 12
+# A token costs a little more in a tree, for the attention that its mask throws away.
+_MOST_TOKENS_LEFT = 0.85
+# Past these lengths a model attends differently, which a tree's mask and positions do not repeat.
+_REACHES = (
+    "sliding_window",
+    "attention_chunk_size",
+    "window_size",
+    "original_max_position_embeddings",
+)
+
+
+@dataclass(frozen=True)
+class SharedPrefixes(Evaluator):
+    """For the next token or a continuation. A score function might read any position."""
+
+    path = "shared"
+    checked_masks = 2  # A pass over a long prompt costs as much as many masks do here.
+
+    def applies(self, coalitions: np.ndarray, path: str) -> bool:
+        is_language = self.scorer is not None and isinstance(self.scorer.task, NextToken)
+        if path == "plain" or not is_language or not isinstance(self.masker, TokenMasker):
+            return False
+        if SharedPrefixes in self.network.plans:
+            return False
+        if path == "shared" or len(coalitions) < _FEWEST_MASKS:
+            return path == "shared"
+        tree = self._tree(coalitions)
+        return bool(tree.nodes <= _MOST_TOKENS_LEFT * tree.lengths.sum())
+
+    def outputs(self, coalitions: np.ndarray) -> Outputs:
+        tree, config = self._tree(coalitions), unwrapped(self.network.module, adapters=True).config
+        for name in _REACHES:
+            if 0 < (getattr(config.get_text_config(), name, None) or 0) < tree.lengths.max():
+                raise Disagreement(f"the prompt is longer than the model's {name}")
+        return self._model.logits(tree)
+
+    def give_way(self, cause: Exception) -> None:
+        self.network.plans[SharedPrefixes] = "given up"
+        why = cause if isinstance(cause, Disagreement) else "the model takes no tree of prompts"
+        note(f"No work was shared between masks, which is slower: {why}.")
+
+    @property
+    def _appended(self) -> tuple[int, ...]:
+        assert self.scorer is not None and isinstance(self.scorer.task, NextToken)
+        return self.scorer.task.tokens[:-1]
+
+    @cached_property
+    def _model(self) -> PrefixModel:
+        return PrefixModel(self.network, 1 + len(self._appended))
+
+    def _tree(self, coalitions: np.ndarray) -> Tree:
+        batch, appended = self.masker(coalitions), self._appended
+        tokens = batch["input_ids"].cpu().numpy()
+        is_real = (
+            batch["attention_mask"].cpu().numpy() != 0 if "attention_mask" in batch else tokens >= 0
+        )
+        lengths = is_real.sum(axis=1, keepdims=True)
+        prompts = np.full((len(tokens), tokens.shape[1] + len(appended)), NO_TOKEN)
+        prompts[np.arange(prompts.shape[1]) < lengths] = tokens[is_real]
+        np.put_along_axis(
+            prompts, lengths + np.arange(len(appended)), np.array(appended, int), axis=1
+        )
+        return Tree.of(prompts, self._model.last, self._model.steps)
