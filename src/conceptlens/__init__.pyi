@@ -40,6 +40,7 @@ from .inputs.kinds.arrays.image import Patches as Patches
 from .inputs.kinds.arrays.image import Superpixels as Superpixels
 from .inputs.kinds.arrays.series import Channels as Channels
 from .inputs.kinds.arrays.series import Windows as Windows
+from .inputs.kinds.spans import Spans as Spans
 from .inputs.players import Regions as Regions
 from .inputs.words import Phrases as Phrases
 from .inputs.words import Words as Words

@@ -12,6 +12,7 @@ from torch.utils.data import Dataset
 
 from conceptlens.inputs.baselines import Tau
 from conceptlens.inputs.kinds.base import InnerPlayers
+from conceptlens.inputs.kinds.spans import Spans
 from conceptlens.inputs.players import Players
 from conceptlens.inputs.words import Phrases, Words
 
@@ -23,14 +24,15 @@ class Tokenizer(Protocol):
 
 
 _Part: TypeAlias = Tensor | ArrayLike | str | PathLike[str] | Image | pd.Series | pd.DataFrame
-# One example with no batch axis. A tuple is a pair of texts, or the model's arguments.
-Example: TypeAlias = _Part | tuple[_Part, ...] | Mapping[str, _Part]
+# One example with no batch axis. A tuple is a pair of texts, or the model's arguments; a
+# list of dictionaries is a chat.
+Example: TypeAlias = _Part | tuple[_Part, ...] | Mapping[str, _Part] | list[dict[str, str]]
 # Examples along axis 0, one by one or in batches, or the file or folder that holds them.
 Inputs: TypeAlias = Example | Iterable[Example] | Dataset[Example]
 
 # A kind's name, names, groups of columns, or masks.
 _Named: TypeAlias = str | ArrayLike | Tensor | Mapping[str, ArrayLike | Tensor]
-_Players: TypeAlias = Players | Words | Phrases | InnerPlayers | _Named
+_Players: TypeAlias = Players | Words | Phrases | Spans | InnerPlayers | _Named
 _Baseline: TypeAlias = Tau | float | Example
 # For several arguments, each may have its own.
 PlayersLike: TypeAlias = _Players | tuple[_Players | None, ...] | Mapping[str, _Players | None]

@@ -34,8 +34,8 @@ def explain(
     Args:
         model: a PyTorch module, a Hugging Face or timm model, a scikit-learn estimator, a function
             of a batch, a ``ModelBundle``, or a spec such as ``"hf:NAME"``.
-        x: one sample with no batch axis: a tensor or array, a text or a pair of texts, a row of
-            a table, a picture or its path, or a tuple or dictionary of tensors.
+        x: one sample with no batch axis: a tensor or array, a text or a pair of texts, chat
+            messages, a row of a table, a picture or its path, or a tuple or dictionary of tensors.
         players: how to divide ``x``. By default each column, each word, or twelve regions.
         baseline: what replaces a masked player: ``"mean"``, ``"mode"``, ``"blur"``, ``"zero"``,
             ``Tau``, or given values; for text ``"mask"``, ``"remove"`` or a token.
@@ -51,7 +51,8 @@ def explain(
         max_concepts: the most concepts in the explanation.
         budget: the most masked inputs to score; 4,096 by default.
         path: ``"auto"`` shares a convolutional network's or a language model's work between masks
-            when that pays, ``"shared"`` whenever it can; ``"plain"`` runs the model itself on every mask.
+            when that pays, ``"shared"`` whenever it can; ``"plain"`` runs the model itself on every
+            mask.
     """
     options = Options(
         players=players,

@@ -11,11 +11,13 @@ from conceptlens.network.batches import Batch, is_pairs, map_leaves
 from conceptlens.readers.bundle import ModelBundle
 
 
-def tokenize(bundle: ModelBundle, texts: Batch) -> dict[str, torch.Tensor]:
+def tokenize(bundle: ModelBundle, texts: Batch, *, special: bool = True) -> dict[str, torch.Tensor]:
     """Texts, or two lists that hold pairs, padded on the right. It never truncates."""
     tokenizer: Any = bundle.tokenizer
     sides = texts if is_pairs(texts) else (texts,)
-    encoded = tokenizer(*map(list, sides), return_attention_mask=True, verbose=False)
+    encoded = tokenizer(
+        *map(list, sides), add_special_tokens=special, return_attention_mask=True, verbose=False
+    )
     longest = int(np.argmax(list(map(len, encoded["input_ids"]))))
     check_length(bundle, len(encoded["input_ids"][longest]), sides[0][longest])
     return {

@@ -13,11 +13,13 @@ from conceptlens.inputs.kinds.arrays.image import Patches, Superpixels
 from conceptlens.inputs.kinds.arrays.series import Channels, Windows
 from conceptlens.inputs.kinds.base import InnerPlayers, Kind, Masker, Masking
 from conceptlens.inputs.kinds.row import RowMasker
+from conceptlens.inputs.kinds.spans import SpansMasker
 from conceptlens.inputs.kinds.text import StringMasker, TextMasker, TokenMasker
 from conceptlens.inputs.words import Phrases, Words
 from conceptlens.network.network import Network
 
 KINDS: tuple[type[Kind], ...] = (
+    SpansMasker,
     TextMasker,
     StringMasker,
     TokenMasker,

@@ -40,6 +40,7 @@ class Masker(ABC):
         text: the input, if it is text.
         alternatives: the baselines that are worth comparing on such an input.
         found_anew: whether the players follow the input's values, as superpixels do.
+        gives_tokens: whether a batch is a tokenizer's dictionary.
     """
 
     players: tuple[str, ...]
@@ -51,7 +52,7 @@ class Masker(ABC):
     hidden_state = b""
     text = ""
     alternatives: tuple[str | Tau, ...] = ("mean", Tau(), "mode", "zero")
-    found_anew = False
+    found_anew = gives_tokens = False
 
     @abstractmethod
     def __call__(self, coalitions: np.ndarray) -> Batch:

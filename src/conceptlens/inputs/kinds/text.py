@@ -82,6 +82,7 @@ class TokenMasker(Kind):
 
     _view: TextView | None = None
     _device = torch.device("cpu")
+    gives_tokens = True
 
     def __init__(self, x: Mapping[str, Any], network: Network, masking: Masking) -> None:
         tokenizer = network.bundle.tokenizer

@@ -6,7 +6,6 @@ from functools import cached_property
 import numpy as np
 
 from conceptlens.core.notes import note
-from conceptlens.inputs.kinds.text import TokenMasker
 from conceptlens.interactions.evaluators.base import Disagreement, Evaluator, Outputs
 from conceptlens.network.fast.prefixes import NO_TOKEN, PrefixModel, Tree
 from conceptlens.network.tasks.next_token import NextToken
@@ -33,7 +32,7 @@ class SharedPrefixes(Evaluator):
 
     def applies(self, coalitions: np.ndarray, path: str) -> bool:
         is_language = self.scorer is not None and isinstance(self.scorer.task, NextToken)
-        if path == "plain" or not is_language or not isinstance(self.masker, TokenMasker):
+        if path == "plain" or not is_language or not self.masker.gives_tokens:
             return False
         if SharedPrefixes in self.network.plans:
             return False

@@ -5,6 +5,7 @@ with their depths as positions and a mask in which each sees only its ancestors.
 the next, the keys and values of the last path are kept.
 """
 
+import inspect
 from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any, Self
@@ -14,6 +15,7 @@ import torch
 
 from conceptlens.core.batching import in_batches
 from conceptlens.network.network import Network
+from conceptlens.readers.inspection import unwrapped
 
 # Attention within a pass is quadratic, and a pass with few tokens leaves the device idle.
 _TOKENS_IN_A_PASS = {"cpu": 384, "accelerator": 2048}
@@ -59,6 +61,8 @@ class PrefixModel:
     def __init__(self, network: Network, steps: int) -> None:
         self._network, self.steps = network, steps
         self.last = np.zeros(0, dtype=np.int64)
+        takes = inspect.signature(unwrapped(network.module, adapters=True).forward).parameters
+        self._cache_argument = "cache" if "cache" in takes else "past_key_values"
         self._kept: list[list[torch.Tensor]] = []
 
     def logits(self, tree: Tree) -> Iterator[tuple[np.ndarray, torch.Tensor]]:
@@ -92,7 +96,7 @@ class PrefixModel:
                 None, None
             ],
             "logits_to_keep": wanted_here,
-            "past_key_values": cache,
+            self._cache_argument: cache,
             "use_cache": True,
         }
         logits = self._network(batch).logits[0]

@@ -1,0 +1,135 @@
+"""Chat messages, or a text, in which only some stretches are players and all else stays."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import torch
+
+from conceptlens.core.errors import ConceptLensError
+from conceptlens.core.text import unique_names
+from conceptlens.inputs.kinds.base import Kind, Masking
+from conceptlens.inputs.views import TextView
+from conceptlens.inputs.words import Span
+from conceptlens.network.batches import Batch
+from conceptlens.network.network import Network
+from conceptlens.network.tokens import tokenize
+
+_BETWEEN_MESSAGES = "\n\n"
+
+
+@dataclass(frozen=True)
+class Spans:
+    """Stretches of a text or of chat messages, such as retrieved documents, in the order given.
+
+    Each must occur once. A masked one is deleted, before any chat template is applied.
+    """
+
+    spans: Sequence[str]
+
+    def _spans(self, parts: Sequence[str]) -> list[Span]:
+        """Each one's ``(start, end)`` in the joined ``parts``, none of which it may leave."""
+        starts = np.cumsum([0, *(len(part + _BETWEEN_MESSAGES) for part in parts)]).tolist()
+        found: list[Span] = []
+        for span in [self.spans] if isinstance(self.spans, str) else self.spans:
+            if (count := sum(part.count(span) for part in parts)) != 1 or not span:
+                raise ConceptLensError(
+                    f"The span {span[:60]!r} occurs {count} times in the input. Give each "
+                    "exactly as it is written, with enough words to tell it from any repeat."
+                )
+            start = next(
+                k + part.find(span) for k, part in zip(starts, parts, strict=False) if span in part
+            )
+            if any(start < end and begin < start + len(span) for begin, end in found):
+                raise ConceptLensError(f"The span {span[:60]!r} overlaps another. Shorten one.")
+            found.append((start, start + len(span)))
+        if not found:
+            raise ConceptLensError("There are no spans. Give at least one.")
+        return found
+
+
+class SpansMasker(Kind):
+    """Each masked input is written out and tokenized anew, as the model's user would do."""
+
+    baseline, alternatives = "removal", ()
+
+    def __init__(self, x: Any, network: Network, masking: Masking) -> None:
+        self._bundle, self._messages = network.bundle, None if isinstance(x, str) else x
+        if not isinstance(masking.players, Spans) or masking.baseline not in (None, "remove"):
+            raise ConceptLensError(
+                "Give chat messages players=Spans(sources), and give Spans no baseline: "
+                "a masked one is deleted."
+            )
+        if self._messages and not getattr(self._bundle.tokenizer, "chat_template", None):
+            raise ConceptLensError(
+                "The model has no chat template. Give a tokenizer that has one, or the prompt as "
+                "one text."
+            )
+        self._parts = _contents(x)
+        text, spans = _BETWEEN_MESSAGES.join(self._parts), masking.players._spans(self._parts)
+        self._view = TextView(text, tuple(spans))
+        self.players = unique_names(text[start:end] for start, end in spans)
+        self.inert = np.zeros(len(spans), dtype=bool)
+        self.gives_tokens = self._bundle.tokenizer is not None
+        self.text = "\n" if self._messages else text  # A reply opens with no added space.
+        self._encoded: dict[bytes, dict[str, torch.Tensor]] = {}
+
+    @classmethod
+    def takes(cls, x: Any, network: Network, masking: Masking) -> bool:
+        if isinstance(x, list) and x:
+            return all(isinstance(each, Mapping) and "role" in each for each in x)
+        return isinstance(x, str) and isinstance(masking.players, Spans)
+
+    @classmethod
+    def preview(cls, x: Any, network: Network) -> str:
+        return " | ".join(_contents(x))
+
+    def __call__(self, coalitions: np.ndarray) -> Batch:
+        if not self.gives_tokens:
+            return list(map(self._written, coalitions))
+        rows = list(map(self._tokens, coalitions))
+        pad = torch.nn.utils.rnn.pad_sequence
+        return {key: pad([row[key] for row in rows], batch_first=True) for key in rows[0]}
+
+    def lengths(self, coalitions: np.ndarray) -> np.ndarray:
+        if not self.gives_tokens:
+            return super().lengths(coalitions)
+        return np.array([len(self._tokens(each)["input_ids"]) for each in coalitions])
+
+    def view(self) -> TextView:
+        return self._view
+
+    def _tokens(self, coalition: np.ndarray) -> dict[str, torch.Tensor]:
+        if (key := coalition.tobytes()) not in self._encoded:
+            # A template writes the special tokens itself.
+            batch = tokenize(self._bundle, [self._written(coalition)], special=not self._messages)
+            if not batch["input_ids"].numel():
+                raise ConceptLensError("With every span deleted no text is left. Keep some out.")
+            self._encoded[key] = {name: rows[0] for name, rows in batch.items()}
+        return self._encoded[key]
+
+    def _written(self, coalition: np.ndarray) -> str:
+        absent = sorted(np.array(self._view.spans)[~coalition].tolist(), reverse=True)
+        parts, first = [], 0
+        for part in self._parts:
+            last = first + len(part)
+            for start, end in absent:
+                if first <= start < last:
+                    part = part[: start - first] + part[end - first :]
+            parts.append(part)
+            first = last + len(_BETWEEN_MESSAGES)
+        if self._messages is None:
+            return parts[0]
+        messages = [{**old, "content": new} for old, new in zip(self._messages, parts, strict=True)]
+        tokenizer: Any = self._bundle.tokenizer
+        return str(
+            tokenizer.apply_chat_template(messages, tokenize=False, add_generation_prompt=True)
+        )
+
+
+def _contents(x: Any) -> list[str]:
+    parts = [x] if isinstance(x, str) else [message.get("content") for message in x]
+    if not all(isinstance(part, str) for part in parts):
+        raise ConceptLensError('A message has no text. Give each one a string as its "content".')
+    return parts
