@@ -1,4 +1,5 @@
 PYTHON ?= python3
+DEVICE ?= cpu
 BIN := .venv/bin
 
 .PHONY: demo test lint bench
@@ -16,7 +17,7 @@ lint: .venv/.installed-dev
 	$(BIN)/lint-imports
 
 bench: .venv/.installed-dev
-	$(BIN)/python -m benchmarks $(ROWS)
+	$(BIN)/python -m benchmarks --device $(DEVICE) $(ROWS)
 
 $(BIN)/python:
 	$(PYTHON) -m venv .venv

@@ -1,95 +1,98 @@
-"""Exact explanations beside a plain loop over the masks."""
+"""Explanations of images, and of texts under a mask token, beside a plain loop over the masks."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
-import timm
 import torch
-import torchvision
 
 import conceptlens as cl
-from benchmarks.fidelity import SENTIMENT
-from conceptlens.readers.images import picture_to_input, read_image
-from experiments.architectures import resnet20
-from experiments.datasets import DEFAULT_FOLDER, locate
+from benchmarks import loops, models
 
-SENTENCE = "the film is not bad but it is too long"
+_BUDGET = 4096
+_GAMES_FOR_A_SAMPLE = 7
 
 
 @dataclass(frozen=True)
 class Case:
-    """``cells`` of an 8 × 8 grid, or else superpixels or words, as players."""
+    """``players`` are cells of an 8 × 8 grid, words, or with ``superpixels`` those.
+
+    Several ``games`` go to ``explain_many``, or to ``study`` if they are ``studied``.
+    """
 
     model: str
-    cells: int | None = None
-    batch: int = 32
+    players: int = 12
+    superpixels: bool = False
+    games: int = 1
+    studied: bool = False
+    device: str = "cpu"
 
     @property
-    def players(self) -> int:
-        return self.cells or (10 if self.model == "distilbert" else 12)
+    def masks(self) -> int:
+        return self.games * (2**self.players if self.players <= 15 else _BUDGET)
 
     @property
-    def looped_masks(self) -> np.ndarray:
-        """The masks that the plain loop runs; its time is extrapolated from them."""
-        count = 3 * self.batch if self.batch == 32 else 2**self.players
-        return np.random.default_rng(0).permutation(2**self.players)[:count]
+    def looped(self) -> np.ndarray:
+        """The masks that the loop runs, as booleans. Its time is extrapolated from them."""
+        rng = np.random.default_rng(0)
+        if self.players > 15:
+            return rng.random((_BUDGET, self.players)) < 0.5
+        is_slow = self.device == "cpu" and self.model not in ("resnet20", "distilbert")
+        numbers = rng.permutation(2**self.players)[: 256 if is_slow else None]
+        return numbers[:, None] >> np.arange(self.players) & 1 == 1
 
 
-def ours(case: Case) -> Callable[[], np.ndarray]:
-    bundle, x, players = _problem(case)
-    baseline = None if isinstance(x, str) else 0.0
-    explain = cl.explain
+def ours(case: Case) -> Callable[[], np.ndarray | None]:
+    """On a GPU the second call is timed, since the first also starts its libraries."""
+    bundle, inputs, players = _problem(case)
+    options = {"players": players, "baseline": None if bundle.tokenizer else 0.0, "progress": False}
+    asked = {"target": loops.TARGET, "method": "exact" if case.players <= 15 else "sampled"}
+    explain, explain_many, study = cl.explain, cl.explain_many, cl.study
 
-    def work() -> np.ndarray:
-        options = {"players": players, "baseline": baseline, "target": 1, "method": "exact"}
-        return explain(bundle, x, **options, progress=False).interactions.values[case.looped_masks]
+    def work() -> np.ndarray | None:
+        if case.studied:
+            samples = inputs[: case.games // _GAMES_FOR_A_SAMPLE]
+            study(bundle, samples, np.arange(len(samples)) % 2, **options)
+            return None
+        if case.games > 1:
+            found = explain_many(bundle, inputs, **options, **asked)[0]
+        else:
+            found = explain(bundle, inputs[0], **options, **asked)
+        if found.interactions is None:
+            return None
+        return found.interactions.values[case.looped @ (1 << np.arange(case.players))]
 
+    if case.device != "cpu":
+        work()
     return work
 
 
 def plain_loop(case: Case) -> Callable[[], np.ndarray]:
-    bundle, x, players = _problem(case)
+    bundle, (x, *_), players = _problem(case)
     if isinstance(x, str):
-        tokens = bundle.tokenizer(x, return_tensors="pt").input_ids[0]
-        owners = torch.arange(len(tokens)) - 1
+        x = bundle.tokenizer(x, return_tensors="pt").input_ids[0]
+        owners = torch.tensor([-2, *range(case.players), -2])
     else:
         owners = torch.from_numpy(players._divide(x.numpy(), 0, seed=0).owners)
+    x, owners = x.to(case.device), owners.to(case.device)
+    # The last two columns are for what always stays, and what is always masked.
+    flags = np.hstack([case.looped, np.tile([True, False], (len(case.looped), 1))])
+    masks = torch.from_numpy(flags).to(case.device)
 
     @torch.inference_mode()
     def score(masks: torch.Tensor) -> torch.Tensor:
-        present = masks.view(-1, *[1] * owners.ndim) >> owners.clamp(min=0) & 1 == 1
-        if isinstance(x, str):
-            present[:, [0, -1]] = True
-            logits = bundle.model(tokens.where(present, bundle.tokenizer.mask_token_id)).logits
-        else:
-            logits = bundle.model(x * (present & (owners >= 0)))
-        logits = logits.double()
-        return logits[:, 1] - logits.index_fill(1, torch.tensor([1]), -torch.inf).logsumexp(1)
+        if bundle.tokenizer is None:
+            return loops.log_odds(bundle.model(x * masks[:, owners]))
+        tokens = x.where(masks[:, owners], bundle.tokenizer.mask_token_id)
+        return loops.log_odds(bundle.model(tokens).logits)
 
-    batches = torch.from_numpy(case.looped_masks).split(case.batch)
-    score(batches[0])  # Warm, or the extrapolation would multiply the first batch's set-up.
-    return lambda: torch.cat([score(batch) for batch in batches]).numpy()
+    size = loops.best_size(score, masks)
+    return lambda: loops.in_batches(score, masks, size).cpu().numpy()
 
 
-def _problem(case: Case) -> tuple[cl.ModelBundle, torch.Tensor | str, object]:
-    if case.model == "distilbert":
-        return cl.load_model(SENTIMENT), SENTENCE, None
-    torch.manual_seed(0)
-    untrained = {
-        "vgg11": torchvision.models.vgg11,
-        "resnet20": resnet20,
-        "vit_tiny": lambda: timm.create_model("vit_tiny_patch16_224"),
-    }
-    photo = read_image(min(locate(DEFAULT_FOLDER, "imagenet/zebra").iterdir()))
-    if case.model in untrained:
-        bundle = cl.ModelBundle(model=untrained[case.model]().eval(), name=case.model)
-        side = 32 if case.model == "resnet20" else 224
-        x = (picture_to_input(bundle, photo.resize((side, side))) - 0.45) / 0.225
-    else:
-        bundle = cl.load_model(f"timm:{case.model}.a1_in1k")
-        x = picture_to_input(bundle, photo)
-    if case.cells is None:
-        return bundle, x, cl.Superpixels(12)
-    central = np.arange(64).reshape(8, 8)[1:7, 1:7].ravel()
-    return bundle, x, cl.Patches(8, np.random.default_rng(0).permutation(central)[: case.cells])
+def _problem(case: Case) -> tuple[cl.ModelBundle, torch.Tensor | list[str], object]:
+    bundle = models.load(case.model, case.device)
+    if bundle.tokenizer is not None:
+        return bundle, [models.text(case.model, case.players)], None
+    players = cl.Superpixels(case.players) if case.superpixels else models.cells(case.players)
+    return bundle, models.images(bundle, case.games), players

@@ -15,10 +15,14 @@ Prepare = Callable[[], Callable[[], Any]]
 
 @dataclass(frozen=True)
 class Measurement:
-    """``gigabytes`` is the peak of the whole process, libraries and model included."""
+    """``gigabytes`` is the peak of the whole process, libraries and model included.
+
+    ``on_device`` is the peak of its tensors on a GPU, in gigabytes too.
+    """
 
     seconds: float
     gigabytes: float
+    on_device: float
     result: Any
 
 
@@ -33,6 +37,9 @@ def _here(prepare: Prepare) -> Measurement:
     result = work()
     seconds = time.perf_counter() - started
     unit = 1 if sys.platform == "darwin" else 1024
-    return Measurement(
-        seconds, resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * unit / 1e9, result
+    peak, torch = (
+        resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * unit,
+        sys.modules.get("torch"),
     )
+    on_device = torch.cuda.max_memory_allocated() if torch and torch.cuda.is_initialized() else 0
+    return Measurement(seconds, peak / 1e9, on_device / 1e9, result)

@@ -11,8 +11,10 @@ from typing import Any
 import torch
 from PIL import Image
 from torch.utils.data import DataLoader
+from torchvision.models import ResNet50_Weights, resnet50
 
 import conceptlens as cl
+from benchmarks.models import noise
 from experiments.datasets import DEFAULT_FOLDER, locate
 
 MODEL = "timm:resnet18.a1_in1k"
@@ -36,6 +38,27 @@ def ours(size: int = 50) -> Callable[[], Any]:
         target=ZEBRA,
         progress=False,
     )
+
+
+def on_files(device: str) -> Callable[[], Any]:
+    """The same sizes on ResNet-50 with random weights, and 700 JPEG files of noise."""
+    transform = ResNet50_Weights.DEFAULT.transforms()
+    model = resnet50().eval().to(device)
+    bundle = cl.ModelBundle(model=model, name="resnet50", preprocess=transform)
+    folder = tempfile.TemporaryDirectory()
+    files = [Path(folder.name, f"{seed}.jpg") for seed in range(700)]
+    for seed, file in enumerate(files):
+        noise(seed).save(file, quality=90)
+    concepts = {name: files[50 * k :][:50] for k, name in enumerate(CONCEPTS, 1)}
+
+    def work() -> str:
+        options = {"layers": LAYERS, "target": ZEBRA, "progress": False}
+        cl.tcav(bundle, files[:50], concepts=concepts, random=files[200:], **options)
+        return folder.name  # The folder lasts as long as this function does.
+
+    if device != "cpu":
+        work()
+    return work
 
 
 def captum(size: int = 50) -> Callable[[], Any]:
