@@ -39,7 +39,7 @@ def on_both(model, x, device, *, moves_input=False, **options):
 
 @pytest.mark.parametrize("moves_input", [False, True])
 @pytest.mark.parametrize("path", ["plain", "shared"])
-@pytest.mark.parametrize("players", ["patches:2x3", "patches:4"])
+@pytest.mark.parametrize("players", [cl.Patches(4, [0, 5, 6, 11, 15]), "patches:4"])
 def test_an_image(device, players, path, moves_input):
     options = {"players": players, "path": path, "budget": 100, "moves_input": moves_input}
     assert on_both(small_cnn(), torch.rand(3, 16, 16), device, **options).path == path

@@ -81,7 +81,8 @@ class SharedConvolutions(Evaluator):
         return bool(saved / _GPU_SPEED > _MARGIN * stages * (_LAUNCHES + _PLANNING / games))
 
     def _ends(self) -> torch.Tensor:
-        both = torch.from_numpy(np.stack([self.masker.kept, self.masker.masked]))
+        """The image with every player present, and with none."""
+        both = self.masker(np.repeat([[True], [False]], len(self.masker.players), axis=1))
         return cast(torch.Tensor, self.network.prepare(both))
 
     def _bits(self) -> np.ndarray:
