@@ -38,7 +38,7 @@ class Sizes:
     @classmethod
     def of(cls, device: torch.device) -> Self:
         unit = batch_values(device)
-        return cls() if device.type == "cpu" else cls(unit, *[2 * unit] * 3, 12 * unit)
+        return cls() if device.type == "cpu" else cls(unit, 2 * unit, 2 * unit, 2 * unit, 12 * unit)
 
     def halved(self) -> Self:
         return type(self)(*(size // 2 for size in astuple(self)))
