@@ -1,5 +1,6 @@
 import numpy as np
 import pytest
+import torch
 from sklearn.linear_model import LogisticRegression, Ridge
 from sklearn.svm import SVC
 
@@ -41,7 +42,7 @@ def test_cavs_and_their_shuffles_equal_scikit_learns(method, width):
     for each, weights in zip(labellings, probes.fit(span, labellings, method), strict=True):
         expected = unit(reference(method, rows, each, penalty))
         assert np.linalg.norm(unit(span.direction(weights)) - expected) < tolerance
-        slope = span.project(gradient) @ unit(weights)
+        slope = span.project(torch.tensor(gradient)).numpy() @ unit(weights.numpy())
         assert slope == pytest.approx(gradient @ unit(span.direction(weights)))
 
 

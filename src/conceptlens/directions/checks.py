@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 
 import numpy as np
+import torch
 from numpy.typing import ArrayLike
 
 from conceptlens.core.errors import ConceptLensError
@@ -83,7 +84,7 @@ def concept_reader(
     return LayerReader(hooks, pooling=pooling, given=forms, progress=progress)
 
 
-def pooled_rows(examples: Examples, concepts: Concepts, *, progress: bool) -> np.ndarray:
+def pooled_rows(examples: Examples, concepts: Concepts, *, progress: bool) -> torch.Tensor:
     """The examples' activations ``(n, width)``, in the form of the directions."""
     reader = concept_reader(examples, [concepts], progress=progress)
     return reader.activations(examples).rows[concepts.layer]

@@ -80,20 +80,20 @@ def propose_directions(
     name, reader = hooks.name, LayerReader(hooks, pooling="mean", progress=progress)
     gradients = reader.gradients(examples, target=target, score=score)
     read = reader.activations(examples)
-    rows, is_held_out = read.rows[name], read.folds(2, generator(seed, "held out")) == 1
+    rows, is_held_out = read.rows[name].numpy(), read.folds(2, generator(seed, "held out")) == 1
 
     formed = _candidates(rows[~is_held_out], candidates, name, seed)
     slopes = gradients.rows[name][is_held_out]
-    sensitivities = products(formed.directions, slopes)
+    sensitivities = products(slopes, formed.directions).T
     strengths = np.sqrt(np.mean(sensitivities**2, axis=1))
-    null = random_strengths(slopes[:, np.ptp(rows[~is_held_out], axis=0) > 0], seed)
+    null = random_strengths(slopes.numpy()[:, np.ptp(rows[~is_held_out], axis=0) > 0], seed)
     order = np.argsort(-strengths, kind="stable")
     ranked = replace(
         formed[[formed.names[k] for k in order]], fingerprint=fingerprint(hooks, examples, name)
     )
     p_values = np.array([permutation_p_value(each, null) for each in strengths[order]])
 
-    projections = products(rows, ranked.directions)
+    projections = products(read.rows[name], ranked.directions)
     projections -= projections.mean(axis=0)
     shown = _worth_showing(projections[:, :EXPLORED])
     result = Proposals(

@@ -1,10 +1,12 @@
 """A set of examples in any form, as batches for the model."""
 
 import os
-from collections.abc import Callable, Hashable, Iterator, Sequence
+import pickle
+import random
+from collections.abc import Callable, Generator, Hashable, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextvars import copy_context
-from functools import partial
+from contextlib import ExitStack, closing
+from functools import cache, partial
 from itertools import chain, pairwise
 from pathlib import Path
 from typing import Any
@@ -13,10 +15,12 @@ import numpy as np
 import pandas as pd
 import torch
 from joblib import cpu_count
+from threadpoolctl import ThreadpoolController
 from torch.utils.data import DataLoader, Dataset, IterableDataset, SequentialSampler
 
 from conceptlens.core.batching import in_batches
 from conceptlens.core.errors import ConceptLensError
+from conceptlens.core.notes import collecting, note
 from conceptlens.core.progress import track
 from conceptlens.core.seeding import seeded_torch
 from conceptlens.core.text import decoded
@@ -29,9 +33,11 @@ from conceptlens.network.network import Network
 from conceptlens.network.oracle import check_batches
 from conceptlens.network.outputs import ScoreFunction
 from conceptlens.readers.frames import as_table
+from conceptlens.readers.images import without_pillows_warnings
 from conceptlens.readers.tables import align_columns
 
 _LONGEST_TITLE = 60
+_MOST_THREADS = 8
 _TEXTS_SORTED_TOGETHER = 2048
 
 
@@ -150,16 +156,25 @@ class Examples:
         is_text = network.bundle.tokenizer is not None
         size = _TEXTS_SORTED_TOGETHER if is_text else network.batch_size(first)
         windows = [slice(k, min(k + size, len(self))) for k in range(0, len(self), size)]
+        peaks: list[tuple[np.ndarray, torch.Tensor]] = []
 
         def step(rows: np.ndarray, batch: Batch, part: slice) -> int:
-            work(rows[part], self._checked(network.prepare(pick(batch, part)), rows[part]))
+            batch = network.prepare(pick(batch, part))
+            for leaf in leaves(batch):
+                if torch.is_tensor(leaf) and leaf.is_floating_point() and leaf.numel():
+                    peaks.append((rows[part], leaf.reshape(len(leaf), -1).amax(dim=1)))
+            work(rows[part], batch)
             return len(rows[part])
 
         with (
             seeded_torch(self._seed, "examples"),
             track(f"Reading {self.name}", len(self), enabled=progress) as advance,
+            closing(self._decoded(windows)) as ready,
+            ExitStack() as at_the_end,
         ):
-            for window, batches in zip(windows, self._decoded(windows), strict=True):
+            # Looking at each batch would stall an accelerator. A NaN also explains any other error.
+            at_the_end.callback(self._refuse_nan, peaks)
+            for window, batches in zip(windows, ready, strict=True):
                 starts = np.cumsum([window.start, *map(length, batches)])
                 for start, whole in zip(starts, batches, strict=False):
                     for rows, batch in network.unpadded(whole):
@@ -170,16 +185,42 @@ class Examples:
                         ):
                             advance(done)
 
-    def _decoded(self, windows: list[slice]) -> Iterator[list[Batch]]:
-        """Each window's batches, decoded one window ahead if a core is free."""
-        # With no core to spare, a decoding thread and its OpenMP team stall the model's threads.
-        if self.network.device.type == "cpu" and torch.get_num_threads() >= cpu_count():
+    def _decoded(self, windows: list[slice]) -> Generator[list[Batch], None, None]:
+        """Each window's batches, decoded one window ahead by the cores that are free."""
+        # With no core to spare, a decoding thread stalls the model's threads.
+        spare = cpu_count() - (torch.get_num_threads() if self.network.device.type == "cpu" else 0)
+        if spare < 1 or self._items is None:
             yield from map(self.batches, windows)
             return
-        with ThreadPoolExecutor(1) as thread:
-            submitted = (thread.submit(copy_context().run, self.batches, each) for each in windows)
-            for ready, _ in pairwise(chain(submitted, [None])):
-                yield ready.result()  # type: ignore[union-attr]
+        count = min(spare, _MOST_THREADS) if self._decodes_in_any_order() else 1
+
+        def read(rows: np.ndarray) -> tuple[list[Any], dict[str, None]]:
+            notes: dict[str, None] = {}
+            with collecting(notes):
+                return [self._decode(index) for index in rows.tolist()], notes
+
+        with without_pillows_warnings(), ThreadPoolExecutor(count, initializer=_one_core) as pool:
+            shares = (np.array_split(np.r_[window], count) for window in windows)
+            for ready, _ in pairwise(chain((pool.map(read, each) for each in shares), [()])):
+                items, notes = zip(*ready, strict=True)
+                for text in chain(*notes):
+                    note(text)
+                yield join([*chain(*items)])
+
+    def _decodes_in_any_order(self) -> bool:
+        """True of files, unless their transforms are random. A dataset may share one open file."""
+        is_folder = type(self._items).__module__ == "torchvision.datasets.folder"
+        if not is_folder and not isinstance(self._source_of(0), os.PathLike):
+            return False
+
+        def states() -> bytes:
+            legacy = np.random.get_state()  # noqa: NPY002
+            return pickle.dumps((torch.get_rng_state().numpy(), random.getstate(), legacy))
+
+        with seeded_torch(self._seed, "examples"):
+            before = states()
+            self._decode(0)
+            return states() == before
 
     def _decode(self, index: int) -> Any:
         is_listed = self._items is not None
@@ -202,16 +243,26 @@ class Examples:
             item = " | ".join(item) if is_pair(item) and holds_text(self.network, item) else item[0]
         return as_path(self.network, item) if isinstance(item, str | os.PathLike) else None
 
-    def _checked(self, batch: Batch, rows: np.ndarray) -> Batch:
-        for leaf in leaves(batch):
-            if isinstance(leaf, torch.Tensor) and leaf.is_floating_point() and leaf.sum().isnan():
-                missing = leaf.isnan().reshape(len(leaf), -1).any(dim=1).nonzero()
-                if len(missing):
-                    raise ConceptLensError(
-                        f"There is a NaN in {self.describe(rows[int(missing[0])])}. "
-                        "Fill in the missing values, or remove the example."
-                    )
-        return batch
+    def _refuse_nan(self, peaks: list[tuple[np.ndarray, torch.Tensor]]) -> None:
+        """``peaks`` holds some rows and their largest values, which are NaN if any value is."""
+        if not peaks:
+            return
+        rows = np.concatenate([some for some, _ in peaks])
+        values = torch.cat([each.to(self.network.device) for _, each in peaks])
+        if len(missing := rows[values.isnan().numpy(force=True)]):
+            raise ConceptLensError(
+                f"There is a NaN in {self.describe(missing.min())}. "
+                "Fill in the missing values, or remove the example."
+            )
+
+
+_libraries = cache(ThreadpoolController)
+
+
+def _one_core() -> None:
+    """Or each thread would start an OpenMP team. ``torch.set_num_threads`` would reach others."""
+    torch.get_num_threads()  # PyTorch sets a thread's limit on first use.
+    _libraries().select(user_api="openmp").limit(limits=1)
 
 
 def _check_order(source: Any, name: str) -> None:

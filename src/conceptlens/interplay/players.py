@@ -131,7 +131,7 @@ def _baseline_scores(
         raise ConceptLensError('baseline="mean" needs inputs to average. Give reference=.')
     examples = Examples(network, reference, name="the reference")
     concept_layer(examples, concepts)
-    rows = pooled_rows(examples, concepts, progress=progress)
+    rows = pooled_rows(examples, concepts, progress=progress).numpy()
     mean = rows.mean(axis=0, keepdims=True, dtype=np.float64)
     return BaselineScores(concepts.encode(mean)[0], "the reference's mean concept scores")
 

@@ -157,14 +157,13 @@ def refuse_nan(
     values: torch.Tensor, kind: str, layer: str, examples: Examples, rows: np.ndarray
 ) -> None:
     """Name the first of the examples ``rows`` whose ``values`` are not all finite."""
-    if values.sum().isfinite():
-        return
-    for place in (~values.reshape(len(values), -1).isfinite().all(dim=1)).nonzero()[:1]:
-        raise ConceptLensError(
-            f"The {kind} at the layer {layer!r} hold NaN or infinity for "
-            f"{examples.describe(int(rows[int(place)]))}. Check the model's weights, and that it "
-            "can take this example."
-        )
+    for place in (~values.reshape(len(values), -1).sum(dim=1).isfinite()).nonzero():
+        if not values[place].isfinite().all():  # A sum may also overflow.
+            raise ConceptLensError(
+                f"The {kind} at the layer {layer!r} hold NaN or infinity for "
+                f"{examples.describe(int(rows[int(place)]))}. Check the model's weights, and that "
+                "it can take this example."
+            )
 
 
 def _digest(output: Output, rows: int) -> torch.Tensor:

@@ -10,13 +10,15 @@ from typing import Any, TypeVar
 import numpy as np
 import torch
 
+from conceptlens.core.batching import is_out_of_memory
 from conceptlens.core.errors import ConceptLensError, check_choice
 from conceptlens.inputs.examples import Examples
 from conceptlens.layers import ENDS, POOLINGS
 from conceptlens.layers.activations import refuse_nan
 from conceptlens.layers.axes import Activation, is_tokenized
 from conceptlens.layers.hooks import HookedLayers, no_gradient
-from conceptlens.network.batches import Batch, fingerprints, pick
+from conceptlens.network.batches import Batch, fingerprints, in_order, pick
+from conceptlens.network.devices import batch_values, memory_of
 from conceptlens.network.outputs import Output, ScoreFunction
 from conceptlens.network.tasks import Score, Scorer, Target, choose_scorer
 
@@ -28,8 +30,8 @@ _T = TypeVar("_T")
 class Activations:
     """A matrix ``(examples, width)`` for each layer, and a digest of each example."""
 
-    rows: dict[str, np.ndarray]
-    fingerprints: list[bytes]
+    rows: dict[str, torch.Tensor]
+    fingerprints: list[int]
 
     def folds(self, count: int, random: np.random.Generator) -> np.ndarray:
         """Each example's fold. Copies share one, so that none tests what its original formed."""
@@ -39,11 +41,15 @@ class Activations:
 
 @dataclass(frozen=True)
 class Gradients:
-    """A matrix ``(examples, width)`` for each layer, and which examples get the target."""
+    """A matrix ``(examples, width)`` for each layer, and which examples get the target.
 
-    rows: dict[str, np.ndarray]
+    ``zeros`` counts the rows that are zero, at each layer.
+    """
+
+    rows: dict[str, torch.Tensor]
     scorer: Scorer
     chosen: np.ndarray
+    zeros: dict[str, int]
 
 
 class LayerReader:
@@ -72,22 +78,38 @@ class LayerReader:
             self._wanted |= {name: own for name, (_, own) in given.items()}
         self._ends = {name: set(ENDS) for name, wanted in self._wanted.items() if wanted == "auto"}
         self.poolings: dict[str, str] = {}
+        self._device = torch.device("cpu")
+
+    def on_device(self, work: Callable[[], _T]) -> _T:
+        """``work()``, with rows kept on the model's device; again without, if memory runs out."""
+        if (device := self.hooks.network.device).type not in ("cpu", "mps"):  # MPS has no float64.
+            self._device = device
+            try:
+                return work()
+            except (RuntimeError, ConceptLensError) as error:
+                if not is_out_of_memory(error.__cause__ or error):
+                    raise
+            finally:
+                self._device = torch.device("cpu")
+        return work()
 
     def activations(self, examples: Examples) -> Activations:
         """Each example passes once, as far as the deepest layer."""
         self._meet_longest(examples)
-        matrices: dict[str, np.ndarray] = {}
-        digests = [b""] * len(examples)
+        matrices: dict[str, torch.Tensor] = {}
+        digests = []
 
         def work(rows: np.ndarray, batch: Batch) -> None:
-            for row, digest in zip(rows, fingerprints(batch), strict=True):
-                digests[row] = digest
+            own = fingerprints(batch, self.hooks.network.device)
             found = self.hooks.read(batch, lambda seen: self._pool(seen, examples))
-            _store(matrices, found, rows, examples, "activations")
+            self._store(matrices, found, rows, len(examples))
+            digests.append((rows, own))
 
         with self.hooks.network.running():
             examples.each_batch(work, progress=self._progress)
-        return Activations(matrices, digests)
+        for name, matrix in matrices.items():
+            refuse_nan(matrix, "activations", name, examples, np.arange(len(matrix)))
+        return Activations(matrices, in_order(digests).tolist())
 
     def gradients(self, examples: Examples, *, target: Target | None, score: Score) -> Gradients:
         """With no ``target``, the class that is predicted most often is differentiated."""
@@ -99,7 +121,7 @@ class LayerReader:
         if target is None and elected.target != found.scorer.target:
             found, _ = self._gradients(examples, score, None, elected)
         for layer in self.hooks.layers:
-            if not found.rows[layer.name].any():
+            if found.zeros[layer.name] == len(examples):
                 raise no_gradient(layer)
         for name, ends in self._ends.items():
             # A mean over positions that the model never reads would hide the concept.
@@ -113,26 +135,42 @@ class LayerReader:
         """With each example's first choice of class. The first batch may settle the scorer."""
         network, scorers = self.hooks.network, list(settled)
         choose = partial(choose_scorer, network, target=target, score=score)
-        matrices: dict[str, np.ndarray] = {}
+        matrices: dict[str, torch.Tensor] = {}
         firsts, chosen = np.zeros(len(examples), dtype=int), np.zeros(len(examples), dtype=bool)
+        waiting: list[tuple[np.ndarray, torch.Tensor]] = []
+
+        def fetch() -> None:
+            rows = np.concatenate([some for some, _ in waiting])
+            matrix = torch.cat([part for _, part in waiting])
+            scorers[0].of_matrix(matrix)  # It refuses NaN.
+            firsts[rows], chosen[rows] = matrix.argmax(dim=1).cpu(), scorers[0].chooses(matrix)
+            waiting.clear()
 
         def scores(rows: np.ndarray, output: Output) -> torch.Tensor:
             if not scorers:
                 scorers.append(choose(output, len(rows)))
-            matrix = scorers[0].task.matrix(output, len(rows))
-            firsts[rows] = matrix.argmax(dim=1).cpu().numpy()
-            chosen[rows] = scorers[0].chooses(matrix)
-            return scorers[0].of_matrix(matrix)
+            task, name, column = scorers[0].task, scorers[0].name, scorers[0].target or 0
+            matrix = task.matrix(output, len(rows))
+            # Outputs are fetched together, since each fetch stalls an accelerator.
+            if waiting and len(waiting) * matrix.numel() > batch_values(matrix.device):
+                fetch()
+            waiting.append((rows, matrix.detach().clone()))
+            return task.scores(task.widened(matrix), name, column)
 
         def work(rows: np.ndarray, batch: Batch) -> None:
             slopes = self.hooks.gradients(batch, partial(scores, rows))
             found = {at: self._pool(each, examples, gradient=True) for at, each in slopes.items()}
-            _store(matrices, found, rows, examples, "gradients")
+            self._store(matrices, found, rows, len(examples))
 
         custom = score if callable(score) else None
         with network.running(gradients=True):
             examples.each_batch(work, progress=self._progress, score=custom)
-        return Gradients(matrices, scorers[0], chosen), firsts
+        fetch()
+        zeros = {}
+        for name, matrix in matrices.items():
+            refuse_nan(matrix, "gradients", name, examples, np.arange(len(matrix)))
+            zeros[name] = int(((matrix.amax(dim=1) == 0) & (matrix.amin(dim=1) == 0)).sum())
+        return Gradients(matrices, scorers[0], chosen, zeros), firsts
 
     def _meet_longest(self, examples: Examples) -> None:
         """A flattened text is followed by zeros, up to the length of the first set's longest."""
@@ -152,14 +190,14 @@ class LayerReader:
 
     def _pool(
         self, activation: Activation, examples: Examples, gradient: bool = False
-    ) -> np.ndarray:
+    ) -> torch.Tensor:
         if (name := activation.layer) not in self.poolings:
             self.poolings[name] = activation.pooling(self._wanted[name], self._widths.get(name))
         if gradient and self._ends.get(name):
             self._ends[name] &= activation.ends_that_hold()
         if activation.of_text:
             activation = activation.padded(self._widths.get(name, 0))
-        rows = activation.rows(self.poolings[name], gradient=gradient).cpu().numpy()
+        rows = activation.rows(self.poolings[name], gradient=gradient)
         width = self._widths.setdefault(name, rows.shape[1])
         if rows.shape[1] != width:
             raise ConceptLensError(
@@ -168,6 +206,27 @@ class LayerReader:
                 'or average over positions with pooling="mean".'
             )
         return rows
+
+    def _store(
+        self,
+        matrices: dict[str, torch.Tensor],
+        found: dict[str, torch.Tensor],
+        rows: np.ndarray,
+        count: int,
+    ) -> None:
+        """A set may fill a quarter of an accelerator. A larger one stays in memory, or on disk."""
+        size = count * sum(part[0].nbytes for part in found.values())
+        stays = self._device.type != "cpu" and size <= memory_of(self._device) // 4
+        # Unlike an array of rows, a slice need not be sent to the device.
+        places = slice(rows[0], rows[-1] + 1) if (np.diff(rows) == 1).all() else rows
+        for name, part in found.items():
+            part = part.to(self._device if stays else "cpu")
+            if name not in matrices:
+                make = (
+                    part.new_empty if stays or size <= _BYTES_IN_MEMORY else partial(_on_disk, part)
+                )
+                matrices[name] = make((count, part.shape[1]))
+            matrices[name][places] = part
 
 
 def read_each(
@@ -203,29 +262,13 @@ def _differentiable(function: ScoreFunction) -> ScoreFunction:
     return score
 
 
-def _store(
-    matrices: dict[str, np.ndarray],
-    found: dict[str, np.ndarray],
-    rows: np.ndarray,
-    examples: Examples,
-    kind: str,
-) -> None:
-    spill = len(examples) * sum(part[0].nbytes for part in found.values()) > _BYTES_IN_MEMORY
-    for name, part in found.items():
-        refuse_nan(torch.from_numpy(part), kind, name, examples, rows)
-        if name not in matrices:
-            shape = (len(examples), part.shape[1])
-            matrices[name] = _on_disk(shape, part.dtype) if spill else np.empty(shape, part.dtype)
-        matrices[name][rows] = part
-
-
-def _on_disk(shape: tuple[int, int], dtype: np.dtype) -> np.ndarray:
+def _on_disk(like: torch.Tensor, shape: tuple[int, int]) -> torch.Tensor:
     """A matrix in a file with no name, which vanishes with the matrix or the process."""
-    size = shape[0] * shape[1] * dtype.itemsize
+    size = shape[0] * shape[1] * like.itemsize
     if shutil.disk_usage(tempfile.gettempdir()).free < size:
         raise ConceptLensError(
             f"The activations take {size / 1e9:.1f} GB, which is more than is free in "
             f'{tempfile.gettempdir()}. Use pooling="mean" or fewer examples, or set TMPDIR.'
         )
     with tempfile.TemporaryFile() as file:
-        return np.memmap(file, dtype=dtype, mode="w+", shape=shape)
+        return torch.from_numpy(np.memmap(file, like.numpy().dtype, "w+", shape=shape))

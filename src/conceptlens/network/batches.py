@@ -1,8 +1,8 @@
 """Batches of any form."""
 
-import hashlib
 import itertools
 from collections.abc import Callable, Mapping, Sequence
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
@@ -10,6 +10,7 @@ import pandas as pd
 import torch
 
 from conceptlens.core.errors import ConceptLensError
+from conceptlens.core.seeding import generator
 
 # What a model is called on: a tensor or array with the examples along axis 0, a DataFrame, a list
 # of strings, a tuple of positional arguments, or a dictionary of keyword arguments.
@@ -98,18 +99,30 @@ def join(items: list[Any]) -> list[Batch]:
     return [_stack(list(run)) for _, run in itertools.groupby(items, shapes)]
 
 
-def fingerprints(batch: Batch) -> list[bytes]:
-    """For each example of a prepared batch, a digest that only equal examples share."""
+def fingerprints(batch: Batch, device: torch.device) -> torch.Tensor:
+    """For each example of a prepared batch, a digest ``(m,)`` that only equal examples share.
+
+    It is a random linear form of the example's bits, modulo 2⁶⁴, so the device can compute it.
+    """
     if isinstance(batch, Mapping) and {"input_ids", "attention_mask"} <= batch.keys():
-        pairs = zip(batch["input_ids"], batch["attention_mask"], strict=True)
-        batch = [str(tokens[mask != 0].tolist()) for tokens, mask in pairs]
-    digests = [hashlib.sha1(usedforsecurity=False) for _ in range(length(batch))]
-    for leaf in leaves(batch):
-        if isinstance(leaf, torch.Tensor):
-            leaf = leaf.cpu().reshape(len(leaf), -1).contiguous().view(torch.uint8).numpy()
-        for digest, row in zip(digests, leaf, strict=True):
-            digest.update(row.data if is_array(row) else ascii(row).encode())
-    return [digest.digest() for digest in digests]
+        is_real = batch["attention_mask"] != 0
+        factors = _factors(is_real.shape[1] + 1, 0, device)[is_real.cumsum(dim=1)]
+        return ((batch["input_ids"] + 1) * is_real * factors).sum(dim=1)
+    digests = torch.zeros(length(batch), dtype=torch.long, device=device)
+    for place, leaf in enumerate(leaves(batch)):
+        if not isinstance(leaf, torch.Tensor):
+            leaf = digests.new_tensor([hash(ascii(row)) for row in leaf])
+        kind = torch.int16 if leaf.element_size() > 1 else torch.uint8
+        bits = leaf.contiguous().view(-1).view(kind).reshape(len(leaf), -1)
+        digests += (
+            bits.long().mul_(_factors(bits.shape[1], place, device)).sum(dim=1) + bits.shape[1]
+        )
+    return digests
+
+
+@lru_cache(4)
+def _factors(count: int, place: int, device: torch.device) -> torch.Tensor:
+    return torch.from_numpy(generator(place, "digests").integers(2**63, size=count)).to(device)
 
 
 def _stack(items: list[Any]) -> Batch:

@@ -13,13 +13,17 @@ _BYTES_FOR_A_VALUE = 512
 
 
 @cache
+def memory_of(device: torch.device) -> int:
+    """An accelerator's, in bytes."""
+    is_cuda = device.type == "cuda"
+    return torch.cuda.get_device_properties(device).total_memory if is_cuda else _ASSUMED_BYTES
+
+
 def batch_values(device: torch.device) -> int:
     """The input values in one batch: 2²⁴ on a GPU of 8 GB, and at most twice that."""
     if device.type == "cpu":
         return _VALUES_ON_A_CPU
-    is_cuda = device.type == "cuda"
-    memory = torch.cuda.get_device_properties(device).total_memory if is_cuda else _ASSUMED_BYTES
-    return min(memory // _BYTES_FOR_A_VALUE, _MOST_VALUES)
+    return min(memory_of(device) // _BYTES_FOR_A_VALUE, _MOST_VALUES)
 
 
 def in_double(values: torch.Tensor) -> torch.Tensor:

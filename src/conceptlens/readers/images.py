@@ -3,6 +3,8 @@
 import io
 import os
 import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -62,7 +64,18 @@ def list_images(folder: PathLike) -> list[Path]:
     )
 
 
-@with_notes  # As warnings, they would be ignored along with Pillow's.
+@contextmanager
+def without_pillows_warnings() -> Iterator[None]:
+    """They concern metadata, or a size that is checked here.
+
+    Threads share the filters, so whoever starts threads that read pictures must enter this too.
+    """
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", module=r"PIL\.|conceptlens\.readers\.depth")
+        yield
+
+
+@with_notes
 def read_image(path: PathLike) -> Image.Image:
     """The picture as a viewer shows it: upright, in 8-bit RGB, and over white where transparent.
 
@@ -71,8 +84,7 @@ def read_image(path: PathLike) -> Image.Image:
     file = existing_file(path, "image")
     remedy = f"Remove it, save it again as JPEG or PNG, or {depth.AS_ARRAY}."
     try:
-        # The warnings concern metadata, or the size checked below.
-        with warnings.catch_warnings(action="ignore"), file.open("rb") as stream:
+        with without_pillows_warnings(), file.open("rb") as stream:
 
             def load_again(tiles: list[Any]) -> Image.Image:
                 again = Image.open(stream, formats=_formats())

@@ -105,7 +105,7 @@ def debiased_cavs(
             "debiasing leaves it no direction. Remove it, or use tcav."
         )
     rows = reader.activations(examples).rows[layer]
-    if not np.ptp(rows, axis=0).any():
+    if not np.ptp(rows.numpy(), axis=0).any():
         raise ConceptLensError(
             f"The inputs do not differ at the layer {layer!r}. Choose another layer."
         )

@@ -4,6 +4,7 @@ from collections.abc import Mapping
 
 import numpy as np
 import pandas as pd
+import torch
 from numpy.typing import ArrayLike
 from sklearn.linear_model import RidgeCV
 from sklearn.metrics import r2_score
@@ -85,11 +86,11 @@ def regression_concepts(
             "a measure linearly, so its direction says little."
         )
     note_overlap(concepts)
-    slopes = gradients.rows[layer]
+    slopes = gradients.rows[layer].numpy()
     return RegressionConcepts(
         concepts=concepts,
         r2=r2,
-        sensitivities=products(slopes, concepts.directions),
+        sensitivities=products(gradients.rows[layer], concepts.directions),
         gradient_length=float(np.sqrt(np.einsum("ij,ij->i", slopes, slopes, dtype=float).mean())),
         examples=len(measured),
         **gradients.scorer.about(),
@@ -123,7 +124,7 @@ def _numbers(name: object, values: ArrayLike, count: int) -> np.ndarray:
 
 
 def _regress(
-    rows: np.ndarray, values: np.ndarray, folds: np.ndarray, layer: str, advance: Advance
+    rows: torch.Tensor, values: np.ndarray, folds: np.ndarray, layer: str, advance: Advance
 ) -> tuple[np.ndarray, np.ndarray]:
     """Directions ``(k, width)`` from all the examples, and R² ``(k,)`` over held-out folds."""
     span = Span.of(rows)

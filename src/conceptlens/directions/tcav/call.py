@@ -6,6 +6,7 @@ from itertools import product
 
 import numpy as np
 import pandas as pd
+import torch
 from scipy.stats import false_discovery_control
 
 from conceptlens.core.errors import ConceptLensError, check_choice, check_count
@@ -37,7 +38,7 @@ from conceptlens.layers import POOLINGS
 from conceptlens.layers.calls import default_layers
 from conceptlens.layers.hooks import HookedLayers
 from conceptlens.layers.naming import Layers
-from conceptlens.layers.pooled import LayerReader
+from conceptlens.layers.pooled import Gradients, LayerReader
 from conceptlens.network.tasks import Score, Target, check_score
 from conceptlens.readers.bundle import Model
 
@@ -115,19 +116,22 @@ def tcav(
         layers = default_layers(network, examples.first()) if layers is None else layers
         reader = LayerReader(HookedLayers(network, layers), pooling=pooling, progress=progress)
 
-    # The inputs go first: their pass finds most mistakes, and lets the others stop early.
-    gradients = reader.gradients(examples, target=target, score=score)
     layer_names = tuple(layer.name for layer in reader.hooks.layers)
-    rows = {layer: gradients.rows[layer] for layer in layer_names}
     negatives = sum(map(len, sets.values())) if pool is None else len(pool)
     shuffled = Shuffles(shuffles or default_shuffles(method, negatives), seed)
-    trials = Trials(rows, method=method, test=test, shuffles=shuffled, seed=seed, progress=progress)
-    if pool is None:
-        table = list(_against_each_other(trials, reader, sets))
-    elif given:
-        table = trials.of_directions(given, reader.activations(pool).rows)
-    else:
-        table = list(_against_random(trials, reader, sets, pool))
+
+    def tested() -> tuple[Gradients, list[list[Trial]]]:
+        # The inputs go first: their pass finds most mistakes, and lets the others stop early.
+        gradients = reader.gradients(examples, target=target, score=score)
+        rows = {layer: gradients.rows[layer] for layer in layer_names}
+        trials = Trials(rows, method, test, shuffled, seed, progress)
+        if pool is None:
+            return gradients, list(_against_each_other(trials, reader, sets))
+        if given:
+            return gradients, trials.of_directions(given, reader.activations(pool).rows)
+        return gradients, list(_against_random(trials, reader, sets, pool))
+
+    gradients, table = reader.on_device(tested)
 
     def gathered(field: str) -> np.ndarray:
         return np.array([[getattr(trial, field) for trial in row] for row in table])
@@ -208,8 +212,8 @@ def _against_each_other(
     for name, positives in read.items():
         others = [read[other] for other in sorted(read) if other != name]
         pools = {
-            layer: Pool(np.concatenate([other.rows[layer] for other in others]))
-            for layer in positives.rows
+            layer: Pool(torch.cat([other.rows[layer].to(own.device) for other in others]))
+            for layer, own in positives.rows.items()
         }
         digests = [digest for other in others for digest in other.fingerprints]
         kept = outside_concept(positives.fingerprints, digests)

@@ -72,7 +72,7 @@ def _on_saturation(result: TCAVResult, gradients: Gradients) -> None:
     alike: list[str] = []
     for column, layer in enumerate(result.layers):
         slopes = result.sensitivities[:, column]
-        if flat := int((~gradients.rows[layer].any(axis=1)).sum()):
+        if flat := gradients.zeros[layer]:
             note(f"At {layer} the gradient is zero for {flat} inputs, which count as not positive.")
         if slopes.shape[1] > 1 and np.isin(result.scores[:, column], (0, 1)).all():
             is_constant = np.ptp(slopes, axis=1).max() <= 1e-4 * np.abs(slopes).max()

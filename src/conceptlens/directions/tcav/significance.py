@@ -6,14 +6,16 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
+import torch
 from scipy import stats
+from torch import Tensor
 
 from conceptlens.core.errors import ConceptLensError
 from conceptlens.core.progress import Advance, track
 from conceptlens.core.seeding import generator
 from conceptlens.directions.concepts import Concepts
 from conceptlens.directions.tcav import probes
-from conceptlens.directions.tcav.span import Pool, Span, products
+from conceptlens.directions.tcav.span import Pool, Span, mean_row, products
 
 _LABELS_IN_A_CHUNK = 2**19
 _MANY_EXAMPLES = 5_000
@@ -60,7 +62,7 @@ def permutation_p_value(observed: float, null: np.ndarray) -> float:
     return (1 + int(as_large.sum())) / (1 + len(null))
 
 
-def outside_concept(concept: Sequence[bytes], pool: Sequence[bytes]) -> np.ndarray:
+def outside_concept(concept: Sequence[int], pool: Sequence[int]) -> np.ndarray:
     """The positions in the pool that are left once the concept's own examples are taken out.
 
     An example under both labels would make the true labelling unlike its shuffles. But discrete
@@ -107,7 +109,7 @@ class Trial:
 class Trials:
     """Tests concepts against the inputs' ``gradients``, a matrix ``(n, width)`` for each layer."""
 
-    gradients: Mapping[str, np.ndarray]
+    gradients: Mapping[str, Tensor]
     method: str
     test: str
     shuffles: Shuffles
@@ -117,7 +119,7 @@ class Trials:
     def of_concept(
         self,
         name: str,
-        positives: Mapping[str, np.ndarray],
+        positives: Mapping[str, Tensor],
         pools: Mapping[str, Pool],
         kept: np.ndarray,
     ) -> list[Trial]:
@@ -135,7 +137,7 @@ class Trials:
             ]
 
     def of_directions(
-        self, given: Mapping[str, Concepts], random: Mapping[str, np.ndarray]
+        self, given: Mapping[str, Concepts], random: Mapping[str, Tensor]
     ) -> list[list[Trial]]:
         """Trials by concept and layer, against CAVs that split the random examples in half."""
         table: list[list[Trial]] = [[] for _ in next(iter(given.values())).names]
@@ -144,7 +146,7 @@ class Trials:
             for layer, concepts in given.items():
                 span, count = Span.of(random[layer]), len(random[layer])
                 null = self._null(layer, span, np.arange(count) < count // 2, advance)
-                slopes = products(concepts.directions, self.gradients[layer])
+                slopes = products(self.gradients[layer], concepts.directions).T
                 for trials, direction, own in zip(table, concepts.directions, slopes, strict=True):
                     p_value = permutation_p_value(own.mean(), null)
                     trials.append(Trial(direction, own, null, p_value, np.nan, len(span.spectrum)))
@@ -154,21 +156,21 @@ class Trials:
         self,
         name: str,
         layer: str,
-        positives: np.ndarray,
+        positives: Tensor,
         pool: Pool,
         kept: np.ndarray,
         advance: Advance,
     ) -> Trial:
         span, gradients = Span(positives, pool, kept), self.gradients[layer]
         labels = np.arange(len(span.coordinates)) < len(positives)
-        if span.is_rounding(float(np.linalg.norm(span.coordinates[labels].mean(axis=0)))):
+        if span.is_rounding(float(span.coordinates[: len(positives)].mean(dim=0).norm())):
             raise ConceptLensError(
                 f"At the layer {layer!r} the concept {name!r} does not differ at all from the "
                 "other examples, so it has no direction. Choose another layer or other examples."
             )
         direction = span.direction(probes.fit(span, labels[None], self.method)[0])
         direction /= np.linalg.norm(direction)
-        slopes = products(direction[None], gradients)[0]
+        slopes = products(gradients, direction[None])[:, 0]
         null = self._null(layer, span, labels, advance)
         if self.test == "permutation":
             p_value = permutation_p_value(slopes.mean(), null)
@@ -181,15 +183,15 @@ class Trials:
 
     def _null(self, layer: str, span: Span, labels: np.ndarray, advance: Advance) -> np.ndarray:
         """The mean sensitivity along the unit CAV of each shuffle of the labels."""
-        mean_gradient = self.gradients[layer].mean(axis=0, dtype=np.float64)
+        mean_gradient = mean_row(self.gradients[layer])
         gradient, means = span.project(mean_gradient[None])[0], []
         for chunk in self.shuffles.of(labels):
             weights = probes.fit(span, chunk, self.method)
-            lengths = np.linalg.norm(weights, axis=1)
-            means.append(weights @ gradient / np.where(lengths > 0, lengths, 1))
+            lengths = weights.norm(dim=1)
+            means.append(weights @ gradient / lengths.where(lengths > 0, 1))
             advance(len(chunk))
-        null = np.concatenate(means)
-        if null.std() <= 1e-10 * np.linalg.norm(mean_gradient):
+        null = torch.cat(means).numpy(force=True)
+        if null.std() <= 1e-10 * float(mean_gradient.norm()):
             raise ConceptLensError(
                 f"At the layer {layer!r} the examples do not vary in any direction that moves the "
                 "mean score, so chance cannot be measured. Give more varied random examples, "
@@ -197,16 +199,14 @@ class Trials:
             )
         return null
 
-    def _t_test(
-        self, positives: np.ndarray, pool: Pool, sets: np.ndarray, gradients: np.ndarray
-    ) -> float:
+    def _t_test(self, positives: Tensor, pool: Pool, sets: np.ndarray, gradients: Tensor) -> float:
         """The tests of Kim et al. (2018) and their code, on one TCAV score for each random set."""
 
-        def score(rows: np.ndarray, negatives: np.ndarray) -> float:
+        def score(rows: Tensor, negatives: np.ndarray) -> float:
             span = Span(rows, Pool(pool.rows[negatives]), np.arange(len(negatives)))
             labels = np.arange(len(span.coordinates)) < len(rows)
             weights = probes.fit(span, labels[None], self.method)[0]
-            return float((span.project(gradients) @ weights > 0).mean())
+            return float((span.project(gradients) @ weights > 0).double().mean())
 
         scores = [score(positives, negatives) for negatives in sets]
         with warnings.catch_warnings():

@@ -3,6 +3,7 @@
 X stacks a concept's examples on the negatives, N rows of width d, and is centred. With V an
 orthonormal basis of its principal axes, Z = XV has shape (N, r) for r ≤ min(N, d), and ZᵀZ = Λ is
 diagonal. A probe with an L2 penalty lies in this span, so fitting w on Z and taking Vw is exact.
+The work is in float64, on the device that holds the negatives.
 """
 
 from collections.abc import Iterator
@@ -10,48 +11,56 @@ from functools import cached_property
 from typing import Self
 
 import numpy as np
+import torch
+from torch import Tensor
 
 from conceptlens.core.errors import ConceptLensError
+from conceptlens.network.devices import batch_values
 
-_VALUES_IN_A_CHUNK = 2**19  # Small enough to stay in the cache, and to reuse freed memory.
 _LARGEST_FACTORISATION = 12_000
 _NEGLIGIBLE_VARIANCE = 1e-11
 
 
-def column_chunks(*matrices: np.ndarray) -> Iterator[slice]:
-    """Slices of columns that are small enough to hold in float64."""
-    step = max(256, _VALUES_IN_A_CHUNK // sum(map(len, matrices)))
+def column_chunks(*matrices: Tensor) -> Iterator[slice]:
+    """Slices of columns that are small enough to hold in float64, and for a CPU's cache."""
+    step = max(256, batch_values(matrices[0].device) // 2 // sum(map(len, matrices)))
     return (slice(start, start + step) for start in range(0, matrices[0].shape[1], step))
 
 
-def products(left: np.ndarray, right: np.ndarray) -> np.ndarray:
-    """``left @ right.T`` in float64, without a float64 copy of either."""
-    total = np.zeros((len(left), len(right)))
-    for columns in column_chunks(left, right):
-        total += left[:, columns].astype(np.float64) @ right[:, columns].astype(np.float64).T
-    return total
+def mean_row(rows: Tensor) -> Tensor:
+    """In float64, without a float64 copy of the rows."""
+    return torch.cat([rows[:, columns].double().mean(dim=0) for columns in column_chunks(rows)])
+
+
+def products(rows: Tensor, vectors: Tensor | np.ndarray) -> np.ndarray:
+    """``rows @ vectors.T`` in float64, without a float64 copy of either."""
+    vectors = vectors if isinstance(vectors, Tensor) else torch.tensor(vectors, device=rows.device)
+    total = rows.new_zeros(len(rows), len(vectors), dtype=torch.float64)
+    for columns in column_chunks(rows, vectors):
+        total.addmm_(rows[:, columns].double(), vectors[:, columns].to(total).T)
+    return total.numpy(force=True)
 
 
 class Pool:
     """The negatives at one layer. Their Gram matrix is computed once, for all concepts."""
 
-    def __init__(self, rows: np.ndarray) -> None:
-        self.rows = rows
-        self.origin = np.asarray(rows.mean(axis=0, dtype=np.float64))
+    def __init__(self, rows: Tensor | np.ndarray) -> None:
+        self.rows = torch.as_tensor(rows)
+        self.origin = mean_row(self.rows)
 
-    def centred(self, rows: np.ndarray, columns: slice) -> np.ndarray:
+    def centred(self, rows: Tensor, columns: slice) -> Tensor:
         """Float64 values about the pool's mean, so that a large offset costs no precision."""
-        chunk = rows[:, columns].astype(np.float64)
-        chunk -= self.origin[columns]
-        return chunk
+        return rows[:, columns].to(self.origin, copy=True).sub_(self.origin[columns])
 
     @cached_property
-    def gram(self) -> np.ndarray:
-        total = np.zeros((len(self.rows), len(self.rows)))
+    def gram(self) -> Tensor:
+        """PyTorch has no symmetric product, so eight bands of rows each stop at the diagonal."""
+        total, band = self.origin.new_zeros(len(self.rows), len(self.rows)), len(self.rows) // 8 + 1
         for columns in column_chunks(self.rows):
             chunk = self.centred(self.rows, columns)
-            total += chunk @ chunk.T
-        return total
+            for end in range(band, len(chunk) + band, band):
+                total[end - band : end, :end].addmm_(chunk[end - band : end], chunk[:end].T)
+        return total.tril_() + total.tril(-1).T
 
 
 class Span:
@@ -62,8 +71,9 @@ class Span:
         spectrum: the diagonal of Λ, ``(r,)``.
     """
 
-    def __init__(self, positives: np.ndarray, pool: Pool, kept: np.ndarray) -> None:
-        self._positives, self._pool, self._kept = positives, pool, kept
+    def __init__(self, positives: Tensor | np.ndarray, pool: Pool, kept: np.ndarray) -> None:
+        self._positives, self._pool = torch.as_tensor(positives), pool
+        self._kept = torch.as_tensor(kept, device=pool.rows.device)
         count, width = len(positives) + len(kept), positives.shape[1]
         if min(count, width) > _LARGEST_FACTORISATION:
             raise ConceptLensError(
@@ -72,75 +82,75 @@ class Span:
             )
         self._is_primal = count > width
         if self._is_primal:
-            rows = np.concatenate([positives, pool.rows[kept]], dtype=np.float64)
-            rows -= rows.mean(axis=0)
+            rows = torch.cat([self._positives.to(pool.origin), pool.rows[self._kept]])
+            rows -= rows.mean(dim=0)
             self.spectrum, self._basis = _principal_axes(rows.T @ rows)
             self.coordinates = rows @ self._basis
         else:
             # V = Xᵀ·basis is as large as X, and is never formed.
             self.spectrum, axes = _principal_axes(self._centred_gram())
-            axes -= axes.mean(axis=0)
-            self.coordinates = axes * np.sqrt(self.spectrum)
-            self._basis = axes / np.sqrt(self.spectrum)
+            axes -= axes.mean(dim=0)
+            self.coordinates = axes * self.spectrum.sqrt()
+            self._basis = axes / self.spectrum.sqrt()
 
     @classmethod
-    def of(cls, rows: np.ndarray) -> Self:
+    def of(cls, rows: Tensor) -> Self:
         """That of one set of examples."""
         return cls(rows[:0], Pool(rows), np.arange(len(rows)))
 
     def is_rounding(self, length: float) -> bool:
         """Equal examples in batches of different sizes are rounded differently, by this much."""
-        size = np.linalg.norm(self._pool.origin) + self.spread
-        return bool(length <= 8 * np.finfo(self._positives.dtype).eps * size)
+        size = self._pool.origin.norm() + self.spread
+        return bool(length <= 8 * torch.finfo(self._positives.dtype).eps * size)
 
     @property
     def spread(self) -> float:
         """The root mean square length of a centred example."""
-        return float(np.sqrt(self.spectrum.sum() / len(self.coordinates)))
+        return float((self.spectrum.sum() / len(self.coordinates)).sqrt())
 
     @property
     def standard(self) -> np.ndarray:
         """The coordinates, in units of the mean variance along a principal axis."""
-        return np.asarray(self.coordinates / np.sqrt(self.spectrum.mean()))
+        return (self.coordinates / self.spectrum.mean().sqrt()).numpy(force=True)
 
-    def project(self, vectors: np.ndarray) -> np.ndarray:
+    def project(self, vectors: Tensor) -> Tensor:
         """The coordinates ``(m, r)`` of vectors ``(m, d)``, such as gradients."""
         if self._is_primal:
-            return vectors @ self._basis
-        negatives = products(vectors, self._pool.rows)[:, self._kept]
-        return np.hstack([products(vectors, self._positives), negatives]) @ self._basis
+            return vectors.to(self._basis) @ self._basis
+        own, negatives = (products(rows, vectors) for rows in (self._positives, self._pool.rows))
+        tensor = self._basis.new_tensor
+        return torch.cat([tensor(own), tensor(negatives)[self._kept]]).T @ self._basis
 
-    def direction(self, weights: np.ndarray) -> np.ndarray:
+    def direction(self, weights: Tensor | np.ndarray) -> np.ndarray:
         """The vector ``(d,)`` that has these coordinates ``(r,)``."""
-        mixture = self._basis @ weights
+        mixture = self._basis @ torch.as_tensor(weights).to(self._basis)
         if self._is_primal:
-            return mixture
+            return mixture.numpy(force=True)
         pool, count = self._pool, len(self._positives)
-        negative = np.zeros(len(pool.rows))
+        negative = mixture.new_zeros(len(pool.rows))
         negative[self._kept] = mixture[count:]
-        return np.concatenate(
-            [
-                mixture[:count] @ pool.centred(self._positives, columns)
-                + negative @ pool.centred(pool.rows, columns)
-                for columns in column_chunks(self._positives, pool.rows)
-            ]
-        )
+        parts = [
+            mixture[:count] @ pool.centred(self._positives, columns)
+            + negative @ pool.centred(pool.rows, columns)
+            for columns in column_chunks(pool.rows, self._positives)
+        ]
+        return torch.cat(parts).numpy(force=True)
 
-    def _centred_gram(self) -> np.ndarray:
-        pool, count = self._pool, len(self._positives)
-        own, cross = np.zeros((count, count)), np.zeros((count, len(pool.rows)))
-        for columns in column_chunks(self._positives, pool.rows) if count else ():
+    def _centred_gram(self) -> Tensor:
+        pool, count, kept = self._pool, len(self._positives), self._kept
+        own, cross = (pool.origin.new_zeros(count, size) for size in (count, len(pool.rows)))
+        for columns in column_chunks(pool.rows, self._positives) if count else ():
             chunk = pool.centred(self._positives, columns)
-            own += chunk @ chunk.T
-            cross += chunk @ pool.centred(pool.rows, columns).T
-        cross = cross[:, self._kept]
-        gram = np.block([[own, cross], [cross.T, pool.gram[np.ix_(self._kept, self._kept)]]])
-        gram -= gram.mean(axis=0)
-        gram -= gram.mean(axis=1, keepdims=True)
+            own.addmm_(chunk, chunk.T)
+            cross.addmm_(chunk, pool.centred(pool.rows, columns).T)
+        blocks = [own, cross[:, kept]], [cross[:, kept].T, pool.gram[kept[:, None], kept]]
+        gram = torch.vstack([torch.hstack(row) for row in blocks])
+        gram -= gram.mean(dim=0)
+        gram -= gram.mean(dim=1, keepdim=True)
         return gram
 
 
-def _principal_axes(matrix: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    values, vectors = np.linalg.eigh(matrix)
-    kept = values > max(values[-1], 0) * _NEGLIGIBLE_VARIANCE
+def _principal_axes(matrix: Tensor) -> tuple[Tensor, Tensor]:
+    values, vectors = torch.linalg.eigh(matrix)
+    kept = values > values[-1].clamp(min=0) * _NEGLIGIBLE_VARIANCE
     return values[kept], vectors[:, kept]
