@@ -7,6 +7,7 @@ of a centred example. It makes each probe indifferent to the scale of the layer.
 import numpy as np
 import torch
 from torch import Tensor
+from torch.nn.functional import embedding_bag
 
 from conceptlens.directions.tcav.span import Span
 
@@ -14,19 +15,28 @@ METHODS = ("ridge", "logistic", "hinge", "mean_difference")
 ITERATIVE = ("logistic", "hinge")
 
 _AXES_FOR_A_PENALTY = 100
+_SPARSE = 0.1
 _FOLDS = 5
 _ADMM_STEPS = 200
 _ADMM_TOLERANCE = 1e-3
 _ADMM_RHO = {"logistic": 0.2, "hinge": 1.0}
 
 
-def fit(span: Span, labels: Tensor | np.ndarray, method: str) -> Tensor:
-    """Weights ``(s, r)`` for boolean ``labels`` ``(s, N)``. Each points towards the true class."""
-    labels = torch.as_tensor(labels, device=span.spectrum.device)
+def fit(span: Span, labels: np.ndarray, method: str) -> Tensor:
+    """Weights ``(s, r)`` for boolean ``labels`` ``(s, N)``, each row with equally many true.
+
+    Each points towards the true class.
+    """
+    points = span.coordinates
     if method in ITERATIVE:
-        return _fit_margins(span, labels, torch.ones_like(labels), method)[0]
-    difference = labels.double() @ span.coordinates
-    return difference / (span.spectrum + _penalty(span)) if method == "ridge" else difference
+        flags = torch.as_tensor(labels, device=points.device)
+        return _fit_margins(span, flags, torch.ones_like(flags), method)[0]
+    if labels[0].mean() < _SPARSE:
+        places = torch.as_tensor(np.flatnonzero(labels) % len(points), device=points.device)
+        sums = embedding_bag(places.view(len(labels), -1), points, mode="sum")
+    else:
+        sums = points.new_tensor(labels.view(np.uint8)) @ points
+    return sums.div_(span.spectrum + _penalty(span)) if method == "ridge" else sums
 
 
 def held_out_accuracy(
@@ -57,7 +67,7 @@ def _penalty(span: Span) -> Tensor:
 def _ridge_left_out(span: Span, labels: Tensor) -> Tensor:
     """Without example i the fit at i is (ŷᵢ − hᵢyᵢ)/(1 − hᵢ), for the leverage hᵢ."""
     points = span.coordinates
-    fitted = points @ fit(span, labels[None], "ridge")[0] + labels.double().mean()
+    fitted = points @ fit(span, labels[None].numpy(force=True), "ridge")[0] + labels.double().mean()
     leverage = 1 / len(points) + points**2 @ (1 / (span.spectrum + _penalty(span)))
     left_out = (fitted - leverage * labels) / (1 - leverage)
     # Ridge shrinks towards the larger class, so the threshold is midway between the classes' means.
@@ -100,17 +110,17 @@ def _fit_margins(
     positives, negatives = ((side & training).sum(1, keepdim=True) for side in (labels, ~labels))
     costs = training.double() * (positives + negatives) / (2 * positives.where(labels, negatives))
     margins, dual = torch.zeros_like(signs), torch.zeros_like(signs)
+    scaled, reach = points / (span.spectrum + _penalty(span) / rho), costs / rho
     for _ in range(_ADMM_STEPS):
-        wanted = signs * (margins - dual)
-        weights = wanted @ points / (span.spectrum + _penalty(span) / rho)
-        intercepts = wanted.mean(dim=1)
-        reached = signs * (weights @ points.T + intercepts[:, None])
-        before, free = margins, reached + dual
+        wanted = (margins - dual).mul_(signs)
+        weights, intercepts = wanted @ scaled, wanted.mean(dim=1)
+        reached = (weights @ points.T).add_(intercepts[:, None]).mul_(signs)
+        before, free = margins, dual.add_(reached)
         if method == "hinge":
-            margins = free + (1 - free).relu_().minimum(costs / rho)
+            margins = (1 - free).relu_().clamp_(max=reach).add_(free)
         else:  # One step on the quadratic bound of the logistic loss, whose curvature is 1/4.
-            margins = (costs * (before / 4 + (-before).sigmoid_()) + rho * free) / (costs / 4 + rho)
-        dual = free - margins
-        if max((reached - margins).abs_().max(), (margins - before).abs_().max()) < _ADMM_TOLERANCE:
+            margins = free.addcmul(reach, before / 4 + (-before).sigmoid_()).div_(reach / 4 + 1)
+        dual = free.sub_(margins)
+        if all(old.sub_(margins).abs_().amax() < _ADMM_TOLERANCE for old in (reached, before)):
             break
     return weights, intercepts

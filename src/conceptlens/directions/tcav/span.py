@@ -17,13 +17,16 @@ from torch import Tensor
 from conceptlens.core.errors import ConceptLensError
 from conceptlens.network.devices import batch_values
 
+_BLOCK = 64  # Matrix products are fastest on multiples of this.
 _LARGEST_FACTORISATION = 12_000
 _NEGLIGIBLE_VARIANCE = 1e-11
 
 
 def column_chunks(*matrices: Tensor) -> Iterator[slice]:
     """Slices of columns that are small enough to hold in float64, and for a CPU's cache."""
-    step = max(256, batch_values(matrices[0].device) // 2 // sum(map(len, matrices)))
+    step = _BLOCK * max(
+        4, batch_values(matrices[0].device) // (2 * _BLOCK * sum(map(len, matrices)))
+    )
     return (slice(start, start + step) for start in range(0, matrices[0].shape[1], step))
 
 
@@ -54,12 +57,12 @@ class Pool:
 
     @cached_property
     def gram(self) -> Tensor:
-        """PyTorch has no symmetric product, so eight bands of rows each stop at the diagonal."""
-        total, band = self.origin.new_zeros(len(self.rows), len(self.rows)), len(self.rows) // 8 + 1
+        """PyTorch has no symmetric product, so bands of rows each stop at the diagonal."""
+        total = self.origin.new_zeros(len(self.rows), len(self.rows))
         for columns in column_chunks(self.rows):
             chunk = self.centred(self.rows, columns)
-            for end in range(band, len(chunk) + band, band):
-                total[end - band : end, :end].addmm_(chunk[end - band : end], chunk[:end].T)
+            for end in range(_BLOCK, len(chunk) + _BLOCK, _BLOCK):
+                total[end - _BLOCK : end, :end].addmm_(chunk[end - _BLOCK : end], chunk[:end].T)
         return total.tril_() + total.tril(-1).T
 
 
@@ -85,7 +88,7 @@ class Span:
             rows = torch.cat([self._positives.to(pool.origin), pool.rows[self._kept]])
             rows -= rows.mean(dim=0)
             self.spectrum, self._basis = _principal_axes(rows.T @ rows)
-            self.coordinates = rows @ self._basis
+            self.coordinates = (self._basis.T @ rows.T).T  # The faster layout for long columns.
         else:
             # V = Xᵀ·basis is as large as X, and is never formed.
             self.spectrum, axes = _principal_axes(self._centred_gram())
@@ -129,9 +132,9 @@ class Span:
         pool, count = self._pool, len(self._positives)
         negative = mixture.new_zeros(len(pool.rows))
         negative[self._kept] = mixture[count:]
-        parts = [
-            mixture[:count] @ pool.centred(self._positives, columns)
-            + negative @ pool.centred(pool.rows, columns)
+        parts = [  # The mixture sums to 0, so the rows need no centring.
+            mixture[:count] @ self._positives[:, columns].to(mixture)
+            + negative @ pool.rows[:, columns].double()
             for columns in column_chunks(pool.rows, self._positives)
         ]
         return torch.cat(parts).numpy(force=True)
@@ -142,7 +145,8 @@ class Span:
         for columns in column_chunks(pool.rows, self._positives) if count else ():
             chunk = pool.centred(self._positives, columns)
             own.addmm_(chunk, chunk.T)
-            cross.addmm_(chunk, pool.centred(pool.rows, columns).T)
+            cross.addmm_(chunk, pool.rows[:, columns].double().T)
+        cross -= cross.mean(dim=1, keepdim=True)  # As if the pool had been centred.
         blocks = [own, cross[:, kept]], [cross[:, kept].T, pool.gram[kept[:, None], kept]]
         gram = torch.vstack([torch.hstack(row) for row in blocks])
         gram -= gram.mean(dim=0)
