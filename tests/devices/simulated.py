@@ -7,7 +7,6 @@ would make the host wait for one: copies in both directions, and shapes that dep
 from collections import Counter
 
 import torch
-from torch.utils import _pytree as pytree
 from torch.utils import backend_registration
 
 aten = torch.ops.aten
@@ -62,6 +61,7 @@ class Remote(torch.Tensor):
 def device():
     if not _libraries:
         backend_registration._setup_privateuseone_for_python_backend("remote")
+        torch.remote.get_amp_supported_dtype = lambda: [torch.float16]
         _libraries.extend(torch.library.Library(name, "IMPL") for name in ("_", "aten"))
         _libraries[0].fallback(_run, "PrivateUse1")
         for name in (
@@ -84,11 +84,19 @@ def _copy_from(source, target, non_blocking=False):
     return _run(aten.copy_.default, target, source)
 
 
+def _map(function, value):
+    """Over the tensors in some arguments, several times faster than PyTorch's own trees."""
+    if isinstance(value, (list, tuple)):
+        return type(value)([_map(function, each) for each in value])
+    return function(value) if isinstance(value, torch.Tensor) else value
+
+
 def _run(function, *args, **kwargs):
     packet = function.overloadpacket
     if function.has_kernel_for_dispatch_key("CompositeImplicitAutograd"):
         return function.decompose(*args, **kwargs)
-    tensors = [leaf for leaf in pytree.tree_leaves((args, kwargs)) if torch.is_tensor(leaf)]
+    tensors = []
+    _map(tensors.append, [args, *kwargs.values()])
     remote = {id(each.held): each for each in tensors if isinstance(each, Remote)}
     on_host = [each for each in tensors if not isinstance(each, Remote) and each.ndim]
     stays = torch.device(kwargs.get("device") or device()).type != "cpu"
@@ -97,6 +105,7 @@ def _run(function, *args, **kwargs):
             raise RuntimeError("indices should be on the CPU, like the indexed tensor")
         stays = stays and (packet is not aten.copy_ or isinstance(args[0], Remote))
         COUNTS["downloads"] += not stays
+        COUNTS["downloaded bytes"] += 0 if stays else args[0].nbytes
         if stays and on_host:
             COUNTS["uploads"] += 1
             COUNTS["uploaded bytes"] += sum(
@@ -110,7 +119,8 @@ def _run(function, *args, **kwargs):
         raise RuntimeError("Expected a generator of this device")
     COUNTS["downloads"] += packet in _READ_VALUES
     COUNTS["operations"] += 1
-    args, kwargs = pytree.tree_map_only(Remote, lambda each: each.held, (args, kwargs))
+    args, *options = _map(lambda each: getattr(each, "held", each), [args, *kwargs.values()])
+    kwargs = dict(zip(kwargs, options, strict=True))
     if "device" in kwargs:
         kwargs["device"] = "cpu"
     result = function(*args, **kwargs)
@@ -122,4 +132,4 @@ def _run(function, *args, **kwargs):
                 same.data = Remote(held)
         return Remote(held) if same is None else same
 
-    return pytree.tree_map_only(torch.Tensor, wrapped, result) if stays else result
+    return _map(wrapped, result) if stays else result

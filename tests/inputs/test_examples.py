@@ -1,4 +1,7 @@
 import io
+import threading
+import time
+import warnings
 
 import numpy as np
 import pandas as pd
@@ -8,7 +11,8 @@ from PIL import Image
 from torch import nn
 from torch.utils.data import DataLoader, TensorDataset
 
-from conceptlens import ConceptLensError
+from conceptlens import ConceptLensError, ModelBundle
+from conceptlens.core.notes import collecting
 from conceptlens.inputs.examples import Examples
 from conceptlens.network.network import Network
 
@@ -119,3 +123,37 @@ def test_batches_shrink_when_memory_runs_out():
 
     Examples(Network(nn.Linear(4, 2)), list(X), name="x").each_batch(work, progress=False)
     assert seen == [0, 2, 4]
+
+
+@pytest.mark.parametrize("is_random", [False, True])
+def test_threads_decode_files_in_order_repeatably_and_with_notes(tmp_path, monkeypatch, is_random):
+    for k in range(20):
+        frames = [Image.new("RGB", (4, 4), (k, 0, 0)), Image.new("RGB", (4, 4))]
+        frames[0].save(
+            tmp_path / f"{k:02}.tif", save_all=k == 13, append_images=frames[1:] * (k == 13)
+        )
+    threads, filters = set(), warnings.filters[:]
+
+    def preprocess(picture):
+        threads.add(threading.get_ident())
+        time.sleep(0.002 * (picture.getpixel((0, 0))[0] % 3))
+        return torch.tensor(np.array(picture)).permute(2, 0, 1) + (
+            torch.rand(1) if is_random else 0.0
+        )
+
+    def read(spare_cores):
+        cores = torch.get_num_threads() + spare_cores
+        monkeypatch.setattr("conceptlens.inputs.examples.cpu_count", lambda: cores)
+        network = Network(ModelBundle(nn.Conv2d(3, 1, 1), preprocess=preprocess), batch_size=8)
+        reds, notes = [], {}
+        with collecting(notes):
+            Examples(network, tmp_path, name="").each_batch(
+                lambda _, batch: reds.extend(batch[:, 0, 0, 0].tolist()), progress=False
+            )
+        return reds, list(notes)
+
+    reds, notes = read(4)
+    assert len(threads) == 2 if is_random else len(threads) > 2
+    assert (reds, notes) == read(0)
+    assert list(map(int, reds)) == list(range(20)) and "first page" in notes[0]
+    assert warnings.filters == filters

@@ -70,7 +70,7 @@ class Ablation:
     """Some inputs with their concept scores. With a costly head, fewer of the inputs are used.
 
     Attributes:
-        codes: ``(n, p, k)``, 0 at positions that are not real.
+        codes: ``(n, p, k)``, 0 at positions that are not real, on the model's device.
     """
 
     def __init__(
@@ -175,7 +175,8 @@ class Ablation:
         def recovered(directions: np.ndarray, coding: str) -> float:
             seen = encode(parts, directions, coding)
             inverse = torch.linalg.pinv(seen.double(), rtol=1e-6).to(parts)
-            decoder, codes = inverse @ parts, self._codes(directions, coding)
+            codes = self._codes(directions, coding)
+            decoder = (inverse @ parts).to(codes)
             scores = self._run(1, lambda some, _: codes[some] @ decoder, "Rebuilding", alone=True)
             return float(1 - np.square(whole - scores[0]).sum() / total)
 
@@ -188,7 +189,7 @@ class Ablation:
         values, is_real = self._layer.values[self.rows], self._layer.is_real[self.rows]
         codes = values.new_zeros(*is_real.shape, len(directions))
         codes[is_real] = encode(values[is_real], directions, coding)
-        return codes
+        return codes.to(self._layer.network.device)
 
     def _run(
         self,
@@ -201,14 +202,17 @@ class Ablation:
         """Run each input ``count`` times, with ``added(inputs, batch)`` added to its layer."""
         layer, total = self._layer, len(self.rows) * count
         scorer, scores, wins = layer.scorer, np.zeros(total), np.zeros(total)
+        values = layer.values[self.rows]
+        if alone:
+            values.masked_fill_(layer.is_real[self.rows, :, None], 0)
+        values = values.to(layer.network.device)
 
         def work(batch: slice) -> None:
-            inputs = torch.arange(batch.start, batch.stop) // count
-            rows = torch.from_numpy(self.rows)[inputs]
-            parts = layer.values[rows]
-            if alone:
-                parts.masked_fill_(layer.is_real[rows, :, None], 0)
-            matrix = layer.output(parts.add_(added(inputs, batch)), rows, scorer.task.matrix)
+            inputs = torch.arange(batch.start, batch.stop, device=values.device) // count
+            rows = self.rows[np.r_[batch] // count]
+            matrix = layer.output(
+                values[inputs].add_(added(inputs, batch)), rows, scorer.task.matrix
+            )
             scores[batch], wins[batch] = scorer.of_matrix(matrix).numpy(), scorer.chooses(matrix)
 
         with layer.network.running():

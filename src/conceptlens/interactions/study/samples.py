@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 import torch
 
-from conceptlens.core.arrays import one_each
+from conceptlens.core.arrays import one_each, to_numpy
 from conceptlens.core.errors import ConceptLensError
 from conceptlens.core.seeding import generator
 from conceptlens.inputs import references
@@ -123,7 +123,7 @@ def _digest(masker: Masker, label: Any) -> str:
     digest.update(np.asarray(masker.deviation, dtype=np.float64).tobytes())
     for leaf in leaves(masker(np.vstack([np.zeros(n), np.eye(n), np.ones(n)]) > 0)):
         if isinstance(leaf, torch.Tensor | np.ndarray):
-            array = np.ascontiguousarray(leaf)
+            array = to_numpy(leaf)
             digest.update(f"{array.dtype}{array.shape}".encode() + array.tobytes())
         else:
             digest.update(ascii(leaf.to_csv() if isinstance(leaf, pd.DataFrame) else leaf).encode())
