@@ -76,19 +76,21 @@ class Selection:
     def __init__(self, pool: Pool, start: Iterable[Term] = ()) -> None:
         self.pool = pool
         wanted = [pool.positions[each] for each in start]
-        self._chosen = wanted[:1]
-        if not self._chosen:
+        if not wanted:
             errors = pool.total**2 * pool.norms - 2 * pool.total * pool.correlations
-            self._chosen = [int(np.lexsort((pool.costs, errors))[0])]
+            wanted = [int(np.lexsort((pool.costs, errors))[0])]
+        # Terms that were distinct on other coalitions may coincide on these. As the weights have a
+        # fixed sum, what counts is each one's difference from the first.
+        gram = np.array([pool.products(position)[wanted] for position in wanted])
+        gram = gram - gram[0] - gram[:, :1] + gram[0, 0]
+        self._chosen = wanted[:1]
+        for k, position in enumerate(wanted):
+            if gram[k, k] > _IN_SPAN * (1 + pool.norms[position]):
+                self._chosen.append(position)
+                gram -= np.outer(gram[k], gram[k] / gram[k, k])
         # Row 0 belongs to the constraint.
-        self._rows = [np.ones(len(pool.terms)), *map(pool.products, self._chosen)]
+        self._rows = np.array([np.ones(len(pool.terms)), *map(pool.products, self._chosen)])
         self._solve()
-        for position in wanted[1:]:
-            # Terms that were distinct on other coalitions may coincide on these.
-            products = np.array([row[position] for row in self._rows])
-            outside = pool.norms[position] - products @ self._inverse @ products
-            if outside > _IN_SPAN * (1 + pool.norms[position]):
-                self._replace(len(self._chosen), position)
 
     @property
     def terms(self) -> list[Term]:
@@ -185,7 +187,7 @@ class Selection:
 
     def _projections(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """For each candidate: its coefficients in the span, its norm outside, ⟨it, residual⟩."""
-        rows = np.array(self._rows)
+        rows = self._rows
         coefficients = self._inverse @ rows
         outside = self.pool.norms - np.einsum("km,km->m", rows, coefficients)
         return coefficients, outside, self.pool.correlations - self._solution @ rows
@@ -197,12 +199,13 @@ class Selection:
     def _replace(self, slot: int, position: int | None) -> None:
         entering = [] if position is None else [position]
         self._chosen[slot : slot + 1] = entering
-        self._rows[slot + 1 : slot + 2] = map(self.pool.products, entering)
+        rows = self._rows[: slot + 1], *map(self.pool.products, entering), self._rows[slot + 2 :]
+        self._rows = np.vstack(rows)
         self._solve()
 
     def _solve(self) -> None:
         system = np.zeros((len(self._rows),) * 2)
-        system[:, 1:] = [row[self._chosen] for row in self._rows]
+        system[:, 1:] = self._rows[:, self._chosen]
         system[1:, 0] = 1
         self._right = np.append(self.pool.total, self.pool.correlations[self._chosen])
         self._inverse = np.linalg.inv(system)

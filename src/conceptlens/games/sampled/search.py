@@ -30,14 +30,15 @@ class Design:
 
     def pools(self, terms: Sequence[Term], targets: np.ndarray, total: float) -> list[Pool]:
         """A pool of ``terms`` for each row of ``targets``; they share their inner products."""
-        bits = self._bits(terms)
+        words = np.ascontiguousarray(self._bits(terms).T)
         pieces = (terms[start : start + 64] for start in range(0, len(terms), 64))
         correlations = np.vstack([self.columns(piece) @ targets.T for piece in pieces]) / self.size
-        norms = np.bitwise_count(bits).sum(axis=1) / self.size
+        norms = np.bitwise_count(words).sum(axis=0, dtype=np.uint32) / self.size
 
         @cache
         def products(position: int) -> np.ndarray:
-            return np.asarray(np.bitwise_count(bits & bits[position]).sum(axis=1) / self.size)
+            shared = np.bitwise_count(words & words[:, position, None])
+            return np.asarray(shared.sum(axis=0, dtype=np.uint32) / self.size)
 
         return [
             Pool(terms, norms, column, products, float(np.mean(target**2)), total)

@@ -9,6 +9,7 @@ maximise the marginal likelihood (Rasmussen and Williams, 2006, section 5.4).
 
 import numpy as np
 from scipy import linalg, optimize
+from scipy.linalg import blas
 
 _TUNING_SAMPLES = 800
 _TUNING_STEPS = 12
@@ -36,7 +37,7 @@ class Smoother:
         self._signs, target = signs[:_MOST_SAMPLES], target[:_MOST_SAMPLES]
         covariance = _kernel(self._signs, self._signs, self._rates, self._size)
         self._inverse, _ = _invert(covariance, noise)
-        self._weights = self._inverse @ target
+        self._weights = blas.dsymv(1, self._inverse, target, lower=True)
         # Leave-one-out predictions have a closed form, and calibrate the way back to scores.
         basis = _link_basis(target - self._weights / self._inverse.diagonal())
         ridge = np.diag([0.0, 1e-6, *np.ones(len(_KNOTS))])
@@ -45,34 +46,39 @@ class Smoother:
 
     def predict(self, coalitions: np.ndarray, dropped: list[np.ndarray]) -> np.ndarray:
         """Predictions ``(1 + len(dropped), m)``: from all samples, then without each set."""
-        weights = [self._weights]
-        for samples in dropped:
-            gone = samples[samples < len(self._signs)]
-            pull = linalg.solve(
-                self._inverse[np.ix_(gone, gone)], self._weights[gone], assume_a="pos"
+        pulls = np.zeros((1 + len(dropped), len(self._signs)))
+        for pull, samples in zip(pulls[1:], dropped, strict=True):
+            gone = np.sort(samples[samples < len(self._signs)])
+            block = self._inverse.T[gone].take(gone, axis=1).T
+            pull[gone] = linalg.cho_solve(
+                (_factor(block), True), self._weights[gone], check_finite=False
             )
-            weights.append(self._weights - pull @ self._inverse[gone])
+        weights = self._weights - blas.dsymm(1, self._inverse, pulls.T, lower=True).T
         latent = [
-            np.array(weights) @ _kernel(self._signs, 2.0 * part - 1, self._rates, self._size)
+            blas.dgemm(1, weights, _kernel(self._signs, 2.0 * part - 1, self._rates, self._size))
             for part in np.array_split(coalitions, -(-len(coalitions) // 512))
         ]
         return np.asarray((_link_basis(np.hstack(latent)) @ self._link).clip(*self._range))
 
 
 def _kernel(first: np.ndarray, second: np.ndarray, rates: np.ndarray, size: float) -> np.ndarray:
-    exponent = (first * (rates / 2)) @ second.T
+    # SciPy's products throughout: NumPy's have threads of their own, which would compete.
+    exponent = blas.dgemm(1, first.T, (second * (rates / 2)).T, trans_a=True)
     exponent += np.log(size) - rates.sum() / 2
-    return np.exp(exponent, out=exponent)
+    return np.asarray(np.exp(exponent, out=exponent))
+
+
+def _factor(matrix: np.ndarray) -> np.ndarray:
+    """Cholesky's, from the lower triangle, and in place if that is stored by columns."""
+    return np.asarray(linalg.cholesky(matrix, lower=True, overwrite_a=True, check_finite=False))
 
 
 def _invert(covariance: np.ndarray, noise: float) -> tuple[np.ndarray, float]:
-    """The inverse and half the log-determinant of the covariance with its noise."""
-    noisy = covariance.copy()
-    noisy.flat[:: len(noisy) + 1] += noise
-    factor = linalg.cholesky(noisy.T, lower=True, overwrite_a=True, check_finite=False)
+    """With its noise, in place: the inverse's lower triangle, and half the log-determinant."""
+    covariance[np.diag_indices_from(covariance)] += noise
+    factor = _factor(covariance)
     log_determinant = float(np.log(factor.diagonal()).sum())
-    inverse = linalg.lapack.dpotri(factor, lower=True, overwrite_c=True)[0]
-    return inverse + np.tril(inverse, -1).T, log_determinant
+    return linalg.lapack.dpotri(factor, lower=True, overwrite_c=True)[0], log_determinant
 
 
 def _guess(signs: np.ndarray, target: np.ndarray) -> np.ndarray:
@@ -87,14 +93,17 @@ def _tune(signs: np.ndarray, target: np.ndarray, guess: np.ndarray) -> np.ndarra
     def cost(parameters: np.ndarray) -> tuple[float, np.ndarray]:
         rates, (size, noise) = np.exp(parameters[:-2]), np.exp(parameters[-2:])
         covariance = _kernel(signs, signs, rates, size)
-        inverse, log_determinant = _invert(covariance, noise)
-        weights = inverse @ target
-        slope = (inverse - np.outer(weights, weights)) / 2
-        by_entry = slope * covariance
-        by_rate = -rates * (by_entry.sum() - np.sum(by_entry @ signs * signs, axis=0)) / 2
+        inverse, log_determinant = _invert(covariance.copy("F"), noise)
+        weights = blas.dsymv(1, inverse, target, lower=True)
+        # The cost's slope in the covariance is half of this, so one triangle stands for both.
+        slope = blas.dsyr(-1, weights, lower=True, a=inverse, overwrite_a=True)
+        by_entry = np.multiply(slope, covariance, out=covariance)
+        total, agreeing = by_entry.sum(), blas.dtrmm(1, by_entry, signs, lower=True) * signs
+        by_rate = -rates * (total - agreeing.sum(axis=0)) / 2
+        by_scale = [total - by_entry.trace() / 2, noise * slope.trace() / 2]
         stray = parameters[:-2] - guess - np.mean(parameters[:-2] - guess)
         value = target @ weights / 2 + log_determinant + _PRIOR * stray @ stray / 2
-        return value, np.append(by_rate + _PRIOR * stray, [by_entry.sum(), noise * slope.trace()])
+        return value, np.append(by_rate + _PRIOR * stray, by_scale)
 
     found = optimize.minimize(
         cost,
