@@ -196,12 +196,19 @@ def test_a_call_agrees_with_the_cpu(device, name, moves_data):
     np.testing.assert_allclose(found, on_the_cpu(name), rtol=1e-3, atol=1e-4)
 
 
+class ReadsFirstToken(nn.Linear):
+    def forward(self, tokens):
+        return super().forward(tokens[:, 0])
+
+
 @pytest.mark.parametrize("moves_data", [False, True])
 def test_more_batches_cost_tcav_only_the_uploads_of_their_inputs(device, counts, moves_data):
     s, seen = setting(device, device if moves_data else "cpu"), []
+    tokens = nn.Sequential(nn.Flatten(2), nn.Linear(9, 5))
+    s.model = nn.Sequential(*s.model[:3], tokens, ReadsFirstToken(5, 2)).to(device)
     for size in (64, 64, 4):  # The first call also sends what later ones reuse.
         counts.clear()
-        tcav(s, batch_size=size, target=0)
+        assert tcav(s, batch_size=size, target=0).cavs["3"].pooling == "first"
         seen.append(counts.copy())
     more_batches = (16 + 12 + 12 + 40) // 4 - 4
     assert seen[2]["downloads"] == seen[1]["downloads"]

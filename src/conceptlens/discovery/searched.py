@@ -16,6 +16,7 @@ from torch.utils.flop_counter import FlopCounterMode
 from conceptlens.core.seeding import generator
 from conceptlens.directions.sets import beside
 from conceptlens.inputs.examples import Examples
+from conceptlens.layers import ENDS
 from conceptlens.layers.activations import LayerActivations
 from conceptlens.layers.axes import Activation
 from conceptlens.layers.calls import Call, default_layers, trace
@@ -105,8 +106,8 @@ class SearchedLayer(LayerActivations):
         gradient = Activation(
             self.name, slopes, -1, self.is_real[rows], self.activation.is_sequence
         )
-        if len(ends := gradient.ends_that_hold()) == 1:
-            (self.pooling,) = ends
+        if (ends := gradient.ends_that_hold()).sum() == 1:
+            self.pooling = ENDS[int(ends.nonzero())]
             self.is_real = self.activation.read_by(self.pooling)
 
 

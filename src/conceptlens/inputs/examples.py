@@ -262,7 +262,7 @@ _libraries = cache(ThreadpoolController)
 def _one_core() -> None:
     """Or each thread would start an OpenMP team. ``torch.set_num_threads`` would reach others."""
     torch.get_num_threads()  # PyTorch sets a thread's limit on first use.
-    _libraries().select(user_api="openmp").limit(limits=1)
+    _libraries().select(prefix=["libgomp", "libiomp", "libomp"]).limit(limits=1)
 
 
 def _check_order(source: Any, name: str) -> None:

@@ -62,16 +62,23 @@ class Activation:
         values = widened(self.values).cpu()
         if pooling == "flatten" or values.ndim < 3:
             return values.reshape(len(values), 1, -1), torch.ones(len(values), 1, dtype=torch.bool)
-        return values.movedim(self.channel_axis, -1).flatten(1, -2), self.read_by(pooling)
+        return values.movedim(self.channel_axis, -1).flatten(1, -2), self.read_by(pooling).cpu()
 
     def read_by(self, pooling: str) -> torch.Tensor:
-        """Boolean ``(m, positions)`` on the CPU: the real ones, or the first or last of those."""
-        shape = len(self.values), self.values[0].numel() // self.channels
-        flags = torch.ones(shape, dtype=torch.bool) if self.is_real is None else self.is_real.cpu()
+        """Boolean ``(m, positions)``: the real ones, or the first or last of those."""
+        shape, device = (
+            (len(self.values), self.values[0].numel() // self.channels),
+            self.values.device,
+        )
+        flags = (
+            torch.ones(shape, dtype=torch.bool, device=device)
+            if self.is_real is None
+            else self.is_real.to(device)
+        )
         if pooling not in ENDS:
             return flags
         places = (flags if pooling == "first" else flags.cumsum(dim=1)).int().argmax(dim=1)
-        return torch.arange(shape[1]) == places[:, None]
+        return torch.arange(shape[1], device=device) == places[:, None]
 
     def rows(self, pooling: str, *, gradient: bool = False) -> torch.Tensor:
         """One new vector an example: all the values, their mean over real positions, or an end's.
@@ -91,7 +98,7 @@ class Activation:
         if gradient:
             return total
         if pooling != "mean":
-            return values.mT[self.read_by(pooling)]
+            return values.masked_fill_(~self.read_by(pooling)[:, None], 0).sum(dim=2)
         if self.is_real is None:
             return total / values.shape[2]
         return total / self.is_real.sum(dim=1, keepdim=True).clamp(min=1).to(total)
@@ -114,12 +121,12 @@ class Activation:
             "Give directions from this layer of this model, for inputs of this size."
         )
 
-    def ends_that_hold(self) -> set[str]:
-        """The ends of a sequence outside which a gradient is zero, as if a class token is read."""
+    def ends_that_hold(self) -> torch.Tensor:
+        """For each of ``ENDS``, whether a gradient is zero elsewhere, as with a class token."""
         if not self.is_sequence:
-            return set()
-        reached = self.values.any(dim=self.channel_axis).cpu()
-        return {end for end in ENDS if not (reached & ~self.read_by(end)).any()}
+            return torch.zeros(len(ENDS), dtype=torch.bool)
+        reached = self.values.any(dim=self.channel_axis)
+        return torch.stack([~(reached & ~self.read_by(end)).any() for end in ENDS])
 
 
 def widened(values: torch.Tensor) -> torch.Tensor:

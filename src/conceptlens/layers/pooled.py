@@ -76,7 +76,7 @@ class LayerReader:
         self._wanted = {layer.name: pooling for layer in hooks.layers}
         if given and pooling == "auto":
             self._wanted |= {name: own for name, (_, own) in given.items()}
-        self._ends = {name: set(ENDS) for name, wanted in self._wanted.items() if wanted == "auto"}
+        self._ends: dict[str, torch.Tensor] = {}
         self.poolings: dict[str, str] = {}
         self._device = torch.device("cpu")
 
@@ -125,8 +125,8 @@ class LayerReader:
                 raise no_gradient(layer)
         for name, ends in self._ends.items():
             # A mean over positions that the model never reads would hide the concept.
-            if len(ends) == 1 and self.poolings[name] == "mean":
-                (self.poolings[name],) = ends
+            if ends.sum() == 1 and self.poolings[name] == "mean":
+                self.poolings[name] = ENDS[int(ends.nonzero())]
         return found
 
     def _gradients(
@@ -193,8 +193,8 @@ class LayerReader:
     ) -> torch.Tensor:
         if (name := activation.layer) not in self.poolings:
             self.poolings[name] = activation.pooling(self._wanted[name], self._widths.get(name))
-        if gradient and self._ends.get(name):
-            self._ends[name] &= activation.ends_that_hold()
+        if gradient and self._wanted[name] == "auto":
+            self._ends[name] = activation.ends_that_hold() & self._ends.get(name, True)
         if activation.of_text:
             activation = activation.padded(self._widths.get(name, 0))
         rows = activation.rows(self.poolings[name], gradient=gradient)
