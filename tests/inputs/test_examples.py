@@ -145,7 +145,7 @@ def test_threads_decode_files_in_order_repeatably_and_with_notes(tmp_path, monke
         cores = torch.get_num_threads() + spare_cores
         monkeypatch.setattr("conceptlens.inputs.examples.cpu_count", lambda: cores)
         network = Network(
-            ModelBundle(model=nn.Conv2d(3, 1, 1), preprocess=preprocess), batch_size=8
+            ModelBundle(model=nn.Conv2d(3, 1, 1), name="tiny", preprocess=preprocess), batch_size=8
         )
         reds, notes = [], {}
         with collecting(notes):

@@ -168,9 +168,9 @@ def test_a_masker_can_be_sent_to_a_worker():
     here = Network(model)
     masker = players._masker(here, torch.randn(3, 6, 6), baseline=0, reference=None)
     with here.running():
-        expected = masker.output(here, coalitions, None)
+        expected = masker.outputs(here, coalitions, None)(slice(None))
         sent = pickle.loads(pickle.dumps(masker))
-        assert torch.allclose(sent.output(Network(model), coalitions, None), expected)
+        assert torch.allclose(sent.outputs(Network(model), coalitions, None)(slice(None)), expected)
 
 
 @pytest.mark.parametrize(
