@@ -22,25 +22,32 @@ _LARGEST_FACTORISATION = 12_000
 _NEGLIGIBLE_VARIANCE = 1e-11
 
 
-def column_chunks(*matrices: Tensor) -> Iterator[slice]:
-    """Slices of columns that are small enough to hold in float64, and for a CPU's cache."""
-    step = _BLOCK * max(
-        4, batch_values(matrices[0].device) // (2 * _BLOCK * sum(map(len, matrices)))
-    )
-    return (slice(start, start + step) for start in range(0, matrices[0].shape[1], step))
+def column_chunks(*matrices: Tensor) -> Iterator[list[Tensor]]:
+    """The same few columns of each in float64, on the first one's device, to change at will.
+
+    They suit a CPU's cache, and overwrite the ones before: fresh memory would cost more than they.
+    """
+    first, width = matrices[0], matrices[0].shape[1]
+    step = _BLOCK * max(4, batch_values(first.device) // (2 * _BLOCK * sum(map(len, matrices))))
+    buffers = [first.new_empty(len(m), min(step, width), dtype=torch.float64) for m in matrices]
+    for start in range(0, width, step):
+        yield [
+            buffer[:, : width - start].copy_(matrix[:, start : start + step])
+            for buffer, matrix in zip(buffers, matrices, strict=True)
+        ]
 
 
 def mean_row(rows: Tensor) -> Tensor:
     """In float64, without a float64 copy of the rows."""
-    return torch.cat([rows[:, columns].double().mean(dim=0) for columns in column_chunks(rows)])
+    return torch.cat([chunk.mean(dim=0) for (chunk,) in column_chunks(rows)])
 
 
 def products(rows: Tensor, vectors: Tensor | np.ndarray) -> np.ndarray:
     """``rows @ vectors.T`` in float64, without a float64 copy of either."""
     vectors = vectors if isinstance(vectors, Tensor) else torch.tensor(vectors, device=rows.device)
     total = rows.new_zeros(len(rows), len(vectors), dtype=torch.float64)
-    for columns in column_chunks(rows, vectors):
-        total.addmm_(rows[:, columns].double(), vectors[:, columns].to(total).T)
+    for left, right in column_chunks(rows, vectors):
+        total.addmm_(left, right.T)
     return total.numpy(force=True)
 
 
@@ -51,16 +58,15 @@ class Pool:
         self.rows = torch.as_tensor(rows)
         self.origin = mean_row(self.rows)
 
-    def centred(self, rows: Tensor, columns: slice) -> Tensor:
-        """Float64 values about the pool's mean, so that a large offset costs no precision."""
-        return rows[:, columns].to(self.origin, copy=True).sub_(self.origin[columns])
-
     @cached_property
     def gram(self) -> Tensor:
-        """PyTorch has no symmetric product, so bands of rows each stop at the diagonal."""
+        """PyTorch has no symmetric product, so bands of rows each stop at the diagonal.
+
+        The rows are centred first, so that a large offset costs no precision.
+        """
         total = self.origin.new_zeros(len(self.rows), len(self.rows))
-        for columns in column_chunks(self.rows):
-            chunk = self.centred(self.rows, columns)
+        for chunk, origin in column_chunks(self.rows, self.origin[None]):
+            chunk -= origin
             for end in range(_BLOCK, len(chunk) + _BLOCK, _BLOCK):
                 total[end - _BLOCK : end, :end].addmm_(chunk[end - _BLOCK : end], chunk[:end].T)
         return total.tril_() + total.tril(-1).T
@@ -133,19 +139,19 @@ class Span:
         negative = mixture.new_zeros(len(pool.rows))
         negative[self._kept] = mixture[count:]
         parts = [  # The mixture sums to 0, so the rows need no centring.
-            mixture[:count] @ self._positives[:, columns].to(mixture)
-            + negative @ pool.rows[:, columns].double()
-            for columns in column_chunks(pool.rows, self._positives)
+            mixture[:count] @ positives + negative @ negatives
+            for negatives, positives in column_chunks(pool.rows, self._positives)
         ]
         return torch.cat(parts).numpy(force=True)
 
     def _centred_gram(self) -> Tensor:
         pool, count, kept = self._pool, len(self._positives), self._kept
         own, cross = (pool.origin.new_zeros(count, size) for size in (count, len(pool.rows)))
-        for columns in column_chunks(pool.rows, self._positives) if count else ():
-            chunk = pool.centred(self._positives, columns)
+        chunks = column_chunks(pool.rows, self._positives, pool.origin[None]) if count else ()
+        for negatives, chunk, origin in chunks:
+            chunk -= origin
             own.addmm_(chunk, chunk.T)
-            cross.addmm_(chunk, pool.rows[:, columns].double().T)
+            cross.addmm_(chunk, negatives.T)
         cross -= cross.mean(dim=1, keepdim=True)  # As if the pool had been centred.
         blocks = [own, cross[:, kept]], [cross[:, kept].T, pool.gram[kept[:, None], kept]]
         gram = torch.vstack([torch.hstack(row) for row in blocks])

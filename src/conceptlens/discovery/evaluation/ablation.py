@@ -211,7 +211,7 @@ class Ablation:
             inputs = torch.arange(batch.start, batch.stop, device=values.device) // count
             rows = self.rows[np.r_[batch] // count]
             matrix = layer.output(
-                values[inputs].add_(added(inputs, batch)), rows, scorer.task.matrix
+                added(inputs, batch).add_(values.index_select(0, inputs)), rows, scorer.task.matrix
             )
             scores[batch], wins[batch] = scorer.of_matrix(matrix).numpy(), scorer.chooses(matrix)
 
