@@ -45,6 +45,8 @@ def ours(case: Case) -> Callable[[], np.ndarray]:
 
     if case.device != "cpu":
         work()
+    with torch.inference_mode():  # The weights are read from their file, as the loop's have been.
+        bundle.model(torch.zeros(1, 1, dtype=torch.long, device=case.device))
     return work
 
 

@@ -142,7 +142,7 @@ class Scorer:
     def of_matrix(self, values: torch.Tensor) -> torch.Tensor:
         """The scores of the rows of the task's ``matrix``."""
         values = self.task.widened(values)
-        if values.isnan().any():
+        if values.max().isnan():
             raise ConceptLensError(
                 "The model's output holds NaN. Check its weights, and that it can take the input "
                 "and the baseline: a masked input may divide by zero."

@@ -11,7 +11,7 @@ from torch.nn.functional import logsigmoid
 from conceptlens.core.errors import ConceptLensError
 from conceptlens.core.text import character_class
 from conceptlens.network.batches import Batch
-from conceptlens.network.devices import in_double
+from conceptlens.network.devices import batch_values, in_double
 from conceptlens.network.outputs import Output, main_tensor
 from conceptlens.network.tasks.base import Scorer, Task
 from conceptlens.network.tasks.classes import Target
@@ -139,10 +139,16 @@ def _row_of(tokens: Sequence[int], device: torch.device) -> torch.Tensor:
 
 def _log_odds(logits: torch.Tensor, tokens: list[int]) -> torch.Tensor:
     """Of one token at each step, from ``(m, steps, vocabulary)``."""
-    logits = logits.to(torch.promote_types(logits.dtype, torch.float32))
-    said = _row_of(tokens, logits.device).expand(len(logits), -1)[..., None]
-    others = logits.scatter(2, said, -torch.inf).logsumexp(dim=2)
-    return in_double(logits.gather(2, said)[..., 0]) - in_double(others)
+    said, wide = _row_of(tokens, logits.device), torch.promote_types(logits.dtype, torch.float32)
+
+    def of_rows(rows: torch.Tensor) -> torch.Tensor:
+        rows, places = rows.to(wide), said.expand(len(rows), -1)[..., None]
+        others = rows.scatter(2, places, -torch.inf).logsumexp(dim=2)
+        return in_double(rows.gather(2, places)[..., 0]) - in_double(others)
+
+    # A few rows at a time, since each step copies their whole vocabulary.
+    size = max(batch_values(logits.device) // logits[0].numel(), 1)
+    return torch.cat([of_rows(rows) for rows in logits.split(size)])
 
 
 def _score_of_steps(odds: torch.Tensor, name: str) -> torch.Tensor:
