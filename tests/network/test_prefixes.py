@@ -73,6 +73,15 @@ def test_a_long_fixed_prefix_runs_once_over_the_rounds_of_a_sampled_game():
 
 GIVING_WAY = {
     "biases by distance": lambda: text_model("bloom", "CausalLM")[0],
+    "local layers": lambda: built(
+        "CausalLM",
+        "gpt_neo",
+        {**TOKENS, "hidden_size": 16},
+        num_layers=1,
+        num_heads=2,
+        attention_types=[[["local"], 1]],
+        window_size=200,
+    ),
     "sliding window": lambda: text_model("mistral", "CausalLM", sliding_window=7)[0],
     "recurrent": lambda: built(
         "CausalLM", "mamba", {**TOKENS, "hidden_size": 8}, num_hidden_layers=1

@@ -1,7 +1,7 @@
 """The game that a model plays on the masked versions of one input."""
 
 import time
-from collections.abc import Iterator
+from collections.abc import Hashable, Iterator
 from dataclasses import replace
 
 import numpy as np
@@ -54,6 +54,7 @@ class ModelGame(Game):
         super().__init__(tuple(masker.players[k] for k in masker.active), self._values)
         self.network, self.masker, self.path = network, masker, "plain"
         self._wanted_path, self._advance = path, advance
+        self._checked: dict[Hashable, bool] = {}
         ends = masker.with_inert(np.repeat([[True], [False]], len(self.players), axis=1))
         self.scorer, self.ends = self._settle(ends, target, score)
         self._oracle = Plain(network, masker, self.scorer)
@@ -130,10 +131,11 @@ class ModelGame(Game):
         return values
 
     def _run(self, evaluator: Evaluator, coalitions: np.ndarray) -> np.ndarray:
-        """Checked after the first batch, so that a fault costs little, and again at the end."""
+        """What is checked once is also checked after its first batch, so a fault costs little."""
         scores, done = np.full(len(coalitions), self.ends[0]), 0
         checked = (type(evaluator), "checked")
-        checks = not (evaluator.checked_once and checked in self.network.plans)
+        record = self.network.plans if evaluator.checked_once else self._checked
+        checks = checked not in record
         try:
             for places, found in self._scores(evaluator.outputs(coalitions)):
                 scores[places] = found
@@ -146,7 +148,7 @@ class ModelGame(Game):
         except Exception:
             self._advance(-done)
             raise
-        self.network.plans[checked] = True
+        record[checked] = True
         return scores
 
     def _scores(self, outputs: Outputs) -> Iterator[tuple[np.ndarray, np.ndarray]]:
@@ -174,9 +176,10 @@ class ModelGame(Game):
     def _check(
         self, evaluator: Evaluator, coalitions: np.ndarray, scores: np.ndarray, among: np.ndarray
     ) -> None:
-        places = generator(0, "checked masks", len(among)).permutation(among)[
-            : evaluator.checked_masks
-        ]
+        drawn = generator(0, "checked masks", len(among)).permutation(among)
+        # The fullest mask is the longest text, which a fault of positions is likeliest to spoil.
+        fullest = among[coalitions[among].sum(axis=1).argmax()]
+        places = np.append(fullest, drawn[drawn != fullest])[: evaluator.checked_masks]
         # Near certainty, log-odds magnify the rounding of a probability without bound.
         is_rounded = self.scorer.task.gives_probabilities and self.scorer.name != "probability"
         scale = expit if is_rounded else np.asarray

@@ -23,7 +23,7 @@ _FEWEST_MASKS, _NARROWEST = 128, 64
 class ReadPositions(Plain):
     """For a module with wide linear layers, other than PyTorch's own fused attention."""
 
-    checked_masks = 2
+    checked_masks = 2  # If it gives way, the plain path's checks must fit the budget too.
 
     def applies(self, coalitions: np.ndarray, path: str) -> bool:
         module, plans = self.network.module, self.network.plans
@@ -33,7 +33,8 @@ class ReadPositions(Plain):
             layers = list(module.modules())
             is_wide = any(getattr(each, "in_features", 0) >= _NARROWEST for each in layers)
             is_fused = any(isinstance(each, torch.nn.MultiheadAttention) for each in layers)
-            suits = is_wide and not is_fused and not self.masker.hidden_state
+            would_keep_nan = any(hasattr(each, "observer_enabled") for each in layers)
+            suits = is_wide and not (is_fused or would_keep_nan or self.masker.hidden_state)
             plans[ReadPositions] = self._read_positions() if suits else {}
         return bool(plans[ReadPositions])
 
@@ -69,7 +70,7 @@ class ReadPositions(Plain):
         assert self.scorer is not None
         run = super()._runner(np.ones((1, len(self.masker.players)), dtype=bool))
         try:
-            with self.network.running(gradients=True):
+            with torch.enable_grad():
                 with self.network.intercepted(_SequenceLinears(probed)):
                     score = self.scorer(run(slice(None)), 1).sum()
                 slopes = torch.autograd.grad(score, probes, materialize_grads=True)

@@ -15,12 +15,7 @@ _FEWEST_MASKS = 12
 # A token costs a little more in a tree, for the attention that its mask throws away.
 _MOST_TOKENS_LEFT = 0.85
 # Past these lengths a model attends differently, which a tree's mask and positions do not repeat.
-_REACHES = (
-    "sliding_window",
-    "attention_chunk_size",
-    "window_size",
-    "original_max_position_embeddings",
-)
+_REACHES = ("sliding_window", "attention_chunk_size", "original_max_position_embeddings")
 
 
 @dataclass(frozen=True)
@@ -28,7 +23,7 @@ class SharedPrefixes(Evaluator):
     """For the next token or a continuation. A score function might read any position."""
 
     path = "shared"
-    checked_masks = 2  # A pass over a long prompt costs as much as many masks do here.
+    checked_once = False
 
     def applies(self, coalitions: np.ndarray, path: str) -> bool:
         is_language = self.scorer is not None and isinstance(self.scorer.task, NextToken)
@@ -43,6 +38,8 @@ class SharedPrefixes(Evaluator):
 
     def outputs(self, coalitions: np.ndarray) -> Outputs:
         tree, config = self._tree(coalitions), unwrapped(self.network.module, adapters=True).config
+        if getattr(config, "window_size", None):  # As in GPT-Neo, where no mask can lift it.
+            raise Disagreement("the model counts its window in the order of the tree")
         for name in _REACHES:
             if 0 < (getattr(config.get_text_config(), name, None) or 0) < tree.lengths.max():
                 raise Disagreement(f"the prompt is longer than the model's {name}")
