@@ -237,11 +237,11 @@ def test_a_set_too_large_for_the_device_spills(device, monkeypatch):
 def test_tcav_falls_back_to_the_cpu_when_memory_runs_out(device, monkeypatch, owner, name):
     original, refused = getattr(owner, name), []
 
-    def cramped(tensor, *arguments):
+    def cramped(tensor, *arguments, **options):
         if not tensor.is_cpu:
             refused.append(name)
             raise torch.OutOfMemoryError
-        return original(tensor, *arguments)
+        return original(tensor, *arguments, **options)
 
     monkeypatch.setattr(owner, name, cramped)
     np.testing.assert_allclose(numbers(tcav(setting(device))), on_the_cpu("tcav"), atol=1e-4)

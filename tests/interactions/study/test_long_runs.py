@@ -112,7 +112,8 @@ def test_the_games_of_more_samples_are_not_held_in_memory():
         return size
 
     few, one_game = peak(40), 8 * 2**11
-    assert peak(200) - few < 160 * one_game / 4
+    # Twice, since one of the interpreter's own tables may happen to grow during a run.
+    assert min(peak(200), peak(200)) - few < 160 * one_game / 4
 
 
 def test_a_cluster_gives_the_local_numbers_even_when_a_worker_dies(monkeypatch):

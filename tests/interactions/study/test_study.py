@@ -146,6 +146,8 @@ def test_an_attack_on_an_image_keeps_to_pixel_units(monkeypatch):
 class OnMPS(torch.Tensor):
     """Stands for a tensor on Apple's GPU, which has no float64."""
 
+    is_mps = True
+
     @classmethod
     def __torch_function__(cls, function, types, args=(), kwargs=None):
         found = super().__torch_function__(function, types, args, kwargs)
