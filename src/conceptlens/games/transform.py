@@ -32,6 +32,11 @@ def orders(players: int) -> np.ndarray:
     return np.bitwise_count(np.arange(1 << players, dtype=np.uint32))
 
 
+def full_and_empty(players: int) -> np.ndarray:
+    """Boolean ``(2, players)``: the coalition of all the players, and that of none."""
+    return np.repeat([[True], [False]], players, axis=1)
+
+
 def coalitions_of(bitmasks: npt.ArrayLike, players: int) -> np.ndarray:
     """Boolean coalitions ``(m, n)`` from bitmasks ``(m,)``."""
     return (np.asarray(bitmasks)[:, None] >> np.arange(players)) & 1 == 1

@@ -11,7 +11,7 @@ from conceptlens.games.exact_fit import fit_table, tabulate_terms
 from conceptlens.games.sampled.estimate import estimate
 from conceptlens.games.selection import Term
 from conceptlens.games.terms import InteractiveConcept, r_squared
-from conceptlens.games.transform import bitmask_of, mobius
+from conceptlens.games.transform import bitmask_of, full_and_empty, mobius
 from conceptlens.interactions.explanation import Explanation
 from conceptlens.interactions.model_game import ModelGame
 from conceptlens.network.tasks import Scorer
@@ -42,7 +42,7 @@ def explain_table(game: ModelGame, *, limit: int, seed: int) -> Explanation:
 @with_notes
 def explain_sample(game: ModelGame, *, budget: int, limit: int, seed: int) -> Explanation:
     """The explanation from at most ``budget`` masks."""
-    values = [game(np.repeat([[True], [False]], len(game.players), axis=1))]
+    values = [game(full_and_empty(len(game.players)))]
 
     def run(coalitions: np.ndarray) -> np.ndarray:
         values.append(game(coalitions))

@@ -12,6 +12,7 @@ from conceptlens.core.notes import note
 from conceptlens.core.progress import Advance
 from conceptlens.core.seeding import generator
 from conceptlens.games.game import Game
+from conceptlens.games.transform import full_and_empty
 from conceptlens.inputs.kinds.base import Masker
 from conceptlens.interactions.evaluators import EVALUATORS
 from conceptlens.interactions.evaluators.base import Disagreement, Evaluator, Outputs
@@ -55,7 +56,7 @@ class ModelGame(Game):
         self.network, self.masker, self.path = network, masker, "plain"
         self._wanted_path, self._advance = path, advance
         self._checked: dict[Hashable, bool] = {}
-        ends = masker.with_inert(np.repeat([[True], [False]], len(self.players), axis=1))
+        ends = masker.with_inert(full_and_empty(len(self.players)))
         self.scorer, self.ends = self._settle(ends, target, score)
         self._oracle = Plain(network, masker, self.scorer)
         self._evaluators = [kind(network, masker, self.scorer) for kind in EVALUATORS]

@@ -10,6 +10,7 @@ from conceptlens.games.indices import player_values
 from conceptlens.games.sampled.fit import Sample, Trial, fit_sample, try_directly
 from conceptlens.games.sampled.sampling import Sampler
 from conceptlens.games.terms import InteractiveConcept, concept_sum, r_squared
+from conceptlens.games.transform import full_and_empty
 
 SMALLEST_BUDGET = 64
 
@@ -120,7 +121,7 @@ def estimate(
         draws, (truth - predicted)[len(uniform) :][drawn.ravel()]
     )
     sampling = Sampling(
-        coalitions=np.vstack([np.repeat([[True], [False]], n, axis=1), tests, fitted]),
+        coalitions=np.vstack([full_and_empty(n), tests, fitted]),
         values=scores,
         held_out=np.repeat([False, True, False], [2, len(tests), len(fitted)]),
         local_fidelity=r_squared(truth[near], predicted[near]),

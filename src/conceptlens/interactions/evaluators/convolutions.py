@@ -6,6 +6,7 @@ import numpy as np
 import torch
 
 from conceptlens.core.notes import note
+from conceptlens.games.transform import full_and_empty
 from conceptlens.inputs.kinds.arrays.base import ArrayMasker
 from conceptlens.interactions.evaluators.base import Disagreement, Evaluator, Outputs
 from conceptlens.network.fast.run import MOST_SHARED_PLAYERS, SharedModel
@@ -82,7 +83,7 @@ class SharedConvolutions(Evaluator):
 
     def _ends(self) -> torch.Tensor:
         """The image with every player present, and with none."""
-        both = self.masker(np.repeat([[True], [False]], len(self.masker.players), axis=1))
+        both = self.masker(full_and_empty(len(self.masker.players)))
         return cast(torch.Tensor, self.network.prepare(both))
 
     def _bits(self) -> np.ndarray:

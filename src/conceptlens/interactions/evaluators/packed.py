@@ -11,7 +11,7 @@ import torch
 from torch.utils import _pytree as pytree
 
 from conceptlens.core.errors import ConceptLensError
-from conceptlens.games.transform import coalitions_of
+from conceptlens.games.transform import coalitions_of, full_and_empty
 from conceptlens.inputs.kinds.base import Masker
 from conceptlens.interactions.evaluators.base import Evaluator, Outputs
 from conceptlens.network.batches import Batch, concatenate, leaves
@@ -65,7 +65,7 @@ def _groups(network: Network, maskers: Sequence[Masker]) -> Iterator[list[Masker
     """Two or more inputs of one form whose masks all fit one batch."""
     alike, room = defaultdict(list), {}
     for masker in maskers:
-        ends = np.repeat([[True], [False]], len(masker.players), axis=1)
+        ends = full_and_empty(len(masker.players))
         if not masker.hidden_state and not np.ptp(masker.lengths(ends)):
             whole = masker(ends[:1])
             alike[form := _form(whole)].append(masker)
