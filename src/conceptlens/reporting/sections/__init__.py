@@ -18,7 +18,7 @@ from conceptlens.storage.kinds import kind_of
 _KINDS = {
     "concepts": ("concepts", "tcav", "model_contrast", "measured_concepts", "completeness"),
     "discovery": ("discovery", "proposals", "dissection"),
-    "explanations": ("explanation", "explanations", "baseline_comparison", "interaction_labels"),
+    "explanations": ("explanation", "baseline_comparison", "interaction_labels"),
     "games": ("interactions", "interaction_index"),
     "importance": (
         "integrated_sensitivity",
@@ -26,6 +26,7 @@ _KINDS = {
         "basis_decomposition",
         "causal_effect",
     ),
+    "many": ("explanations",),
     "plans": ("plan_explanation",),
     "study": ("study",),
     "trainable": ("bottleneck_prediction", "intervention_curve", "leakage"),
