@@ -8,8 +8,8 @@ from collections.abc import Iterable, Iterator, Sequence
 import numpy as np
 
 from conceptlens.games.selection import Pool, Selection, Term, neighbours, strongest_first, term
-from conceptlens.games.terms import InteractiveConcept
-from conceptlens.games.transform import mobius, orders, subset_sums, superset_sums
+from conceptlens.games.terms import InteractiveConcept, expanded
+from conceptlens.games.transform import bitmask_of, mobius, orders, subset_sums, superset_sums
 
 # A concept must explain this share of the variance for each unit of its cost, unless
 # it completes an exact fit.
@@ -37,6 +37,12 @@ def fit_table(
         for each, weight in zip(selection.terms, selection.weights, strict=True)
         if weight != 0
     )
+
+
+def tabulate_concepts(concepts: Iterable[InteractiveConcept], players: int) -> np.ndarray:
+    """The concepts' sum on all 2ⁿ coalitions."""
+    terms = [(Term(bitmask_of(c.indices), c.kind == "or"), c.effect) for c in expanded(concepts)]
+    return tabulate_terms(terms, players)
 
 
 def tabulate_terms(terms: Iterable[tuple[Term, float]], players: int) -> np.ndarray:

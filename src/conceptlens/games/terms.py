@@ -6,7 +6,7 @@ from typing import Literal, Self
 
 import numpy as np
 
-Kind = Literal["and", "or"]
+Kind = Literal["and", "or", "others"]
 
 LONGEST_NAME = 12
 
@@ -18,9 +18,13 @@ class InteractiveConcept:
     An ``"and"`` concept adds ``effect`` to the score when all its players are present, and an
     ``"or"`` concept when any is. A single player is always ``"and"``.
 
+    The kind ``"others"`` is no interaction. It sums the single players that the list has no place
+    for, each of which adds its own share when it is present.
+
     Attributes:
         standard_error: of the effect, given the choice of concepts; None when no mask was sampled.
         stability: the share of refits, each without a third of the sample, that hold it again.
+        shares: for ``"others"``, each player's own effect; they sum to ``effect``.
     """
 
     players: tuple[str, ...]
@@ -29,6 +33,7 @@ class InteractiveConcept:
     effect: float
     standard_error: float | None = None
     stability: float | None = None
+    shares: tuple[float, ...] = ()
 
     @classmethod
     def _of(cls, indices: Iterable[int], kind: Kind, effect: float, names: Sequence[str]) -> Self:
@@ -40,6 +45,8 @@ class InteractiveConcept:
     @property
     def name(self) -> str:
         """For example ``not AND bad``."""
+        if self.kind == "others":
+            return "the others"
         if len(self.players) > LONGEST_NAME:
             return f"{'all' if self.kind == 'and' else 'any'} of {len(self.players)} players"
         return f" {self.kind.upper()} ".join(self.players)
@@ -50,12 +57,31 @@ class InteractiveConcept:
         return np.asarray(present.all(axis=1) if self.kind == "and" else present.any(axis=1))
 
 
+def the_others(singles: Iterable[InteractiveConcept]) -> InteractiveConcept:
+    """Concepts of one player each, as one concept."""
+    rows = sorted((each.indices[0], each.players[0], each.effect) for each in singles)
+    indices, players, shares = zip(*rows, strict=True)
+    return InteractiveConcept(players, indices, "others", float(sum(shares)), shares=shares)
+
+
+def expanded(concepts: Iterable[InteractiveConcept]) -> list[InteractiveConcept]:
+    """The same sum in AND and OR concepts alone: the others become their single players."""
+    found = []
+    for each in concepts:
+        if each.kind == "others":
+            rows = zip(each.players, each.indices, each.shares, strict=True)
+            found += [InteractiveConcept((name,), (k,), "and", share) for name, k, share in rows]
+        else:
+            found.append(each)
+    return found
+
+
 def concept_sum(
     intercept: float, concepts: Iterable[InteractiveConcept], coalitions: np.ndarray
 ) -> np.ndarray:
     """The intercept plus the effects of the concepts that fire, for coalitions ``(m, n)``."""
     total = np.full(len(coalitions), float(intercept))
-    for concept in concepts:
+    for concept in expanded(concepts):
         total += concept.effect * concept.is_active(coalitions)
     return total
 

@@ -12,7 +12,7 @@ from conceptlens.core.errors import ConceptLensError
 from conceptlens.core.notes import with_notes
 from conceptlens.core.progress import track
 from conceptlens.core.text import listed, unique_names
-from conceptlens.games.terms import InteractiveConcept, concept_sum, r_squared
+from conceptlens.games.terms import InteractiveConcept, concept_sum, expanded, r_squared
 from conceptlens.games.transform import coalitions_of, subset_sums
 from conceptlens.inputs import references
 from conceptlens.inputs.baselines import is_mode
@@ -164,6 +164,8 @@ def _refit(
 
     The two ends are not pinned, or whatever another baseline adds would be forced on these terms.
     """
+    starts = np.cumsum([0, *(len(each.shares) or 1 for each in concepts)])[:-1]
+    concepts = tuple(expanded(concepts))
     rows = np.arange(len(masks)) if held_out is None else np.flatnonzero(~held_out)
     centred, size = scores - scores[0], len(concepts) + 1
     gram, moments = np.zeros((size, size)), np.zeros((size, scores.shape[1]))
@@ -178,7 +180,7 @@ def _refit(
     for (intercept, *effects), truth in zip(weights.T, centred[tested].T, strict=True):
         terms = [replace(c, effect=effect) for c, effect in zip(concepts, effects, strict=True)]
         fidelities.append(r_squared(truth, concept_sum(intercept, terms, masks[tested])))
-    return weights[1:], np.array(fidelities)
+    return np.add.reduceat(weights[1:], starts), np.array(fidelities)
 
 
 def _notes(first: Explanation, named: dict[str, Masker], fidelities: np.ndarray) -> list[str]:

@@ -14,7 +14,7 @@ from conceptlens.games.dividends import Interactions
 from conceptlens.games.exports import Attributions, Decomposition
 from conceptlens.games.game import MOST_EXACT_PLAYERS
 from conceptlens.games.sampled.estimate import Sampling
-from conceptlens.games.terms import LONGEST_NAME, InteractiveConcept, concept_sum
+from conceptlens.games.terms import LONGEST_NAME, InteractiveConcept, concept_sum, expanded
 from conceptlens.games.transform import indices_of
 from conceptlens.inputs.views import TableView, View
 
@@ -105,7 +105,8 @@ class Explanation(Attributions, ScoreResult):
                 if mask and value
             )
             return Decomposition(self.intercept, terms)
-        return Decomposition(self.intercept, self.concepts, self.fidelity, self.evaluations)
+        terms = tuple(expanded(self.concepts))
+        return Decomposition(self.intercept, terms, self.fidelity, self.evaluations)
 
     def to_frame(self) -> pd.DataFrame:
         """One row a concept: ``concept``, ``kind``, ``order``, ``effect``.
@@ -115,6 +116,7 @@ class Explanation(Attributions, ScoreResult):
         columns = ["concept", "kind", "order", "effect"]
         rows = [(each.name, each.kind, len(each.indices), each.effect) for each in self.concepts]
         frame = pd.DataFrame(rows, columns=columns)
+        frame.loc[frame["kind"] == "others", "order"] = 1
         for name in () if self.sampling is None else ("standard_error", "stability"):
             frame[name] = pd.Series([getattr(each, name) for each in self.concepts])
         return frame

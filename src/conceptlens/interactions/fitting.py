@@ -7,11 +7,10 @@ import numpy as np
 
 from conceptlens.core.notes import with_notes
 from conceptlens.games.dividends import Interactions, rounding_of
-from conceptlens.games.exact_fit import fit_table, tabulate_terms
+from conceptlens.games.exact_fit import fit_table, tabulate_concepts
 from conceptlens.games.sampled.estimate import estimate
-from conceptlens.games.selection import Term
 from conceptlens.games.terms import InteractiveConcept, r_squared
-from conceptlens.games.transform import bitmask_of, full_and_empty, mobius
+from conceptlens.games.transform import full_and_empty, mobius
 from conceptlens.interactions.explanation import Explanation
 from conceptlens.interactions.model_game import ModelGame
 from conceptlens.network.tasks import Scorer
@@ -23,14 +22,13 @@ def explain_table(game: ModelGame, *, limit: int, seed: int) -> Explanation:
     (table, scorer), names = game.finite(game.table()), game.players
     rounding = rounding_of(table, scorer.task.precision)
     concepts = fit_table(table, names, limit=limit, rounding=rounding)
-    terms = [(Term(bitmask_of(each.indices), each.kind == "or"), each.effect) for each in concepts]
     return _explanation(
         game,
         scorer,
         table[[-1, 0]],
         evaluations=max(len(table), 2),
         concepts=_among_all(game, concepts),
-        fidelity=r_squared(table, table[0] + tabulate_terms(terms, len(names))),
+        fidelity=r_squared(table, table[0] + tabulate_concepts(concepts, len(names))),
         active_interactions=Interactions(
             dividends=mobius(table), players=tuple(names), rounding=rounding
         ),

@@ -13,7 +13,7 @@ import pandas as pd
 
 from conceptlens.core.result import Result
 from conceptlens.games.dividends import SALIENT_SHARE
-from conceptlens.games.terms import LONGEST_NAME
+from conceptlens.games.terms import LONGEST_NAME, expanded
 from conceptlens.inputs.views import TableView, TextView
 from conceptlens.interactions.explanation import GOOD_FIDELITY, Explanation
 
@@ -173,7 +173,9 @@ def _salient(
     explanation: Explanation, names: list[str], spelling: dict[_Key, tuple[str, ...]]
 ) -> dict[_Key, float]:
     """A word that is a concept twice in one text counts once, with its mean effect."""
-    concepts = [each for each in explanation.concepts if len(each.indices) <= LONGEST_NAME]
+    concepts = [
+        each for each in expanded(explanation.concepts) if len(each.indices) <= LONGEST_NAME
+    ]
     least = SALIENT_SHARE * max((abs(each.effect) for each in concepts), default=0)
     found: dict[_Key, list[float]] = defaultdict(list)
     for each in concepts:

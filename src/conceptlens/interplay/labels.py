@@ -47,7 +47,7 @@ class InteractionLabels(Result):
 
     def reading(self, concept: InteractiveConcept) -> str:
         """A concept's name with labels, such as ``cell 3 (striped) AND cell 7``."""
-        if len(concept.indices) > LONGEST_NAME:
+        if concept.shares or len(concept.indices) > LONGEST_NAME:
             return concept.name
         return f" {concept.kind.upper()} ".join(map(self._labelled_player, concept.indices))
 
@@ -72,7 +72,7 @@ class InteractionLabels(Result):
         verb = "expresses" if count == 1 else "express"
         finding = f"{count} of {players} players {verb} a human concept {beyond}."
         for each, labels in zip(self.explanation.concepts, self.labels, strict=True):
-            if labels and len(each.indices) <= LONGEST_NAME:
+            if labels and not each.shares and len(each.indices) <= LONGEST_NAME:
                 return (
                     f"{finding} The strongest labelled concept is “{self.reading(each)}”, with an "
                     f"effect of {each.effect:+.3g} on {self.explanation.subject}."

@@ -50,7 +50,7 @@ class Measure:
 
 def _strongest_groups(result: Explanation) -> list[InteractiveConcept | None]:
     """For each concept, the strongest group that it forms with others."""
-    groups = [each for each in result.concepts if len(each.indices) > 1]
+    groups = [each for each in result.concepts if len(each.indices) > 1 and not each.shares]
     players = range(len(result.players))
     return [next((each for each in groups if k in each.indices), None) for k in players]
 

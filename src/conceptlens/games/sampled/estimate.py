@@ -9,7 +9,7 @@ from conceptlens.core.errors import ConceptLensError
 from conceptlens.games.indices import player_values
 from conceptlens.games.sampled.fit import Sample, Trial, fit_sample, try_directly
 from conceptlens.games.sampled.sampling import Sampler
-from conceptlens.games.terms import InteractiveConcept, concept_sum, r_squared
+from conceptlens.games.terms import InteractiveConcept, concept_sum, expanded, r_squared
 from conceptlens.games.transform import full_and_empty
 
 SMALLEST_BUDGET = 64
@@ -126,7 +126,7 @@ def estimate(
         held_out=np.repeat([False, True, False], [2, len(tests), len(fitted)]),
         local_fidelity=r_squared(truth[near], predicted[near]),
         local_error=float(np.sqrt(np.mean((truth - predicted)[near] ** 2))),
-        shapley=player_values(concepts, n, "SV") + correction,
+        shapley=player_values(expanded(concepts), n, "SV") + correction,
         shapley_errors=errors,
     )
     fidelity = r_squared(truth[: len(uniform)], predicted[: len(uniform)])

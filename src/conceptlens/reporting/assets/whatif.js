@@ -26,6 +26,9 @@ document.querySelectorAll("[data-game]").forEach((root) => {
   }
 
   const fires = ([kind, members]) => members[kind === "and" ? "every" : "some"]((k) => present[k]);
+  // Each of "the others" adds its own share.
+  const adds = ([kind, members, effect, shares]) =>
+    kind === "others" ? shares.reduce((sum, share, k) => sum + share * present[members[k]], 0) : effect;
   const format = (value) => digits.format(value).replace(/^-(?=[0.]*$)/, "").replace("-", "−");
   const show = (name, text) => (root.querySelector(`[data-show=${name}]`).textContent = text);
 
@@ -36,7 +39,7 @@ document.querySelectorAll("[data-game]").forEach((root) => {
 
   function update() {
     const score = modelScore();
-    const sum = game.concepts.filter(fires).reduce((total, each) => total + each[2], game.intercept);
+    const sum = game.concepts.filter(fires).reduce((total, each) => total + adds(each), game.intercept);
     show("model", score === undefined ? "unknown" : format(score));
     if (game.isLogOdds) show("probability", score === undefined ? "unknown" : probability(score));
     show("missing", score === undefined ? missing : "");

@@ -78,7 +78,7 @@ def explanation(result: Explanation) -> Section:
                 "players": len(result.players),
                 "inert": result.inert,
                 "intercept": result.intercept,
-                "concepts": [[each.kind, each.indices, each.effect] for each in readable + broad],
+                "concepts": [[c.kind, c.indices, c.effect, c.shares] for c in readable + broad],
                 "readable": len(readable),
                 "scores": whatif.known_scores(result),
                 "decimals": decimals,
@@ -184,12 +184,12 @@ def _is_poor(result: Explanation) -> bool:
 
 def _readable(result: Explanation) -> list[InteractiveConcept]:
     """The concepts with few enough players to name."""
-    return [each for each in result.concepts if len(each.indices) <= LONGEST_NAME]
+    return [c for c in result.concepts if len(c.indices) <= LONGEST_NAME and not c.shares]
 
 
 def _short_name(concept: InteractiveConcept) -> str:
     """A concept's name for a figure."""
-    if len(concept.indices) > LONGEST_NAME:
+    if concept.shares or len(concept.indices) > LONGEST_NAME:
         return concept.name
     return f" {concept.kind.upper()} ".join(abridged(concept.players))
 
