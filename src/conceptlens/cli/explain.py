@@ -29,6 +29,7 @@ def explain(
         "A label or an index; for a language model, the continuation. "
         "Default: what the model predicts.",
     ),
+    against: str | None = option("CLASS", "Ask why the target, and not this class."),
     method: str = option(
         "KIND", "exact, sampled, or auto: exact if the budget allows.", default="auto"
     ),
@@ -99,6 +100,7 @@ def explain(
         method=method,
         reference=typical,
         target=target,
+        against=against,
         score=score,
         max_concepts=max_concepts,
         budget=budget,

@@ -19,6 +19,7 @@ def explain(
     baseline: BaselineLike | None = None,
     reference: Inputs | None = None,
     target: Target | None = None,
+    against: Target | None = None,
     score: Score | None = None,
     method: str = "auto",
     max_concepts: int = 30,
@@ -42,6 +43,8 @@ def explain(
         reference: typical inputs, from which the mean, the mode and ``Tau`` are taken.
         target: a class's index or label. By default the predicted class. For a language model,
             the continuation or a token's id; by default its likeliest next token.
+        against: another class, to ask "why the target and not this?". The score is then the
+            log-odds of the one against the other, or the difference of any other ``score``.
         score: ``"log_odds"``, ``"logit"``, ``"probability"``, ``"log_probability"``, or a function
             from the model's output to one number an example. By default the log-odds, unless the
             model gives probabilities of exactly 0 or 1. A regression's output, a margin and a lone
@@ -59,6 +62,7 @@ def explain(
         baseline=baseline,
         reference=reference,
         target=target,
+        against=against,
         score=score,
         method=method,
         max_concepts=max_concepts,

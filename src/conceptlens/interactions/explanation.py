@@ -44,6 +44,9 @@ class Explanation(Attributions, ScoreResult):
         inert: the positions of the players that equal their baseline, and so can have no effect.
         baseline: what replaced a masked player, in words.
         view: what a report needs in order to draw the input.
+        against: the class that the target is compared with, if one was given.
+        leading: the model's likeliest classes for the input, as names and probabilities.
+        rounding: the error of one score if the model computes in half precision, else 0.
     """
 
     concepts: tuple[InteractiveConcept, ...]
@@ -59,6 +62,16 @@ class Explanation(Attributions, ScoreResult):
     inert: tuple[int, ...] = ()
     baseline: str
     view: View | None = None
+    against: str | None = None
+    leading: tuple[tuple[str, float], ...] = ()
+    rounding: float = 0.0
+
+    @property
+    def subject(self) -> str:
+        if self.against is None:
+            return super().subject
+        joint = "against" if self.score == "log_odds" else "minus that of"
+        return f"{super().subject} {joint} “{self.against}”"
 
     @cached_property
     def interactions(self) -> Interactions | None:

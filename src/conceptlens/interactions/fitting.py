@@ -20,7 +20,8 @@ from conceptlens.network.tasks import Scorer
 def explain_table(game: ModelGame, *, limit: int, seed: int) -> Explanation:
     """The exact explanation, from the values of all coalitions."""
     (table, scorer), names = game.finite(game.table()), game.players
-    rounding = rounding_of(table, scorer.task.precision)
+    coarse = game.coarse_rounding(table)
+    rounding = coarse or rounding_of(table, scorer.task.precision)
     concepts = fit_table(table, names, limit=limit, rounding=rounding)
     return _explanation(
         game,
@@ -32,6 +33,7 @@ def explain_table(game: ModelGame, *, limit: int, seed: int) -> Explanation:
         active_interactions=Interactions(
             dividends=mobius(table), players=tuple(names), rounding=rounding
         ),
+        rounding=coarse,
         method="exact",
         seed=seed,
     )
@@ -65,6 +67,7 @@ def explain_sample(game: ModelGame, *, budget: int, limit: int, seed: int) -> Ex
         fidelity=found.fidelity,
         active_interactions=None,
         sampling=sampling,
+        rounding=game.coarse_rounding(scores),
         method="sampled",
         seed=seed,
     )
@@ -88,6 +91,8 @@ def _explanation(game: ModelGame, scorer: Scorer, ends: np.ndarray, **found: Any
         path=game.path,
         inert=tuple(np.flatnonzero(game.masker.inert).tolist()),
         **scorer.about(),
+        against=None if scorer.against is None else scorer.label(scorer.against),
+        leading=game.leading,
         baseline=game.masker.baseline,
         view=game.masker.view(),
         notes=game.masker.notes,

@@ -34,6 +34,7 @@ def explain_many(
     baseline: BaselineLike | None = None,
     reference: Inputs | None = None,
     target: Target | None = None,
+    against: Target | None = None,
     score: Score | None = None,
     method: str = "auto",
     max_concepts: int = 30,
@@ -55,6 +56,7 @@ def explain_many(
         players=players,
         baseline=baseline,
         target=target,
+        against=against,
         score=score,
         method=method,
         max_concepts=max_concepts,
@@ -149,6 +151,7 @@ def _opposites(scorer: Scorer) -> tuple[str, ...] | None:
     if (
         task.count != 2
         or task.independent
+        or scorer.against is not None
         or scorer.name not in ("log_odds", "probability", "margin")
     ):
         return None

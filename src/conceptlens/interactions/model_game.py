@@ -11,6 +11,7 @@ from scipy.special import expit
 from conceptlens.core.notes import note
 from conceptlens.core.progress import Advance
 from conceptlens.core.seeding import generator
+from conceptlens.games.dividends import rounding_of
 from conceptlens.games.game import Game
 from conceptlens.games.transform import full_and_empty
 from conceptlens.inputs.kinds.base import Masker
@@ -39,6 +40,7 @@ class ModelGame(Game):
 
     Attributes:
         ends: the scores of the full and the empty coalition.
+        leading: the likeliest classes of the full input, with their probabilities.
         path: that of the last evaluator to finish.
     """
 
@@ -48,6 +50,7 @@ class ModelGame(Game):
         masker: Masker,
         *,
         target: Target | None = None,
+        against: Target | None = None,
         score: Score | Scorer | None,
         path: str = "auto",
         advance: Advance = lambda steps: None,
@@ -57,7 +60,7 @@ class ModelGame(Game):
         self._wanted_path, self._advance = path, advance
         self._checked: dict[Hashable, bool] = {}
         ends = masker.with_inert(full_and_empty(len(self.players)))
-        self.scorer, self.ends = self._settle(ends, target, score)
+        self.scorer, self.ends = self._settle(ends, target, against, score)
         self._oracle = Plain(network, masker, self.scorer)
         self._evaluators = [kind(network, masker, self.scorer) for kind in EVALUATORS]
 
@@ -75,8 +78,29 @@ class ModelGame(Game):
         )
         return expit(values), replace(self.scorer, name="probability")
 
+    def coarse_rounding(self, values: np.ndarray) -> float:
+        """The error of one score if the model computes in half precision, and otherwise 0."""
+        own = torch.finfo(self.network.dtype or torch.float32).eps
+        precision = max(self.scorer.task.precision, own)
+        if precision <= torch.finfo(torch.float32).eps:
+            return 0.0
+        # A small difference of two large logits carries the rounding of the large ones.
+        is_of_logits = self.scorer.name != "probability" and len(self._first)
+        output = float(self._first[self.scorer.target or 0].abs()) if is_of_logits else 0.0
+        rounding = max(rounding_of(values, precision), precision * output)
+        note(
+            f"The model computes in half precision, so rounding moves each score by about "
+            f"{rounding:.2g}. Effects of that size are marked as rounding, and so is most of what "
+            "small dividends hold. Convert the model with .float() for a finer answer."
+        )
+        return rounding
+
     def _settle(
-        self, ends: np.ndarray, target: Target | None, score: Score | Scorer | None
+        self,
+        ends: np.ndarray,
+        target: Target | None,
+        against: Target | None,
+        score: Score | Scorer | None,
     ) -> tuple[Scorer, np.ndarray]:
         """The outputs at the two ends show what they mean, and which class is predicted."""
         network, masker = self.network, self.masker
@@ -97,6 +121,12 @@ class ModelGame(Game):
             )
             scorer = self._as_decided(scorer, ends[:1]) if target is None else scorer
             scorer = replace(scorer, allows_certainty=not score and scorer.task.gives_probabilities)
+        first = (
+            scorer.task.matrix(full, len(rows))[0] if not scorer.task.lengthens else torch.empty(0)
+        )
+        if against is not None:
+            scorer = scorer.contrasted(against, first, is_chosen=target is not None)
+        self.leading, self._first = scorer.leading(first), first
         if scorer.task.lengthens:
             return scorer, _each_alone(Plain(network, masker, scorer), scorer, ends)
         return scorer, np.array([scorer(full, len(rows))[0], scorer(empty, len(others))[0]])

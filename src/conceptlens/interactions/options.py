@@ -24,6 +24,7 @@ class Options(Masking):
     """See ``explain`` for the fields."""
 
     target: Target | None = None
+    against: Target | None = None
     score: Score | None = None
     method: str = "auto"
     max_concepts: int = 30
@@ -64,7 +65,13 @@ class Options(Masking):
     def game(self, network: Network, masker: Masker, advance: Advance) -> ModelGame:
         """Score the full and the empty mask, which settles the target."""
         return ModelGame(
-            network, masker, target=self.target, score=self.score, path=self.path, advance=advance
+            network,
+            masker,
+            target=self.target,
+            against=self.against,
+            score=self.score,
+            path=self.path,
+            advance=advance,
         )
 
     def answer(self, game: ModelGame) -> Explanation:

@@ -143,7 +143,8 @@ def target_of(explanation: Explanation) -> str:
     if explanation.target is None:
         return "score"
     word = "output" if explanation.score == "output" else "class"
-    return explanation.target_name or f"{word} {explanation.target}"
+    name = explanation.target_name or f"{word} {explanation.target}"
+    return name if explanation.against is None else f"{name} against {explanation.against}"
 
 
 def _state(explanation: Explanation, players: tuple[str, ...]) -> str:

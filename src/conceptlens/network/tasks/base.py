@@ -21,6 +21,7 @@ Score = str | ScoreFunction
 SCORES = ("log_odds", "logit", "probability", "log_probability", "output", "margin")
 # Stands for infinite log-odds where those are allowed. Its sigmoid is exactly 1.
 CERTAIN = 1e4
+_LEADING = 3
 
 
 def check_score(score: Score) -> None:
@@ -41,6 +42,7 @@ class Task(ABC):
         assumption: what a reader must be told if the meaning was inferred from the numbers.
         read: finds them, ``(rows, width)``, in what the model returns.
         has_classes: whether the model chooses among them, as it does not among quantities.
+        has_probabilities: whether each column of a ``matrix`` is a class with a probability.
         independent: whether each class is a yes or no of its own.
         lengthens: whether a batch cannot be scored until it is ``completed``.
     """
@@ -53,6 +55,7 @@ class Task(ABC):
     assumption: str = ""
     read: Callable[[Output, int], torch.Tensor] = output_matrix
     has_classes: ClassVar[bool] = True
+    has_probabilities: ClassVar[bool] = True
     independent: ClassVar[bool] = False
     lengthens: ClassVar[bool] = False
 
@@ -125,12 +128,14 @@ class Scorer:
         name: one of ``SCORES``, or ``"custom"``. ``"output"`` is an output as it is.
         target: the index of the class, where there are classes.
         allows_certainty: whether infinite log-odds become ±``CERTAIN`` rather than an error.
+        against: a class whose score is subtracted from the target's.
     """
 
     task: Task
     name: str
     target: int | None = None
     allows_certainty: bool = False
+    against: int | None = None
 
     @property
     def target_name(self) -> str | None:
@@ -152,7 +157,7 @@ class Scorer:
                 "The model's outputs were read as probabilities, but some lie outside [0, 1]. "
                 "Give ModelBundle(outputs=) or --outputs: logits or values."
             )
-        scores = self.task.scores(values, self.name, self.target or 0).cpu().double()
+        scores = self._scores(values)
         if scores.isfinite().all():
             return scores
         if not self.task.gives_probabilities:
@@ -163,6 +168,56 @@ class Scorer:
                 'Use score="probability", or a model with logits.'
             )
         return scores.clamp(-CERTAIN, CERTAIN)
+
+    def contrasted(self, against: Target, first: torch.Tensor, *, is_chosen: bool) -> "Scorer":
+        """Against another class. A target that the user has not chosen is the best of the rest.
+
+        ``first`` is the input's row of the task's ``matrix``.
+        """
+        if self.target is None or self.task.count < 2 or self.task.lengthens:
+            raise ConceptLensError(
+                "against= compares two classes, or two single tokens, and this score has none to "
+                "compare. Leave it out."
+            )
+        other, target = self.task.index(against), self.target
+        if other == target and is_chosen:
+            raise ConceptLensError(
+                f"The target and against= are both {self.label(other)!r}. Give two classes."
+            )
+        if other == target:
+            target = int(first.topk(2).indices[int(first.argmax() == other)])
+            note(f"The model predicts “{self.label(other)}”, so its next choice is the target.")
+        return replace(self, target=target, against=other, allows_certainty=False)
+
+    def label(self, index: int) -> str:
+        """What a reader calls a class."""
+        return (
+            self.task.name_of(index) or f"{'class' if self.task.has_classes else 'output'} {index}"
+        )
+
+    def leading(self, first: torch.Tensor) -> tuple[tuple[str, float], ...]:
+        """The likeliest classes of one row of a ``matrix``, then the ones explained: each's name
+        and probability."""
+        if not self.task.has_probabilities:
+            return ()
+        best = first.topk(min(_LEADING, len(first))).indices.tolist()
+        row, shown = self.task.widened(first[None]), [*best, self.target, self.against]
+        return tuple(
+            (self.label(k), float(self.task.scores(row, "probability", k)))
+            for k in dict.fromkeys(shown)
+            if k is not None
+        )
+
+    def _scores(self, values: torch.Tensor) -> torch.Tensor:
+        if self.against is None:
+            return self.task.scores(values, self.name, self.target or 0).cpu().double()
+        # The log-odds of one class against another is the difference of their logits.
+        name = "logit" if self.name == "log_odds" else self.name
+        own, other = (
+            self.task.scores(values, name, k or 0).cpu().double()
+            for k in (self.target, self.against)
+        )
+        return own - other
 
     def elected(self, firsts: np.ndarray) -> "Scorer":
         """For the class that is commonest among some inputs' first choices."""

@@ -104,7 +104,7 @@ class NextToken(Task):
 class Continuation(NextToken):
     """Several ``tokens`` in a row. All but the last are appended to each prompt."""
 
-    lengthens = True
+    lengthens, has_probabilities = True, False
 
     def matrix(self, output: Output, rows: int) -> torch.Tensor:
         """``(rows, tokens)``: the log-odds of each token, given those before it."""

@@ -17,7 +17,7 @@ _HOW = "If it speaks for class 1, give ModelBundle(outputs=) or --outputs: logit
 class Values(Task):
     """Quantities, each explained as it is. So is a lone output whose meaning is unknown."""
 
-    has_classes = False
+    has_classes = has_probabilities = False
 
     def scores(self, values: torch.Tensor, name: str, target: int) -> torch.Tensor:
         return values[:, target]
@@ -47,6 +47,8 @@ class Values(Task):
 @dataclass(frozen=True, kw_only=True)
 class Margins(Task):
     """A classifier's ``decision_function``. Of two classes, one's margin is minus the other's."""
+
+    has_probabilities = False
 
     @property
     def count(self) -> int:
