@@ -7,13 +7,34 @@ from dataclasses import dataclass
 
 import numpy as np
 
+MEAN = "mean "
+
 
 @dataclass(frozen=True, eq=False)
 class TableView:
-    """Each player's value, and the value that replaces it, as text."""
+    """Each player's value, and the value that replaces it, as text.
+
+    Attributes:
+        baselines: where many reference rows take turns, such as ``mean 1078`` or ``often Private``.
+        categories: the positions of the players that are known to hold no quantity.
+    """
 
     values: tuple[str, ...]
     baselines: tuple[str, ...]
+    categories: tuple[int, ...] = ()
+
+    def worded(self, player: int, name: str) -> str:
+        """For example ``capital-gain = 0 (baseline 1078)``, which cannot be read backwards."""
+        return f"{name} = {self.values[player]} (baseline {self.baselines[player]})"
+
+    def number(self, player: int) -> float:
+        """A player's value if it is one quantity, or else NaN."""
+        return np.nan if player in self.categories else _number(self.values[player])
+
+    def state(self, player: int) -> str:
+        """A category, or whether a quantity is ``high`` or ``low`` beside its baseline."""
+        excess = self.number(player) - _number(self.baselines[player].removeprefix(MEAN))
+        return self.values[player] if np.isnan(excess) else "high" if excess > 0 else "low"
 
 
 @dataclass(frozen=True, eq=False)
@@ -51,3 +72,10 @@ class SeriesView:
 
 
 View = TableView | TextView | ImageView | CloudView | SeriesView
+
+
+def _number(text: str) -> float:
+    try:
+        return float(text)
+    except ValueError:
+        return np.nan
