@@ -37,6 +37,14 @@ def listed(names: Sequence[str], *, limit: int = 4) -> str:
     return ", ".join(names[:limit]) + (f" and {more:,} more" if more > 0 else "")
 
 
+def by_cause(faults: Iterable[tuple[str, str]]) -> list[str]:
+    """From pairs of a name and a cause, a line for each cause: ``“a”, “b”: cause``."""
+    names: dict[str, list[str]] = {}
+    for name, cause in faults:
+        names.setdefault(cause, []).append(f"“{name}”")
+    return [f"{listed(some, limit=3)}: {cause}" for cause, some in names.items()]
+
+
 def unique_names(names: Iterable[object]) -> tuple[str, ...]:
     """Number the repeats: ``the, cat, the`` becomes ``the, cat, the (2)``."""
     given = [decoded(str(name)) for name in names]

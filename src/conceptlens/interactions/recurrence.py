@@ -12,6 +12,7 @@ import numpy as np
 import pandas as pd
 
 from conceptlens.core.result import Result
+from conceptlens.core.text import by_cause
 from conceptlens.games.dividends import SALIENT_SHARE
 from conceptlens.games.terms import LONGEST_NAME, expanded
 from conceptlens.inputs.views import TableView, TextView
@@ -33,12 +34,15 @@ class Explanations(Result):
     Attributes:
         names: a unique name for each input.
         opposites: the two classes, if an effect on one is minus the effect on the other.
+        failed: for each input that has no explanation, its position among those given, its name
+            and the cause. Such an input is in no other field.
     """
 
     explanations: tuple[Explanation, ...]
     names: tuple[str, ...]
     opposites: tuple[str, ...] | None = None
     notes: tuple[str, ...] = ()
+    failed: tuple[tuple[int, str, str], ...] = ()
 
     def __len__(self) -> int:
         return len(self.explanations)
@@ -67,6 +71,17 @@ class Explanations(Result):
         return self._frame.copy()
 
     def summary(self) -> str:
+        if not self.failed:
+            return self._finding()
+        causes = by_cause(
+            (name, cause.split(". ")[0].rstrip(".")) for _, name, cause in self.failed
+        )
+        return (
+            f"{self._finding()} This leaves out {len(self.failed):,} of the "
+            f"{len(self) + len(self.failed):,} inputs given. {'. '.join(causes[:3])}."
+        )
+
+    def _finding(self) -> str:
         frame, inputs = self._frame, f"{len(self):,} input{'s' * (len(self) > 1)}"
         recurring = frame[frame["found"] > 1]
         if recurring.empty:
