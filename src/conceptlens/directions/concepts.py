@@ -30,6 +30,8 @@ class Concepts(Result):
             ``"non_negative"`` or ``"signed"`` least squares, or the ``"nearest"`` alone.
         fingerprint: of the weights up to the layer, if they were found in a model. A call on other
             weights says so in a note.
+        probe: the ``method`` with which ``tcav`` fitted them, if it did. A later test sets them
+            against meaningless CAVs of that kind.
     """
 
     directions: np.ndarray
@@ -39,6 +41,7 @@ class Concepts(Result):
     pooling: str = "auto"
     coding: str | None = None
     fingerprint: np.ndarray | None = None
+    probe: str | None = None
 
     def __post_init__(self) -> None:
         check_choice("pooling", self.pooling, POOLINGS)

@@ -122,16 +122,19 @@ class HookedLayers:
         return output
 
     def gradients(
-        self, batch: Batch, score: Callable[[Any], torch.Tensor]
+        self, batch: Batch, score: Callable[[Any], torch.Tensor], *, nudge: float = 0
     ) -> dict[str, Activation]:
-        """The gradient of each example's ``score(output)`` at each layer, from one pass."""
+        """The gradient of each example's ``score(output)`` at each layer, from one pass.
+
+        Activations first grow by the share ``nudge``.
+        """
         probes: dict[str, Activation] = {}
 
         def add_probe(activation: Activation) -> torch.Tensor:
             # The sum is a new tensor, so an in-place operation downstream leaves the probe whole.
             probe = torch.zeros_like(activation.values, requires_grad=True)
             probes[activation.layer] = dataclasses.replace(activation, values=probe)
-            return activation.values + probe
+            return (activation.values * (1 + nudge) if nudge else activation.values) + probe
 
         total = score(self.run(batch, add_probe)).sum()
         zeros = [probe.values for probe in probes.values()]

@@ -23,6 +23,7 @@ from conceptlens.directions.sets import (
 from conceptlens.directions.tcav.notes import note_doubts
 from conceptlens.directions.tcav.probes import METHODS
 from conceptlens.directions.tcav.result import TCAVResult
+from conceptlens.directions.tcav.rounding import rounded_layers
 from conceptlens.directions.tcav.significance import (
     Shuffles,
     Trial,
@@ -101,6 +102,8 @@ def tcav(
     examples = open_inputs(model, inputs, tokenizer, batch_size, seed)
     network = examples.network
     given = given_directions(network, concepts, layers)
+    for each in given.values():
+        check_choice("probe", each.probe or method, METHODS)
     sets = {} if given else concept_sets(examples, concepts, seed)
     if given and (relative or test != "permutation"):
         raise ConceptLensError(
@@ -136,9 +139,16 @@ def tcav(
     def gathered(field: str) -> np.ndarray:
         return np.array([[getattr(trial, field) for trial in row] for row in table])
 
+    spreads = dict(zip(layer_names, gathered("spread").max(axis=0), strict=True))
+    rounded = rounded_layers(reader.hooks, examples, gradients, spreads)
+    for row, column in product(table, map(layer_names.index, rounded)):
+        row[column] = replace(row[column], sensitivities=np.zeros(len(examples)), p_value=1.0)
     names = tuple(sets or given[layer_names[0]].names)
     cavs = given or {
-        layer: concepts_of(reader, examples, [row[k].direction for row in table], names, layer)
+        layer: replace(
+            concepts_of(reader, examples, [row[k].direction for row in table], names, layer),
+            probe=method,
+        )
         for k, layer in enumerate(layer_names)
     }
     result = TCAVResult(
@@ -162,7 +172,8 @@ def tcav(
             for name, each in sets.items()
         },
     )
-    note_doubts(result, gradients, gathered("rank").max(axis=0), chose_target=target is None)
+    ranks = gathered("rank").max(axis=0)
+    note_doubts(result, gradients, ranks, rounded, chose_target=target is None)
     ends = [end for pair in product(names, layer_names) for end in result.extremes(*pair)]
     shown = sorted({index for end in ends for index in end})
     return replace(result, input_previews={index: examples.preview(index) for index in shown})

@@ -13,12 +13,22 @@ _FEW_RANDOM = 50
 
 
 def note_doubts(
-    result: TCAVResult, gradients: Gradients, ranks: np.ndarray, *, chose_target: bool
+    result: TCAVResult,
+    gradients: Gradients,
+    ranks: np.ndarray,
+    rounded: list[str],
+    *,
+    chose_target: bool,
 ) -> None:
     """``ranks`` holds, for each layer, the number of directions in which the examples vary."""
     _on_target(result, gradients, chose_target)
     _on_test(result, ranks)
     _on_saturation(result, gradients)
+    if rounded:
+        note(
+            f"The gradient at {listed(rounded)} is nothing but rounding, so it counts as zero: the "
+            "score does not respond to small changes there. Choose another layer or score."
+        )
     poor = [
         f"“{result.names[row]}” at {result.layers[column]}"
         for row, column in np.argwhere(result.accuracies < _POOR_ACCURACY)
@@ -74,7 +84,7 @@ def _on_saturation(result: TCAVResult, gradients: Gradients) -> None:
         slopes = result.sensitivities[:, column]
         if flat := gradients.zeros[layer]:
             note(f"At {layer} the gradient is zero for {flat} inputs, which count as not positive.")
-        if slopes.shape[1] > 1 and np.isin(result.scores[:, column], (0, 1)).all():
+        if slopes.shape[1] > 1 and slopes.any() and np.isin(result.scores[:, column], (0, 1)).all():
             is_constant = np.ptp(slopes, axis=1).max() <= 1e-4 * np.abs(slopes).max()
             (linear if is_constant else alike).append(layer)
     if linear:

@@ -15,7 +15,7 @@ _NAMED_IN_SUMMARY = 3
 
 TESTS = {
     "permutation": "a permutation test against CAVs refitted to shuffled labels",
-    "random_splits": "a weaker test, against CAVs of random splits of the random examples",
+    "random_splits": "a weaker test, against random directions or CAVs of the random examples",
     "one_sample_t": "the TCAV paper's t-test against a score of 0.5, which is miscalibrated",
     "two_sample_t": "the TCAV code's t-test against random CAVs, which is miscalibrated",
 }

@@ -3,7 +3,7 @@
 import warnings
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import torch
@@ -14,12 +14,13 @@ from conceptlens.core.errors import ConceptLensError
 from conceptlens.core.progress import Advance, track
 from conceptlens.core.seeding import generator
 from conceptlens.directions.concepts import Concepts
-from conceptlens.directions.tcav import probes
-from conceptlens.directions.tcav.span import Pool, Span, mean_row, products
+from conceptlens.directions.tcav import isotropic, probes
+from conceptlens.directions.tcav.span import Pool, Span, mean_row, products, root_mean_square
 
 _LABELS_IN_A_CHUNK = 2**19
 _MANY_EXAMPLES = 5_000
 _MOST_RANDOM_SETS = 50
+_TYPICAL_CAVS = 200
 
 
 def default_shuffles(method: str, negatives: int) -> int:
@@ -95,7 +96,7 @@ def random_sets(kept: np.ndarray, size: int, seed: int) -> np.ndarray:
 
 @dataclass(frozen=True)
 class Trial:
-    """``rank`` is the number of directions in which the examples vary."""
+    """The examples vary in ``rank`` directions, and lie about ``spread`` from their mean."""
 
     direction: np.ndarray
     sensitivities: np.ndarray
@@ -103,6 +104,7 @@ class Trial:
     p_value: float
     accuracy: float
     rank: int
+    spread: float
 
 
 @dataclass(frozen=True)
@@ -139,18 +141,34 @@ class Trials:
     def of_directions(
         self, given: Mapping[str, Concepts], random: Mapping[str, Tensor]
     ) -> list[list[Trial]]:
-        """Trials by concept and layer, against CAVs that split the random examples in half."""
-        table: list[list[Trial]] = [[] for _ in next(iter(given.values())).names]
+        """Trials by concept and layer, against noise or CAVs that halve the random examples."""
         total = self.shuffles.count * len(given)
         with track("Fitting random CAVs", total, enabled=self.progress) as advance:
-            for layer, concepts in given.items():
-                span, count = Span.of(random[layer]), len(random[layer])
-                null = self._null(layer, span, np.arange(count) < count // 2, advance)
-                slopes = products(self.gradients[layer], concepts.directions).T
-                for trials, direction, own in zip(table, concepts.directions, slopes, strict=True):
-                    p_value = permutation_p_value(own.mean(), null)
-                    trials.append(Trial(direction, own, null, p_value, np.nan, len(span.spectrum)))
-        return table
+            columns = [self._given(each, random[at], advance) for at, each in given.items()]
+        return [list(row) for row in zip(*columns, strict=True)]
+
+    def _given(self, concepts: Concepts, random: Tensor, advance: Advance) -> list[Trial]:
+        layer, width, method = concepts.layer, concepts.width, concepts.probe or self.method
+        span, halves = Span.of(random), np.arange(len(random)) < len(random) // 2
+        nulls = [replace(self, method=method)._null(layer, span, halves, advance)] * len(concepts)
+        if concepts.probe is None:
+            length = float(mean_row(self.gradients[layer]).norm())
+            noise = isotropic.noise_sensitivities(length, width, self.shuffles.count, self.seed)
+            cavs = probes.fit(span, next(self.shuffles.of(halves))[:_TYPICAL_CAVS], method)
+            places = span.project(cavs.new_tensor(concepts.directions)).numpy(force=True)
+            alike = isotropic.resemble_cavs(places, cavs.numpy(force=True), width, self.seed)
+            nulls = [nulls[0] if is_cav else noise for is_cav in alike]
+        slopes, floor = products(self.gradients[layer], concepts.directions).T, self._floor(layer)
+        trials, rank, spread = [], len(span.spectrum), span.spread
+        for direction, own, null in zip(concepts.directions, slopes, nulls, strict=True):
+            p_value = permutation_p_value(own.mean(), null) if abs(own.mean()) > floor else 1.0
+            trials.append(Trial(direction, own, null, p_value, np.nan, rank, spread))
+        return trials
+
+    def _floor(self, layer: str) -> float:
+        """The mean sensitivity that rounding the gradients could leave where the true one is 0."""
+        rows = self.gradients[layer]
+        return 4 * torch.finfo(rows.dtype).eps * root_mean_square(rows)
 
     def _fitted(
         self,
@@ -172,14 +190,16 @@ class Trials:
         direction /= np.linalg.norm(direction)
         slopes = products(gradients, direction[None])[:, 0]
         null = self._null(layer, span, labels, advance)
-        if self.test == "permutation":
+        if abs(slopes.mean()) <= self._floor(layer):
+            p_value = 1.0
+        elif self.test == "permutation":
             p_value = permutation_p_value(slopes.mean(), null)
         else:
             sets = random_sets(kept, len(positives), self.seed)
             p_value = self._t_test(positives, pool, sets, gradients)
         folds = generator(self.seed, "folds")
         accuracy = probes.held_out_accuracy(span, labels, self.method, folds)
-        return Trial(direction, slopes, null, p_value, accuracy, len(span.spectrum))
+        return Trial(direction, slopes, null, p_value, accuracy, len(span.spectrum), span.spread)
 
     def _null(self, layer: str, span: Span, labels: np.ndarray, advance: Advance) -> np.ndarray:
         """The mean sensitivity along the unit CAV of each shuffle of the labels."""

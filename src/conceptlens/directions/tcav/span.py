@@ -42,6 +42,12 @@ def mean_row(rows: Tensor) -> Tensor:
     return torch.cat([chunk.mean(dim=0) for (chunk,) in column_chunks(rows)])
 
 
+def root_mean_square(rows: Tensor) -> float:
+    """Of the rows' lengths."""
+    squares = sum(chunk.square_().sum() for (chunk,) in column_chunks(rows))
+    return float(squares / len(rows)) ** 0.5
+
+
 def products(rows: Tensor, vectors: Tensor | np.ndarray) -> np.ndarray:
     """``rows @ vectors.T`` in float64, without a float64 copy of either."""
     vectors = vectors if isinstance(vectors, Tensor) else torch.tensor(vectors, device=rows.device)

@@ -1,0 +1,61 @@
+"""Telling a small gradient from one that is nothing but rounding."""
+
+from collections.abc import Mapping
+
+import torch
+
+from conceptlens.core.seeding import seeded_torch
+from conceptlens.directions.tcav.span import root_mean_square
+from conceptlens.inputs.examples import Examples
+from conceptlens.layers.hooks import HookedLayers
+from conceptlens.layers.pooled import Gradients
+
+_SUSPECT_ROUNDINGS = 1e5
+_SUSPECT_CHANGE = 0.3
+_CHECKED_INPUTS = 6
+# Factors on the score, and nudges to the activations in units of the precision.
+_VARIANTS = ((1, 0), (0.77, -3), (1.37, 3))
+_LARGEST_ERROR = 0.25
+
+
+def rounded_layers(
+    hooks: HookedLayers, examples: Examples, gradients: Gradients, spreads: Mapping[str, float]
+) -> list[str]:
+    """The layers whose gradient is rounding, given how far examples spread in each.
+
+    A true gradient, however small, grows in step with the score and ignores the last bits of the
+    activations. What is left when terms cancel does neither. Trying that takes more passes, so it
+    is done only where the score barely moves.
+    """
+    network = hooks.network
+    precision = torch.finfo(network.dtype or torch.float32).eps
+    least = min(_SUSPECT_ROUNDINGS * precision, _SUSPECT_CHANGE)
+    suspects = [
+        layer
+        for layer, spread in spreads.items()
+        if root_mean_square(gradients.rows[layer]) * spread < least
+    ]
+    sizes, errors = dict.fromkeys(suspects, 0.0), dict.fromkeys(suspects, 0.0)
+
+    def gradient(index: int, factor: float, nudge: float) -> dict[str, torch.Tensor]:
+        with seeded_torch(0, "rounding"), network.running(gradients=True):
+            batch = network.prepare(examples.batches(slice(index, index + 1))[0])
+            found = hooks.gradients(
+                batch, lambda output: factor * gradients.scorer(output, 1), nudge=nudge * precision
+            )
+        return {layer: found[layer].values.cpu().double() / factor for layer in suspects}
+
+    for index in _steepest(gradients, suspects):
+        plain, *scaled = (gradient(index, *variant) for variant in _VARIANTS)
+        for layer in suspects:
+            sizes[layer] += float(plain[layer].norm())
+            errors[layer] += max(float((each[layer] - plain[layer]).norm()) for each in scaled)
+    return [layer for layer in suspects if errors[layer] > _LARGEST_ERROR * sizes[layer]]
+
+
+def _steepest(gradients: Gradients, layers: list[str]) -> list[int]:
+    """The inputs that count most in the mean gradient."""
+    if not layers:
+        return []
+    lengths = torch.stack([gradients.rows[layer].norm(dim=1) for layer in layers]).sum(dim=0)
+    return lengths.argsort(descending=True, stable=True)[:_CHECKED_INPUTS].tolist()
