@@ -39,8 +39,8 @@ def explain(
     ),
     baseline: list[str] | None = option(
         "KIND",
-        "mean, mode, tau[:T], blur, zero or a number; for text mask, remove or a token. "
-        "Repeat to compare them.",
+        "mean, mode, tau[:T], blur, zero or a number; for a table also average; for text mask, "
+        "remove or a token. Repeat to compare them.",
     ),
     compare_baselines: bool = switch(
         "--compare-baselines", "Test the concepts under other baselines."

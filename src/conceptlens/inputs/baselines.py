@@ -8,7 +8,7 @@ import numpy as np
 
 from conceptlens.core.errors import ConceptLensError
 
-ARRAY_BASELINES = ("mean", "mode", "blur", "zero")
+ARRAY_BASELINES = ("mean", "average", "mode", "blur", "zero")
 
 
 @dataclass(frozen=True)
@@ -29,6 +29,19 @@ class Tau:
         return np.clip(mean, x - self.tau * deviation, x + self.tau * deviation)
 
 
-def is_mode(baseline: object) -> bool:
-    """Whether a baseline needs the reference whole."""
-    return isinstance(baseline, str) and baseline == "mode"
+def is_average(baseline: object) -> bool:
+    """Whether a mask's score is its mean over the reference's rows."""
+    return isinstance(baseline, str) and baseline == "average"
+
+
+def needs_rows(baseline: object) -> bool:
+    """Whether a baseline needs the reference whole, and not just its mean and deviation."""
+    return isinstance(baseline, str) and baseline in ("mode", "average")
+
+
+def not_a_row(what: str) -> ConceptLensError:
+    """The refusal of ``"average"`` for anything but one row."""
+    return ConceptLensError(
+        f'baseline="average" is for a row of a table or a vector, and not for {what}. '
+        "Leave baseline out, or choose another."
+    )

@@ -12,18 +12,24 @@ from conceptlens.core.arrays import check_finite
 from conceptlens.core.errors import ConceptLensError
 from conceptlens.core.moments import RunningMoments
 from conceptlens.core.notes import note
+from conceptlens.core.seeding import generator
+from conceptlens.core.text import listed
 from conceptlens.inputs import sources
 from conceptlens.inputs.baselines import Tau
 from conceptlens.inputs.decoding import as_array, as_path
 from conceptlens.inputs.labels import without_labels
+from conceptlens.inputs.players import short_text
 from conceptlens.network.batches import is_array, leaves
 from conceptlens.network.network import Network
 from conceptlens.readers.bundle import ModelBundle
 from conceptlens.readers.fitted import takes_categories
+from conceptlens.readers.headers import fold
 from conceptlens.readers.images import list_images
 from conceptlens.readers.inspection import takes_ids
 
 _MOST_STACKED_VALUES = 2**22
+_RARE_SHARE = 0.05
+_FEWEST_JUDGED_ROWS, _MOST_JUDGED_ROWS = 20, 2000
 
 
 def loaded(reference: Any, x: Any, network: Network, *, whole: bool) -> Any:
@@ -90,6 +96,47 @@ def condensed(reference: Any, x: Any, bundle: ModelBundle, baseline: Any) -> Any
 
     # The mode of a cloud is over all its points, which the modes of each point do not give.
     return reference if reference.ndim == 3 else mode(1 * reference, axis=0, keepdims=True).mode
+
+
+def rare_means(reference: Any) -> frozenset[str | int]:
+    """The columns whose mean hardly occurs, by position and by folded name.
+
+    Under 5% of such a column lies within half its median distance from the mean. A bell curve
+    has 26% there, a column of mostly zeros or of two values none.
+    """
+    is_table = isinstance(reference, pd.DataFrame | np.ndarray) and reference.ndim == 2
+    if not is_table or len(reference) < _FEWEST_JUDGED_ROWS:
+        return frozenset()
+    table = pd.DataFrame(reference, copy=False)
+    places = np.flatnonzero([kind.kind in "iuf" for kind in table.dtypes])
+    count = np.clip(_MOST_STACKED_VALUES // max(len(places), 1), 100, _MOST_JUDGED_ROWS)
+    rows = generator(0, "judged rows").permutation(len(table))[:count]
+    numbers = table.iloc[rows, places].astype(float)
+    distances = (numbers - table.iloc[:, places].mean().to_numpy(float, na_value=np.nan)).abs()
+    near = distances.le(distances.median().to_numpy() / 2).sum()
+    is_rare = (near < _RARE_SHARE * numbers.count()) & (numbers.min() < numbers.max())
+    rare = places[is_rare.to_numpy()].tolist()
+    names = map(fold, table.columns[rare]) if isinstance(reference, pd.DataFrame) else ()
+    return frozenset([*rare, *names])
+
+
+def rare_mean_notes(
+    means: Mapping[int, tuple[Any, Any]], reference: Any, known: frozenset[str | int] | None
+) -> tuple[str, ...]:
+    """A warning if a mean hardly occurs. ``means`` gives a name and a mean by column position."""
+    rare = rare_means(reference) if known is None else known
+    has_names = isinstance(reference, pd.DataFrame) and any(isinstance(k, str) for k in rare)
+    found = [
+        f"“{name}” ({short_text(mean)})"
+        for k, (name, mean) in means.items()
+        if (fold(name) if has_names else k) in rare
+    ]
+    warning = (
+        f"The mean is a value that hardly occurs in {listed(found)}, so effects there are measured "
+        'against a row unlike any real one, and their signs can mislead. Use baseline="average" '
+        "(--baseline average) to measure them against real rows."
+    )
+    return (warning,) if found else ()
 
 
 def _batches(reference: Any, network: Network, axes: int) -> Iterator[np.ndarray]:

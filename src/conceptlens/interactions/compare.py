@@ -15,12 +15,12 @@ from conceptlens.core.text import listed, unique_names
 from conceptlens.games.terms import InteractiveConcept, concept_sum, expanded, r_squared
 from conceptlens.games.transform import coalitions_of, subset_sums
 from conceptlens.inputs import references
-from conceptlens.inputs.baselines import is_mode
+from conceptlens.inputs.baselines import needs_rows
 from conceptlens.inputs.kinds.base import Masker
 from conceptlens.inputs.types import BaselineLike, Example, Inputs, PlayersLike, Tokenizer
+from conceptlens.interactions.averaged_game import game_of
 from conceptlens.interactions.comparison import BaselineComparison
 from conceptlens.interactions.explanation import GOOD_FIDELITY, Explanation
-from conceptlens.interactions.model_game import ModelGame
 from conceptlens.interactions.options import Options
 from conceptlens.network.network import Network
 from conceptlens.network.tasks import Score, Target
@@ -73,7 +73,7 @@ def compare_baselines(
     network = Network(model, tokenizer=tokenizer, batch_size=batch_size)
     given = baselines.values() if isinstance(baselines, Mapping) else baselines
     # The mode is among the default alternatives for a vector alone.
-    whole = any(map(is_mode, [baseline, *(given if isinstance(given, Iterable) else ())]))
+    whole = any(map(needs_rows, [baseline, *(given if isinstance(given, Iterable) else ())]))
     whole = whole or (baselines is None and (isinstance(x, list) or getattr(x, "ndim", 0) == 1))
     reference = references.loaded(reference, x, network, whole=whole)
     options = replace(options, reference=reference)
@@ -92,7 +92,7 @@ def compare_baselines(
         masks, values, held_out = _masks_run(first, explanation)
         scorer = replace(game.scorer, name=explanation.score)
         games = [
-            ModelGame(network, each, score=scorer, path=path, advance=advance) for each in others
+            game_of(network, each, score=scorer, path=path, advance=advance) for each in others
         ]
         scores = [values, *(each(masks[:, each.masker.active]) for each in games)]
     if scorer.allows_certainty and np.abs(scores).max() >= CERTAIN:
@@ -106,7 +106,8 @@ def compare_baselines(
         baselines=unique_names(["concept", "verdict", *named])[2:],
         effects=effects,
         fidelities=fidelities,
-        evaluations=explanation.evaluations + len(masks) * len(games),
+        evaluations=explanation.evaluations
+        + len(masks) * sum(each.inputs_a_mask for each in others),
         notes=(*explanation.notes, *_notes(explanation, named, fidelities)),
     )
 

@@ -39,7 +39,8 @@ def explain(
             messages, a row of a table, a picture or its path, or a tuple or dictionary of tensors.
         players: how to divide ``x``. By default each column, each word, or twelve regions.
         baseline: what replaces a masked player: ``"mean"``, ``"mode"``, ``"blur"``, ``"zero"``,
-            ``Tau``, or given values; for text ``"mask"``, ``"remove"`` or a token.
+            ``Tau``, or given values; for text ``"mask"``, ``"remove"`` or a token. For a row,
+            ``"average"`` averages each mask's score over the rows of ``reference``.
         reference: typical inputs, from which the mean, the mode and ``Tau`` are taken.
         target: a class's index or label. By default the predicted class. For a language model,
             the continuation or a token's id; by default its likeliest next token.
@@ -52,7 +53,7 @@ def explain(
         method: ``"exact"`` scores all 2ⁿ masks and ``"sampled"`` at most ``budget`` of them;
             ``"auto"`` is exact when they all fit the budget.
         max_concepts: the most concepts in the explanation.
-        budget: the most masked inputs to score; 4,096 by default.
+        budget: the most masks to score; 4,096 by default.
         path: ``"auto"`` shares a convolutional network's or a language model's work between masks
             when that pays, ``"shared"`` whenever it can; ``"plain"`` runs the model itself on every
             mask.

@@ -188,6 +188,7 @@ class Explanation(Attributions, ScoreResult):
         if self.sampling is None:
             return ""
         return (
-            f" Masks were sampled: {self.evaluations:,} of 2^{len(self.players)}. Near the full "
-            f"input the concepts miss the model's score by about {self.sampling.local_error:.2g}."
+            f" Masks were sampled: {len(self.sampling.values):,} of 2^{len(self.players)}. Near "
+            "the full input the concepts miss the model's score by about "
+            f"{self.sampling.local_error:.2g}."
         )

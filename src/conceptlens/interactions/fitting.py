@@ -27,7 +27,7 @@ def explain_table(game: ModelGame, *, limit: int, seed: int) -> Explanation:
         game,
         scorer,
         table[[-1, 0]],
-        evaluations=max(len(table), 2),
+        evaluations=max(len(table), 2) * game.masker.inputs_a_mask,
         concepts=_among_all(game, concepts),
         fidelity=r_squared(table, table[0] + tabulate_concepts(concepts, len(names))),
         active_interactions=Interactions(
@@ -62,7 +62,7 @@ def explain_sample(game: ModelGame, *, budget: int, limit: int, seed: int) -> Ex
         game,
         scorer,
         scores[:2],
-        evaluations=len(scores),
+        evaluations=len(scores) * game.masker.inputs_a_mask,
         concepts=_among_all(game, found.concepts),
         fidelity=found.fidelity,
         active_interactions=None,

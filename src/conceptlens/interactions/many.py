@@ -9,7 +9,7 @@ from conceptlens.core.notes import collecting, with_notes
 from conceptlens.core.progress import Advance, track
 from conceptlens.core.text import listed, unique_names
 from conceptlens.inputs import references
-from conceptlens.inputs.baselines import is_mode
+from conceptlens.inputs.baselines import needs_rows
 from conceptlens.inputs.examples import Examples
 from conceptlens.inputs.kinds.base import InnerPlayers, Masker
 from conceptlens.inputs.types import BaselineLike, Inputs, PlayersLike, Tokenizer
@@ -72,7 +72,8 @@ def explain_many(
         options, reference = replace(options, baseline=settled), None
     with _naming(labels[0]):
         first = examples.given(0)
-        reference = references.loaded(reference, first, network, whole=is_mode(baseline))
+        reference = references.loaded(reference, first, network, whole=needs_rows(baseline))
+        options = replace(options, rare_means=references.rare_means(reference))
         reference = references.condensed(reference, first, network.bundle, baseline)
     preflight = Preflight(
         replace(options, reference=reference), labels, examples, progress=progress

@@ -26,6 +26,10 @@ from conceptlens.network.tasks.base import CERTAIN
 
 # The most passes that a sampled game spends on checks.
 CHECKS = 12
+CERTAINTY = (
+    "The model gives probabilities of exactly 0 or 1, whose log-odds are infinite, "
+    "so the probability is explained."
+)
 # Outputs that wait on an accelerator, so that no batch waits for the scores of the one before.
 _VALUES_IN_A_FETCH = 2**23
 _MASKS_AT_ONCE = 2**18
@@ -72,10 +76,7 @@ class ModelGame(Game):
         """These values and their scorer, or their probabilities if any log-odds are infinite."""
         if not self.scorer.allows_certainty or np.abs(values).max() < CERTAIN:
             return values, self.scorer
-        note(
-            "The model gives probabilities of exactly 0 or 1, whose log-odds are infinite, "
-            "so the probability is explained."
-        )
+        note(CERTAINTY)
         return expit(values), replace(self.scorer, name="probability")
 
     def coarse_rounding(self, values: np.ndarray) -> float:
@@ -149,19 +150,23 @@ class ModelGame(Game):
         full, empty = coalitions.all(axis=1), ~coalitions.any(axis=1)
         values, between = np.where(full, *self.ends), ~(full | empty)
         self._advance(len(values) - int(between.sum()))
-        masks = self.masker.with_inert(coalitions[between])
-        while len(masks):
+        if between.any():
+            masks = self.masker.with_inert(coalitions[between])
+            values[between] = self._scored(masks, self._advance)
+        return values
+
+    def _scored(self, masks: np.ndarray, advance: Advance) -> np.ndarray:
+        while True:
             evaluator = next(e for e in self._evaluators if e.applies(masks, self._wanted_path))
             try:
-                values[between], self.path = self._run(evaluator, masks), evaluator.path
-                break
+                scores, self.path = self._run(evaluator, masks, advance), evaluator.path
+                return scores
             except Exception as cause:
                 evaluator.give_way(cause)
                 if evaluator is not self._evaluators[-1]:
                     self._evaluators.remove(evaluator)
-        return values
 
-    def _run(self, evaluator: Evaluator, coalitions: np.ndarray) -> np.ndarray:
+    def _run(self, evaluator: Evaluator, coalitions: np.ndarray, advance: Advance) -> np.ndarray:
         """What is checked once is also checked after its first batch, so a fault costs little."""
         scores, done = np.full(len(coalitions), self.ends[0]), 0
         checked = (type(evaluator), "checked")
@@ -173,11 +178,11 @@ class ModelGame(Game):
                 if checks and evaluator.checked_once and not done and len(places) < len(scores):
                     self._check(evaluator, coalitions, scores, places)
                 done += len(places)
-                self._advance(len(places))
+                advance(len(places))
             if checks:
                 self._check(evaluator, coalitions, scores, np.arange(len(scores)))
         except Exception:
-            self._advance(-done)
+            advance(-done)
             raise
         record[checked] = True
         return scores

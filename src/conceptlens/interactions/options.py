@@ -1,14 +1,16 @@
 """The options of ``explain``, checked once, and the steps that answer them for one input."""
 
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, cast
 
 from conceptlens.core.errors import ConceptLensError, check_choice, check_count
+from conceptlens.core.notes import with_notes
 from conceptlens.core.progress import Advance
 from conceptlens.games.game import check_enumerable
 from conceptlens.games.sampled.estimate import SMALLEST_BUDGET, check_budget
 from conceptlens.inputs.kinds import masker_of
 from conceptlens.inputs.kinds.base import Masker, Masking, check_player_count
+from conceptlens.interactions.averaged_game import AveragedGame, InfiniteAverage, game_of
 from conceptlens.interactions.evaluators import PATHS
 from conceptlens.interactions.explanation import Explanation
 from conceptlens.interactions.fitting import explain_sample, explain_table
@@ -64,7 +66,7 @@ class Options(Masking):
 
     def game(self, network: Network, masker: Masker, advance: Advance) -> ModelGame:
         """Score the full and the empty mask, which settles the target."""
-        return ModelGame(
+        return game_of(
             network,
             masker,
             target=self.target,
@@ -74,8 +76,16 @@ class Options(Masking):
             advance=advance,
         )
 
+    @with_notes
     def answer(self, game: ModelGame) -> Explanation:
         """Score the other masks, and fit the concepts."""
+        try:
+            return self._fitted(game)
+        except InfiniteAverage:
+            cast(AveragedGame, game).give_up_log_odds()
+            return self._fitted(game)
+
+    def _fitted(self, game: ModelGame) -> Explanation:
         if self.is_exact(game.masker):
             return explain_table(game, limit=self.max_concepts, seed=self.seed)
         return explain_sample(

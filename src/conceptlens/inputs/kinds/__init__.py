@@ -11,6 +11,7 @@ from conceptlens.inputs.kinds.arrays import ARRAY_KINDS
 from conceptlens.inputs.kinds.arrays.cloud import Clusters
 from conceptlens.inputs.kinds.arrays.image import Patches, Superpixels
 from conceptlens.inputs.kinds.arrays.series import Channels, Windows
+from conceptlens.inputs.kinds.average import AveragedRow
 from conceptlens.inputs.kinds.base import InnerPlayers, Kind, Masker, Masking
 from conceptlens.inputs.kinds.row import RowMasker
 from conceptlens.inputs.kinds.spans import SpansMasker
@@ -23,6 +24,7 @@ KINDS: tuple[type[Kind], ...] = (
     TextMasker,
     StringMasker,
     TokenMasker,
+    AveragedRow,
     RowMasker,
     ArgumentsMasker,
     *ARRAY_KINDS,

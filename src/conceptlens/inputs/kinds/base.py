@@ -19,12 +19,17 @@ MOST_PLAYERS = 5000
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class Masking:
-    """How the user wants an input masked. See ``explain`` for the fields."""
+    """How the user wants an input masked. See ``explain`` for the fields.
+
+    Attributes:
+        rare_means: what ``references.rare_means`` found, if ``reference`` has been condensed since.
+    """
 
     players: Any = None
     baseline: Any = None
     reference: Any = None
     seed: int = 0
+    rare_means: frozenset[str | int] | None = None
 
 
 class Masker(ABC):
@@ -36,7 +41,8 @@ class Masker(ABC):
         inert: for each player, whether it equals its baseline, so that masking it changes nothing.
         notes: assumptions that the reader should know of.
         deviation: the unit of noise for each value: the reference's deviation, or else 1.
-        hidden_state: for players inside the model, a digest of what the inputs do not show.
+        hidden_state: a digest of what the masked inputs do not show, such as players in the model.
+        inputs_a_mask: how many masked inputs a mask's score is the mean of.
         text: the input, if it is text.
         alternatives: the baselines that are worth comparing on such an input.
         found_anew: whether the players follow the input's values, as superpixels do.
@@ -50,6 +56,7 @@ class Masker(ABC):
     deviation: np.ndarray | float = 1.0
     takes_noise = False
     hidden_state = b""
+    inputs_a_mask = 1
     text = ""
     alternatives: tuple[str | Tau, ...] = ("mean", Tau(), "mode", "zero")
     found_anew = gives_tokens = False

@@ -19,6 +19,7 @@ from conceptlens.inputs.players import (
     describe_players,
     short_text,
 )
+from conceptlens.inputs.references import rare_mean_notes
 from conceptlens.inputs.views import TableView
 from conceptlens.network.network import Network
 from conceptlens.readers.categories import text_columns, unknown_categories, with_fitted_categories
@@ -36,9 +37,9 @@ class RowMasker(Kind):
     """Builds DataFrames in which the columns of absent players hold their baseline."""
 
     def __init__(self, x: Any, network: Network, masking: Masking) -> None:
-        players, baseline, reference = masking.players, masking.baseline, masking.reference
+        players, reference = masking.players, masking.reference
         model = network.bundle.model
-        row = _as_row(_named(x, model, reference) if isinstance(x, np.ndarray | list) else x)
+        row = _as_row(named_row(x, model, reference) if isinstance(x, np.ndarray | list) else x)
         is_filled = is_sparse(row) or is_sparse(reference)
         follows_reference = is_sparse(reference) and has_xgboost(estimator_of(model))
         self._attrs = (reference if follows_reference else row).attrs
@@ -61,8 +62,7 @@ class RowMasker(Kind):
             players = {"the zeros": zeros} if len(zeros) else None
         self._partition = column_partition(list(row.columns), players)
         self.players = self._partition.names
-        replacement, self.baseline = _row_baseline(row, as_table(baseline), reference)
-        self._set_pairs(_pairs(replacement, row))
+        self._set_pairs(_pairs(self._stand_ins(row, reference, masking), row))
         self._quantities = _quantities(with_fitted_categories(self._pairs, model, respell=False))
         self.takes_noise = bool(self._quantities)
         if reference is not None:
@@ -91,12 +91,28 @@ class RowMasker(Kind):
         return ", ".join(f"{name} = {short_text(value)}" for name, value in x.items())
 
     def __call__(self, coalitions: np.ndarray) -> pd.DataFrame:
+        return self._mixed(coalitions, np.zeros(1, dtype=np.intp))
+
+    def _stand_ins(
+        self, row: pd.DataFrame, reference: pd.DataFrame | None, masking: Masking
+    ) -> dict[Any, list[Any]]:
+        """What replaces each column. This also words the ``baseline``."""
+        values, self.baseline = _row_baseline(row, as_table(masking.baseline), reference)
+        if reference is not None and self.baseline.startswith("reference mean"):
+            numbers = set(_quantities(reference))
+            means = {k: (name, values[name]) for k, name in enumerate(row) if name in numbers}
+            self.notes += rare_mean_notes(means, reference, masking.rare_means)
+        return {name: [value] for name, value in values.items()}
+
+    def _mixed(self, coalitions: np.ndarray, stand_ins: np.ndarray) -> pd.DataFrame:
+        """Each coalition's absent players come from that row of the stand-ins."""
         present = coalitions[:, self._partition.owners]
         if self._block is not None:
-            masked, kept = self._block
-            batch = pd.DataFrame(np.where(present, kept, masked), columns=self._pairs.columns)
+            values = np.where(present, self._block[-1], self._block[stand_ins])
+            batch = pd.DataFrame(values, columns=self._pairs.columns)
         else:
-            columns = zip(self._pairs.items(), present.T.astype(np.intp), strict=True)
+            sources = np.where(present.T, len(self._pairs) - 1, stand_ins)
+            columns = zip(self._pairs.items(), sources, strict=True)
             batch = pd.DataFrame({name: pair.array.take(rows) for (name, pair), rows in columns})
         batch.attrs = self._attrs
         return batch
@@ -110,18 +126,25 @@ class RowMasker(Kind):
         return noisy
 
     def _set_pairs(self, pairs: pd.DataFrame) -> None:
-        """Row 0 holds the baseline and row 1 the input, so presence is an index."""
+        """The last row holds the input, and those above it what stands in for it."""
         self._pairs, is_block = pairs, set(pairs.dtypes) in _FLOATS
         self._block = pairs.to_numpy() if is_block else None
-        masked, kept = pairs.astype(object).where(pairs.notna(), None).to_numpy()
-        self.inert = ~np.isin(np.arange(len(self.players)), self._partition.owners[masked != kept])
+        cells = pairs.astype(object).where(pairs.notna(), None).to_numpy()
+        differs = (cells[:-1] != cells[-1]).any(axis=0)
+        self.inert = ~np.isin(np.arange(len(self.players)), self._partition.owners[differs])
 
     def view(self) -> TableView:
-        masked, kept = self._pairs.astype(object).to_numpy()
-        return TableView(*(describe_players(side, self._partition) for side in (kept, masked)))
+        sides = self._pairs.iloc[-1:].astype(object).to_numpy()[0], self._shown_baseline()
+        values, baselines = (describe_players(side, self._partition) for side in sides)
+        categories = self._partition.owners[~self._pairs.columns.isin(self._quantities)]
+        return TableView(values, baselines, tuple(np.unique(categories).tolist()))
+
+    def _shown_baseline(self) -> np.ndarray:
+        return np.asarray(self._pairs.astype(object).to_numpy()[0])
 
 
-def _named(x: Any, estimator: Any, reference: Any) -> pd.Series:
+def named_row(x: Any, estimator: Any, reference: Any) -> pd.Series:
+    """A vector under the names of the model's columns, or else the reference's."""
     columns = fitted_columns(estimator) or [*getattr(reference, "columns", ())]
     names = columns if len(columns) == len(x) else [f"x{k}" for k in range(len(x))]
     return pd.Series(x, index=names)
@@ -196,7 +219,7 @@ def _row_baseline(
         return _given_row(row, baseline), "given values"
     kind = "mean" if baseline is None else baseline
     if isinstance(kind, str):
-        check_choice("baseline for a table", kind, ("mean", "mode", "zero"))
+        check_choice("baseline for a table", kind, ("mean", "average", "mode", "zero"))
     if reference is None:
         raise ConceptLensError(
             "Masking a row needs values to put in its place. "
@@ -233,21 +256,22 @@ def _given_row(row: pd.DataFrame, baseline: Any) -> dict[Any, Any]:
     return dict(zip(row, values, strict=True))
 
 
-def _pairs(replacement: dict[Any, Any], row: pd.DataFrame) -> pd.DataFrame:
-    if set(row.dtypes) in _FLOATS and all(isinstance(v, Real) for v in replacement.values()):
+def _pairs(stand_ins: dict[Any, list[Any]], row: pd.DataFrame) -> pd.DataFrame:
+    kinds = {type(value) for values in stand_ins.values() for value in values}
+    if set(row.dtypes) in _FLOATS and all(issubclass(kind, Real) for kind in kinds):
         # At once, since a sparse row may have a hundred thousand columns.
-        values = np.insert(row.to_numpy(), 0, [replacement[name] for name in row], axis=0)
-        return pd.DataFrame(values, columns=row.columns)
-    return pd.DataFrame({name: _pair(replacement[name], row[name]) for name in row})
+        own = row.to_numpy()
+        above = np.array([stand_ins[name] for name in row], dtype=own.dtype).T
+        return pd.DataFrame(np.vstack([above, own]), columns=row.columns)
+    return pd.DataFrame({name: _pair(stand_ins[name], row[name]) for name in row})
 
 
-def _pair(replacement: Any, column: pd.Series) -> pd.Series:
-    """The baseline above the value, in the column's type where that loses nothing."""
-    pair = pd.Series([np.nan if each is pd.NA else each for each in (replacement, column.item())])
+def _pair(stand_ins: list[Any], column: pd.Series) -> pd.Series:
+    """The stand-ins above the value, in the column's type where that loses nothing."""
+    pair = pd.Series([np.nan if each is pd.NA else each for each in (*stand_ins, column.item())])
     if isinstance(column.dtype, pd.CategoricalDtype):
-        if not pd.isna(replacement) and replacement not in column.cat.categories:
-            column = column.cat.add_categories([replacement])
-        return pair.astype(column.dtype)
+        new = [each for each in pair.dropna().unique() if each not in column.cat.categories]
+        return pair.astype(column.cat.add_categories(new).dtype if new else column.dtype)
     holds_gaps = not isinstance(column.dtype, np.dtype)
     known = pair.dropna().infer_objects() if holds_gaps else pair
     is_whole = column.dtype.kind in "iu" and _is_quantity(known) and (known % 1 == 0).all()

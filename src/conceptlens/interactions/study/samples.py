@@ -13,7 +13,7 @@ from conceptlens.core.arrays import one_each, to_numpy
 from conceptlens.core.errors import ConceptLensError
 from conceptlens.core.seeding import generator
 from conceptlens.inputs import references
-from conceptlens.inputs.baselines import Tau, is_mode
+from conceptlens.inputs.baselines import Tau, is_average, needs_rows
 from conceptlens.inputs.examples import Examples
 from conceptlens.inputs.kinds import masker_of
 from conceptlens.inputs.kinds.arrays.image import Patches, channel_axis
@@ -60,10 +60,15 @@ class Samples:
         self._as_given = is_numbers or self._inputs.columns is not None
         self.labels = _labels(labels, len(self._inputs))
         first = self._input(0)
+        if is_average(baseline):
+            raise ConceptLensError(
+                'A study adds noise under one fixed baseline, which "average" is not. '
+                'Use Tau, "mean" or "mode".'
+            )
         if isinstance(players, InnerPlayers):
             baseline = players._settled_baseline(network, baseline, reference)
-        reference = references.loaded(reference, first, network, whole=is_mode(baseline))
-        if not takes_ids(network.module) and not is_mode(baseline):
+        reference = references.loaded(reference, first, network, whole=needs_rows(baseline))
+        if not takes_ids(network.module) and not needs_rows(baseline):
             # As for a τ baseline, since the noise needs the deviation too.
             reference = references.condensed(reference, first, network.bundle, Tau())
         players = _shared_cells(network, first, seed) if players is None else players

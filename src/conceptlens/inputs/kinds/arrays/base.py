@@ -9,7 +9,7 @@ import torch
 
 from conceptlens.core.arrays import check_finite
 from conceptlens.core.errors import ConceptLensError, check_choice
-from conceptlens.inputs.baselines import ARRAY_BASELINES, Tau, is_mode
+from conceptlens.inputs.baselines import ARRAY_BASELINES, Tau, is_average, needs_rows, not_a_row
 from conceptlens.inputs.decoding import as_array, is_picture
 from conceptlens.inputs.kinds.base import Kind, Masking, presence
 from conceptlens.inputs.players import (
@@ -20,7 +20,7 @@ from conceptlens.inputs.players import (
     describe_players,
     short_text,
 )
-from conceptlens.inputs.references import stack_reference
+from conceptlens.inputs.references import rare_mean_notes, stack_reference
 from conceptlens.inputs.views import TableView, View
 from conceptlens.network.batches import Batch, is_array
 from conceptlens.network.network import Network
@@ -60,9 +60,13 @@ class ArrayMasker(Kind):
         self.partition = self._partition(values, masking, is_picture(x))
         self.players, self.kept = self.partition.names, values
         if reference is not None:
-            whole = is_mode(masking.baseline)
+            whole = needs_rows(masking.baseline)
             reference = self._samples(stack_reference(reference, network, values.ndim, whole=whole))
         replacement, self.baseline = self._baseline(masking.baseline, reference)
+        if self.baseline == "reference mean" and values.ndim == 1 and not self.has_extent:
+            names = [self.players[owner] for owner in self.partition.owners]
+            means = dict(enumerate(zip(names, replacement, strict=True)))
+            self.notes += rare_mean_notes(means, reference, masking.rare_means)
         if values.dtype.kind != "f" and (replacement != replacement.astype(values.dtype)).any():
             values = values.astype(np.float32 if self._gives_tensors else np.float64)
         self.masked = np.broadcast_to(replacement, values.shape).astype(values.dtype)
@@ -187,6 +191,8 @@ class ArrayMasker(Kind):
             return self._given(as_array(baseline, self._bundle, "baseline"), extent), "given values"
         if isinstance(baseline, str):
             check_choice("baseline", baseline, ARRAY_BASELINES)
+        if is_average(baseline):
+            raise not_a_row(f"several arguments or an input of shape {x.shape}")
         if baseline == "zero":
             return np.zeros_like(x), "zero"
         if baseline == "blur":

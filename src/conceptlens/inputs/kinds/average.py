@@ -1,0 +1,139 @@
+"""A row whose absent columns come from each row of a reference in turn."""
+
+import hashlib
+from dataclasses import replace
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import torch
+
+from conceptlens.core.errors import ConceptLensError
+from conceptlens.core.seeding import generator
+from conceptlens.core.text import listed
+from conceptlens.inputs.baselines import is_average
+from conceptlens.inputs.decoding import as_array
+from conceptlens.inputs.kinds.base import Masking
+from conceptlens.inputs.kinds.row import RowMasker, named_row
+from conceptlens.inputs.players import short_text
+from conceptlens.inputs.references import stack_reference
+from conceptlens.inputs.views import MEAN
+from conceptlens.network.batches import Batch, is_array
+from conceptlens.network.network import Network
+
+MOST_AVERAGED_ROWS = 1000
+DRAWN_ROWS = 100
+
+
+class AveragedRow(RowMasker):
+    """``baseline="average"``, for a row or a vector.
+
+    A mask may be followed by the binary digits of a reference row's number, as ``paired`` writes
+    them, so that evaluators treat the pair as one more mask. With no digits the number is 0.
+    """
+
+    def __init__(self, x: Any, network: Network, masking: Masking) -> None:
+        if masking.reference is None:
+            raise ConceptLensError(
+                'baseline="average" needs rows to average over. '
+                "Give reference= (--reference) a table of typical rows."
+            )
+        self._dtype: np.dtype | None = None
+        self._device = x.device if torch.is_tensor(x) else None
+        if not RowMasker.takes(x, network, masking):
+            x, reference = _as_frames(x, network, masking.reference)
+            self._dtype, masking = x.dtypes.iloc[0], replace(masking, reference=reference)
+        super().__init__(x, network, masking)
+        self.inputs_a_mask, self.takes_noise = len(self._pairs) - 1, False
+        self.hidden_state = hashlib.sha256(ascii(self._pairs.to_numpy().tolist()).encode()).digest()
+        if gaps := [f"“{name}”" for name in self._pairs.columns[self._pairs[:-1].isna().any()]]:
+            cause = f"Some reference rows have no value in {listed(gaps)}"
+            if network.module is not None:
+                raise ConceptLensError(f"{cause}. Fill them in, or leave those rows out.")
+            self.notes += (f"{cause}; the model got NaN.",)
+
+    @classmethod
+    def takes(cls, x: Any, network: Network, masking: Masking) -> bool:
+        if not is_average(masking.baseline):
+            return False
+        is_numbers = is_array(x) or (isinstance(x, list | tuple) and all(map(np.isscalar, x)))
+        return RowMasker.takes(x, network, masking) or (is_numbers and np.ndim(x) == 1)
+
+    def __call__(self, coalitions: np.ndarray) -> Batch:
+        digits = coalitions[:, len(self.players) :]
+        batch = self._mixed(coalitions, digits @ (1 << np.arange(digits.shape[1])))
+        if self._dtype is None:
+            return batch
+        array = np.array(batch, dtype=self._dtype, order="C")
+        return array if self._device is None else torch.from_numpy(array).to(self._device)
+
+    def paired(self, coalitions: np.ndarray, rows: slice) -> tuple[np.ndarray, np.ndarray]:
+        """The distinct inputs that ``m`` coalitions make with ``r`` reference rows, as masks.
+
+        Also gives ``(m, r)``, the place of each pair among them. Tables repeat their values, so
+        most pairs make an input that another has made too.
+        """
+        digests = ~coalitions @ self._digests[rows].T
+        _, firsts, places = np.unique(digests.ravel(), return_index=True, return_inverse=True)
+        masks, numbers = np.divmod(firsts, digests.shape[1])
+        powers = 1 << np.arange(self.inputs_a_mask.bit_length(), dtype=np.int16)
+        digits = (numbers + rows.start).astype(np.int16)[:, None] & powers > 0
+        return np.hstack([coalitions[masks], digits]), places.reshape(digests.shape)
+
+    @cached_property
+    def _digests(self) -> np.ndarray:
+        """``(r, n)``: a random number for each value that a player takes, and 0 for the row's own.
+
+        Their sum over the absent players, modulo 2⁶⁴, is shared by equal inputs only.
+        """
+        rng = generator(0, "digests of values")
+        digests = np.zeros((len(self._pairs), len(self.players)), dtype=np.uint64)
+        for (_, column), owner in zip(self._pairs.items(), self._partition.owners, strict=True):
+            codes, values = pd.factorize(column, use_na_sentinel=False)
+            digests[:, owner] += rng.integers(2**64, size=len(values), dtype=np.uint64)[codes]
+        return digests[:-1] - digests[-1]
+
+    def _stand_ins(
+        self, row: pd.DataFrame, reference: pd.DataFrame | None, masking: Masking
+    ) -> dict[Any, list[Any]]:
+        if reference is None or not (total := len(reference)):
+            raise ConceptLensError("The reference has no rows. Give a table of typical ones.")
+        self.baseline = f"average over {total:,} reference row{'s' * (total > 1)}"
+        if total > MOST_AVERAGED_ROWS:
+            drawn = generator(masking.seed, "reference rows").choice(total, DRAWN_ROWS, False)
+            reference = reference.iloc[np.sort(drawn)]
+            self.baseline = f"average over {DRAWN_ROWS} of {total:,} reference rows"
+            self.notes += (
+                f"Scores are averaged over {DRAWN_ROWS} rows drawn at random from the reference's "
+                f"{total:,}, so they vary a little with the seed. A reference of up to "
+                f"{MOST_AVERAGED_ROWS:,} rows is used whole.",
+            )
+        return {name: reference[name].tolist() for name in row}
+
+    def _shown_baseline(self) -> np.ndarray:
+        quantities = set(self._quantities)
+
+        def typical(column: pd.Series) -> str:
+            if column.nunique(dropna=False) == 1:
+                return short_text(column.iloc[0])
+            if column.name in quantities:
+                return MEAN + short_text(column.mean())
+            return f"often {short_text(column.value_counts(dropna=False).index[0])}"
+
+        return np.array([typical(column) for _, column in self._pairs[:-1].items()], dtype=object)
+
+
+def _as_frames(x: Any, network: Network, reference: Any) -> tuple[pd.DataFrame, pd.DataFrame]:
+    """A vector and its reference, in the vector's type unless that would round the reference."""
+    values = as_array(x, network.bundle, "input")
+    rows = stack_reference(reference, network, 1, whole=True)
+    if rows.shape[1:] != values.shape:
+        raise ConceptLensError(
+            f"The reference has shape {rows.shape}, and the input {values.shape}. "
+            "Give a set of inputs like it, stacked along the first axis."
+        )
+    if values.dtype.kind != "f" and (rows % 1 != 0).any():
+        values = values.astype(np.float32 if torch.is_tensor(x) else np.float64)
+    names = named_row(values, network.bundle.model, reference).index
+    return pd.DataFrame(values[None], columns=names), pd.DataFrame(rows, columns=names)
