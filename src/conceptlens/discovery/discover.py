@@ -13,11 +13,12 @@ from conceptlens.core.seeding import generator
 from conceptlens.directions.checks import concept_layer
 from conceptlens.directions.concepts import Concepts
 from conceptlens.directions.sets import ConceptSets, beside, concept_sets, open_inputs
+from conceptlens.directions.tcav.result import ALPHA
 from conceptlens.discovery.evaluation import evidence
 from conceptlens.discovery.evaluation.ablation import Ablation, cancellation_note, encode
 from conceptlens.discovery.methods import METHODS, Dictionary
 from conceptlens.discovery.pieces import pieces_of
-from conceptlens.discovery.result import Discovery
+from conceptlens.discovery.result import BYPASSED, Discovery
 from conceptlens.discovery.searched import SearchedLayer, at_one_size, default_layer
 from conceptlens.inputs.examples import Examples
 from conceptlens.inputs.types import Inputs, Tokenizer
@@ -238,9 +239,9 @@ def _notes(layer: SearchedLayer, result: Discovery, given: int, directions: int)
             "concepts may be lost among those of other classes. Give inputs of that class."
         )
     if not layer.head.is_cut:
-        yield "Other paths pass this layer by, so the model may use concepts that are not here."
-    if not (result.q_values <= 0.05).any():
-        text = "The score follows none of these directions more than it might a random one."
-        if result.concepts.width < _FEW_CHANNELS:
-            text += " In so narrow a layer that test is weak: read the drops."
-        yield text
+        yield BYPASSED
+    if not (result.q_values <= ALPHA).any() and result.concepts.width < _FEW_CHANNELS:
+        yield (
+            f"Among only {result.concepts.width} channels a random direction often lies near one "
+            "that the model uses, so the test is weak. Read the drops, or choose a wider layer."
+        )

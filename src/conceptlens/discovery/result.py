@@ -1,7 +1,7 @@
 """The results of ``discover`` and ``propose_directions``. Shapes: k concepts, in their order."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from itertools import compress
 from numbers import Real
@@ -13,6 +13,7 @@ import pandas as pd
 from conceptlens.core.errors import ConceptLensError, position
 from conceptlens.core.result import ScoreResult
 from conceptlens.directions.concepts import Concepts
+from conceptlens.directions.tcav.result import ALPHA
 from conceptlens.games.dividends import Interactions
 
 # Each concept's figures: the field, and its column.
@@ -30,6 +31,9 @@ _EDITED = (
     "The set was edited, so the figures that no longer hold are left out. To measure them, give "
     "it to discover as concepts= (--concepts)."
 )
+BYPASSED = "Other paths pass this layer by, so the model may use concepts that are not here."
+CANCELLING = "Some directions nearly cancel each other"
+_NEGLIGIBLE_DROP = 0.01  # Of what the whole layer adds to the score.
 EXPLORED = 12  # How many of the strongest candidates the report offers.
 
 
@@ -199,23 +203,7 @@ class Discovery(ScoreResult):
         return pd.DataFrame(columns)
 
     def summary(self) -> str:
-        count = "1 concept" if len(self.names) == 1 else f"{len(self.names)} concepts"
-        first, last = self.names[0], int(np.nan_to_num(self.drops).argmin())
-        text = f"The set has {count} at {self.layer}, for {self.subject}."
-        if -self.drops[last] > max(self.drops[0], 0):
-            text = (
-                f"Of {count} at {self.layer}, the strongest is “{self.names[last]}”, which opposes "
-                f"the target: without it, {self.subject} rises by {-self.drops[last]:.3g}."
-            )
-            if self.drops[0] > 0:
-                text += f" “{first}” does most for the target, adding {self.drops[0]:.3g}."
-        elif self.drops[0] > 0:
-            text = (
-                f"Of {count} at {self.layer}, the model relies most on “{first}”: without it, "
-                f"{self.subject} falls by {self.drops[0]:.3g}."
-            )
-        if (self.drops <= 0).all():
-            text += " None of them raises it."
+        text = " ".join([*self._doubts, *self._findings()])
         if self.completeness is not None and self.random_completeness is not None:
             ours, random = max(0, self.completeness), max(0, self.random_completeness.mean())
             text += (
@@ -223,6 +211,64 @@ class Discovery(ScoreResult):
                 f"recover {random:.0%}."
             )
         return text
+
+    @property
+    def _doubts(self) -> list[str]:
+        """The notes that put the whole layer's figures in doubt, in short."""
+        doubts = {
+            BYPASSED: f"Only a part of the model runs through {self.layer}.",
+            CANCELLING: "These figures are exaggerated, since some directions nearly cancel.",
+        }
+        return [doubts[start] for start in doubts if any(n.startswith(start) for n in self.notes)]
+
+    @property
+    def _leading(self) -> list[int]:
+        """The significant concepts that these inputs hold enough of to matter, by their drops."""
+        sizes = np.abs(np.nan_to_num(self.drops))
+        whole = sizes.max()
+        if (curves := self.curves) is not None:
+            whole = max(whole, abs(curves.delete_score["top"][0] - curves.keep_score["top"][0]))
+        counts = (self.q_values <= ALPHA) & (sizes > _NEGLIGIBLE_DROP * whole)
+        return [k for k in np.argsort(-sizes, kind="stable").tolist() if counts[k]]
+
+    def _findings(self) -> Iterator[str]:
+        count = "1 concept" if len(self.names) == 1 else f"{len(self.names)} concepts"
+        among, leading = f"Of {count} at {self.layer}", self._leading
+        significant, sizes = self.q_values <= ALPHA, np.abs(np.nan_to_num(self.drops))
+
+        def without(k: int) -> str:
+            verb = "falls" if self.drops[k] > 0 else "rises"
+            return f"without it, {self.subject} {verb} by {sizes[k]:.3g}"
+
+        if np.isnan(self.q_values).all():
+            yield f"The set has {count} at {self.layer}, for {self.subject}."
+        elif not significant.any():
+            yield f"{among}, none is significant for {self.subject}."
+            yield "That does not show that the model ignores them."
+        elif not leading:
+            yield f"{among}, none is both significant and at work in these inputs."
+            yield f"Deleting a significant one hardly changes {self.subject}, on average."
+        else:
+            first, *others = leading
+            name = f"“{self.names[first]}”"
+            if self.drops[first] < 0:
+                yield (
+                    f"{among}, the strongest significant one is {name}, which opposes the target: "
+                    f"{without(first)}."
+                )
+                for k in [k for k in others if self.drops[k] > 0][:1]:
+                    yield f"“{self.names[k]}” does most for the target, adding {sizes[k]:.3g}."
+            elif sizes[first] == sizes.max():
+                yield f"{among}, the model relies most on {name}: {without(first)}."
+            else:
+                yield f"{among}, the strongest significant one is {name}: {without(first)}."
+        if sizes[largest := int(sizes.argmax())] > 0 and not significant[largest]:
+            yield (
+                f"Deleting “{self.names[largest]}”, which is not significant, changes the score "
+                f"most, by {-self.drops[largest]:+.3g}."
+            )
+        if (self.drops <= 0).all():
+            yield "None of them raises it."
 
     def _shown_frame(self) -> pd.DataFrame:
         return self.to_frame().drop(columns=["layer", "tcav_score", "p_value"])
@@ -331,7 +377,7 @@ class Proposals(ScoreResult):
         passed = int(self.significant.sum())
         return (
             f"{passed or 'None'} of {len(self.candidates)} proposed directions "
-            f"{'move' if passed > 1 else 'moves'} {self.subject} more than random directions do. "
-            f"They were screened on {len(self.held_out):,} inputs that did not form them, at a "
-            f"false discovery rate of {100 * self.false_discovery_rate:g}%."
+            f"{'move' if passed > 1 else 'moves'} {self.subject} significantly more than random "
+            f"directions do. They were screened on {len(self.held_out):,} inputs that did not form "
+            f"them, at a false discovery rate of {100 * self.false_discovery_rate:g}%."
         )

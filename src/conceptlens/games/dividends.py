@@ -36,11 +36,13 @@ class Interactions(Attributions, Result):
     Attributes:
         dividends: float64 ``(2ⁿ,)``, indexed by a bitmask in which bit k is player k.
         rounding: the estimated standard deviation of the rounding error in one value of the game.
+        view: that of the explanation that they came from, for a report to draw.
     """
 
     dividends: np.ndarray
     players: tuple[str, ...]
     rounding: float = 0.0
+    view: object = None
     versions: dict[str, str] = field(default_factory=versions)
 
     def __getitem__(self, players: Player | Iterable[Player]) -> float:

@@ -25,6 +25,7 @@ class Attributions(ABC):
     """The methods shared by every result that decomposes a game."""
 
     players: tuple[str, ...]
+    view: object
 
     @abstractmethod
     def _decomposition(self) -> Decomposition:
@@ -69,6 +70,7 @@ class Attributions(ABC):
             values=np.concatenate([values for _, values in found]),
             intercept=game.intercept,
             fidelity=game.fidelity,
+            view=self.view,
         )
 
     def to_shapiq(self, *, index: str = "FSII", order: int | None = None) -> Any:

@@ -45,6 +45,7 @@ class InteractionIndex(Result):
         values: ``(m,)``.
         intercept: the value of the empty coalition.
         fidelity: R² of the concepts behind an estimate; None if the values are exact.
+        view: that of the explanation that it came from, for a report to draw.
     """
 
     kind: str
@@ -54,6 +55,7 @@ class InteractionIndex(Result):
     values: np.ndarray
     intercept: float
     fidelity: float | None = None
+    view: object = None
     versions: dict[str, str] = field(default_factory=versions)
 
     @property

@@ -79,6 +79,7 @@ class Explanation(Attributions, ScoreResult):
         active, n = self.active_interactions, len(self.players)
         if active is None or n > MOST_EXACT_PLAYERS:
             return None
+        active = replace(active, view=self.view)
         if not self.inert:
             return active
         dividends = np.zeros((2,) * n)

@@ -66,7 +66,10 @@ class InteractionLabels(Result):
 
     def summary(self) -> str:
         count, players = sum(map(bool, self.by_player.values())), len(self.explanation.players)
-        beyond = f"more than the {self.references:,} reference inputs do (p ≤ {self.level:g})"
+        beyond = (
+            f"significantly more than the {self.references:,} reference inputs do "
+            f"(p ≤ {self.level:g})"
+        )
         if not count:
             return f"No player expresses any of the human concepts {beyond}."
         verb = "expresses" if count == 1 else "express"

@@ -10,7 +10,7 @@ import numpy as np
 from scipy import ndimage
 from skimage import measure
 
-from conceptlens.inputs.views import CloudView, ImageView, SeriesView, View
+from conceptlens.inputs.views import CloudView, ImageView, SeriesView
 from conceptlens.reporting.pictures import picture_uri
 
 _WIDTH = 600
@@ -41,7 +41,7 @@ class Scene:
     masked_picture: str = ""
 
 
-def scene_of(view: View | None) -> Scene | None:
+def scene_of(view: object) -> Scene | None:
     """The drawing of a view, or None for one that is shown as text."""
     if isinstance(view, ImageView):
         return _image(view)

@@ -8,6 +8,7 @@ import pandas as pd
 from conceptlens.core.errors import position
 from conceptlens.core.result import Result, describe_score
 from conceptlens.core.version import versions
+from conceptlens.directions.standard_errors import clear_of_zero
 
 METHODS = {
     "intervention": "Your intervention",
@@ -71,6 +72,11 @@ class CausalEffect(Result):
         return int(np.abs(self.effects[0]).max(axis=0).argmax())
 
     @property
+    def _is_doubtful(self) -> bool:
+        """Whether the leading estimate is a VAE's, and the notes find fault with that VAE."""
+        return self.methods[0] != "intervention" and any("VAE" in note for note in self.notes)
+
+    @property
     def subject(self) -> str:
         """The score that is shown, such as ``the probability of “zebra”``."""
         return describe_score(self.score, self.targets[self._focus], self.target_names[self._focus])
@@ -102,17 +108,22 @@ class CausalEffect(Result):
         return frame[frame.index // len(self.methods) % len(self.targets) == self._focus]
 
     def summary(self) -> str:
-        row = int(np.abs(self.effects[0, :, self._focus]).argmax())
-        effects, errors = (
-            self.effects[:, row, self._focus],
-            self.standard_errors[:, row, self._focus],
+        clear = clear_of_zero(self.effects[0], self.standard_errors[0], self.inputs)[:, self._focus]
+        row = int(np.lexsort((-np.abs(self.effects[0, :, self._focus]), ~clear))[0])
+        effects = self.effects[:, row, self._focus]
+        size = (
+            f"{effects[0]:+z.3g} (standard error {self.standard_errors[0, row, self._focus]:.2g})"
         )
         others = f"“{self.values[0]}”" if len(self.values) == 2 else "another value"
+        setting = f"Setting {self.concept} to “{self.rows[row]}” rather than {others}"
         source = "" if self.methods[0] == "intervention" else ", as a VAE estimates it"
-        finding = (
-            f"Setting {self.concept} to “{self.rows[row]}” rather than {others} changes "
-            f"{self.subject} by {effects[0]:+z.3g} (standard error {errors[0]:.2g}){source}."
-        )
+        finding = f"{setting} changes {self.subject} by {size}{source}."
+        if not clear[row]:
+            finding = (
+                f"Setting {self.concept} has no significant effect on {self.subject}. {finding}"
+            )
+        if self._is_doubtful:
+            finding = f"The VAE's estimates are doubtful here. {finding}"
         if self.methods[-1] != "observed":
             return finding
         return f"{finding} The observed difference, which is not causal, is {effects[-1]:+z.3g}."

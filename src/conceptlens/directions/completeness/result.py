@@ -7,6 +7,7 @@ import pandas as pd
 
 from conceptlens.core.result import Result
 from conceptlens.core.version import versions
+from conceptlens.directions.standard_errors import clear_of_zero
 
 _FEW_HELD_OUT = 100
 
@@ -73,16 +74,18 @@ class Completeness(Recovery):
     @property
     def notes(self) -> tuple[str, ...]:
         """Reasons to read the result with care."""
-        if (
-            not len(self.random_scores)
-            or self.random_scores.max() < self.score - 2 * self.standard_error
-        ):
+        if not self._is_matched:
             return super().notes
         return (
             "As many random directions can do as well, so the score is no evidence that the model "
             "uses these particular concepts.",
             *super().notes,
         )
+
+    @property
+    def _is_matched(self) -> bool:
+        """Whether some set of random directions does as well, within the error."""
+        return bool((self.random_scores >= self.score - 2 * self.standard_error).any())
 
     def to_frame(self) -> pd.DataFrame:
         """The concepts, then each random set: ``directions``, ``completeness``, ``accuracy``."""
@@ -99,6 +102,8 @@ class Completeness(Recovery):
         text = f"{self._recovered()} The standard error is {100 * self.standard_error:.1f} points."
         if len(self.random_scores):
             text += f" As many random directions recover {round(100 * self.random_scores.mean())}%."
+        if self._is_matched:
+            return f"These concepts are not significantly more complete than random ones. {text}"
         return text
 
 
@@ -136,6 +141,10 @@ class ConceptSHAP(Recovery):
         return pairs.to_frame(index=False).assign(value=self.class_values.reshape(-1))
 
     def summary(self) -> str:
-        first = int(self.values.argmax())
-        share = f"“{self.names[first]}” adds the most to completeness, {self.values[first]:.2f}."
-        return f"{share} {self._recovered()}" if self.values[first] > 0 else self._recovered()
+        clear = clear_of_zero(self.values, self.standard_errors, self.held_out) & (self.values > 0)
+        if not clear.any():
+            return f"No concept has a significant share of completeness. {self._recovered()}"
+        first = int(np.where(clear, self.values, 0).argmax())
+        share = f"“{self.names[first]}” adds the most to completeness, {self.values[first]:.2f}"
+        share += "." if self.values[first] == self.values.max() else ", of the significant ones."
+        return f"{share} {self._recovered()}"

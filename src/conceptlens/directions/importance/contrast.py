@@ -58,7 +58,7 @@ def model_contrast(
         layers: in both models, unless ``second_layers`` gives as many others for the second.
         names: what the result calls the two models.
         insignificant: what a score counts as if its q-value is above 0.05: ``"zero"``, ``"half"``
-            or ``"keep"``. An ignored concept's raw score is anywhere from 0 to 1.
+            or ``"keep"``. Its raw score can be anywhere from 0 to 1.
     """
     check_choice("rule for insignificant scores", insignificant, INSIGNIFICANT)
     targets, names = _pair("targets", targets), unique_names(_pair("names", names))

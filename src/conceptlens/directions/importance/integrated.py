@@ -85,7 +85,9 @@ def integrated_sensitivity(
     directions, starts = torch.tensor(concepts.directions), None
     if kind in ("inputs", "activations"):
         given = baseline_activations if others is None else _mean_of(others, layer, concepts)
-        local, scores, starts = _integrate(layer, directions, _as_baseline(given, layer), steps)
+        start = _as_baseline(given, layer)
+        local, scores, starts = _integrate(layer, directions, start, steps)
+        levels = _mean_along(start, layer, concepts)
     else:
         levels = np.zeros(len(concepts))
         if others is not None:
@@ -101,6 +103,7 @@ def integrated_sensitivity(
         baseline_scores=starts,
         shifts=shifts,
         steps=None if starts is None else steps,
+        amounts=_mean_along(layer.values, layer, concepts) - levels if shifts is None else None,
         seed=seed,
         **layer.scorer.about(),
     )
@@ -135,6 +138,13 @@ def _mean_of(examples: Examples, layer: LayerActivations, concepts: Concepts) ->
     is_text = layer.network.bundle.tokenizer is not None or activation.is_real is not None
     pooling = concepts.pooling if concepts.pooling in ENDS else "mean"
     return (activation.rows(pooling) if is_text else activation.values).mean(dim=0)
+
+
+def _mean_along(values: torch.Tensor, layer: LayerActivations, concepts: Concepts) -> np.ndarray:
+    """``(k,)``: the mean product of ``(n, T, d)`` with each direction, where the concepts lie."""
+    read = layer.activation.read_by(concepts.pooling) if concepts.pooling in ENDS else layer.is_real
+    total = sum(each[where].double().sum(dim=0) for each, where in zip(values, read, strict=True))
+    return np.asarray(concepts.directions @ (total / read.sum()).numpy())
 
 
 def _as_baseline(given: object, layer: LayerActivations) -> torch.Tensor:

@@ -10,6 +10,7 @@ from conceptlens.core.result import Result, ScoreResult
 from conceptlens.core.text import listed
 from conceptlens.core.version import versions
 from conceptlens.directions.concepts import Concepts
+from conceptlens.directions.standard_errors import clear_of_zero
 from conceptlens.directions.tcav.result import TCAVResult
 
 _NAMED_IN_SUMMARY = 3
@@ -21,6 +22,7 @@ BASELINES = {
     "activations": "the given activation",
 }
 WEAK_FIT = 0.3
+_NEGLIGIBLE_PART = 0.01
 _ROUNDING = 1e-6  # Of a float32 gradient, relative to its length.
 INSIGNIFICANT = {
     "zero": "A TCAV score that is not significant counts as 0.",
@@ -97,14 +99,22 @@ class BasisDecomposition(ScoreResult):
         vector = f"the {'weight vector' if self.linear else 'mean gradient'} of {self.subject}"
         finding = f"No concept points along {vector} at {self.layer}."
         if self.chosen:
-            named = [f"“{self.names[row]}” {self.shares[row]:.1%}" for row in self.chosen]
-            finding = (
-                f"The concepts make up {self.explained:.1%} of {vector} at {self.layer}: "
-                f"{listed(named, limit=_NAMED_IN_SUMMARY)}."
-            )
+            parts = self.contributions.mean(axis=0)
+            whole = np.abs(parts).sum() + abs(self.residual_contributions.mean())
+            adds = parts > _NEGLIGIBLE_PART * whole
+            present = self._listed([k for k in self.chosen if adds[k]])
+            absent = self._listed([k for k in self.chosen if not adds[k]])
+            finding = f"The concepts make up {self.explained:.1%} of {vector} at {self.layer}"
+            finding += f": {present}." if present else "."
+            if absent:
+                finding += f" Part of it, but adding next to nothing in these inputs: {absent}."
         if self.linear:
             return finding
         return f"The model is not linear after {self.layer}, so this is an approximation. {finding}"
+
+    def _listed(self, rows: list[int]) -> str:
+        named = [f"“{self.names[row]}” {self.shares[row]:.1%}" for row in rows]
+        return listed(named, limit=_NAMED_IN_SUMMARY) if named else ""
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
@@ -119,6 +129,8 @@ class IntegratedSensitivity(ScoreResult):
         baseline_scores: ``(n,)`` at a given baseline. None where each concept has its own.
         shifts: λ, ``(k,)``, for the baseline ``"shift"``.
         steps: the number of quadrature points. None where the integral is exact.
+        amounts: ``(k,)``, the mean of (a − b)·c. It is negative where the inputs have less of a
+            concept than the baseline has. None for the baseline ``"shift"``.
     """
 
     names: tuple[str, ...]
@@ -129,6 +141,7 @@ class IntegratedSensitivity(ScoreResult):
     baseline_scores: np.ndarray | None = None
     shifts: np.ndarray | None = None
     steps: int | None = None
+    amounts: np.ndarray | None = None
 
     @property
     def values(self) -> np.ndarray:
@@ -148,13 +161,33 @@ class IntegratedSensitivity(ScoreResult):
         return frame if errors is None else frame.assign(standard_error=errors)
 
     def summary(self) -> str:
-        row, count = int(np.abs(self.values).argmax()), len(self.local)
-        against = f"The baseline is {BASELINES[self.baseline]}."
-        if (value := self.values[row]) == 0:
-            return f"No concept moves {self.subject} at {self.layer}. {against}"
-        verb = f"adds {value:.3g} to" if value > 0 else f"takes {-value:.3g} from"
-        over = f", on average over {count:,} inputs" if count > 1 else ""
-        return f"“{self.names[row]}” {verb} {self.subject} at {self.layer}{over}. {against}"
+        sizes, errors, count = np.abs(self.values), self.standard_errors, len(self.local)
+        clear = sizes > _ROUNDING * np.abs(self.scores).mean()
+        if errors is not None:
+            clear &= clear_of_zero(self.values, errors, count)
+        present = clear if self.amounts is None else clear & (self.amounts > 0)
+
+        def moves(row: int) -> str:
+            value = self.values[row]
+            return f"adds {value:.3g} to" if value > 0 else f"takes {-value:.3g} from"
+
+        where = f"{self.subject} at {self.layer}"
+        if present.any():
+            row = int((sizes * present).argmax())
+            # A shift is the user's own, so it says nothing of what the inputs hold.
+            step = "A step along " if self.baseline == "shift" else ""
+            over = f", on average over {count:,} inputs" if count > 1 else ""
+            finding = f"{step}“{self.names[row]}” {moves(row)} {where}{over}."
+        elif clear.any():
+            finding = f"No concept that is present has a significant part in {where}."
+        else:
+            finding = f"No concept has a significant part in {where}."
+        if clear.any() and not present[row := int((sizes * clear).argmax())]:
+            finding += (
+                f" There is less of “{self.names[row]}” than in the baseline, and that lack "
+                f"{moves(row)} the score."
+            )
+        return f"{finding} The baseline is {BASELINES[self.baseline]}."
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
@@ -210,12 +243,12 @@ class RegressionConcepts(ScoreResult):
     def summary(self) -> str:
         layer, means = self.concepts.layer, self._moments()[0]
         held = self.r2 >= WEAK_FIT
-        strengths = held * (self.br if self.has_br else means)
+        strengths = held * self._significant() * (self.br if self.has_br else means)
         row = int(np.abs(strengths).argmax())
         if not held.any():
             finding = f"The layer {layer} holds no measure well: R² is at most {self.r2.max():.2f}."
         elif strengths[row] == 0:
-            finding = f"No measure that the layer {layer} holds moves {self.subject}."
+            finding = f"No measure that the layer {layer} holds moves {self.subject} significantly."
         else:
             br = f"Br = {strengths[row]:+.3g}, " if self.has_br else ""
             finding = (
@@ -223,6 +256,17 @@ class RegressionConcepts(ScoreResult):
                 f"{self.subject} at {layer} ({br}held-out R² = {self.r2[row]:.2f})."
             )
         return finding if self.has_br else f"{finding} {self._why_no_br()}"
+
+    def _significant(self) -> np.ndarray:
+        """Br has no scale, so it can be large for a sensitivity that is only the fit's error.
+
+        That error turns a direction towards the gradient by about √((1 − R²) / (R² n)), and by no
+        more than a random direction lies towards it.
+        """
+        (means, spreads), fit = self._moments(), self.r2.clip(WEAK_FIT, 1)
+        turn = np.minimum((1 - fit) / (fit * self.examples), 1 / self.concepts.width)
+        variances = turn * self.gradient_length**2 + spreads**2 / len(self.sensitivities)
+        return clear_of_zero(means, np.sqrt(variances), self.examples)
 
     def _moments(self) -> tuple[np.ndarray, np.ndarray]:
         """Mean and standard deviation, as 0 where they are only rounding error."""
@@ -284,7 +328,8 @@ class ModelContrast(Result):
         """One row for each concept and layer.
 
         The columns are ``concept``, ``layer``, ``first``, ``second``, ``contrast``,
-        ``standard_error`` and, for TCAV, each model's q-value as ``first_q`` and ``second_q``.
+        ``standard_error`` and, for TCAV, each model's q-value as ``first_q`` and ``second_q`` and
+        its effect as ``first_effect`` and ``second_effect``.
         """
         columns = {
             "concept": [name for name in self.names for _ in self.layers],
@@ -296,17 +341,61 @@ class ModelContrast(Result):
         }
         for name, test in zip(("first_q", "second_q"), self.tests, strict=False):
             columns[name] = test.q_values.ravel()
+        for name, test in zip(("first_effect", "second_effect"), self.tests, strict=False):
+            columns[name] = test.effects.ravel()
         return pd.DataFrame(columns)
 
     def summary(self) -> str:
-        row, column = divmod(int(np.abs(self.contrasts).argmax()), len(self.layers))
-        contrast, error = self.contrasts[row, column], self.standard_errors[row, column]
+        at = divmod(self._ranked()[0], len(self.layers))
+        name = f"“{self.names[at[0]]}”"
+        where = f" at {self.layers[at[1]]}" if self.tests else ""
         rule = f" {INSIGNIFICANT[self.insignificant]}" if self.insignificant else ""
-        if contrast == 0:
-            return f"Every concept scores the same in {' and '.join(self.models)}.{rule}"
-        more, less = self.models if contrast > 0 else self.models[::-1]
-        where = f" at {self.layers[column]}" if self.tests else ""
+        if not self._nameable()[at]:
+            if any(test.significant.any() for test in self.tests):
+                return "The significant results are all in doubt, so no model can be said to lead."
+            return (
+                f"No concept is significant in {' or '.join(self.models)}. That does not show "
+                "that they ignore the concepts."
+            )
+        if self._differ()[at]:
+            more, less = self.models if self.contrasts[at] > 0 else self.models[::-1]
+            finding = (
+                f"{name} scores {abs(self.contrasts[at]):.2g} higher in {more} than in {less}"
+                f"{where} (standard error {self.standard_errors[at]:.2g})."
+            )
+            return f"{finding} Its effect is {self._effects(at)}.{rule}" if self.tests else finding
+        both = " and ".join(self.models)
+        tie = f"Every concept scores the same in {both}"
+        if self.contrasts.any():
+            tie = f"No concept scores reliably higher in one of {both}"
+        if not self.tests:
+            return f"{tie}."
         return (
-            f"“{self.names[row]}” scores {abs(contrast):.2g} higher in {more} than in {less}"
-            f"{where} (standard error {error:.2g}).{rule}"
+            f"{name} has an effect{where} of {self._effects(at)}. {tie}: a TCAV score only counts "
+            f"signs, so compare the effects.{rule}"
         )
+
+    def _effects(self, at: tuple[int, int]) -> str:
+        first, second = (
+            f"{test.effects[at]:+z.1f} in {model}"
+            + ("" if test.significant[at] else " (not significant)")
+            for model, test in zip(self.models, self.tests, strict=True)
+        )
+        return f"{first} and {second}, in standard deviations from chance"
+
+    def _nameable(self) -> np.ndarray:
+        """``(C, L)``: what a headline may name, since one model's test found it beyond doubt."""
+        if not self.tests:
+            return np.ones(self.contrasts.shape, dtype=bool)
+        return np.any([test.significant & ~(test.accuracies < 0.7) for test in self.tests], axis=0)
+
+    def _differ(self) -> np.ndarray:
+        """``(C, L)``: whether the contrast is clear of its standard error."""
+        return clear_of_zero(self.contrasts, self.standard_errors, self.importances.shape[-1])
+
+    def _ranked(self) -> list[int]:
+        """Flat places in ``(C, L)``: the nameable first, by their contrasts and then effects."""
+        sizes = np.abs(self.contrasts)
+        gaps = np.abs(self.tests[0].effects - self.tests[1].effects) if self.tests else sizes
+        keys = [gaps, (sizes * self._differ()).round(6), self._nameable()]
+        return [int(k) for k in np.lexsort(-np.reshape(keys, (3, -1)))]

@@ -13,7 +13,7 @@ from scipy.stats import qmc
 
 from conceptlens.core.batching import map_batches
 from conceptlens.core.seeding import generator
-from conceptlens.discovery.result import Curves
+from conceptlens.discovery.result import CANCELLING, Curves
 from conceptlens.discovery.searched import SearchedLayer
 from conceptlens.games.dividends import Interactions, harsanyi
 
@@ -49,7 +49,7 @@ def cancellation_note(parts: torch.Tensor, directions: np.ndarray, coding: str) 
     if not excess > _MOST_EXCESS:
         return ()
     return (
-        f"Some directions nearly cancel each other: their scores are {excess:.0f} times their sum. "
+        f"{CANCELLING}: their scores are {excess:.0f} times their sum. "
         "Drops and importances are exaggerated, so use another method or fewer concepts.",
     )
 

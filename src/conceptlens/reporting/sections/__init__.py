@@ -16,7 +16,8 @@ from conceptlens.storage.kinds import kind_of
 
 # Each module is imported only for its own kinds, since some load large libraries.
 _KINDS = {
-    "concepts": ("concepts", "tcav", "model_contrast", "measured_concepts", "completeness"),
+    "concepts": ("concepts", "tcav", "measured_concepts", "completeness"),
+    "contrast": ("model_contrast",),
     "discovery": ("discovery", "proposals", "dissection"),
     "explanations": ("explanation", "baseline_comparison", "interaction_labels"),
     "games": ("interactions", "interaction_index"),

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import math
 from functools import partial
-from itertools import product
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -13,14 +12,12 @@ from matplotlib.colors import LinearSegmentedColormap
 
 from conceptlens.directions.completeness.result import Completeness, ConceptSHAP
 from conceptlens.directions.concepts import Concepts
-from conceptlens.directions.importance.results import ModelContrast
 from conceptlens.directions.tcav.result import ALPHA, TESTS, TCAVResult
 from conceptlens.interplay.measured import MeasuredConcepts
 from conceptlens.reporting.figures import (
     LITERAL,
     Axis,
     Bars,
-    add_key,
     label,
     name_rows,
     panels,
@@ -38,7 +35,6 @@ if TYPE_CHECKING:
 _PAIRS = 15
 _MOST_NAMED = 40
 _MOST_COMPARED = 2000
-_SHOWN_CONTRASTS = 24
 _DRAWN_SHARES = 12
 _LISTED_CLASSES = 30
 _CONCEPTS_WITH_EXAMPLES = 12
@@ -105,39 +101,6 @@ def tcav(result: TCAVResult) -> Section:
             "Size of the null": result.null.shape[-1],
         },
         assets=("tcav.css",),
-    )
-
-
-def model_contrast(result: ModelContrast) -> Section:
-    """Each concept's importance in two models. The largest contrasts, in the caller's order."""
-    contrasts, errors = result.contrasts.ravel(), result.standard_errors.ravel()
-    shown = sorted(strongest(contrasts, _SHOWN_CONTRASTS))
-    places = list(product(result.names, result.layers))
-    names = [" at ".join(places[k]) if result.tests else places[k][0] for k in shown]
-    measure = "TCAV score" if result.tests else "Mean attribution inside the mask"
-    if result.tests and (counted := {"zero": "0", "half": "0.5"}.get(result.insignificant or "")):
-        measure += f", or {counted} if not significant"
-
-    def draw(axes: Axes) -> None:
-        scores, rows = result.scores.reshape(2, -1)[:, shown], np.arange(len(shown))
-        axes.hlines(rows, *scores, color=PALETTE["line"], linewidth=4)
-        marks = axes.plot(scores[0], rows, "o", color=PALETTE["positive"], markersize=9)
-        marks += axes.plot(scores[1], rows, "D", color=PALETTE["negative"], markersize=5)
-        add_key(axes.figure, marks, result.models, loc="outside upper right", ncols=2)
-        name_rows(axes, names)
-        tidy(axes, title="Model contrast", x=measure)
-
-    explained = zip(result.models, result.tests, strict=False)
-    return Section(
-        title="Which model leans more on each concept?",
-        content={"bars": Bars("Model contrast scores", names, contrasts[shown], errors[shown])},
-        figure=panels(9, 1.6 + 0.35 * len(shown), draw),
-        settings={
-            "Importance": measure,
-            **{f"Explained in {name}": test.subject for name, test in explained},
-            "Inputs": result.importances.shape[-1],
-            "Seed": str(result.tests[0].seed) if result.tests else None,
-        },
     )
 
 

@@ -69,6 +69,7 @@ def discovery(result: Discovery) -> Section:
         figure=partial(_draw_discovery, result, curves),
         settings={"Explained": None, "Method": result.method, "Held out": result.held_out},
         assets=("discovery.css",),
+        warns=bool(result._doubts),
     )
 
 
@@ -191,12 +192,15 @@ def _curve(title: str, x: str, shares: dict[str, Any], scores: dict[str, Any]) -
 def _gallery(result: Discovery) -> tuple[list[int], list[int]]:
     """The concepts that get a whole card, and the others, each by importance of either sign.
 
-    A card goes to the most important, and to those that are significant, important or merged.
+    Cards go first to those that the headline may name. Then come the most important, and those that
+    are significant, important or merged.
     """
     importance = np.nan_to_num(result.importance, nan=np.inf)
     order = np.argsort(-importance, kind="stable")[:_IN_THE_GALLERY].tolist()
     matters = (result.q_values <= ALPHA) | (importance >= _LEADING_IMPORTANCE)
-    leading = [k for k in order if matters[k] or k == order[0]][:_LEADING]
+    others = [k for k in order if matters[k] or k == order[0]]
+    named = result._leading[: _LEADING - 1]
+    leading = list(dict.fromkeys(named + others))[:_LEADING]
     return leading, [k for k in order if k not in leading]
 
 

@@ -26,6 +26,7 @@ from conceptlens.reporting.figures import (
     panels,
     tidy,
 )
+from conceptlens.reporting.regions import REGION_ASSETS, region_key
 from conceptlens.reporting.sections import Section
 from conceptlens.reporting.sections.games import order_chart
 from conceptlens.reporting.style import PALETTE, abridged, decimals_for
@@ -117,9 +118,11 @@ def baseline_comparison(result: BaselineComparison) -> Section:
         tidy(axes, title="Effects under each baseline", x=f"Effect on {first.subject}")
 
     scale = float(np.abs(result.effects[~is_broad]).max(initial=0))
+    pictured = [(each.players, each.kind, each.effect) for each in _readable(first)]
+    key = region_key(first.view, first.players, pictured)
     return Section(
         title="Do the concepts depend on the baseline?",
-        content={"rows": rows, "marks": _MARKS, "scale": scale},
+        content={"rows": rows, "marks": _MARKS, "scale": scale, "key": key},
         figure=panels(9, max(1.6 + 0.35 * len(shown), 3), draw),
         settings={
             "Model": first.model,
@@ -129,7 +132,7 @@ def baseline_comparison(result: BaselineComparison) -> Section:
             "Model evaluations": result.evaluations,
             "Seed": str(first.seed),
         },
-        assets=("many.css",),
+        assets=("many.css", *REGION_ASSETS),
         warns=_is_poor(first),
     )
 
@@ -160,8 +163,7 @@ def interaction_labels(result: InteractionLabels) -> Section:
         content={
             "rows": rows,
             "scale": max((abs(each.effect) for each in concepts), default=0.0),
-            "scene": scenes.scene_of(view),
-            "tags": tags,
+            "key": region_key(view, labelled.players),
             "gallery": gallery,
             "evidence": pd.DataFrame(evidence, columns=["Player", "Label", "Strength", "p-value"]),
         },
@@ -172,7 +174,7 @@ def interaction_labels(result: InteractionLabels) -> Section:
             "Reference inputs": result.references,
             "Level": f"{result.level:g}",
         },
-        assets=("inputs.css",),
+        assets=REGION_ASSETS,
         warns=_is_poor(labelled),
     )
 

@@ -6,6 +6,7 @@ import pandas as pd
 from conceptlens.games.dividends import SALIENT_SHARE, Interactions
 from conceptlens.games.indices import TITLES, InteractionIndex
 from conceptlens.reporting.figures import Axis, Bars, Chart, Series, panels
+from conceptlens.reporting.regions import REGION_ASSETS, region_key
 from conceptlens.reporting.sections import Section
 
 _LISTED = 20
@@ -17,11 +18,13 @@ def interactions(result: Interactions) -> Section:
     """How sparse the dividends are, and how strong at each order."""
     sparsity, orders = _sparsity_chart(result), order_chart(result)
     largest = _groups(result.to_frame(top=_LISTED))
+    key = region_key(result.view, result.players, largest)
     return Section(
         title="Which players act together?",
-        content={"sparsity": sparsity, "orders": orders, "largest": largest},
+        content={"sparsity": sparsity, "orders": orders, "largest": largest, "key": key},
         figure=panels(9, 3.6, sparsity.draw, orders.draw),
         settings={"Players": len(result.players), "Rounding in one value": result.rounding},
+        assets=REGION_ASSETS if key else (),
     )
 
 
@@ -31,9 +34,10 @@ def interaction_index(result: InteractionIndex) -> Section:
     names = [" AND ".join(group) for group in largest["players"][:_DRAWN]]
     title = f"{TITLES[result.kind]} index up to order {result.order}"
     x = "Estimated value" if result.estimated else "Value"
+    key = region_key(result.view, result.players, _groups(largest))
     return Section(
         title="How is the score shared among players and groups?",
-        content={"largest": _groups(largest)},
+        content={"largest": _groups(largest), "key": key},
         figure=panels(9, 3.6, Bars(title, names, largest["value"][:_DRAWN], x=x).draw),
         settings={
             "Index": TITLES[result.kind],
@@ -41,6 +45,7 @@ def interaction_index(result: InteractionIndex) -> Section:
             "Players": len(result.players),
             "Computed from": "fitted concepts" if result.estimated else "exact dividends",
         },
+        assets=REGION_ASSETS if key else (),
     )
 
 

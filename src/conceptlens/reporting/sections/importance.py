@@ -122,6 +122,7 @@ def causal_effect(result: CausalEffect) -> Section:
             "Predictions kept by the VAE": result.agreement,
             "Leakage into its code": result.leakage,
         },
+        warns=result._is_doubtful,
     )
 
 

@@ -1,0 +1,13 @@
+"""Which estimates are clear of their standard errors, so that a headline may name them."""
+
+import numpy as np
+
+from conceptlens.directions.tcav.result import ALPHA
+
+
+def clear_of_zero(values: np.ndarray, errors: np.ndarray, examples: int) -> np.ndarray:
+    """A two-sided t-test of each value, corrected for picking the largest (Bonferroni)."""
+    from scipy.special import stdtrit
+
+    critical = stdtrit(max(examples - 1, 1), 1 - ALPHA / (2 * np.size(values)))
+    return np.asarray(np.abs(values) > critical * errors)
