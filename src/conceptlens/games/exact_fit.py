@@ -4,17 +4,22 @@ The largest dividends do not reproduce a real network, because the many small on
 """
 
 from collections.abc import Iterable, Iterator, Sequence
+from functools import cached_property
 
 import numpy as np
 
-from conceptlens.games.selection import Pool, Selection, Term, neighbours, strongest_first, term
+from conceptlens.games.choice import choose, within_limit
+from conceptlens.games.evidence import NEGLIGIBLE, SLIGHT, WORTHWHILE, Evidence, by_chance
+from conceptlens.games.selection import Pool, Selection, Term, neighbours, singles_of, term
 from conceptlens.games.terms import InteractiveConcept, expanded
-from conceptlens.games.transform import bitmask_of, mobius, orders, subset_sums, superset_sums
-
-# A concept must explain this share of the variance for each unit of its cost, unless
-# it completes an exact fit.
-WORTHWHILE = 3e-4
-NEGLIGIBLE = 1e-9
+from conceptlens.games.transform import (
+    bitmask_of,
+    indices_of,
+    mobius,
+    orders,
+    subset_sums,
+    superset_sums,
+)
 
 _CANDIDATES_OF_A_KIND = 4096
 _ROUNDS = 6
@@ -28,15 +33,14 @@ def fit_table(
     if not active:
         return ()
     target = _without_others(values, active) - values[0]
-    selection = _search(target, limit, noise=rounding**2)
-    positions = [1 << player for player in active]
-    return strongest_first(
-        Term(
-            sum(bit for k, bit in enumerate(positions) if each.bitmask >> k & 1), each.is_or
-        ).concept(weight, names)
+    selection = choose(_Table(target, noise=rounding**2), limit)
+    concepts = (
+        term(bitmask_of(active[k] for k in indices_of(each.bitmask)), each.is_or).concept(
+            weight, names
+        )
         for each, weight in zip(selection.terms, selection.weights, strict=True)
-        if weight != 0
     )
+    return within_limit(concepts, limit)
 
 
 def tabulate_concepts(concepts: Iterable[InteractiveConcept], players: int) -> np.ndarray:
@@ -69,17 +73,65 @@ def _without_others(values: np.ndarray, active: list[int]) -> np.ndarray:
     return reduced
 
 
-def _search(target: np.ndarray, limit: int, *, noise: float) -> Selection:
-    variance = float(target.var())
-    slight = max(NEGLIGIBLE * variance, min(4 * noise, WORTHWHILE * variance))
-    moments = _correlations(target)
-    best = min(
-        (_refine(target, moments, start, limit, slight) for start in _starts(target, limit)),
-        key=lambda selection: selection.objective(slight),
-    )
-    if best.error <= slight:
-        return best
-    return _refine(target, moments, best.terms, limit, WORTHWHILE * variance)
+class _Table(Evidence):
+    """``target`` is v − v(∅) on every coalition, and ``noise`` the variance of its rounding."""
+
+    def __init__(self, target: np.ndarray, *, noise: float) -> None:
+        self.target, self.variance = target, float(target.var())
+        self.players = len(target).bit_length() - 1
+        self.floor = max(NEGLIGIBLE * self.variance, min(4 * noise, WORTHWHILE * self.variance))
+        self.base = singles_of(len(target) - 1)
+        self._moments = _correlations(target)
+
+    def pool(self, terms: Iterable[Term]) -> Pool:
+        return _pool(set(terms), self.target, self._moments)
+
+    def residual(self, fit: Selection) -> np.ndarray:
+        terms = zip(fit.terms, fit.weights, strict=True)
+        return self.target - tabulate_terms(terms, self.players)
+
+    def chance(self, error: float) -> float:
+        # No mask is missing, so only a slight error is taken for noise.
+        is_noise = error < SLIGHT * self.variance
+        return by_chance(error, len(self.target), self.players) if is_noise else 0.0
+
+    def price(self, error: float) -> float:
+        return self.floor if error <= self.floor else WORTHWHILE * self.variance
+
+    def search(self, limit: int, *, beyond: bool = False) -> Selection:
+        starts = _starts(self.target, limit + beyond * self.players)
+        best = min(
+            (self._refine(start, limit, self.floor, beyond) for start in starts),
+            key=lambda selection: selection.objective(self.floor),
+        )
+        if best.error <= self.floor:
+            return best
+        return self._refine(best.terms, limit, self.price(best.error), beyond)
+
+    def _refine(self, start: list[Term], limit: int, penalty: float, beyond: bool) -> Selection:
+        base = self.base if beyond else []
+
+        def improved(pool: Pool) -> Selection:
+            selection = Selection(pool.beyond(base) if beyond else pool, start)
+            selection.improve(limit=limit, penalty=penalty)
+            return selection
+
+        if len(self.target) <= _CANDIDATES_OF_A_KIND:
+            return improved(self._everything)
+        best, residual = None, self.left_by([*base, *start]) if beyond else self.target
+        for _ in range(_ROUNDS):
+            nearby = neighbours([*start, Term(0)], self.players)
+            selection = improved(self.pool(_promising(residual) | nearby))
+            if best and selection.objective(penalty) > best.objective(penalty) - penalty:
+                break
+            best, start = selection, selection.terms
+            residual = self.left_by([*base, *start]) if beyond else self.residual(selection)
+        return best or selection
+
+    @cached_property
+    def _everything(self) -> Pool:
+        masks = range(1, len(self.target))
+        return self.pool(term(mask, is_or) for mask in masks for is_or in (False, True))
 
 
 def _starts(target: np.ndarray, limit: int) -> Iterator[list[Term]]:
@@ -90,29 +142,6 @@ def _starts(target: np.ndarray, limit: int) -> Iterator[list[Term]]:
         clear = np.flatnonzero(strengths > 1e-3 * strengths.max()) + 1
         if len(clear) <= 4 * limit:
             yield [term(bitmask, is_or) for bitmask in clear.tolist()]
-
-
-def _refine(
-    target: np.ndarray, moments: np.ndarray, start: list[Term], limit: int, penalty: float
-) -> Selection:
-    players = len(target).bit_length() - 1
-    if len(target) <= _CANDIDATES_OF_A_KIND:
-        everything = {
-            term(mask, is_or) for mask in range(1, len(target)) for is_or in (False, True)
-        }
-        selection = Selection(_pool(everything, target, moments), start)
-        selection.improve(limit=limit, penalty=penalty)
-        return selection
-    best, residual = None, target
-    for _ in range(_ROUNDS):
-        candidates = _promising(residual) | neighbours([*start, Term(0)], players)
-        selection = Selection(_pool(candidates, target, moments), start)
-        selection.improve(limit=limit, penalty=penalty)
-        if best is not None and selection.objective(penalty) > best.objective(penalty) - penalty:
-            break
-        best, start = selection, selection.terms
-        residual = target - tabulate_terms(zip(start, selection.weights, strict=True), players)
-    return best or selection
 
 
 def _correlations(table: np.ndarray) -> np.ndarray:
@@ -155,4 +184,5 @@ def _pool(candidates: set[Term], target: np.ndarray, moments: np.ndarray) -> Poo
         products=products,
         energy=float(target @ target) / len(target),
         total=float(target[-1]),
+        mean=float(target.mean()),
     )

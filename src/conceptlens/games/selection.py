@@ -6,11 +6,13 @@ The search minimises the mean squared error plus ``penalty`` times the cost of t
 """
 
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass
-from functools import cached_property
+from dataclasses import dataclass, replace
+from functools import cache, cached_property, reduce
+from operator import or_
 from typing import NamedTuple
 
 import numpy as np
+from scipy import linalg
 
 from conceptlens.games.terms import InteractiveConcept, Kind
 from conceptlens.games.transform import indices_of
@@ -30,6 +32,10 @@ class Term(NamedTuple):
     def cost(self) -> float:
         """How hard it is to read: more for each player, and a little more for an OR."""
         return 1 + 0.3 * min(self.bitmask.bit_count() - 1, 10) + 0.01 * self.is_or
+
+    @property
+    def is_single(self) -> bool:
+        return self.bitmask.bit_count() == 1
 
     def concept(self, effect: float, names: Sequence[str]) -> InteractiveConcept:
         """The term with its effect and its players' names."""
@@ -51,7 +57,9 @@ class Pool:
         correlations: ⟨t, y⟩ for each term.
         products: from one term's position to its ⟨t, ·⟩ with every term.
         energy: ⟨y, y⟩.
-        total: y(N).
+        total: y(N); None leaves the sum of the weights free.
+        mean: ⟨1, y⟩.
+        banned: terms that are not to be chosen.
     """
 
     terms: Sequence[Term]
@@ -59,15 +67,42 @@ class Pool:
     correlations: np.ndarray
     products: Callable[[int], np.ndarray]
     energy: float
-    total: float
+    total: float | None
+    mean: float = 0.0
+    banned: frozenset[Term] = frozenset()
 
     @cached_property
     def costs(self) -> np.ndarray:
-        return np.array([candidate.cost for candidate in self.terms])
+        costs = np.array([candidate.cost for candidate in self.terms])
+        costs[[self.positions[each] for each in self.banned]] = np.inf
+        return costs
 
     @cached_property
     def positions(self) -> dict[Term, int]:
         return {candidate: position for position, candidate in enumerate(self.terms)}
+
+    def without(self, terms: Iterable[Term]) -> "Pool":
+        return replace(self, banned=self.banned.union(terms))
+
+    def beyond(self, base: Sequence[Term] = ()) -> "Pool":
+        """What a constant and ``base`` leave of each term and of y (Frisch and Waugh, 1933)."""
+        places = [self.positions[each] for each in base]
+        # A term is 0 or 1, so its mean is its norm.
+        rows = np.array([self.norms, *map(self.products, places)])
+        gram = np.column_stack([np.append(1, self.norms[places]), rows[:, places]])
+        kept = _independent(gram)
+        factor = np.linalg.cholesky(gram[np.ix_(kept, kept)])
+        right = np.column_stack([rows, np.append(self.mean, self.correlations[places])])[kept]
+        within = linalg.solve_triangular(factor, right, lower=True, check_finite=False)
+        parts, explained = within[:, :-1], within[:, -1]
+        return replace(
+            self,
+            norms=self.norms - np.einsum("km,km->m", parts, parts),
+            correlations=self.correlations - explained @ parts,
+            products=cache(lambda position: self.products(position) - parts[:, position] @ parts),
+            energy=self.energy - float(explained @ explained),
+            total=None,
+        )
 
 
 class Selection:
@@ -76,20 +111,23 @@ class Selection:
     def __init__(self, pool: Pool, start: Iterable[Term] = ()) -> None:
         self.pool = pool
         wanted = [pool.positions[each] for each in start]
-        if not wanted:
+        if not wanted and pool.total is not None:
             errors = pool.total**2 * pool.norms - 2 * pool.total * pool.correlations
-            wanted = [int(np.lexsort((pool.costs, errors))[0])]
-        # Terms that were distinct on other coalitions may coincide on these. As the weights have a
-        # fixed sum, what counts is each one's difference from the first.
-        gram = np.array([pool.products(position)[wanted] for position in wanted])
-        gram = gram - gram[0] - gram[:, :1] + gram[0, 0]
-        self._chosen = wanted[:1]
-        for k, position in enumerate(wanted):
-            if gram[k, k] > _IN_SPAN * (1 + pool.norms[position]):
-                self._chosen.append(position)
-                gram -= np.outer(gram[k], gram[k] / gram[k, k])
+            wanted = [int(np.lexsort((pool.costs, errors, np.isinf(pool.costs)))[0])]
         # Row 0 belongs to the constraint.
-        self._rows = np.array([np.ones(len(pool.terms)), *map(pool.products, self._chosen)])
+        self._pinned = int(pool.total is not None)
+        rows = np.array(
+            [np.full(len(pool.terms), self._pinned), *map(pool.products, wanted)], float
+        )
+        # Terms that were distinct on other coalitions may coincide on these. When the weights have
+        # a fixed sum, what counts is each one's difference from the first.
+        gram = rows[1:, wanted]
+        if self._pinned:
+            gram = gram - gram[0] - gram[:, :1] + gram[0, 0]
+            gram[0, 0] = 1
+        kept = _independent(gram)
+        self._chosen = [wanted[k] for k in kept]
+        self._rows = rows[[0, *(k + 1 for k in kept)]]
         self._solve()
 
     @property
@@ -113,7 +151,7 @@ class Selection:
         self.grow(limit=limit + max(limit // 2, 8), penalty=penalty / 2)
         self.prune(limit=limit, penalty=penalty)
         for _ in range(4 * limit if swaps else 0):
-            if not (self._swap(penalty) or self._simplify()):
+            if not (self._swap(penalty) or self._simplify(penalty)):
                 break
             self.prune(limit=limit, penalty=penalty)
             self.grow(limit=limit, penalty=penalty)
@@ -121,15 +159,14 @@ class Selection:
     def grow(self, *, limit: int, penalty: float) -> None:
         """Add the term that most lowers the objective, while one does."""
         while len(self._chosen) < limit:
-            _, outside, residual = self._projections()
-            benefit = self._gains(outside, residual, self.pool.norms) - penalty * self.pool.costs
+            benefit = self.gains() - penalty * self.pool.costs
             if benefit.max() <= 0:
                 return
             self._replace(len(self._chosen), int(benefit.argmax()))
 
     def prune(self, *, limit: int, penalty: float) -> None:
         """Drop terms that do not pay for themselves, and the weakest beyond ``limit``."""
-        while len(self._chosen) > 1:
+        while len(self._chosen) > self._pinned:
             worth = self.losses() - penalty * self.pool.costs[self._chosen]
             if worth.min() > 0 and len(self._chosen) <= limit:
                 return
@@ -144,6 +181,15 @@ class Selection:
     def variances(self) -> np.ndarray:
         """Each weight's variance, for one coalition whose value has unit noise."""
         return np.asarray(self._inverse.diagonal()[1:].clip(min=0))
+
+    def variance_of_sum(self, which: np.ndarray) -> float:
+        """Likewise for the sum of the weights where ``which`` is true."""
+        return max(float(self._inverse[1:, 1:][np.ix_(which, which)].sum()), 0.0)
+
+    def gains(self) -> np.ndarray:
+        """How much the error would fall with each term of the pool added."""
+        _, outside, residual = self._projections()
+        return self._gains(outside, residual, self.pool.norms)
 
     def losses(self) -> np.ndarray:
         """How much the error would rise without each chosen term; it needs two terms."""
@@ -170,10 +216,13 @@ class Selection:
         self._replace(int(slot), int(near[candidate]))
         return True
 
-    def _simplify(self) -> bool:
-        """Rewrite the same function at a lower cost, as a + b − (a AND b) is (a OR b)."""
+    def _simplify(self, penalty: float) -> bool:
+        """Rewrite nearly the same function at a lower cost, as a + b − (a AND b) is (a OR b)."""
         coefficients, outside, _ = self._projections()
-        costs, negligible = self.pool.costs, 1e-5 * np.abs(self.weights)
+        costs, negligible = (
+            self.pool.costs,
+            np.maximum(1e-5 * np.abs(self.weights), np.sqrt(penalty)),
+        )
         spanned = np.flatnonzero(outside <= _IN_SPAN * self.pool.norms)
         for candidate in np.setdiff1d(spanned, self._chosen):
             parts = coefficients[1:, candidate]
@@ -206,10 +255,36 @@ class Selection:
     def _solve(self) -> None:
         system = np.zeros((len(self._rows),) * 2)
         system[:, 1:] = self._rows[:, self._chosen]
-        system[1:, 0] = 1
-        self._right = np.append(self.pool.total, self.pool.correlations[self._chosen])
+        system[0, 0], system[1:, 0] = 1 - self._pinned, self._pinned
+        self._right = np.append(self.pool.total or 0, self.pool.correlations[self._chosen])
         self._inverse = np.linalg.inv(system)
         self._solution = np.linalg.solve(system, self._right)
+
+
+def _independent(gram: np.ndarray) -> list[int]:
+    """The positions of the vectors that lie outside the span of those before them."""
+    factor, kept = np.zeros(gram.shape), []
+    for k in range(len(gram)):
+        column = gram[k:, k] - factor[k:, :k] @ factor[k, :k]
+        if column[0] > _IN_SPAN * (1 + gram[k, k]):
+            factor[k:, k] = column / np.sqrt(column[0])
+            kept.append(k)
+    return kept
+
+
+def free_fit(pool: Pool, terms: Iterable[Term]) -> Selection:
+    """Least squares on ``terms`` and a constant, which need not meet the two ends."""
+    return Selection(pool.beyond(), terms)
+
+
+def singles_of(bitmask: int) -> list[Term]:
+    """A term for each player in a bitmask."""
+    return [Term(1 << player) for player in indices_of(bitmask)]
+
+
+def players_in(terms: Iterable[Term]) -> int:
+    """The bitmask of every player that is in one of ``terms``."""
+    return reduce(or_, (each.bitmask for each in terms), 0)
 
 
 def neighbours(terms: Iterable[Term], players: int) -> set[Term]:
@@ -221,5 +296,7 @@ def neighbours(terms: Iterable[Term], players: int) -> set[Term]:
 
 
 def strongest_first(concepts: Iterable[InteractiveConcept]) -> tuple[InteractiveConcept, ...]:
-    """Concepts by falling magnitude of effect."""
-    return tuple(sorted(concepts, key=lambda concept: (-abs(concept.effect), concept.indices)))
+    """Concepts by falling magnitude of effect, and the others last."""
+    return tuple(
+        sorted(concepts, key=lambda each: (each.kind == "others", -abs(each.effect), each.indices))
+    )

@@ -7,6 +7,7 @@ import numpy as np
 
 from conceptlens.core.errors import ConceptLensError
 from conceptlens.games.indices import player_values
+from conceptlens.games.sampled.ends import beside_end, is_rare
 from conceptlens.games.sampled.fit import Sample, Trial, fit_sample, try_directly
 from conceptlens.games.sampled.sampling import Sampler
 from conceptlens.games.terms import InteractiveConcept, concept_sum, expanded, r_squared
@@ -23,6 +24,7 @@ _GOOD_ENOUGH = 0.01
 _NO_REAL_GAIN = 0.001
 # With every place for a concept taken, their number limits the fit more than the sample does.
 _SMALL_GAIN = 0.03
+_ROUNDING = 1e-9
 NEAR_FULL = 0.8
 
 
@@ -85,7 +87,8 @@ def estimate(
     """Fit at most ``limit`` concepts from at most ``budget`` evaluations, the two ends included.
 
     ``run`` scores new coalitions and returns all scores so far: v(N), v(∅), then the others in the
-    order run. The sample is doubled twice, unless a smaller one already settles the fit.
+    order run. The sample is doubled twice, unless a smaller one already settles the fit. Where
+    something large happens only near an end, every mask beside that end is run.
     """
     n, budget = len(names), min(budget, 1 << len(names))
     sampler = Sampler(n, seed)
@@ -94,45 +97,96 @@ def estimate(
     extremes, drawn = np.unique(draws, axis=0, return_inverse=True)
     uniform = sampler.uniform(max(int(_UNIFORM_TEST_SHARE * budget), _FEWEST_TESTS))
     tests = np.vstack([uniform, extremes])
+    record = _Record(run, tests)
     available = budget - 2 - len(tests)
+    # The last trial comes early enough for the masks beside one end or both to follow it.
+    last = available - (2 * n if 6 * n <= available else n if 2 * n <= available else 0)
 
-    fitted, trial = np.empty((0, n), dtype=bool), None
-    for size in (available // 4, available // 2, available):
-        if size < min(_SMALLEST_STAGE, available):
-            continue
-        new = sampler.for_fitting(size - len(fitted))
-        scores = run(new if len(fitted) else np.vstack([tests, new]))
-        fitted = np.vstack([fitted, new])
-        sample = Sample(fitted, scores[2 + len(tests) :] - scores[1], scores[0] - scores[1])
-        if sample.variance == 0:
+    trial, probed = None, set[bool]()
+    stages = [size for size in (available // 4, available // 2) if _SMALLEST_STAGE <= size < last]
+    for size in (*stages, last):
+        record.add(sampler.for_fitting(max(size - record.spent, 0)))
+        if record.sample.variance == 0:
             break
-        earlier, trial = (
-            trial,
-            try_directly(sample, limit=limit, start=trial.terms if trial else ()),
-        )
-        if _is_settled(earlier, trial, sample.variance, limit):
+        earlier, start = trial, trial.terms if trial else ()
+        trial = try_directly(record.sample, limit=limit, start=start)
+        while (ends := trial.unsettled - probed) and record.spent + n <= available:
+            probes = beside_end(n, is_full=max(ends))
+            record.add(sampler.unused(probes))
+            record.release(probes)
+            probed.add(max(ends))
+            trial = try_directly(record.sample, limit=limit, start=trial.terms)
+        if size < last and _is_settled(earlier, trial, record.sample.variance, limit):
             break
-    concepts = () if trial is None else fit_sample(sample, trial, names, limit=limit, seed=seed)
+    else:
+        record.add(sampler.for_fitting(available - record.spent))
+    concepts = (
+        () if trial is None else fit_sample(record.sample, trial, names, limit=limit, seed=seed)
+    )
 
+    scores, unseen = record.scores, record.held_out[2 : 2 + len(tests)]
     truth, predicted = scores[2 : 2 + len(tests)], concept_sum(scores[1], concepts, tests)
     sizes = tests.sum(axis=1)
-    near = sizes >= min(NEAR_FULL * n, sizes.max())
+    near = unseen & (sizes >= min(NEAR_FULL * n, sizes[unseen].max()))
     correction, errors = _shapley_of_residual(
         draws, (truth - predicted)[len(uniform) :][drawn.ravel()]
     )
+    doubt = max(_misplaced(concepts, record.sample, probed), _ROUNDING * np.abs(scores).max())
     sampling = Sampling(
-        coalitions=np.vstack([full_and_empty(n), tests, fitted]),
+        coalitions=record.coalitions,
         values=scores,
-        held_out=np.repeat([False, True, False], [2, len(tests), len(fitted)]),
+        held_out=record.held_out,
         local_fidelity=r_squared(truth[near], predicted[near]),
         local_error=float(np.sqrt(np.mean((truth - predicted)[near] ** 2))),
         shapley=player_values(expanded(concepts), n, "SV") + correction,
-        shapley_errors=errors,
+        shapley_errors=errors.clip(min=doubt),
     )
-    fidelity = r_squared(truth[: len(uniform)], predicted[: len(uniform)])
+    typical = np.flatnonzero(unseen[: len(uniform)])
+    fidelity = r_squared(truth[typical], predicted[typical])
     if np.isnan(fidelity):  # The uniform masks all scored alike, so they set no scale.
-        fidelity = float(1 - np.mean((truth - predicted) ** 2) / scores.var())
+        fidelity = float(1 - np.mean((truth - predicted)[unseen] ** 2) / scores.var())
     return Estimate(concepts, fidelity, sampling)
+
+
+class _Record:
+    """The masks so far: the full one, the empty one, those held out, then those for fitting."""
+
+    def __init__(self, run: Callable[[np.ndarray], np.ndarray], tests: np.ndarray) -> None:
+        self._run, self.scores, self.spent = run, np.zeros(2), 0
+        self.coalitions = np.vstack([full_and_empty(tests.shape[1]), tests])
+        self.held_out = np.arange(len(self.coalitions)) >= 2
+
+    def add(self, coalitions: np.ndarray) -> None:
+        self.coalitions = np.vstack([self.coalitions, coalitions])
+        self.held_out = np.pad(self.held_out, (0, len(coalitions)))
+        self.spent += len(coalitions)
+        if len(self.coalitions) > len(self.scores):
+            self.scores = self._run(self.coalitions[len(self.scores) :])
+
+    def release(self, coalitions: np.ndarray) -> None:
+        """Let the fit see these masks, even if they were drawn to test it."""
+        wanted = set(map(bytes, coalitions))
+        self.held_out &= [bytes(row) not in wanted for row in self.coalitions]
+
+    @property
+    def sample(self) -> Sample:
+        # Released masks go last, since a trial leaves out the first rows.
+        rows = np.flatnonzero(~self.held_out)[2:]
+        rows = np.roll(rows, self.spent - len(rows))
+        full, empty = self.scores[:2]
+        return Sample(self.coalitions[rows], self.scores[rows] - empty, full - empty)
+
+
+def _misplaced(concepts: Sequence[InteractiveConcept], sample: Sample, probed: set[bool]) -> float:
+    """Half a player's part of a concept that fires too seldom to tell who belongs to it."""
+    parts = (
+        abs(each.effect) / len(each.indices) / 2
+        for each in concepts
+        if not each.shares
+        and (each.kind == "and") not in probed
+        and is_rare(each.is_active(sample.coalitions))
+    )
+    return max(parts, default=0.0)
 
 
 def _is_settled(earlier: Trial | None, trial: Trial, variance: float, limit: int) -> bool:
@@ -142,11 +196,13 @@ def _is_settled(earlier: Trial | None, trial: Trial, variance: float, limit: int
     gain = (earlier.error - trial.error) / variance
     if trial.error < _GOOD_ENOUGH * variance:
         return abs(gain) < _NO_REAL_GAIN and trial.is_supported
-    return len(trial.terms) == limit and gain < _SMALL_GAIN
+    return len(trial.terms) >= limit and gain < _SMALL_GAIN
 
 
 def _shapley_of_residual(draws: np.ndarray, residual: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """φₖ = 2·Hₙ₋₁·E[r(S)·(zₖ − |S|/n)] over Shapley-kernel draws, as r is 0 at both ends."""
     harmonic = np.sum(1 / np.arange(1, draws.shape[1]))
     terms = 2 * harmonic * residual[:, None] * (draws - draws.mean(axis=1, keepdims=True))
-    return terms.mean(axis=0), terms.std(axis=0, ddof=1) / np.sqrt(len(draws))
+    # Few draws near an end set a given player apart, so its own scatter can be far too small.
+    variances = terms.var(axis=0, ddof=1)
+    return terms.mean(axis=0), np.sqrt(variances.clip(min=variances.mean()) / len(draws))

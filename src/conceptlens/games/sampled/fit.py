@@ -3,23 +3,25 @@
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from itertools import compress
 
 import numpy as np
 
 from conceptlens.core.seeding import generator
-from conceptlens.games.exact_fit import NEGLIGIBLE, WORTHWHILE
+from conceptlens.games.choice import choose, within_limit
+from conceptlens.games.evidence import NEGLIGIBLE, SLIGHT, WORTHWHILE
+from conceptlens.games.sampled.ends import is_rare, unsettled_ends
+from conceptlens.games.sampled.masks import Masks, Smoothed
 from conceptlens.games.sampled.sampling import Sampler
-from conceptlens.games.sampled.search import Design, search
+from conceptlens.games.sampled.search import Design
 from conceptlens.games.sampled.smoother import Smoother
-from conceptlens.games.selection import Pool, Selection, Term, strongest_first
+from conceptlens.games.selection import Pool, Selection, Term, free_fit
 from conceptlens.games.terms import InteractiveConcept
 
 _RESAMPLES = 10
 _DROPPED_SHARE = 1 / 3
 _TRIAL_SHARE = 0.15
 _SMOOTHED_COALITIONS = 8192
-# A term that changes on fewer samples than this is not pinned down by them.
-_LEAST_SUPPORT = 30
 
 
 @dataclass(frozen=True)
@@ -40,26 +42,34 @@ class Sample:
 
 @dataclass(frozen=True)
 class Trial:
-    """Terms fitted directly to most of a sample, and their error on its first ``tested`` rows."""
+    """Terms fitted directly to most of a sample, and their error on its first ``tested`` rows.
+
+    ``unsettled`` holds the ends, True for the full one, near which something large is unexplained.
+    """
 
     terms: list[Term]
     tested: int
     error: float
     is_exact: bool
     is_supported: bool
+    unsettled: set[bool]
 
 
 def try_directly(sample: Sample, *, limit: int, start: Sequence[Term] = ()) -> Trial:
     """A quick fit that tells whether the game is sparse and whether more samples would help."""
     tested = max(int(_TRIAL_SHARE * len(sample.target)), 1)
-    selection = _directly(sample.part(slice(tested, None)), limit, start)
+    rest = sample.part(slice(tested, None))
+    selection = choose(Masks(rest.coalitions, rest.target, rest.total, start), limit)
     columns = Design(sample.coalitions).columns(selection.terms)
-    errors = (sample.target - selection.weights @ columns) ** 2
-    fired = columns.sum(axis=1)
-    supported = np.minimum(fired, len(errors) - fired).min() >= _LEAST_SUPPORT
-    is_exact = errors.mean() <= NEGLIGIBLE * sample.variance
-    error = float(errors[:tested].mean())
-    return Trial(selection.terms, tested, error, bool(is_exact), bool(supported))
+    residual, rare = sample.target - selection.weights @ columns, is_rare(columns)
+    return Trial(
+        selection.terms,
+        tested,
+        error=float(np.mean(residual[:tested] ** 2)),
+        is_exact=bool(np.mean(residual**2) <= NEGLIGIBLE * sample.variance),
+        is_supported=not rare.any(),
+        unsettled=unsettled_ends(sample.coalitions, residual, selection, rare),
+    )
 
 
 def fit_sample(
@@ -70,62 +80,46 @@ def fit_sample(
     dropped = [rng.permutation(size)[: int(_DROPPED_SHARE * size)] for _ in range(_RESAMPLES)]
     smoother = _better_smoother(sample, trial)
     if smoother is None:
-        selection = _directly(sample, limit, trial.terms)
-        price = _price(sample, selection.error)
+        masks = Masks(sample.coalitions, sample.target, sample.total, trial.terms)
+        selection = choose(masks, limit)
         kept = (sample.part(np.setdiff1d(np.arange(size), rows)) for rows in dropped)
         pools = [_pool_of(part, selection.pool.terms) for part in kept]
         noise = trial.error
     else:
         coalitions = Sampler(len(names), seed + 1).like_fitting(_SMOOTHED_COALITIONS)
-        design, targets = Design(coalitions), smoother.predict(coalitions, dropped)
-        price = WORTHWHILE * float(targets[0].var()) / 2
-        selection = search(
-            design,
-            targets[0],
-            sample.total,
-            limit=limit,
-            penalty=lambda _: price,
-            start=trial.terms,
-        )
-        pools = design.pools(selection.pool.terms, targets[1:], sample.total)
-        noise = selection.error + _left_out_error(smoother, sample, size)
-    reappearances = Counter(each for pool in pools for each in _chosen_anew(pool, limit, price))
+        targets = smoother.predict(coalitions, dropped)
+        unseen = _left_out_error(smoother, sample, size)
+        masks = Smoothed(coalitions, targets[0], sample.total, trial.terms, noise=unseen / size)
+        selection = choose(masks, limit)
+        pools = masks.design.pools(selection.pool.terms, targets[1:], sample.total)
+        noise = selection.error + unseen
+    reappearances = Counter(
+        each for pool in pools for each in _chosen_anew(pool, selection, masks, limit)
+    )
     errors = np.sqrt(noise * selection.variances() / size)
-    return strongest_first(
+    concepts = [
         replace(
             each.concept(weight, names),
             standard_error=float(error),
             stability=reappearances[each] / _RESAMPLES,
         )
         for each, weight, error in zip(selection.terms, selection.weights, errors, strict=True)
-        if weight != 0
-    )
+    ]
 
+    def with_doubts(others: InteractiveConcept) -> InteractiveConcept:
+        summed = {Term(1 << k) for k in others.indices}
+        which = np.array([each in summed for each in selection.terms])
+        counts = [reappearances[each] for each in summed]
+        error = float(np.sqrt(noise * selection.variance_of_sum(which) / size))
+        return replace(others, standard_error=error, stability=float(np.mean(counts)) / _RESAMPLES)
 
-def _directly(sample: Sample, limit: int, start: Sequence[Term]) -> Selection:
-    design = Design(sample.coalitions)
-    selection = search(
-        design,
-        sample.target,
-        sample.total,
-        limit=limit,
-        penalty=lambda error: _price(sample, error, exact=True),
-        start=start,
-    )
-    selection.improve(limit=limit, penalty=_price(sample, selection.error))
-    return selection
-
-
-def _price(sample: Sample, error: float, *, exact: bool = False) -> float:
-    """A term must beat what the best of all the candidates would gain from noise alone."""
-    size, players = sample.coalitions.shape
-    by_chance = 2 * np.log(10 * players) * error / size
-    could_be_exact = exact or error <= NEGLIGIBLE * sample.variance
-    return float(max(by_chance, (NEGLIGIBLE if could_be_exact else WORTHWHILE) * sample.variance))
+    return tuple(with_doubts(c) if c.shares else c for c in within_limit(concepts, limit))
 
 
 def _better_smoother(sample: Sample, trial: Trial) -> Smoother | None:
     if trial.error <= WORTHWHILE * sample.variance or np.ptp(sample.target) == 0:
+        return None
+    if trial.error <= SLIGHT * sample.variance and sum(not t.is_single for t in trial.terms) <= 2:
         return None
     smoother = Smoother(sample.coalitions, sample.target)
     return smoother if _left_out_error(smoother, sample, trial.tested) < trial.error else None
@@ -140,7 +134,16 @@ def _pool_of(sample: Sample, terms: Sequence[Term]) -> Pool:
     return Design(sample.coalitions).pools(terms, sample.target[None], sample.total)[0]
 
 
-def _chosen_anew(pool: Pool, limit: int, price: float) -> list[Term]:
-    selection = Selection(pool)
-    selection.improve(limit=limit, penalty=price)
-    return selection.expressed()
+def _chosen_anew(pool: Pool, first: Selection, masks: Masks, limit: int) -> list[Term]:
+    """The terms that a refit holds, among those that ``first`` could choose from."""
+    pool, price = pool.without(first.pool.banned), masks.price(first.error)
+    if len(first.terms) <= limit:
+        selection = Selection(pool)
+        selection.improve(limit=limit, penalty=price)
+        return selection.expressed()
+    singles = [each for each in first.terms if each.is_single]
+    selection = Selection(pool.beyond(singles))
+    selection.improve(limit=len(first.terms) - len(singles), penalty=price)
+    fit = free_fit(pool, first.terms)
+    firm = compress(fit.terms, fit.losses() > masks.chance(first.error))
+    return [*(each for each in firm if each.is_single), *set(selection.expressed()) - {*singles}]

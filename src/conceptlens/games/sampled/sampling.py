@@ -27,6 +27,13 @@ class Sampler:
         self._used |= {row.tobytes() for row in np.packbits(coalitions, axis=1)}
         return coalitions
 
+    def unused(self, coalitions: np.ndarray) -> np.ndarray:
+        """Those of some distinct coalitions that were not drawn yet. Later draws avoid them."""
+        keys = [row.tobytes() for row in np.packbits(coalitions, axis=1)]
+        is_new = [key not in self._used for key in keys]
+        self._used.update(keys)
+        return coalitions[is_new]
+
     def uniform(self, count: int) -> np.ndarray:
         """Each player is present with probability ½."""
         return self._new(count, lambda size: self._rng.random((size, self._players)) < 0.5)

@@ -5,7 +5,8 @@ from functools import cache
 
 import numpy as np
 
-from conceptlens.games.selection import Pool, Selection, Term, term
+from conceptlens.games.sampled.ends import Ends, is_rare
+from conceptlens.games.selection import Pool, Selection, Term, free_fit, term
 from conceptlens.games.transform import indices_of
 
 _EXTENSIONS = 800
@@ -22,6 +23,7 @@ class Design:
         self._signs = np.where(coalitions, np.float32(1), np.float32(-1))
         padded = np.pad(coalitions.T, ((0, 0), (0, -self.size % 64)))
         self._present = np.ascontiguousarray(np.packbits(padded, axis=1)).view(np.uint64)
+        self.ends = Ends(coalitions)
         self._known: dict[Term, np.ndarray] = {}
 
     def columns(self, terms: Sequence[Term]) -> np.ndarray:
@@ -41,7 +43,7 @@ class Design:
             return np.asarray(shared.sum(axis=0, dtype=np.uint32) / self.size)
 
         return [
-            Pool(terms, norms, column, products, float(np.mean(target**2)), total)
+            Pool(terms, norms, column, products, float(np.mean(target**2)), total, target.mean())
             for column, target in zip(correlations.T, targets, strict=True)
         ]
 
@@ -64,7 +66,8 @@ class Design:
             if each not in self._known:
                 combine = np.bitwise_or if each.is_or else np.bitwise_and
                 self._known[each] = combine.reduce(self._present[list(indices_of(each.bitmask))])
-        return np.array([self._known[each] for each in terms])
+        bits = np.array([self._known[each] for each in terms], dtype=np.uint64)
+        return bits.reshape(len(terms), self._present.shape[1])
 
 
 def search(
@@ -75,24 +78,26 @@ def search(
     limit: int,
     penalty: Callable[[float], float],
     start: Sequence[Term] = (),
+    base: Sequence[Term] = (),
 ) -> Selection:
     """Grow terms player by player towards ``target`` ``(m,)``, with weights that sum to ``total``.
 
-    ``penalty`` maps the present mean squared error to the price of a term.
+    ``penalty`` maps the present mean squared error to the price of a term. With ``base``, the terms
+    fit only what those single players and a constant cannot, and their weights are free.
     """
     singles = [Term(1 << player) for player in range(design.players)]
     # Between the ends these two are constants, which free the fit from the ends' extreme scores.
     whole = [term((1 << design.players) - 1, is_or) for is_or in (False, True)]
     chosen, promising = list(start), singles[:0]
-    residual, error = target, float(target.var())
+    residual, of_narrow, error = target, target, float(target.var())
     for turn in range(_ROUNDS):
         parents = _parents([*chosen, *promising])
         grown = design.extensions(parents, residual) if parents else []
         turned = [term(each.bitmask, not each.is_or) for each in (*chosen, *grown[:200])]
-        terms = sorted(
-            {*singles, *whole, *chosen, *(term(*each) for each in parents), *grown, *turned}
-        )
-        selection = Selection(design.pools(terms, target[None], total)[0], chosen)
+        wide = design.ends.wide_terms(residual) | design.ends.wide_terms(of_narrow)
+        terms = {*singles, *whole, *chosen, *(term(*each) for each in parents), *grown, *turned}
+        pool = design.pools(sorted(terms | wide), target[None], total)[0]
+        selection = Selection(pool.beyond(base) if base else pool, chosen)
         price = penalty(error)
         before = selection.objective(price)
         # Room to spare, since a long term is reached by way of several shorter ones.
@@ -100,7 +105,10 @@ def search(
             limit=limit if turn >= _ROUNDS // 2 else 2 * limit + 20, penalty=price, swaps=turn > 2
         )
         chosen, error = selection.terms, selection.error
-        residual = target - selection.weights @ design.columns(chosen)
+        fit = free_fit(pool, [*base, *chosen]) if base else selection
+        columns = design.columns(fit.terms)
+        residual = target - fit.weights @ columns
+        of_narrow = target - (fit.weights * ~is_rare(columns)) @ columns
         promising = grown[:_PROMISING_PARENTS] or singles[:: -(-len(singles) // 200)]
         if turn > 2 and selection.objective(price) > before - price and penalty(error) > price / 2:
             break

@@ -1,0 +1,70 @@
+"""Wide terms, which act only near the full or the empty coalition.
+
+Random masks hardly ever keep all 20 players of an AND. The n masks that each lack one player tell
+who belongs to it, and the n masks of one player do the same for an OR.
+"""
+
+from itertools import combinations
+
+import numpy as np
+
+from conceptlens.games.selection import Selection, Term, term
+from conceptlens.games.transform import bitmask_of
+
+# A term that changes on fewer samples than this is not pinned down by them.
+_LEAST_SUPPORT = 30
+# This many times the median error is no ordinary error.
+_STRIKING = 12
+_MOST_STEPS = 4
+
+
+class Ends:
+    """Where coalitions ``(m, n)`` hold all the masks beside an end."""
+
+    def __init__(self, coalitions: np.ndarray) -> None:
+        self._rows: dict[bool, np.ndarray] = {}
+        players, sizes = coalitions.shape[1], coalitions.sum(axis=1)
+        for is_or, size in ((False, players - 1), (True, 1)):
+            rows = np.flatnonzero(sizes == size)
+            odd, first = np.unique((coalitions[rows] == is_or).argmax(axis=1), return_index=True)
+            if len(odd) == players:
+                self._rows[is_or] = rows[first]
+
+    def wide_terms(self, residual: np.ndarray) -> set[Term]:
+        """Candidates from the players whose masks share a level of ``residual`` ``(m,)``."""
+        found = set()
+        for is_or, rows in self._rows.items():
+            order = np.argsort(residual[rows])
+            gaps = np.diff(residual[rows][order])
+            steps = np.argsort(-gaps)[:_MOST_STEPS]
+            steps = np.sort(steps[gaps[steps] > _STRIKING / 4 * _typical(residual)])
+            levels = [bitmask_of(level) for level in np.split(order, steps + 1)]
+            for count in range(1, len(levels)):
+                found |= {term(sum(some), is_or) for some in combinations(levels, count)}
+        return found
+
+
+def beside_end(players: int, *, is_full: bool) -> np.ndarray:
+    """The masks ``(n, n)`` that differ from the full or the empty one by one player."""
+    return np.eye(players, dtype=bool) ^ is_full
+
+
+def is_rare(columns: np.ndarray) -> np.ndarray:
+    """For terms' firing ``(..., m)``, whether the samples are too few to pin each one down."""
+    fired = columns.sum(axis=-1)
+    return np.asarray(np.minimum(fired, columns.shape[-1] - fired) < _LEAST_SUPPORT)
+
+
+def unsettled_ends(
+    coalitions: np.ndarray, residual: np.ndarray, fit: Selection, rare: np.ndarray
+) -> set[bool]:
+    """The ends, True for the full one, with a striking error or a striking ``rare`` term."""
+    striking = max(_STRIKING * _typical(residual), 1e-5 * np.abs(fit.weights).max())
+    kept = coalitions[np.abs(residual - np.median(residual)) > striking].mean(axis=1)
+    wide = np.flatnonzero(rare & (np.abs(fit.weights) > striking))
+    near = kept[np.abs(kept - 0.5) > 0.25] > 0.5
+    return {*near.tolist(), *(not fit.terms[k].is_or for k in wide)}
+
+
+def _typical(residual: np.ndarray) -> float:
+    return float(np.median(np.abs(residual - np.median(residual))))
