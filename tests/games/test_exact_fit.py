@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from conceptlens.games.exact_fit import fit_table
-from conceptlens.games.terms import concept_sum
+from conceptlens.games.terms import concept_sum, expanded
 from tests.literal import all_coalitions, as_terms, planted_values
 
 
@@ -48,6 +48,7 @@ def test_weights_are_the_least_squares_ones_that_meet_both_ends(limit):
     values, coalitions = network_values(9), all_coalitions(9)
     concepts = fit(values, limit)
     assert len(concepts) <= limit
+    concepts = expanded(concepts)
     ends = concept_sum(values[0], concepts, coalitions[[0, -1]])
     assert ends == pytest.approx(values[[0, -1]], abs=1e-10)
     design = np.array([c.is_active(coalitions) for c in concepts], dtype=float).T

@@ -39,7 +39,7 @@ class Evidence(ABC):
 
     @abstractmethod
     def search(self, limit: int, *, beyond: bool = False) -> Selection:
-        """The best ``limit`` terms, or the best for what lies ``beyond`` the base and a constant."""
+        """The best ``limit`` terms for the target, or for what lies ``beyond`` the base."""
 
     @abstractmethod
     def price(self, error: float) -> float:

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from conceptlens.core.notes import with_notes
+from conceptlens.core.notes import note, with_notes
 from conceptlens.games.dividends import Interactions, rounding_of
 from conceptlens.games.exact_fit import fit_table, tabulate_concepts
 from conceptlens.games.sampled.estimate import estimate
@@ -23,6 +23,7 @@ def explain_table(game: ModelGame, *, limit: int, seed: int) -> Explanation:
     coarse = game.coarse_rounding(table)
     rounding = coarse or rounding_of(table, scorer.task.precision)
     concepts = fit_table(table, names, limit=limit, rounding=rounding)
+    _note_others(concepts)
     return _explanation(
         game,
         scorer,
@@ -49,6 +50,7 @@ def explain_sample(game: ModelGame, *, budget: int, limit: int, seed: int) -> Ex
         return game.finite(np.concatenate(values))[0]
 
     found = estimate(run, game.players, budget=budget, limit=limit, seed=seed)
+    _note_others(found.concepts)
     scores, scorer = game.finite(np.concatenate(values))
     shapley = np.zeros((2, len(game.masker.players)))
     shapley[:, game.masker.active] = found.sampling.shapley, found.sampling.shapley_errors
@@ -71,6 +73,15 @@ def explain_sample(game: ModelGame, *, budget: int, limit: int, seed: int) -> Ex
         method="sampled",
         seed=seed,
     )
+
+
+def _note_others(concepts: tuple[InteractiveConcept, ...]) -> None:
+    for others in (each for each in concepts if each.kind == "others"):
+        count = len(others.indices)
+        note(
+            f"“The others” is no interaction: it sums {count} single players that found no place. "
+            f"To list them all, set max_concepts to {len(concepts) + count - 1}."
+        )
 
 
 def _among_all(

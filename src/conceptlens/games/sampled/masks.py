@@ -1,6 +1,7 @@
 """Sampled masks as evidence, which unlike a whole table leaves room for chance."""
 
 from collections.abc import Iterable, Sequence
+from itertools import compress
 
 import numpy as np
 
@@ -106,7 +107,7 @@ class Masks(Evidence):
         return other
 
     def _read(self, terms: list[Term], least: float) -> int:
-        """The bitmask of the players whose removal from the terms, or addition, is worth ``least``."""
+        """The bitmask of the players that gain ``least``, within the terms or beside them."""
         everyone = (1 << self.players) - 1
         terms = [each for each in terms if each.bitmask != everyone]
         singles, read = singles_of(everyone), players_in(terms)
@@ -115,9 +116,8 @@ class Masks(Evidence):
             fewer = _within(terms, read ^ single.bitmask)
             if self._error(fewer) <= self._error(terms) + least:
                 terms, read = fewer, read ^ single.bitmask
-        gains = free_fit(self.pool({*singles, *terms}), terms).gains()
-        places = sorted({*singles, *terms})
-        return read | players_in(each for each, gain in zip(places, gains) if gain > least)
+        fit = free_fit(self.pool({*singles, *terms}), terms)
+        return read | players_in(compress(fit.pool.terms, fit.gains() > least))
 
     def _error(self, terms: list[Term]) -> float:
         return free_fit(self.pool({self.base[0], *terms}), terms).error
