@@ -181,3 +181,11 @@ def test_a_mean_that_hardly_occurs_is_named():
     for call, x in ((cl.explain, array[0]), (cl.explain_many, array[:2])):
         (note,) = call(lambda z: z[:, 0], x, reference=array, players=["a", "g"]).notes
         assert "“g” (" in note and "“a”" not in note
+
+
+def test_repeated_values_keep_more_columns_exact():
+    x, *reference = np.random.default_rng(0).integers(2, size=(6, 13))
+    options = {"reference": np.array(reference), **AVERAGE}
+    x[:] = 1 - np.median(reference, axis=0)
+    e = cl.explain(lambda z: z[:, 0] * 1.0, x, **options)
+    assert (e.method, e.evaluations) == ("exact", 5 * 2**13)

@@ -27,13 +27,13 @@ class TableView:
         """For example ``capital-gain = 0 (baseline 1078)``, which cannot be read backwards."""
         return f"{name} = {self.values[player]} (baseline {self.baselines[player]})"
 
-    def number(self, player: int) -> float:
+    def _number(self, player: int) -> float:
         """A player's value if it is one quantity, or else NaN."""
-        return np.nan if player in self.categories else _number(self.values[player])
+        return np.nan if player in self.categories else _parsed(self.values[player])
 
-    def state(self, player: int) -> str:
+    def _state(self, player: int) -> str:
         """A category, or whether a quantity is ``high`` or ``low`` beside its baseline."""
-        excess = self.number(player) - _number(self.baselines[player].removeprefix(MEAN))
+        excess = self._number(player) - _parsed(self.baselines[player].removeprefix(MEAN))
         return self.values[player] if np.isnan(excess) else "high" if excess > 0 else "low"
 
 
@@ -74,7 +74,7 @@ class SeriesView:
 View = TableView | TextView | ImageView | CloudView | SeriesView
 
 
-def _number(text: str) -> float:
+def _parsed(text: str) -> float:
     try:
         return float(text)
     except ValueError:

@@ -19,6 +19,8 @@ from conceptlens.network.network import Network
 from conceptlens.network.tasks import Score, Target, check_score
 
 DEFAULT_BUDGET = 4096
+# Masks that repeat an input cost the model nothing, but the fit must still read them all.
+_MOST_REPEATING_MASKS = 2**15
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -57,6 +59,8 @@ class Options(Masking):
         masks = 1 << len(masker.active)
         if self.method == "sampled":  # Too few masks leave none over to test a fit on.
             return masks < SMALLEST_BUDGET and masks <= self._budget
+        if self.method == "auto" and self.budget is None and masks <= _MOST_REPEATING_MASKS:
+            return masker.distinct_masks <= DEFAULT_BUDGET
         return self.method == "exact" or masks <= self._budget
 
     def cost(self, masker: Masker) -> int:

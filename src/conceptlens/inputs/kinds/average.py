@@ -81,6 +81,10 @@ class AveragedRow(RowMasker):
         digits = (numbers + rows.start).astype(np.int16)[:, None] & powers > 0
         return np.hstack([coalitions[masks], digits]), places.reshape(digests.shape)
 
+    @property
+    def distinct_masks(self) -> float:
+        return float(np.mean(2.0 ** np.count_nonzero(self._digests, axis=1)))
+
     @cached_property
     def _digests(self) -> np.ndarray:
         """``(r, n)``: a random number for each value that a player takes, and 0 for the row's own.

@@ -88,6 +88,11 @@ class Masker(ABC):
         """The positions of the players that differ from their baseline."""
         return np.flatnonzero(~self.inert)
 
+    @property
+    def distinct_masks(self) -> float:
+        """How many masks make different inputs; a mean, if a mask has several inputs."""
+        return 1 << len(self.active)
+
     def with_inert(self, coalitions: np.ndarray) -> np.ndarray:
         """From coalitions of the active players to those of all, with the inert ones present."""
         whole = np.ones((len(coalitions), len(self.players)), dtype=bool)
