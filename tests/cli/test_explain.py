@@ -123,3 +123,15 @@ def test_comparing_baselines(command):
     assert "Under 2 baselines" in command(*start, "--compare-baselines").out
     assert "one input" in command(*start, "--text", "b", "--compare-baselines").err
     assert "0-99" in command(*ROW, "2-1").err
+
+
+def test_a_gap_by_a_column_that_the_model_never_sees(command):
+    options = (*ROW[:4], "--row", "all", "--baseline", "average", "--gap")
+    run = command(*options, "Rich", "--out", "gap")
+    assert "on average 2 higher for “yes” than for “no”" in run.out and "Shares of" in run.out
+    assert cl.load("gap/result.conceptlens")[0].players == ("age", "job")
+    assert "The gap of 2 between" in Path("gap/report.html").read_text()
+    shares = json.loads(command(*options, "rich=yes", "--json").out)["gap"]
+    assert [(row["share"], row["lower"]) for row in shares] == [(pytest.approx(1), "not yes")] * 2
+    assert "two groups" in command(*options, "age").err
+    assert "never holds" in command(*options, "rich=maybe").err

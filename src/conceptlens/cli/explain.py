@@ -47,6 +47,11 @@ def explain(
     ),
     reference: Path | None = option("FILE", "Typical inputs: a table, or a folder of images."),
     label_column: list[str] | None = LABEL_COLUMNS,
+    gap: str | None = option(
+        "NAME[=VALUE]",
+        "A column of two groups, or one of its values against the rest, that the model never sees. "
+        "Splits the gap between their mean scores among the other columns.",
+    ),
     score: str | None = option("KIND", "log_odds (default), logit or probability."),
     max_concepts: int = option("N", "The most concepts.", default=30),
     path: str = option("KIND", "plain runs the model itself on every mask.", default="auto"),
@@ -65,17 +70,23 @@ def explain(
             "Give one --text-pair for each --text. Pairs in a file go in a --table, "
             "with the columns text and text_pair."
         )
+    if gap and not table:
+        raise ConceptLensError("--gap names a column. Give --table FILE and its rows.")
     compares = compare_baselines or len(baseline or ()) > 1
 
+    from conceptlens.cli.gap import Grouping
     from conceptlens.cli.inputs import array_baseline, features, texts_or_images
 
     bundle = run.open_model()
+    grouping = Grouping.read(gap, table, bundle.model) if gap and table else None
     inputs: Any
     typical: Any = reference
     if table is not None:
         paths = [table] if reference is None else [table, reference]
-        frames = features(paths, bundle.model, label_column or [])
+        hidden = [*(label_column or ()), *(grouping.hidden if grouping else ())]
+        frames = features(paths, bundle.model, hidden)
         inputs, typical = frames[0].iloc[_rows(row or [], len(frames[0]), table)], frames[-1]
+        grouping = grouping and grouping.of(inputs.index)
     elif text and text_pair:
         inputs = [(decoded(a), decoded(b)) for a, b in zip(text, text_pair, strict=True)]
     else:
@@ -92,7 +103,7 @@ def explain(
         call = cl.explain_many
     elif table is None:
         inputs = inputs[0]
-    return call(
+    result: Result = call(
         bundle,
         inputs,
         **masking,
@@ -108,6 +119,9 @@ def explain(
         seed=run.seed,
         batch_size=run.batch_size,
     )
+    if grouping and isinstance(result, cl.Explanations):
+        result = grouping.added_to(result, run.failures)
+    return result
 
 
 def _check_saveable(inputs: int, max_concepts: int) -> None:

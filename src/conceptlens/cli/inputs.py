@@ -34,9 +34,12 @@ def features(
     """Tables without their label columns. If ``required``, each must be in at least one table."""
     frames = [read_table(path, model=model) for path in paths]
     for label in labels if required else ():
-        if not any(_named(frame, [label], paths[0], required=False) for frame in frames):
-            _named(frames[0], [label], paths[0], required=True)
-    return [frame.drop(columns=_named(frame, labels, paths[0], required=False)) for frame in frames]
+        if not any(named_columns(frame, [label], paths[0], required=False) for frame in frames):
+            named_columns(frames[0], [label], paths[0], required=True)
+    return [
+        frame.drop(columns=named_columns(frame, labels, paths[0], required=False))
+        for frame in frames
+    ]
 
 
 def without_columns(
@@ -44,7 +47,7 @@ def without_columns(
 ) -> Any:
     """The pictures, sentences or rows at a path, less a table's label columns."""
     source = read_source(network, path)
-    found = _named(source, labels, path, required=required)
+    found = named_columns(source, labels, path, required=required)
     return source.drop(columns=found) if found else source
 
 
@@ -56,11 +59,13 @@ def labelled(path: Path, labels: Sequence[str], model: Any) -> tuple[Any, list[A
             raise ConceptLensError(f"{loose[0]} has no class. Put it in a folder named after one.")
         return files, [file.relative_to(path).parts[0] for file in files]
     frame = read_table(path, model=model)
-    (name,) = _named(frame, labels[:1], path, required=True)
+    (name,) = named_columns(frame, labels[:1], path, required=True)
     if frame[name].isna().any():
         row = int(frame[name].isna().to_numpy().argmax())
         raise ConceptLensError(f"Row {row} of {path} has no {name!r}. Label it or remove it.")
-    return frame.drop(columns=_named(frame, labels, path, required=False)), frame[name].tolist()
+    return frame.drop(columns=named_columns(frame, labels, path, required=False)), frame[
+        name
+    ].tolist()
 
 
 def some_of_each_class(
@@ -103,7 +108,7 @@ def array_baseline(text: str, is_image: bool) -> Any:
         return text
 
 
-def _named(source: Any, labels: Sequence[str], path: Path, *, required: bool) -> list[Any]:
+def named_columns(source: Any, labels: Sequence[str], path: Path, *, required: bool) -> list[Any]:
     """The columns with these names, in any case where none matches exactly."""
     columns = list(getattr(source, "columns", ()))
     found: list[Any] = []

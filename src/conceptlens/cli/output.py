@@ -133,6 +133,9 @@ def as_dictionary(result: Result) -> dict[str, Any]:
     if isinstance(result, cl.Explanations):
         pairs = zip(result.names, result, strict=True)
         content["explanations"] = [{"input": name, **as_dictionary(each)} for name, each in pairs]
+        content["importance"] = result._overview.importance.to_dict() if result._is_aligned else {}
+        if result._gap:
+            content["gap"] = result._gap.frame.to_dict("records")
     if isinstance(result, cl.BaselineComparison):
         content["fidelities"] = dict(zip(result.baselines, result.fidelities.tolist(), strict=True))
         content["explanation"] = as_dictionary(result.explanation)

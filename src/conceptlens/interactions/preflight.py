@@ -12,6 +12,7 @@ from conceptlens.inputs.kinds.arrays.base import ArrayMasker
 from conceptlens.inputs.kinds.arrays.image import ImageMasker, Patches
 from conceptlens.inputs.kinds.base import Masker
 from conceptlens.interactions.options import Options
+from conceptlens.interactions.overview import MISALIGNED
 from conceptlens.network.network import Network
 
 MOST_RESULT_BYTES = 4 * 10**9
@@ -19,10 +20,6 @@ MOST_RESULT_BYTES = 4 * 10**9
 _NAMED_FAULTS = 3
 _VALUES_IN_MEMORY = 2**22
 _BYTES_FOR_A_VALUE = 3
-_MISALIGNED = (
-    "Regions and clusters are found anew in each input, so one number names different parts, "
-    "and its recurrence means nothing. Use players= Patches or Regions."
-)
 
 
 class Preflight:
@@ -79,7 +76,7 @@ class Preflight:
         if isinstance(masker, ArrayMasker):
             values = masker.kept.size
         if masker.found_anew and 0 in self.maskers and not masker.has_players_of(self.maskers[0]):
-            self.notes = (_MISALIGNED,)
+            self.notes = (MISALIGNED,)
         # A result keeps a view of the input, and each score with its mask if that was sampled.
         flags = 0 if self.options.is_exact(masker) else len(masker.players)
         self._bytes += _BYTES_FOR_A_VALUE * values + cost * (8 + flags)

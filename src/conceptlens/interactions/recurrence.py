@@ -1,6 +1,5 @@
 """Many explanations, and the concepts that recur among them."""
 
-import re
 from collections import Counter, defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -9,19 +8,23 @@ from itertools import compress
 from typing import Any
 
 import numpy as np
+import numpy.typing as npt
 import pandas as pd
 
-from conceptlens.core.result import Result
-from conceptlens.core.text import by_cause
+from conceptlens.core.errors import ConceptLensError
+from conceptlens.core.result import Result, table_lines
+from conceptlens.core.text import by_cause, printable
 from conceptlens.games.dividends import SALIENT_SHARE
 from conceptlens.games.terms import LONGEST_NAME, expanded
-from conceptlens.inputs.views import TableView, TextView
+from conceptlens.inputs.views import TableView
 from conceptlens.interactions.explanation import GOOD_FIDELITY, Explanation
+from conceptlens.interactions.gap import Gap, lined_up
+from conceptlens.interactions.overview import CONSISTENT, MISALIGNED, Overview, common_names
 
-CONSISTENT = 0.75
-
+_NAMED_PLAYERS, _SHOWN_PLAYERS, _SHOWN_INTERACTIONS = 3, 15, 5
+_POOR_SHARE = 0.1
 _COLUMNS = ["concept", "kind", "order", "target", "found", "possible"]
-_COLUMNS += ["consistency", "effect", "strength", "favours", "when"]
+_COLUMNS += ["consistency", "effect", "strength", "favours", "when", "example"]
 
 # A concept's kind and its players in sorted order.
 _Key = tuple[str, tuple[str, ...]]
@@ -36,6 +39,8 @@ class Explanations(Result):
         opposites: the two classes, if an effect on one is minus the effect on the other.
         failed: for each input that has no explanation, its position among those given, its name
             and the cause. Such an input is in no other field.
+        groups, grouped_by: each input's group and the name of their column, as ``--gap`` sets them.
+            The summary and the report then show the ``gap``.
     """
 
     explanations: tuple[Explanation, ...]
@@ -43,6 +48,8 @@ class Explanations(Result):
     opposites: tuple[str, ...] | None = None
     notes: tuple[str, ...] = ()
     failed: tuple[tuple[int, str, str], ...] = ()
+    groups: tuple[str, ...] = ()
+    grouped_by: str = "group"
 
     def __len__(self) -> int:
         return len(self.explanations)
@@ -66,9 +73,26 @@ class Explanations(Result):
         where it was found, ``strength`` the mean size, ``consistency`` the share with the commoner
         sign, and ``favours`` what that sign speaks for, or ``mixed`` below 75% or if the
         mean disagrees. For tables, ``when`` gives the values that most often have that sign: a
-        category, or ``high`` or ``low`` beside the baseline.
+        category, or ``high`` or ``low`` beside the baseline. ``example`` gives such values from
+        the row of median effect, each with its baseline.
         """
         return self._frame.copy()
+
+    def gap(self, groups: npt.ArrayLike) -> pd.DataFrame:
+        """Split the gap between two groups' mean scores among the players, largest share first.
+
+        A ``player``'s ``share`` is its mean Shapley value in the ``higher`` group less that in the
+        ``lower``, so the shares sum to the gap. ``fraction`` is the share over the gap, and
+        ``standard_error`` is the share's, over the inputs.
+
+        Args:
+            groups: one of two values for each input, such as a column that the model never sees.
+                A Series whose index names the explained rows goes by label, and may hold more.
+        """
+        if not self._is_aligned:
+            raise ConceptLensError(MISALIGNED)
+        failed = [position for position, _, _ in self.failed]
+        return Gap(self._overview, lined_up(groups, self.names, failed)).frame
 
     def summary(self) -> str:
         if not self.failed:
@@ -82,107 +106,141 @@ class Explanations(Result):
         )
 
     def _finding(self) -> str:
-        frame, inputs = self._frame, f"{len(self):,} input{'s' * (len(self) > 1)}"
-        recurring = frame[frame["found"] > 1]
+        poor = sum(not each.fidelity >= GOOD_FIDELITY for each in self)
+        fit = f"The lowest fidelity is {min(each.fidelity for each in self):.3f} (R²)."
+        if poor:
+            fit = (
+                f"The concepts are a poor fit for {poor:,} of {self._count}. Their fidelity is "
+                f"below {GOOD_FIDELITY} (R²): try more concepts, a larger budget or fewer players."
+            )
+        findings = ["The inputs' players do not match, so there is no global picture."]
+        if self._is_aligned:
+            gap = [self._gap.summary(self.grouped_by)] if self._gap else []
+            most, *readings = self._most_important()
+            findings = [most, *gap, *readings, self._strongest_interaction()]
+        return " ".join([fit, *findings] if self._warns else [*findings, fit])
+
+    def _most_important(self) -> list[str]:
+        overview = self._overview
+        players = overview.importance.index[overview.importance > 0][:_NAMED_PLAYERS]
+        subject = overview.subject or "the score of each one's own target"
+        if players.empty:
+            return [f"Over {self._count}, no player changes {subject}."]
+        *others, last = (f"“{name}”" for name in players)
+        names = f"{', '.join(others)} and {last}" if others else last
+        readings = [f"For “{name}”, {overview.reading(name)}." for name in players]
+        if overview.subject is None:
+            readings = ["The targets differ: give target= to see what favours one of them."]
+        return [f"Over {self._count}, {subject} depends most on {names}.", *readings]
+
+    def _strongest_interaction(self) -> str:
+        recurring = self._interactions[self._interactions["found"] > 1]
         if recurring.empty:
-            finding = f"No concept recurs among {inputs}."
-        else:
-            first = recurring.iloc[0]
-            sign = "its sign varies" if first.favours == "mixed" else f"favours “{first.favours}”"
-            sign += f", most often with the value “{first.when}”" if first.when else ""
-            finding = (
-                f"The leading concept, “{first.concept}”, is in {first.found:,} of the "
-                f"{first.possible:,} inputs that could have it, and {sign}. Among {inputs}, "
-                f"{len(recurring):,} of {len(frame):,} concepts recur."
-            )
-        if poor := sum(not each.fidelity >= GOOD_FIDELITY for each in self):
-            return (
-                f"The explanation is poor for {poor:,} of {inputs}. Their fidelity is below "
-                f"{GOOD_FIDELITY} (R²): try more concepts, a larger budget or fewer players. "
-                + finding
-            )
-        return f"{finding} The lowest fidelity is {min(each.fidelity for each in self):.3f} (R²)."
+            return "No interaction recurs."
+        first = recurring.iloc[0]
+        sign = "its sign varies" if first.favours == "mixed" else f"favours “{first.favours}”"
+        sign += f", as at “{first.example}”" if first.example else ""
+        return (
+            f"The strongest interaction, “{first.concept}”, is in {first.found:,} of the "
+            f"{first.possible:,} inputs that could have it, and {sign}."
+        )
 
     def _shown_frame(self) -> pd.DataFrame:
-        unused = [] if self._frame["when"].any() else ["when"]
-        return self._frame.drop(columns=["kind", "order", "strength", *unused])
+        """The leading players by importance."""
+        leading = self._overview.importance.head(_SHOWN_PLAYERS if self._is_aligned else 0)
+        frame = leading.rename("importance").reset_index()
+        return frame.assign(reading=[*map(self._overview.reading, leading.index)])
+
+    def _lines(self, *, width: int | None) -> list[str]:
+        lines = super()._lines(width=width)
+        more, end = [], len(lines) - len(self.notes)
+        if self._is_aligned and (rest := len(self._overview.importance) - _SHOWN_PLAYERS) > 0:
+            more.append(f"There are {rest:,} less important players.")
+        if gap := self._gap:
+            shares = gap.frame.drop(columns=["higher", "lower"]).head(_SHOWN_PLAYERS)
+            more.append(printable(f"Shares of the gap, “{gap.higher}” less “{gap.lower}”:"))
+            more += table_lines(shares, width=width)
+        if len(strongest := self._interactions.head(_SHOWN_INTERACTIONS)):
+            columns = ["concept", *["target"] * (self._overview.subject is None), "found"]
+            columns += ["possible", "effect", "favours", *["example"] * any(strongest["example"])]
+            more += ["The strongest interactions:", *table_lines(strongest[columns], width=width)]
+        return [*lines[:end], *more, *lines[end:]]
+
+    @property
+    def _count(self) -> str:
+        return f"{len(self):,} input{'s' * (len(self) > 1)}"
+
+    @property
+    def _warns(self) -> bool:
+        """Shapley values do not rest on the fit, so a few poor ones do not spoil the picture."""
+        return sum(not each.fidelity >= GOOD_FIDELITY for each in self) > _POOR_SHARE * len(self)
+
+    @property
+    def _is_aligned(self) -> bool:
+        return MISALIGNED not in self.notes
+
+    @property
+    def _interactions(self) -> pd.DataFrame:
+        return self._frame[self._frame["order"] > 1]
+
+    @cached_property
+    def _overview(self) -> Overview:
+        return Overview(self.explanations, self.opposites)
+
+    @cached_property
+    def _gap(self) -> Gap | None:
+        return Gap(self._overview, self.groups) if self.groups else None
 
     @cached_property
     def _frame(self) -> pd.DataFrame:
         effects: dict[tuple[str, _Key], list[float]] = defaultdict(list)
-        states: dict[tuple[str, _Key], list[str]] = defaultdict(list)
+        cells: dict[tuple[str, _Key], list[tuple[str, str]]] = defaultdict(list)
         # The inputs with a given target that hold a name at least a given number of times.
         holders: dict[tuple[str, str, int], set[int]] = defaultdict(set)
         spelling: dict[_Key, tuple[str, ...]] = {}
-        pooled = self.opposites if len({each.target for each in self}) > 1 else None
         for position, each in enumerate(self):
-            target = pooled[1] if pooled else target_of(each)
-            sign, names = -1 if pooled and each.target == 0 else 1, _common_names(each)
+            target, sign = self._overview.targets[position], self._overview.signs[position]
+            names = common_names(each)
             active = Counter(name for k, name in enumerate(names) if k not in each.inert)
             for name, count in active.items():
                 for times in range(1, count + 1):
                     holders[target, name, times].add(position)
             for key, effect in _salient(each, names, spelling).items():
                 effects[target, key].append(sign * effect)
-                states[target, key].append(_state(each, spelling[key]))
+                cells[target, key].append(_cells(each, spelling[key]))
         rows = []
         for (target, key), values in effects.items():
             needs = [holders[target, name, times] for name, times in Counter(key[1]).items()]
             name = f" {key[0].upper()} ".join(spelling[key])
             counts = len(values), len(set.intersection(*needs))
-            signs = self._signs(values, states[target, key], target)
+            signs = self._signs(values, cells[target, key], target)
             rows.append((name, key[0], len(key[1]), target, *counts, *signs))
         frame = pd.DataFrame(rows, columns=_COLUMNS)
         order = np.lexsort((-frame["found"] * frame["strength"], frame["found"] == 1))
         return frame.iloc[order].reset_index(drop=True)
 
-    def _signs(self, values: list[float], states: list[str], target: str) -> tuple[Any, ...]:
+    def _signs(
+        self, values: list[float], cells: list[tuple[str, str]], target: str
+    ) -> tuple[Any, ...]:
         raising = float(np.mean(np.greater(values, 0)))
         consistency = max(raising, 1 - raising)
-        if self[0].target is None or self[0].score == "output":
-            sides = f"lower {target}", f"higher {target}"
-        elif self.opposites:
-            sides = self.opposites[self.opposites[0] == target], target
-        else:
-            sides = f"anything but {target}", target
         effect, raises = float(np.mean(values)), raising > 0.5
-        favours, when = "mixed", ""
+        favours, when, example = "mixed", "", ""
         if consistency >= CONSISTENT and (effect > 0) == raises:
-            agreeing = compress(states, np.greater(values, 0) == raises)
-            favours, when = sides[raises], Counter(agreeing).most_common(1)[0][0]
-        return consistency, effect, float(np.mean(np.abs(values))), favours, when
+            agreeing = [*compress(zip(values, cells, strict=True), np.greater(values, 0) == raises)]
+            favours = self._overview.sides(target)[raises]
+            when = Counter(state for _, (state, _) in agreeing).most_common(1)[0][0]
+            examples = [worded for _, (state, worded) in sorted(agreeing) if state == when]
+            example = examples[len(examples) // 2]
+        return consistency, effect, float(np.mean(np.abs(values))), favours, when, example
 
 
-def target_of(explanation: Explanation) -> str:
-    """A short name for what an explanation is about."""
-    if explanation.target is None:
-        return "score"
-    word = "output" if explanation.score == "output" else "class"
-    name = explanation.target_name or f"{word} {explanation.target}"
-    return name if explanation.against is None else f"{name} against {explanation.against}"
-
-
-def _state(explanation: Explanation, players: tuple[str, ...]) -> str:
-    """A row's values for some columns, each number as ``high`` or ``low``."""
+def _cells(explanation: Explanation, players: tuple[str, ...]) -> tuple[str, str]:
+    """A row's values for some columns: as ``high`` or ``low``, and beside their baselines."""
     if not isinstance(view := explanation.view, TableView):
-        return ""
-
-    def state(k: int) -> str:
-        try:
-            return "high" if float(view.values[k]) > float(view.baselines[k]) else "low"
-        except ValueError:
-            return view.values[k]
-
-    return "; ".join(state(explanation.players.index(name)) for name in players)
-
-
-def _common_names(explanation: Explanation) -> list[str]:
-    """The players' names without what only tells them apart within one text."""
-    view, players = explanation.view, explanation.players
-    if isinstance(view, TextView):
-        return [view.text[start:end].casefold() for start, end in view.spans]
-    bare = [re.sub(r" \(\d+\)$", "", name) if view is None else name for name in players]
-    return [short if short in players else name for short, name in zip(bare, players, strict=True)]
+        return "", ""
+    places = [*map(explanation.players.index, players)]
+    return "; ".join(map(view._state, places)), "; ".join(map(view.worded, places, players))
 
 
 def _salient(

@@ -135,5 +135,6 @@ def _templates() -> jinja2.Environment:
     )
     for helper in (style.abridged, style.decimals_for, style.number, style.percent, style.tone):
         environment.filters[helper.__name__] = helper
+    environment.filters["typeset"] = _typeset
     environment.globals["ui"] = environment.get_template("macros.html").module
     return environment

@@ -1,23 +1,48 @@
 """Many predictions at once."""
 
+from __future__ import annotations
+
+from functools import partial
+from typing import TYPE_CHECKING
+
 import pandas as pd
 
+from conceptlens.core.seeding import generator
 from conceptlens.games.terms import LONGEST_NAME
 from conceptlens.inputs.views import TableView
 from conceptlens.interactions.explanation import GOOD_FIDELITY, Explanation
-from conceptlens.interactions.recurrence import Explanations, target_of
-from conceptlens.reporting.figures import Bars, label, panels
+from conceptlens.interactions.gap import Gap
+from conceptlens.interactions.overview import target_of
+from conceptlens.interactions.recurrence import Explanations
+from conceptlens.reporting.figures import Axis, Bars, label, name_rows, strips, tidy
 from conceptlens.reporting.sections import Section
+from conceptlens.reporting.style import PALETTE, decimals_for, number
+from conceptlens.reporting.swarm import NO_SHADE, SHADES, Swarm, draw_swarms, is_shaded
 
-_DRAWN = 15
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+_DRAWN, _DRAWN_BELOW = 15, 6
+_DRAWN_INPUTS = 500
+_LISTED_PLAYERS = 20
 _LISTED_CONCEPTS = 50
 _LISTED_INPUTS = 200
 
 
 def explanations(result: Explanations) -> Section:
-    """Many predictions, by the concepts that recur among them."""
-    frame = result.to_frame()
-    listed = frame.head(_LISTED_CONCEPTS)
+    """Many predictions: the players by importance, a gap, the interactions, and each input."""
+    overview, interactions = result._overview, result._interactions
+    listed = interactions.head(_LISTED_CONCEPTS)
+    importance = overview.importance.head(_LISTED_PLAYERS if result._is_aligned else 0)
+    subject = overview.subject or "each input's own target"
+    axis = Axis.linear(f"Effect on {subject}", [0, *overview.effects["effect"]])
+    drawn = generator(0, "drawn inputs").permutation(len(result))[:_DRAWN_INPUTS]
+    swarms, players = [], []
+    for name, size in importance.items():
+        rows = overview.of(name)
+        rows = rows if len(rows) <= _DRAWN_INPUTS else rows[rows["input"].isin(drawn)]
+        swarms.append(Swarm.of(name, rows["effect"].to_numpy(), rows["number"].to_numpy(), axis))
+        players.append((swarms[-1], size, overview.reading(name), rows["value"].tolist()))
     inputs = [
         {
             "label": name,
@@ -28,17 +53,27 @@ def explanations(result: Explanations) -> Section:
         }
         for name, each in zip(result.names, result, strict=True)
     ]
-    bars = _leading(frame.head(_DRAWN))
+    gap = result._gap
     return Section(
-        title="Which concepts recur?",
+        title="What does the model rely on?",
         content={
+            "players": players,
+            "unlisted": len(overview.importance) - len(players),
+            "axis": axis,
+            "shades": SHADES if is_shaded(swarms) else (),
+            "no_shade": NO_SHADE,
+            "drawn": len(drawn),
+            "subject": subject,
+            "gap": gap,
+            "shares": gap and _shares(gap, _LISTED_PLAYERS),
             "rows": list(listed.itertuples()),
-            "concepts": len(frame),
-            "targets": list(frame["target"].unique()),
+            "concepts": len(interactions),
+            "targets": list(dict.fromkeys(overview.targets)),
             "scale": max(listed["effect"].abs(), default=0.0),
+            "decimals": decimals_for(overview.effects["effect"].abs().max()),
             "inputs": sorted(inputs, key=lambda each: not each["poor"])[:_LISTED_INPUTS],
         },
-        figure=panels(9, max(1.2 + 0.3 * len(bars.names), 3), bars.draw),
+        figure=partial(_draw, result, swarms[:_DRAWN], axis),
         settings={
             "Model": result[0].model,
             "Inputs": len(result),
@@ -49,26 +84,56 @@ def explanations(result: Explanations) -> Section:
             "Seed": str(result[0].seed),
         },
         assets=("many.css",),
-        warns=any(each["poor"] for each in inputs),
+        warns=result._warns,
     )
+
+
+def _draw(result: Explanations, swarms: list[Swarm], axis: Axis, figure: Figure) -> None:
+    """The importance beside the swarms, and below them the gap and the interactions."""
+    below = [_shares(result._gap, _DRAWN_BELOW)] if result._gap else []
+    if len(strongest := result._interactions.head(_DRAWN_BELOW)) or not swarms:
+        below.append(_leading(strongest))
+    counts = [len(swarms)] * bool(swarms) + [len(bars.names) for bars in below]
+    parts = strips(figure, 11, *(1.1 + 0.34 * max(count, 2) for count in counts))
+    if swarms:
+        left, right = parts.pop(0).subplots(1, 2, sharey=True, width_ratios=(1, 2.5))
+        sizes = result._overview.importance.head(len(swarms))
+        bars = left.barh(range(len(sizes)), sizes, 0.65, color=PALETTE["muted"])
+        left.bar_label(bars, [*map(number, sizes)], padding=3, fontsize=9)
+        left.margins(x=0.35)
+        tidy(left, title="Importance", x="Mean size of the effect")
+        draw_swarms(right, swarms, title="Shapley values, one dot an input", x=axis.title)
+        name_rows(left, [swarm.name for swarm in swarms], longest=24)
+    for part, each in zip(parts, below, strict=True):
+        each.draw(part.subplots())
+
+
+def _shares(gap: Gap, count: int) -> Bars:
+    shown = gap.frame.head(count)
+    higher, lower = (label(group, longest=16) for group in (gap.higher, gap.lower))
+    title = f"The gap of {number(gap.size)} between “{higher}” and “{lower}”"
+    shares, errors = shown["share"].tolist(), shown["standard_error"].fillna(0).tolist()
+    return Bars(title, shown["player"].tolist(), shares, errors, x="Share ± standard error")
 
 
 def _leading(shown: pd.DataFrame) -> Bars:
     targets = list(shown["target"].unique())
     names = [
-        label(str(row.concept), longest=24)
+        label(str(row.concept), longest=36)
         + f" → {label(str(row.target), longest=12)}" * (len(targets) > 1)
         + f" ({row.found}/{row.possible})"
         for row in shown.itertuples()
     ]
     x = f"Mean effect on {targets[0] if len(targets) == 1 else 'the target'}"
-    return Bars("The leading concepts (found/possible)", names, shown["effect"], x=x)
+    return Bars(
+        "The strongest interactions (found/possible)", names, shown["effect"], x=x, longest=70
+    )
 
 
 def _strongest(result: Explanation) -> list[tuple[list[str], str, float]]:
-    """The players, kind and effect of three concepts. A column is named with its value."""
+    """The players, kind and effect of three concepts. A column is named with its baseline."""
     names = result.players
     if isinstance(view := result.view, TableView):
-        names = tuple(f"{name} = {value}" for name, value in zip(names, view.values, strict=True))
+        names = tuple(view.worded(k, name) for k, name in enumerate(names))
     readable = [each for each in result.concepts if len(each.indices) <= LONGEST_NAME]
     return [([names[k] for k in each.indices], each.kind, each.effect) for each in readable[:3]]
