@@ -43,14 +43,15 @@ def locate(folder: Path, name: str) -> Path:
     return path
 
 
+def adult(folder: Path) -> pd.DataFrame:
+    """UCI Adult's 30,162 complete rows, with their 14 columns and ``income``."""
+    path = locate(folder, "adult/adult.data")
+    return pd.read_csv(path, names=_ADULT_COLUMNS, skipinitialspace=True, na_values="?").dropna()
+
+
 def census(folder: Path) -> Labelled:
     """UCI Adult as in Liu et al.: 30,162 complete rows of 12 standardised columns, and labels."""
-    table = pd.read_csv(
-        locate(folder, "adult/adult.data"),
-        names=_ADULT_COLUMNS,
-        skipinitialspace=True,
-        na_values="?",
-    ).dropna()
+    table = adult(folder)
     labels = table.pop("income") == ">50K"
     table = table.drop(columns=["fnlwgt", "education"])
     for name in table.select_dtypes(exclude="number"):

@@ -124,7 +124,7 @@ def test_a_table_says_which_values_act_and_which_cannot_show():
 
     found = cl.explain_many(model, people[:7], reference=people)
     assert found.to_frame()[["concept", "when"]].values.tolist() == [["sex", "F"], ["age", "low"]]
-    assert "with the value “F”" in found.summary()
+    assert "“F” favours “lower score” more than “M” does (baseline M)" in found.summary()
     assert found[3].inert == (0,) and "even if the model uses it: “sex”" in repr(found[3])
     assert ["sex", "-2.000", "F", "M"] in [line.split() for line in repr(found[0]).splitlines()]
 

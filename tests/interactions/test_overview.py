@@ -46,7 +46,7 @@ def test_the_summary_opens_with_the_columns_and_their_directions(many):
     )
     assert "For “gain”, high values favour “high”" in summary and mean in summary
     assert "For “age”, high values favour “low”" in summary
-    assert "“husband” favours “high” more than “wife”" in summary
+    assert "“husband” favours “high” and “wife” favours “low”" in summary
     assert "strongest interaction, “gain" in summary
     assert repr(many).index("importance") < repr(many).index("The strongest interactions:")
     assert "no effect" in next(line for line in repr(many).splitlines() if "unread" in line)

@@ -63,9 +63,8 @@ def labelled(path: Path, labels: Sequence[str], model: Any) -> tuple[Any, list[A
     if frame[name].isna().any():
         row = int(frame[name].isna().to_numpy().argmax())
         raise ConceptLensError(f"Row {row} of {path} has no {name!r}. Label it or remove it.")
-    return frame.drop(columns=named_columns(frame, labels, path, required=False)), frame[
-        name
-    ].tolist()
+    unread = named_columns(frame, labels, path, required=False)
+    return frame.drop(columns=unread), frame[name].tolist()
 
 
 def some_of_each_class(

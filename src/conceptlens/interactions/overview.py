@@ -21,6 +21,9 @@ _TREND = 0.5
 _FEW_VALUES = 5
 _NEGLIGIBLE = 1e-9
 
+# Which way a player acts, and the sizes of effect that bear it out.
+_Reading = tuple[str, str]
+
 
 class Overview:
     """Explanations on one scale. With two classes, all are turned towards the second.
@@ -83,24 +86,30 @@ class Overview:
         """One player's rows of ``effects``."""
         return self.effects[self.effects["player"] == player]
 
-    def reading(self, player: str) -> str:
+    def reading(self, player: str, *, with_sizes: bool = True) -> str:
         """Which way a player acts, as a clause. Values come with their baseline."""
+        direction, sizes = self._direction(player)
+        baselines = self.of(player)["baseline"].unique()
+        baseline = baselines[0] if len(baselines) == 1 else "differs by row"
+        return (
+            direction
+            + f" (baseline {baseline})" * bool(baseline)
+            + f": {sizes}" * bool(with_sizes and sizes)
+        )
+
+    def _direction(self, player: str) -> _Reading:
         rows = self.of(player)
         if not self.importance[player]:
-            return "it has no effect on these inputs"
+            return "it has no effect on these inputs", ""
         if self.subject is None:
             return _by_sign(rows["effect"], ("another target", "the input's own target"))
         lower, higher = (f"“{side}”" for side in self.sides(self.targets[0]))
-        values, baselines = rows["value"].unique(), rows["baseline"].unique()
-        if not values[0]:
-            return _by_sign(rows["effect"], (lower, higher))
-        if len(values) == 1:
-            found = _by_sign(rows["effect"], (lower, higher), f"the value “{values[0]}”")
-        elif (rows["number"].notna() | (rows["value"] == "missing")).all():
-            found = _by_threshold(rows, (lower, higher))
-        else:
-            found = _by_category(rows, higher)
-        return f"{found} (baseline {baselines[0] if len(baselines) == 1 else 'differs by row'})"
+        if len(values := rows["value"].unique()) == 1:
+            subject = f"the value “{values[0]}”" if values[0] else "it"
+            return _by_sign(rows["effect"], (lower, higher), subject)
+        if (rows["number"].notna() | (rows["value"] == "missing")).all():
+            return _by_threshold(rows, (lower, higher))
+        return _by_category(rows, (lower, higher))
 
 
 def target_of(explanation: Explanation) -> str:
@@ -126,18 +135,18 @@ def signed(value: float) -> str:
     return f"{value:+,.0f}" if abs(value) >= 999.5 else f"{value:+z.3g}"
 
 
-def _by_sign(effects: pd.Series, sides: tuple[str, str], subject: str = "it") -> str:
+def _by_sign(effects: pd.Series, sides: tuple[str, str], subject: str = "it") -> _Reading:
     raises = bool(effects.mean() > 0)
     agreeing = int((effects > 0 if raises else effects < 0).sum())
     if agreeing < CONSISTENT * np.count_nonzero(effects):
-        return f"{subject} goes either way, {_span(effects)}"
+        return f"{subject} goes either way", _span(effects)
     return (
-        f"{subject} favours {sides[raises]} in {agreeing:,} of {len(effects):,}, "
-        f"with a mean effect of {signed(effects.mean())}"
+        f"{subject} favours {sides[raises]} in {agreeing:,} of {len(effects):,}",
+        f"{signed(effects.mean())} on average",
     )
 
 
-def _by_threshold(rows: pd.DataFrame, sides: tuple[str, str]) -> str:
+def _by_threshold(rows: pd.DataFrame, sides: tuple[str, str]) -> _Reading:
     """The split that best separates the effects, as one node of a regression tree would find it.
 
     A correlation would miss a column that is mostly zero, and acts only through its largest values.
@@ -147,28 +156,31 @@ def _by_threshold(rows: pd.DataFrame, sides: tuple[str, str]) -> str:
     sums = np.cumsum(effects - effects.mean())[:-1]
     explained = sums**2 * len(known) / (below * below[::-1]) * (np.diff(known["number"]) > 0)
     if explained.max(initial=0) <= _TREND * len(rows) * rows["effect"].var(ddof=0):
-        return f"no one direction: effects run {_span(rows['effect'])}"
+        return "there is no one direction", _span(rows["effect"])
     cut = int(explained.argmax()) + 1
     low, high = effects[:cut].mean(), effects[cut:].mean()
     return (
-        f"high values favour {sides[bool(high > low)]}, with a mean effect of {signed(high)} from "
-        f"{known['value'].iloc[cut]} up and {signed(low)} below"
+        f"high values favour {sides[bool(high > low)]}",
+        f"on average {signed(high)} from {known['value'].iloc[cut]} up, {signed(low)} below",
     )
 
 
-def _by_category(rows: pd.DataFrame, higher: str) -> str:
+def _by_category(rows: pd.DataFrame, sides: tuple[str, str]) -> _Reading:
     """The two categories that pull most, so that a rare one does not speak for the column."""
     groups = rows.groupby("value")["effect"]
     means = groups.mean()
     pulls = (means - rows["effect"].mean()) * groups.size()
     if len(means) > max(len(rows) / 2, _FEW_VALUES) or pulls.max() <= 0:
-        return f"effects run {_span(rows['effect'])}"
+        return "no value stands out", _span(rows["effect"])
     top, bottom = pulls.idxmax(), pulls.idxmin()
-    return (
-        f"“{top}” favours {higher} more than “{bottom}” does, with mean effects of "
-        f"{signed(means[top])} and {signed(means[bottom])}"
-    )
+    sizes = f"on average {signed(means[top])} and {signed(means[bottom])}"
+    if means[top] > 0 > means[bottom]:
+        return f"“{top}” favours {sides[1]} and “{bottom}” favours {sides[0]}", sizes
+    if abs(means[bottom]) > abs(means[top]):
+        sizes = f"on average {signed(means[bottom])} and {signed(means[top])}"
+        return f"“{bottom}” favours {sides[0]} more than “{top}” does", sizes
+    return f"“{top}” favours {sides[1]} more than “{bottom}” does", sizes
 
 
 def _span(effects: pd.Series) -> str:
-    return f"from {signed(effects.min())} to {signed(effects.max())}"
+    return f"effects run from {signed(effects.min())} to {signed(effects.max())}"

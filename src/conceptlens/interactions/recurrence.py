@@ -128,7 +128,9 @@ class Explanations(Result):
             return [f"Over {self._count}, no player changes {subject}."]
         *others, last = (f"“{name}”" for name in players)
         names = f"{', '.join(others)} and {last}" if others else last
-        readings = [f"For “{name}”, {overview.reading(name)}." for name in players]
+        readings = [
+            f"For “{name}”, {overview.reading(name, with_sizes=False)}." for name in players
+        ]
         if overview.subject is None:
             readings = ["The targets differ: give target= to see what favours one of them."]
         return [f"Over {self._count}, {subject} depends most on {names}.", *readings]
@@ -139,7 +141,7 @@ class Explanations(Result):
             return "No interaction recurs."
         first = recurring.iloc[0]
         sign = "its sign varies" if first.favours == "mixed" else f"favours “{first.favours}”"
-        sign += f", as at “{first.example}”" if first.example else ""
+        sign += f" at values such as {first.example}" if first.example else ""
         return (
             f"The strongest interaction, “{first.concept}”, is in {first.found:,} of the "
             f"{first.possible:,} inputs that could have it, and {sign}."

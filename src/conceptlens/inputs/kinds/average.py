@@ -123,7 +123,7 @@ class AveragedRow(RowMasker):
                 return short_text(column.iloc[0])
             if column.name in quantities:
                 return MEAN + short_text(column.mean())
-            return f"often {short_text(column.value_counts(dropna=False).index[0])}"
+            return f"most often {short_text(column.value_counts(dropna=False).index[0])}"
 
         return np.array([typical(column) for _, column in self._pairs[:-1].items()], dtype=object)
 
