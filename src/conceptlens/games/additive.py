@@ -8,6 +8,9 @@ from conceptlens.games.selection import Selection, Term, free_fit, players_in, s
 # In a nearly additive model an interaction must reach this share of the strongest player's
 # effect, and this multiple of the worst error that remains. Else it is noise, or a slight bend.
 _BESIDE_PLAYERS, _BESIDE_ERROR = 0.2, 2.0
+# A narrow one may instead reach that share of its own players' effects, if it also explains this
+# share of the error that remains, and this multiple of what chance would.
+_OF_ERROR, _BESIDE_CHANCE, _NARROW = 0.25, 3.0, 4
 # There, a term for the ends alone must explain this share of the variance.
 _FOR_THE_ENDS = 0.03
 # So few players have hardly more masks than concepts, and their exact account is short.
@@ -60,18 +63,28 @@ def _fit(evidence: Evidence, terms: list[Term]) -> Selection:
 
 def _clear(evidence: Evidence, groups: list[Term]) -> list[Term]:
     """The interactions that stand out from a nearly additive model."""
-    strongest = np.abs(_fit(evidence, evidence.base).weights).max()
+    additive = _fit(evidence, evidence.base)
+    slopes = dict(zip(additive.terms, np.abs(additive.weights), strict=True))
     while groups:
         fit = _fit(evidence, [*evidence.base, *groups])
         residual = evidence.residual(fit)
         worst = np.abs(residual - residual.mean()).max()
-        least = max(_BESIDE_PLAYERS * strongest, _BESIDE_ERROR * worst)
-        effects = zip(fit.terms, fit.weights, strict=True)
-        clear = [each for each, effect in effects if not each.is_single and abs(effect) >= least]
+        least = max(_BESIDE_ERROR * worst, _BESIDE_PLAYERS * max(slopes.values()))
+        large = max(_OF_ERROR * fit.error, _BESIDE_CHANCE * evidence.chance(fit.error))
+        clear = []
+        for each, effect, loss in zip(fit.terms, np.abs(fit.weights), fit.losses(), strict=True):
+            own = max(slopes.get(player, 0) for player in singles_of(each.bitmask))
+            is_firm = loss >= large and effect >= _BESIDE_PLAYERS * own
+            if not each.is_single and (effect >= least or (is_firm and _is_narrow(each))):
+                clear.append(each)
         if len(clear) == len(groups):
             break
         groups = clear
     return groups
+
+
+def _is_narrow(group: Term) -> bool:
+    return group.bitmask.bit_count() <= _NARROW
 
 
 def that_matter(evidence: Evidence, groups: list[Term]) -> list[Term]:

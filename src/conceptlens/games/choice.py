@@ -6,7 +6,7 @@ suffice for that, every single player is fitted, and the weakest are summed as t
 """
 
 from collections.abc import Iterable
-from itertools import combinations
+from itertools import combinations, compress
 
 import numpy as np
 
@@ -30,6 +30,8 @@ _KEPT = 1 / 3
 _LARGE, _TOGETHER, _NEEDED = 1 / 3, 0.6, 3e-3
 # A list with one place names one player if that leaves less than this share of the variance.
 _ALONE = 0.1
+# A long list is crowded if this share of it is single players.
+_CROWDED, _FEW = 0.8, 8
 
 
 def choose(evidence: Evidence, limit: int) -> Selection:
@@ -46,7 +48,7 @@ def choose(evidence: Evidence, limit: int) -> Selection:
         return singles_first(evidence, limit) or best
     vetted = _vetted(best, evidence, limit)
     if vetted and not _lacks_singles(vetted, evidence, limit):
-        return vetted
+        return _without_fillers(vetted, evidence)
     # Terms that beat all the single players together do more than stand in for some.
     rival, other = vetted or best, singles_first(evidence, limit)
     slack = 0 if vetted else _NEEDED * evidence.variance
@@ -71,7 +73,23 @@ def _lacks_singles(selection: Selection, evidence: Evidence, limit: int) -> bool
     if error <= evidence.floor or (limit == 1 and error < _ALONE * evidence.variance):
         return False
     fit = free_fit(selection.pool, [*selection.terms, *evidence.base])
-    return fit.error * (masks - len(selection.terms)) < error * (masks - len(fit.terms)) / 2
+    # Where single players fill the list, they also keep out the interactions that would help.
+    is_crowded = sum(each.is_single for each in selection.terms) > max(_CROWDED * limit, _FEW)
+    share = _CROWDED if is_crowded and len(selection.terms) == limit else 1 / 2
+    return fit.error * (masks - len(selection.terms)) < share * error * (masks - len(fit.terms))
+
+
+def _without_fillers(selection: Selection, evidence: Evidence) -> Selection:
+    """Drop the terms of a close fit that only help it to meet two noisy ends."""
+    if not evidence.floor < selection.error < SLIGHT * evidence.variance:
+        return selection
+    fit = free_fit(selection.pool, selection.terms)
+    least = max(evidence.chance(fit.error), evidence.floor)
+    needed = list(compress(fit.terms, fit.losses() > least))
+    if len(needed) in (0, len(selection.terms)):
+        return selection
+    other = Selection(selection.pool, needed)
+    return other if other.error < selection.error + _NEEDED * evidence.variance else selection
 
 
 def _vetted(selection: Selection, evidence: Evidence, limit: int) -> Selection | None:

@@ -23,6 +23,7 @@ from conceptlens.games.transform import (
 
 _CANDIDATES_OF_A_KIND = 4096
 _ROUNDS = 6
+_MOST_EXACT = 2 / 3
 
 
 def fit_table(
@@ -104,9 +105,11 @@ class _Table(Evidence):
             (self._refine(start, limit, self.floor, beyond) for start in starts),
             key=lambda selection: selection.objective(self.floor),
         )
-        if best.error <= self.floor:
+        # Nearly as many terms as masks fit even noise, which only a place for each one asks for.
+        room = len(self.target) - 1
+        if best.error <= self.floor and (limit >= room or len(best.terms) <= _MOST_EXACT * room):
             return best
-        return self._refine(best.terms, limit, self.price(best.error), beyond)
+        return self._refine(best.terms, limit, WORTHWHILE * self.variance, beyond)
 
     def _refine(self, start: list[Term], limit: int, penalty: float, beyond: bool) -> Selection:
         base = self.base if beyond else []

@@ -16,6 +16,7 @@ _LEAST_SUPPORT = 30
 # This many times the median error is no ordinary error.
 _STRIKING = 12
 _MOST_STEPS = 4
+_WIDEST_NARROW = 6
 
 
 class Ends:
@@ -29,6 +30,10 @@ class Ends:
             odd, first = np.unique((coalitions[rows] == is_or).argmax(axis=1), return_index=True)
             if len(odd) == players:
                 self._rows[is_or] = rows[first]
+
+    def locates(self, each: Term) -> bool:
+        """Whether a term is wide, and these masks tell who belongs to it."""
+        return is_wide(each) and each.is_or in self._rows
 
     def wide_terms(self, residual: np.ndarray) -> set[Term]:
         """Candidates from the players whose masks share a level of ``residual`` ``(m,)``."""
@@ -47,6 +52,10 @@ class Ends:
 def beside_end(players: int, *, is_full: bool) -> np.ndarray:
     """The masks ``(n, n)`` that differ from the full or the empty one by one player."""
     return np.eye(players, dtype=bool) ^ is_full
+
+
+def is_wide(each: Term) -> bool:
+    return each.bitmask.bit_count() > _WIDEST_NARROW
 
 
 def is_rare(columns: np.ndarray) -> np.ndarray:

@@ -155,6 +155,7 @@ class _Record:
         self._run, self.scores, self.spent = run, np.zeros(2), 0
         self.coalitions = np.vstack([full_and_empty(tests.shape[1]), tests])
         self.held_out = np.arange(len(self.coalitions)) >= 2
+        self._released: set[bytes] = set()
 
     def add(self, coalitions: np.ndarray) -> None:
         self.coalitions = np.vstack([self.coalitions, coalitions])
@@ -165,14 +166,15 @@ class _Record:
 
     def release(self, coalitions: np.ndarray) -> None:
         """Let the fit see these masks, even if they were drawn to test it."""
-        wanted = set(map(bytes, coalitions))
-        self.held_out &= [bytes(row) not in wanted for row in self.coalitions]
+        self._released.update(map(bytes, coalitions))
+        self.held_out &= [bytes(row) not in self._released for row in self.coalitions]
 
     @property
     def sample(self) -> Sample:
         # Released masks go last, since a trial leaves out the first rows.
         rows = np.flatnonzero(~self.held_out)[2:]
-        rows = np.roll(rows, self.spent - len(rows))
+        is_late = [bytes(row) in self._released for row in self.coalitions[rows]]
+        rows = rows[np.argsort(is_late, kind="stable")]
         full, empty = self.scores[:2]
         return Sample(self.coalitions[rows], self.scores[rows] - empty, full - empty)
 

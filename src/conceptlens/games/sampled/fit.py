@@ -10,7 +10,7 @@ import numpy as np
 from conceptlens.core.seeding import generator
 from conceptlens.games.choice import choose, within_limit
 from conceptlens.games.evidence import NEGLIGIBLE, SLIGHT, WORTHWHILE
-from conceptlens.games.sampled.ends import is_rare, unsettled_ends
+from conceptlens.games.sampled.ends import beside_end, is_rare, unsettled_ends
 from conceptlens.games.sampled.masks import Masks, Smoothed
 from conceptlens.games.sampled.sampling import Sampler
 from conceptlens.games.sampled.search import Design
@@ -45,6 +45,7 @@ class Trial:
     """Terms fitted directly to most of a sample, and their error on its first ``tested`` rows.
 
     ``unsettled`` holds the ends, True for the full one, near which something large is unexplained.
+    ``wide`` holds the weights of the wide terms that the masks beside an end have located.
     """
 
     terms: list[Term]
@@ -53,6 +54,11 @@ class Trial:
     is_exact: bool
     is_supported: bool
     unsettled: set[bool]
+    wide: dict[Term, float]
+
+    def of_wide(self, coalitions: np.ndarray) -> np.ndarray:
+        """The wide terms' sum on coalitions ``(m, n)``."""
+        return np.asarray([*self.wide.values()] @ Design(coalitions).columns([*self.wide]))
 
 
 def try_directly(sample: Sample, *, limit: int, start: Sequence[Term] = ()) -> Trial:
@@ -60,7 +66,8 @@ def try_directly(sample: Sample, *, limit: int, start: Sequence[Term] = ()) -> T
     tested = max(int(_TRIAL_SHARE * len(sample.target)), 1)
     rest = sample.part(slice(tested, None))
     selection = choose(Masks(rest.coalitions, rest.target, rest.total, start), limit)
-    columns = Design(sample.coalitions).columns(selection.terms)
+    design = Design(sample.coalitions)
+    columns, weights = design.columns(selection.terms), selection.weights.tolist()
     residual, rare = sample.target - selection.weights @ columns, is_rare(columns)
     return Trial(
         selection.terms,
@@ -69,6 +76,9 @@ def try_directly(sample: Sample, *, limit: int, start: Sequence[Term] = ()) -> T
         is_exact=bool(np.mean(residual**2) <= NEGLIGIBLE * sample.variance),
         is_supported=not rare.any(),
         unsettled=unsettled_ends(sample.coalitions, residual, selection, rare),
+        wide={
+            t: w for t, w in zip(selection.terms, weights, strict=True) if design.ends.locates(t)
+        },
     )
 
 
@@ -78,7 +88,9 @@ def fit_sample(
     """Fit the sample itself if that predicts better, and otherwise a smooth model of it."""
     size, rng = len(sample.target), generator(seed, "resamples")
     dropped = [rng.permutation(size)[: int(_DROPPED_SHARE * size)] for _ in range(_RESAMPLES)]
-    smoother = _better_smoother(sample, trial)
+    # A smooth model would blur a step that only a few masks show.
+    smooth = replace(sample, target=sample.target - trial.of_wide(sample.coalitions))
+    smoother = _better_smoother(smooth, trial)
     if smoother is None:
         masks = Masks(sample.coalitions, sample.target, sample.total, trial.terms)
         selection = choose(masks, limit)
@@ -86,9 +98,11 @@ def fit_sample(
         pools = [_pool_of(part, selection.pool.terms) for part in kept]
         noise = trial.error
     else:
-        coalitions = Sampler(len(names), seed + 1).like_fitting(_SMOOTHED_COALITIONS)
-        targets = smoother.predict(coalitions, dropped)
-        unseen = _left_out_error(smoother, sample, size)
+        ends = {not each.is_or for each in trial.wide}
+        drawn = Sampler(len(names), seed + 1).like_fitting(_SMOOTHED_COALITIONS)
+        coalitions = np.vstack([drawn, *(beside_end(len(names), is_full=end) for end in ends)])
+        targets = smoother.predict(coalitions, dropped) + trial.of_wide(coalitions)
+        unseen = _left_out_error(smoother, smooth, size)
         masks = Smoothed(coalitions, targets[0], sample.total, trial.terms, noise=unseen / size)
         selection = choose(masks, limit)
         pools = masks.design.pools(selection.pool.terms, targets[1:], sample.total)

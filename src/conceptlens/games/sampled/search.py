@@ -5,7 +5,7 @@ from functools import cache
 
 import numpy as np
 
-from conceptlens.games.sampled.ends import Ends, is_rare
+from conceptlens.games.sampled.ends import Ends, is_rare, is_wide
 from conceptlens.games.selection import Pool, Selection, Term, free_fit, term
 from conceptlens.games.transform import indices_of
 
@@ -108,7 +108,8 @@ def search(
         fit = free_fit(pool, [*base, *chosen]) if base else selection
         columns = design.columns(fit.terms)
         residual = target - fit.weights @ columns
-        of_narrow = target - (fit.weights * ~is_rare(columns)) @ columns
+        is_narrow = [not is_wide(each) for each in fit.terms]
+        of_narrow = target - (fit.weights * is_narrow * ~is_rare(columns)) @ columns
         promising = grown[:_PROMISING_PARENTS] or singles[:: -(-len(singles) // 200)]
         if turn > 2 and selection.objective(price) > before - price and penalty(error) > price / 2:
             break
