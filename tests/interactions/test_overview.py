@@ -122,3 +122,10 @@ def test_words_count_as_zero_where_they_are_absent():
     assert "For “fun”, it favours “higher score” in 2 of 2" in found.summary()
     shares = found.gap(list("abba")).set_index("player")["share"]
     assert shares.to_dict() == pytest.approx({"fun": 3, "dull": 1, "film": 0})
+
+
+def test_an_interaction_of_mixed_sign_says_which_values_pull_most():
+    rows = pd.DataFrame({"a": [3.0, 3, 3, -1, -1], "b": [2.0, 2, 2, 1, 1]})
+    (found,) = cl.explain_many(lambda t: t.a * t.b, rows, baseline=0).to_frame().itertuples()
+    assert (found.concept, found.favours, found.when) == ("a AND b", "mixed", "")
+    assert found.example == "a = 3 (baseline 0); b = 2 (baseline 0), which favours higher score"

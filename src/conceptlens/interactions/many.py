@@ -1,4 +1,4 @@
-"""``explain_many``: which concepts recur across inputs?"""
+"""``explain_many``: what does the model rely on across inputs?"""
 
 from collections.abc import Iterator
 from contextlib import contextmanager

@@ -74,7 +74,8 @@ class Explanations(Result):
         sign, and ``favours`` what that sign speaks for, or ``mixed`` below 75% or if the
         mean disagrees. For tables, ``when`` gives the values that most often have that sign: a
         category, or ``high`` or ``low`` beside the baseline. ``example`` gives such values from
-        the row of median effect, each with its baseline.
+        the row of median effect, each with its baseline; if the sign is mixed, it gives the values
+        that pull most, and what they favour.
         """
         return self._frame.copy()
 
@@ -140,8 +141,8 @@ class Explanations(Result):
         if recurring.empty:
             return "No interaction recurs."
         first = recurring.iloc[0]
-        sign = "its sign varies" if first.favours == "mixed" else f"favours “{first.favours}”"
-        sign += f" at values such as {first.example}" if first.example else ""
+        at = f" at values such as {first.example}" if first.example else ""
+        sign = "its sign varies" if first.favours == "mixed" else f"favours “{first.favours}”{at}"
         return (
             f"The strongest interaction, “{first.concept}”, is in {first.found:,} of the "
             f"{first.possible:,} inputs that could have it, and {sign}."
@@ -164,7 +165,7 @@ class Explanations(Result):
             more += table_lines(shares, width=width)
         if len(strongest := self._interactions.head(_SHOWN_INTERACTIONS)):
             columns = ["concept", *["target"] * (self._overview.subject is None), "found"]
-            columns += ["possible", "effect", "favours", *["example"] * any(strongest["example"])]
+            columns += ["possible", "strength", "favours", *["example"] * any(strongest["example"])]
             more += ["The strongest interactions:", *table_lines(strongest[columns], width=width)]
         return [*lines[:end], *more, *lines[end:]]
 
@@ -227,14 +228,26 @@ class Explanations(Result):
         raising = float(np.mean(np.greater(values, 0)))
         consistency = max(raising, 1 - raising)
         effect, raises = float(np.mean(values)), raising > 0.5
+        sides, cases = self._overview.sides(target), list(zip(values, cells, strict=True))
         favours, when, example = "mixed", "", ""
         if consistency >= CONSISTENT and (effect > 0) == raises:
-            agreeing = [*compress(zip(values, cells, strict=True), np.greater(values, 0) == raises)]
-            favours = self._overview.sides(target)[raises]
+            agreeing = [*compress(cases, np.greater(values, 0) == raises)]
             when = Counter(state for _, (state, _) in agreeing).most_common(1)[0][0]
-            examples = [worded for _, (state, worded) in sorted(agreeing) if state == when]
-            example = examples[len(examples) // 2]
+            favours, example = sides[raises], _median_case(agreeing, when)[1]
+        elif cells[0][0]:
+            # In a table the sign follows the values, so show those that pull most in all.
+            pulls: dict[str, float] = defaultdict(float)
+            for value, (state, _) in cases:
+                pulls[state] += value
+            value, worded = _median_case(cases, max(pulls, key=lambda state: abs(pulls[state])))
+            example = f"{worded}, which favours {sides[int(value > 0)]}"
         return consistency, effect, float(np.mean(np.abs(values))), favours, when, example
+
+
+def _median_case(cases: list[tuple[float, tuple[str, str]]], state: str) -> tuple[float, str]:
+    """Among the rows in one state, the median effect and that row's values."""
+    alike = sorted((effect, worded) for effect, (each, worded) in cases if each == state)
+    return alike[len(alike) // 2]
 
 
 def _cells(explanation: Explanation, players: tuple[str, ...]) -> tuple[str, str]:

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 import pandas as pd
 
 from conceptlens.core.seeding import generator
-from conceptlens.games.terms import LONGEST_NAME
+from conceptlens.games.terms import LONGEST_NAME, expanded
 from conceptlens.inputs.views import TableView
 from conceptlens.interactions.explanation import GOOD_FIDELITY, Explanation
 from conceptlens.interactions.gap import Gap
@@ -135,5 +135,6 @@ def _strongest(result: Explanation) -> list[tuple[list[str], str, float]]:
     names = result.players
     if isinstance(view := result.view, TableView):
         names = tuple(view.worded(k, name) for k, name in enumerate(names))
-    readable = [each for each in result.concepts if len(each.indices) <= LONGEST_NAME]
+    readable = [each for each in expanded(result.concepts) if len(each.indices) <= LONGEST_NAME]
+    readable.sort(key=lambda each: -abs(each.effect))
     return [([names[k] for k in each.indices], each.kind, each.effect) for each in readable[:3]]
