@@ -13,7 +13,7 @@ import conceptlens as cl
 from conceptlens.core.seeding import seeded_torch
 from conceptlens.discovery import searched
 from conceptlens.discovery.evaluation.ablation import encode
-from conceptlens.discovery.evaluation.evidence import against_random_directions
+from conceptlens.discovery.evaluation.significance import against_random_directions
 from conceptlens.discovery.methods import ace
 from conceptlens.discovery.pieces import phrase_spans
 

@@ -1,6 +1,9 @@
 """A page that names regions shows where they lie."""
 
+import re
+
 import pytest
+import torch
 
 import conceptlens as cl
 
@@ -18,3 +21,11 @@ def test_dividends_and_indices_keep_their_input(planted, kind, tmp_path):
 def test_words_need_no_key(planted):
     explanation = planted.explanation(view=planted.view("text"))
     assert "Where the strongest lie" not in cl.report(explanation.interactions).html
+
+
+def test_each_of_many_pictures_is_shown():
+    pictures = torch.rand(2, 3, 8, 8, generator=torch.Generator().manual_seed(0))
+    many = cl.explain_many(lambda x: x[:, 0, 0, 0], pictures, players=cl.Patches(2))
+    page = cl.report(many).html
+    pictured = re.findall(r'<pattern id="([^"]+-real)"', page)
+    assert len(set(pictured)) == 2

@@ -10,11 +10,12 @@ from conceptlens.core.errors import ConceptLensError
 from conceptlens.core.notes import note
 from conceptlens.core.text import listed
 from conceptlens.directions.concepts import Concepts
+from conceptlens.directions.tcav.rounding import rounded_layers
 from conceptlens.inputs.examples import Examples
 from conceptlens.layers.fingerprint import fingerprint, same_weights
 from conceptlens.layers.hooks import HookedLayers
 from conceptlens.layers.naming import module_of
-from conceptlens.layers.pooled import LayerReader
+from conceptlens.layers.pooled import Gradients, LayerReader
 
 # A unit direction this near the span of the others differs from it by little more than rounding.
 _COLLINEAR = 1e-4
@@ -108,6 +109,20 @@ def _check_weights(hooks: HookedLayers, examples: Examples, concepts: Concepts) 
             f"The concepts were found on other weights than this model has up to {concepts.layer}, "
             "so their directions may mean something else here. Find them again on this model."
         )
+
+
+def without_rounding(
+    hooks: HookedLayers, examples: Examples, gradients: Gradients, activations: torch.Tensor
+) -> torch.Tensor:
+    """One layer's gradients, or zeros and a note if they are nothing but rounding."""
+    rows, spread = gradients.rows[hooks.name], activations.var(dim=0, correction=0).sum().sqrt()
+    if not rounded_layers(hooks, examples, gradients, {hooks.name: float(spread)}):
+        return rows
+    note(
+        f"The gradient at {hooks.name} is nothing but rounding, so it counts as zero: the score "
+        "does not respond to small changes there. Choose another layer or score."
+    )
+    return torch.zeros_like(rows)
 
 
 def note_overlap(concepts: Concepts) -> None:

@@ -14,7 +14,7 @@ from conceptlens.directions.checks import concept_layer
 from conceptlens.directions.concepts import Concepts
 from conceptlens.directions.sets import ConceptSets, beside, concept_sets, open_inputs
 from conceptlens.directions.tcav.result import ALPHA
-from conceptlens.discovery.evaluation import evidence
+from conceptlens.discovery.evaluation import evidence, significance
 from conceptlens.discovery.evaluation.ablation import Ablation, cancellation_note, encode
 from conceptlens.discovery.methods import METHODS, Dictionary
 from conceptlens.discovery.pieces import pieces_of
@@ -125,10 +125,15 @@ def discover(
     else:
         stability, weights = np.full(len(shown), np.nan), concepts.fingerprint
 
-    # The correction counts every direction, including those that are not shown.
-    gradients = evidence.summed_gradients(searched, held_out[:_MOST_TESTED])
+    pieces = pieces_of(searched, shuffled)
+    scores = encode(pieces.vectors, directions, found.coding).numpy().T
+    gradients = significance.tested_gradients(searched, held_out[:_MOST_TESTED])
     live, mean = searched.values.any(dim=1).any(dim=0).numpy(), gradients.mean(axis=0)
-    effects, p_values = evidence.against_random_directions(found.directions, mean, live)
+    # The correction counts every direction, including those that are not shown.
+    effects, p_values = significance.against_random_directions(found.directions, mean, live)
+    if found.coding != "signed":  # Principal components hold only what differs among the pieces.
+        own = significance.own_parts(directions, scores, pieces.vectors.numpy())
+        p_values[shown] = significance.of_both(directions, own, mean, live, names)
     selectivity, suggestions = evidence.contrasts(searched, held_out, directions, pool, sets)
 
     ablation = Ablation(searched, held_out, directions, found.coding)
@@ -136,8 +141,6 @@ def discover(
     chosen = held_out[searched.scorer.chooses(searched.outputs[held_out])]
     of_target = Ablation(searched, chosen, directions, found.coding) if len(chosen) else ablation
 
-    pieces = pieces_of(searched, shuffled)
-    scores = encode(pieces.vectors, directions, found.coding).numpy().T
     firings = tuple(pieces.firings(each, searched.places) for each in scores)
     closest = map(found.closest, shown.tolist()) if found.closest else map(pieces.closest, scores)
     result = Discovery(
@@ -223,7 +226,7 @@ def _strongest(
         return np.arange(len(directions))
     rows, matrix = rows[:_MOST_TESTED], layer.values.new_tensor(directions).T
     present = [(layer.values[k, layer.is_real[k]] @ matrix).relu().mean(dim=0) for k in rows]
-    sensitivities = evidence.summed_gradients(layer, rows) @ directions.T
+    sensitivities = significance.summed_gradients(layer, rows)[0] @ directions.T
     return np.argsort(-np.abs(torch.stack(present).numpy() * sensitivities).mean(axis=0))[:count]
 
 

@@ -16,6 +16,7 @@ from scipy.stats import false_discovery_control
 from conceptlens.core.errors import ConceptLensError, check_count
 from conceptlens.core.notes import note, with_notes
 from conceptlens.core.seeding import generator
+from conceptlens.directions.checks import without_rounding
 from conceptlens.directions.concepts import Concepts
 from conceptlens.directions.sets import open_inputs
 from conceptlens.directions.tcav.significance import permutation_p_value
@@ -83,7 +84,7 @@ def propose_directions(
     rows, is_held_out = read.rows[name].numpy(), read.folds(2, generator(seed, "held out")) == 1
 
     formed = _candidates(rows[~is_held_out], candidates, name, seed)
-    slopes = gradients.rows[name][is_held_out]
+    slopes = without_rounding(hooks, examples, gradients, read.rows[name])[is_held_out]
     sensitivities = products(slopes, formed.directions).T
     strengths = np.sqrt(np.mean(sensitivities**2, axis=1))
     null = random_strengths(slopes.numpy()[:, np.ptp(rows[~is_held_out], axis=0) > 0], seed)

@@ -16,7 +16,7 @@ from conceptlens.core.notes import note, with_notes
 from conceptlens.core.progress import Advance, track
 from conceptlens.core.seeding import generator
 from conceptlens.core.text import unique_names
-from conceptlens.directions.checks import concepts_of, note_overlap
+from conceptlens.directions.checks import concepts_of, note_overlap, without_rounding
 from conceptlens.directions.importance.results import WEAK_FIT, RegressionConcepts
 from conceptlens.directions.sets import beside, open_inputs
 from conceptlens.directions.tcav.span import Span, products
@@ -86,11 +86,12 @@ def regression_concepts(
             "a measure linearly, so its direction says little."
         )
     note_overlap(concepts)
-    slopes = gradients.rows[layer].numpy()
+    rows = without_rounding(hooks, scored, gradients, read.rows[layer])
+    slopes = rows.numpy()
     return RegressionConcepts(
         concepts=concepts,
         r2=r2,
-        sensitivities=products(gradients.rows[layer], concepts.directions),
+        sensitivities=products(rows, concepts.directions),
         gradient_length=float(np.sqrt(np.einsum("ij,ij->i", slopes, slopes, dtype=float).mean())),
         examples=len(measured),
         **gradients.scorer.about(),

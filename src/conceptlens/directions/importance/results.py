@@ -371,7 +371,7 @@ class ModelContrast(Result):
         if not self.tests:
             return f"{tie}."
         return (
-            f"{name} has an effect{where} of {self._effects(at)}. {tie}: a TCAV score only counts "
+            f"{name} has an effect of {self._effects(at)},{where}. {tie}: a TCAV score only counts "
             f"signs, so compare the effects.{rule}"
         )
 

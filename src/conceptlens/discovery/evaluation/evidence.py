@@ -1,11 +1,10 @@
-"""Whether found concepts are more than accidents: significance, stability and selectivity."""
+"""Whether found concepts are more than accidents: their stability and selectivity."""
 
 from collections.abc import Mapping
 
 import numpy as np
 import torch
 from scipy.optimize import linear_sum_assignment
-from scipy.special import betainc
 from scipy.stats import mannwhitneyu
 
 from conceptlens.core.errors import ConceptLensError
@@ -19,33 +18,6 @@ from conceptlens.network.batches import in_order
 
 _REFIT_SHARE = 0.7
 _LEAST_AREA = 0.75
-
-
-def summed_gradients(layer: SearchedLayer, rows: np.ndarray) -> np.ndarray:
-    """``(n, d)``: how the score changes when every real position moves alike."""
-
-    def summed(values: torch.Tensor, some: np.ndarray) -> list[torch.Tensor]:
-        return [(layer.gradients(values, some)[1] * layer.is_real[some, :, None]).sum(dim=1)]
-
-    return layer.each_batch(summed, rows=rows)[0].double().numpy()
-
-
-def against_random_directions(
-    directions: np.ndarray, gradient: np.ndarray, live: np.ndarray
-) -> tuple[np.ndarray, np.ndarray]:
-    """The effect and two-sided p-value of each direction's sensitivity, over ``live`` channels.
-
-    Shuffling a cluster's members is no test: any cluster lies further from the rest than its
-    shuffles do. The null here is a direction drawn uniformly in d channels, whose squared cosine
-    with the mean gradient follows Beta(1/2, (d − 1)/2) and has mean 1/d.
-    """
-    directions, gradient, width = directions[:, live], gradient[live], int(live.sum())
-    lengths = np.linalg.norm(directions, axis=1) * np.linalg.norm(gradient)
-    cosines = (directions @ gradient / np.where(lengths > 0, lengths, 1)).clip(-1, 1)
-    if width < 2:
-        return cosines, np.ones(len(cosines))
-    p_values = betainc((width - 1) / 2, 0.5, 1 - cosines**2)
-    return cosines * width**0.5, p_values.clip(min=np.finfo(float).tiny)
 
 
 def stability(

@@ -15,6 +15,7 @@ from conceptlens.interactions.gap import Gap
 from conceptlens.interactions.overview import target_of
 from conceptlens.interactions.recurrence import Explanations
 from conceptlens.reporting.figures import Axis, Bars, label, name_rows, strips, tidy
+from conceptlens.reporting.regions import REGION_ASSETS, region_key
 from conceptlens.reporting.sections import Section
 from conceptlens.reporting.style import PALETTE, decimals_for, number
 from conceptlens.reporting.swarm import NO_SHADE, SHADES, Swarm, draw_swarms, is_shaded
@@ -26,7 +27,7 @@ _DRAWN, _DRAWN_BELOW = 15, 6
 _DRAWN_INPUTS = 500
 _LISTED_PLAYERS = 20
 _LISTED_CONCEPTS = 50
-_LISTED_INPUTS = 200
+_LISTED_INPUTS, _PICTURED_INPUTS = 200, 24
 
 
 def explanations(result: Explanations) -> Section:
@@ -46,6 +47,7 @@ def explanations(result: Explanations) -> Section:
     inputs = [
         {
             "label": name,
+            "key": partial(region_key, each.view, each.players),
             "target": target_of(each),
             "fidelity": each.fidelity,
             "poor": not each.fidelity >= GOOD_FIDELITY,
@@ -53,6 +55,8 @@ def explanations(result: Explanations) -> Section:
         }
         for name, each in zip(result.names, result, strict=True)
     ]
+    inputs.sort(key=lambda each: not each["poor"])
+    has_regions = region_key(result[0].view, result[0].players) is not None
     gap = result._gap
     return Section(
         title="What does the model rely on?",
@@ -71,7 +75,7 @@ def explanations(result: Explanations) -> Section:
             "targets": list(dict.fromkeys(overview.targets)),
             "scale": max(listed["effect"].abs(), default=0.0),
             "decimals": decimals_for(overview.effects["effect"].abs().max()),
-            "inputs": sorted(inputs, key=lambda each: not each["poor"])[:_LISTED_INPUTS],
+            "inputs": inputs[: _PICTURED_INPUTS if has_regions else _LISTED_INPUTS],
         },
         figure=partial(_draw, result, swarms[:_DRAWN], axis),
         settings={
@@ -83,7 +87,7 @@ def explanations(result: Explanations) -> Section:
             "Model evaluations": sum(each.evaluations for each in result),
             "Seed": str(result[0].seed),
         },
-        assets=("many.css",),
+        assets=("many.css", *REGION_ASSETS * has_regions),
         warns=result._warns,
     )
 

@@ -1,0 +1,122 @@
+"""Whether the score follows a found concept more than it would a random direction.
+
+Shapes: k concepts, n inputs, N pieces, d channels.
+"""
+
+from collections.abc import Sequence
+
+import numpy as np
+import torch
+from scipy.special import betainc
+
+from conceptlens.core.notes import note
+from conceptlens.core.text import listed
+from conceptlens.directions.checks import without_rounding
+from conceptlens.directions.tcav.result import ALPHA
+from conceptlens.discovery.searched import SearchedLayer
+from conceptlens.layers.pooled import Gradients
+
+_EXCEPTIONS = 0.1  # The share of the pieces that may lack what "all" of them have.
+_MOST_PIECES = 2048
+_ROUNDINGS = 4
+
+
+def summed_gradients(layer: SearchedLayer, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """How the score changes when every real position moves alike, ``(n, d)``.
+
+    Also each gradient's length ``(n,)`` before it was summed.
+    """
+
+    def summed(values: torch.Tensor, some: np.ndarray) -> list[torch.Tensor]:
+        slopes = layer.gradients(values, some)[1] * layer.is_real[some, :, None]
+        return [slopes.sum(dim=1), slopes.double().norm(dim=(1, 2))]
+
+    sums, lengths = layer.each_batch(summed, rows=rows)
+    return sums.double().numpy(), lengths.numpy()
+
+
+def tested_gradients(layer: SearchedLayer, rows: np.ndarray) -> np.ndarray:
+    """The summed gradients, or zeros if they are rounding, of which a cosine would make much."""
+    sums, lengths = summed_gradients(layer, rows)
+    sizes = torch.zeros(len(layer.values), 1, dtype=torch.float64)
+    sizes[rows, 0] = torch.from_numpy(lengths)
+    gradients = Gradients({layer.name: sizes}, layer.scorer, np.zeros(0, dtype=bool), {})
+    if not without_rounding(layer.hooks, layer.examples, gradients, layer.values.flatten(1)).any():
+        return np.zeros_like(sums)
+    precision = max(
+        torch.finfo(torch.float32).eps * layer.values.shape[1] ** 0.5,
+        torch.finfo(layer.network.dtype or torch.float32).eps,
+    )
+    if np.linalg.norm(sums.mean(axis=0)) <= _ROUNDINGS * precision * lengths.mean():
+        note(
+            f"The gradients at {layer.name} cancel over positions and inputs, down to rounding, so "
+            "no concept can be significant. Read the drops, or choose a later layer."
+        )
+        return np.zeros_like(sums)
+    return sums
+
+
+def against_random_directions(
+    directions: np.ndarray, gradient: np.ndarray, live: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    """The effect and two-sided p-value of each direction's sensitivity, over ``live`` channels.
+
+    Shuffling a cluster's members is no test: any cluster lies further from the rest than its
+    shuffles do. The null here is a direction drawn uniformly in d channels, whose squared cosine
+    with the mean gradient follows Beta(1/2, (d − 1)/2) and has mean 1/d.
+    """
+    directions, gradient, width = directions[:, live], gradient[live], int(live.sum())
+    lengths = np.linalg.norm(directions, axis=1) * np.linalg.norm(gradient)
+    cosines = (directions @ gradient / np.where(lengths > 0, lengths, 1)).clip(-1, 1)
+    if width < 2:
+        return cosines, np.ones(len(cosines))
+    p_values = betainc((width - 1) / 2, 0.5, 1 - cosines**2)
+    return cosines * width**0.5, p_values.clip(min=np.finfo(float).tiny)
+
+
+def own_parts(directions: np.ndarray, scores: np.ndarray, vectors: np.ndarray) -> np.ndarray:
+    """The directions ``(k, d)``, less what they carry of a part b that all pieces share.
+
+    A factorisation has no constant term, so concepts that come and go carry b between them. On
+    inputs of one class b is often just what the model reads, and would lend each its significance.
+    A term uc holds b at most once, so c loses its projection on b, up to b/u at a typical u. A
+    concept that is itself always on keeps that share of it.
+
+    Args:
+        scores: ``(k, N)``, never negative.
+        vectors: ``(N, d)``.
+    """
+    some = vectors[:: 1 + len(vectors) // _MOST_PIECES]
+    shared = np.clip(0, *np.quantile(some, [_EXCEPTIONS, 1 - _EXCEPTIONS], axis=0)).astype(float)
+    if not shared.any():
+        return directions
+    scores = scores.astype(float)
+    inverse_typical = scores.sum(axis=1) / np.square(scores).sum(axis=1).clip(min=1e-300)
+    carried = np.clip(directions @ shared / (shared @ shared), 0, inverse_typical)
+    steady = (np.quantile(scores, _EXCEPTIONS, axis=1) * inverse_typical).clip(max=1)
+    return np.asarray(directions - np.outer(carried * (1 - steady), shared))
+
+
+def of_both(
+    directions: np.ndarray,
+    own: np.ndarray,
+    gradient: np.ndarray,
+    live: np.ndarray,
+    names: Sequence[str],
+) -> np.ndarray:
+    """P-values ``(k,)`` that are small only if a direction and its own part pass with one sign."""
+    effects, p_whole = against_random_directions(directions, gradient, live)
+    own_effects, p_own = against_random_directions(own, gradient, live)
+    p_values = np.where(effects * own_effects > 0, np.maximum(p_whole, p_own), 1.0)
+    lent = (
+        (p_whole <= ALPHA)
+        & (p_values > ALPHA)
+        & (own_effects * np.sign(effects) < abs(effects) / 2)
+    )
+    if lent.any():
+        note(
+            f"The effect of {listed([f'“{names[k]}”' for k in np.flatnonzero(lent)], limit=3)} "
+            "comes mostly from something that all the inputs share, which the test leaves out. To "
+            "find what that is, add inputs that lack it, such as those of other classes."
+        )
+    return p_values
