@@ -62,7 +62,9 @@ def planted() -> Iterator[tuple[np.ndarray, Span]]:
 def measure(real: list, synthetic: list) -> str:
     found, cosines = [], []
     for gradients, positives, pools in real:
-        trials = Trials(gradients, "ridge", "permutation", Shuffles(999, 0), seed=0, progress=False)
+        trials = Trials(
+            gradients, positives, "ridge", "permutation", Shuffles(999, 0), seed=0, progress=False
+        )
         found += trials.of_concept("", positives, pools, np.arange(len(pools["layer2"].rows)))
     for truth, span in synthetic:
         cav = span.direction(probes.fit(span, np.arange(500)[None] < 100, "ridge")[0])
@@ -81,5 +83,5 @@ if __name__ == "__main__":
         def penalty(span: Span, factor=factor) -> float:
             return span.spectrum.sum() / len(span.coordinates) * factor(len(span.coordinates))
 
-        with patch.object(probes, "_penalty", penalty):
+        with patch.object(probes, "penalty", penalty):
             print(f"| {name} | {measure(real, synthetic)} |", flush=True)

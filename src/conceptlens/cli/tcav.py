@@ -24,6 +24,12 @@ def tcav(
     concept: list[Path] | None = option(
         "PATH", "One concept's examples, named after it. Repeatable."
     ),
+    with_it: list[Path] | None = typer.Option(
+        None, "--with", metavar="PATH", help="Examples with a concept, named after it. Repeatable."
+    ),
+    without: list[Path] | None = option(
+        "PATH", "For each --with, the same examples without the concept, in the same order."
+    ),
     saved: Path | None = typer.Option(
         None, "--concepts", metavar="FILE", help="Saved concepts, such as discover's."
     ),
@@ -50,9 +56,11 @@ def tcav(
     ),
 ) -> Result:
     """Test whether a model uses concepts that you give by examples."""
-    if saved and (concept or concept_column):
+    if len(with_it or ()) != len(without or ()):
+        raise ConceptLensError("Pairs have two sides. Give one --without for each --with.")
+    if saved and (concept or concept_column or with_it):
         raise ConceptLensError("Give either saved --concepts or concepts by examples, not both.")
-    if not concept and not concept_column and not saved:
+    if not concept and not concept_column and not saved and not with_it:
         raise ConceptLensError("No concept was given. Give --concept a folder or file of examples.")
     if concept_column and random is None:
         raise ConceptLensError("--concept-column names a column of a table. Give it as --random.")
@@ -68,12 +76,15 @@ def tcav(
     concepts = named_paths(concept or [])
     for column in concept_column or ():
         concepts |= cl.concepts_by_label(random, column)
+    edited = named_paths(with_it or [])
+    pairs = dict(zip(edited, zip(without or (), edited.values(), strict=True), strict=True))
     classes = None if labelled is None else labelled_set(network, examples, labelled, columns)
     result = cl.tcav(
         bundle,
         examples,
-        concepts=saved_concepts(saved) if saved else concepts,
+        concepts=saved_concepts(saved) if saved else concepts or None,
         random=random,
+        pairs=pairs,
         layers=layer or None,
         target=target,
         score=score,
@@ -87,7 +98,7 @@ def tcav(
     )
     if not measure:
         return result
-    others = list(concepts.values()) if relative else [random]
+    others = list(concepts.values()) if relative else [random] if random else without or []
     measured, run.failures = Measurer(network, result, examples, others, classes).measure(measure)
     return measured
 

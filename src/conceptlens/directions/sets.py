@@ -47,9 +47,13 @@ def open_inputs(
     return Examples(network, inputs, name=name, seed=seed, labelled=labelled)
 
 
-def beside(inputs: Examples, source: Inputs, name: str, seed: int) -> Examples:
+def beside(
+    inputs: Examples, source: Inputs, name: str, seed: int, *, labelled: bool = False
+) -> Examples:
     """Another set for the same model. A table is cut to the columns of the ``inputs``."""
-    return Examples(inputs.network, source, name=name, columns=inputs.columns, seed=seed)
+    return Examples(
+        inputs.network, source, name=name, columns=inputs.columns, seed=seed, labelled=labelled
+    )
 
 
 def concepts_by_label(examples: Inputs, labels: str | ArrayLike) -> dict[str, Inputs]:

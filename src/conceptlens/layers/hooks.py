@@ -122,15 +122,21 @@ class HookedLayers:
         return output
 
     def gradients(
-        self, batch: Batch, score: Callable[[Any], torch.Tensor], *, nudge: float = 0
+        self,
+        batch: Batch,
+        score: Callable[[Any], torch.Tensor],
+        *,
+        nudge: float = 0,
+        watch: Callable[[Activation], None] = lambda _: None,
     ) -> dict[str, Activation]:
         """The gradient of each example's ``score(output)`` at each layer, from one pass.
 
-        Activations first grow by the share ``nudge``.
+        ``watch`` sees the activations, which then grow by the share ``nudge``.
         """
         probes: dict[str, Activation] = {}
 
         def add_probe(activation: Activation) -> torch.Tensor:
+            watch(activation)
             # The sum is a new tensor, so an in-place operation downstream leaves the probe whole.
             probe = torch.zeros_like(activation.values, requires_grad=True)
             probes[activation.layer] = dataclasses.replace(activation, values=probe)

@@ -2,6 +2,7 @@
 
 import shutil
 import tempfile
+from collections import defaultdict
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from functools import partial
@@ -43,13 +44,15 @@ class Activations:
 class Gradients:
     """A matrix ``(examples, width)`` for each layer, and which examples get the target.
 
-    ``zeros`` counts the rows that are zero, at each layer.
+    ``zeros`` counts the rows that are zero, at each layer. ``sample`` holds some examples'
+    activations by layer and pooling, in no set order.
     """
 
     rows: dict[str, torch.Tensor]
     scorer: Scorer
     chosen: np.ndarray
     zeros: dict[str, int]
+    sample: dict[tuple[str, str], torch.Tensor]
 
 
 class LayerReader:
@@ -93,14 +96,17 @@ class LayerReader:
                 self._device = torch.device("cpu")
         return work()
 
-    def activations(self, examples: Examples) -> Activations:
-        """Each example passes once, as far as the deepest layer."""
+    def activations(
+        self, examples: Examples, *, watch: Callable[[Batch], None] = lambda _: None
+    ) -> Activations:
+        """Each example passes once, as far as the deepest layer. ``watch`` sees each batch."""
         self._meet_longest(examples)
         matrices: dict[str, torch.Tensor] = {}
         digests = []
 
         def work(rows: np.ndarray, batch: Batch) -> None:
             own = fingerprints(batch, self.hooks.network.device)
+            watch(batch)
             found = self.hooks.read(batch, lambda seen: self._pool(seen, examples))
             self._store(matrices, found, rows, len(examples))
             digests.append((rows, own))
@@ -111,15 +117,20 @@ class LayerReader:
             refuse_nan(matrix, "activations", name, examples, np.arange(len(matrix)))
         return Activations(matrices, in_order(digests).tolist())
 
-    def gradients(self, examples: Examples, *, target: Target | None, score: Score) -> Gradients:
-        """With no ``target``, the class that is predicted most often is differentiated."""
+    def gradients(
+        self, examples: Examples, *, target: Target | None, score: Score, sample: int = 0
+    ) -> Gradients:
+        """With no ``target``, the class that is predicted most often is differentiated.
+
+        The same pass keeps the activations of up to ``sample`` examples, evenly spread.
+        """
         self._meet_longest(examples)
         score = _differentiable(score) if callable(score) else score
-        found, firsts = self._gradients(examples, score, target)
+        found, firsts = self._gradients(examples, score, target, sample)
         # The first batch's vote usually stands, which saves a pass just to count votes.
         elected = found.scorer.elected(firsts)
         if target is None and elected.target != found.scorer.target:
-            found, _ = self._gradients(examples, score, None, elected)
+            found, _ = self._gradients(examples, score, None, sample, elected)
         for layer in self.hooks.layers:
             if found.zeros[layer.name] == len(examples):
                 raise no_gradient(layer)
@@ -130,7 +141,7 @@ class LayerReader:
         return found
 
     def _gradients(
-        self, examples: Examples, score: Score, target: Target | None, *settled: Scorer
+        self, examples: Examples, score: Score, target: Target | None, sample: int, *settled: Scorer
     ) -> tuple[Gradients, np.ndarray]:
         """With each example's first choice of class. The first batch may settle the scorer."""
         network, scorers = self.hooks.network, list(settled)
@@ -157,10 +168,24 @@ class LayerReader:
             waiting.append((rows, matrix.detach().clone()))
             return task.scores(task.widened(matrix), name, column)
 
+        kept: dict[tuple[str, str], list[torch.Tensor]] = defaultdict(list)
+        stride, done = -(-len(examples) // max(sample, 1)), 0
+
         def work(rows: np.ndarray, batch: Batch) -> None:
-            slopes = self.hooks.gradients(batch, partial(scores, rows))
+            nonlocal done
+            seen: dict[tuple[str, str], torch.Tensor] = {}
+
+            def watch(activation: Activation) -> None:
+                seen.update(self._every_pooling(activation, examples) if sample else {})
+
+            slopes = self.hooks.gradients(batch, partial(scores, rows), watch=watch)
             found = {at: self._pool(each, examples, gradient=True) for at, each in slopes.items()}
             self._store(matrices, found, rows, len(examples))
+            for key, part in seen.items():
+                kept[key].append(
+                    part[-done % stride : len(rows) : stride].to(self._device, copy=True)
+                )
+            done += len(rows)
 
         custom = score if callable(score) else None
         with network.running(gradients=True):
@@ -170,7 +195,17 @@ class LayerReader:
         for name, matrix in matrices.items():
             refuse_nan(matrix, "gradients", name, examples, np.arange(len(matrix)))
             zeros[name] = int(((matrix.amax(dim=1) == 0) & (matrix.amin(dim=1) == 0)).sum())
-        return Gradients(matrices, scorers[0], chosen, zeros), firsts
+        joined = {key: torch.cat(parts) for key, parts in kept.items()}
+        return Gradients(matrices, scorers[0], chosen, zeros, joined), firsts
+
+    def _every_pooling(
+        self, activation: Activation, examples: Examples
+    ) -> dict[tuple[str, str], torch.Tensor]:
+        """Only the last gradient settles whether a sequence is pooled at one end."""
+        name, rows = activation.layer, self._pool(activation, examples)
+        is_open = activation.is_sequence and self._wanted[name] == "auto"
+        ends = {(name, end): activation.rows(end) for end in ENDS if is_open}
+        return ends | {(name, self.poolings[name]): rows}
 
     def _meet_longest(self, examples: Examples) -> None:
         """A flattened text is followed by zeros, up to the length of the first set's longest."""

@@ -1,13 +1,13 @@
 """Testing with concept activation vectors (Kim et al., 2018), and applying them to new examples."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from dataclasses import replace
 from itertools import product
+from operator import attrgetter
 
 import numpy as np
 import pandas as pd
-import torch
-from scipy.stats import false_discovery_control
+from scipy.stats import false_discovery_control, t
 
 from conceptlens.core.errors import ConceptLensError, check_choice, check_count
 from conceptlens.core.notes import with_notes
@@ -21,18 +21,24 @@ from conceptlens.directions.sets import (
     open_inputs,
 )
 from conceptlens.directions.tcav.notes import note_doubts
+from conceptlens.directions.tcav.pairs import Pairs, paired_sets
+from conceptlens.directions.tcav.presence import is_present
 from conceptlens.directions.tcav.probes import METHODS
-from conceptlens.directions.tcav.result import TCAVResult
+from conceptlens.directions.tcav.readings import (
+    Findings,
+    against_each_other,
+    against_random,
+    held_fixed,
+)
+from conceptlens.directions.tcav.result import POOR_ACCURACY, TCAVResult
 from conceptlens.directions.tcav.rounding import rounded_layers
 from conceptlens.directions.tcav.significance import (
     Shuffles,
-    Trial,
     Trials,
     default_shuffles,
-    outside_concept,
     random_sets,
 )
-from conceptlens.directions.tcav.span import Pool, products
+from conceptlens.directions.tcav.span import products
 from conceptlens.inputs.examples import Examples
 from conceptlens.inputs.types import Inputs, Tokenizer
 from conceptlens.layers import POOLINGS
@@ -45,6 +51,7 @@ from conceptlens.readers.bundle import Model
 
 _TESTS = ("permutation", "one_sample_t", "two_sample_t")
 _PREVIEWS = 6
+_SAMPLED_INPUTS = 256
 
 
 @with_notes
@@ -52,8 +59,9 @@ def tcav(
     model: Model,
     inputs: Inputs,
     *,
-    concepts: ConceptsLike,
+    concepts: ConceptsLike | None = None,
     random: Inputs | None = None,
+    pairs: Pairs | None = None,
     layers: Layers | None = None,
     target: Target | None = None,
     score: Score = "logit",
@@ -82,6 +90,8 @@ def tcav(
         concepts: a dictionary from names to sets of examples, or a list of paths. Or directions:
             ``Concepts``, or an earlier result's ``cavs``, which get a weaker test.
         random: examples of no concept in particular; several hundred work well.
+        pairs: more concepts, as in ``{"watermark": (without, with_it)}``: the same examples in the
+            same order, differing only in the concept. They need no ``random``.
         layers: names or modules. By default, up to three across the depth.
         target: a class's index or label. By default, the class predicted most often.
         score: ``"logit"``, ``"log_probability"``, ``"log_odds"``, ``"probability"``, or a function
@@ -104,13 +114,12 @@ def tcav(
     given = given_directions(network, concepts, layers)
     for each in given.values():
         check_choice("probe", each.probe or method, METHODS)
-    sets = {} if given else concept_sets(examples, concepts, seed)
-    if given and (relative or test != "permutation"):
-        raise ConceptLensError(
-            "Relative CAVs and t-tests refit each concept, so they need its examples. "
-            "Give examples rather than directions."
-        )
-    pool = _random_examples(examples, random, sets, relative=relative, seed=seed)
+    twins = {} if pairs is None else paired_sets(examples, pairs, seed)
+    sets = {} if given or (twins and concepts is None) else concept_sets(examples, concepts, seed)
+    _check_forms(sets, twins, is_given=bool(given), refits=relative or test != "permutation")
+    pool = None
+    if sets or given:
+        pool = _random_examples(examples, random, sets, relative=relative, seed=seed)
     if test != "permutation" and pool is not None:
         random_sets(np.arange(len(pool)), max(map(len, sets.values())), seed)
     if given:
@@ -123,34 +132,41 @@ def tcav(
     negatives = sum(map(len, sets.values())) if pool is None else len(pool)
     shuffled = Shuffles(shuffles or default_shuffles(method, negatives), seed)
 
-    def tested() -> tuple[Gradients, list[list[Trial]]]:
+    def tested() -> tuple[Gradients, Findings]:
         # The inputs go first: their pass finds most mistakes, and lets the others stop early.
-        gradients = reader.gradients(examples, target=target, score=score)
+        gradients = reader.gradients(examples, target=target, score=score, sample=_SAMPLED_INPUTS)
         rows = {layer: gradients.rows[layer] for layer in layer_names}
-        trials = Trials(rows, method, test, shuffled, seed, progress)
+        sample = {layer: gradients.sample[layer, reader.poolings[layer]] for layer in layer_names}
+        trials = Trials(rows, sample, method, test, shuffled, seed, progress)
         if pool is None:
-            return gradients, list(_against_each_other(trials, reader, sets))
-        if given:
-            return gradients, trials.of_directions(given, reader.activations(pool).rows)
-        return gradients, list(_against_random(trials, reader, sets, pool))
+            found = against_each_other(trials, reader, sets)
+        elif given:
+            found = Findings(trials.of_directions(given, reader.activations(pool).rows))
+        else:
+            found = against_random(trials, reader, sets, pool)
+        for name, both in twins.items():
+            found.table.append(trials.of_pairs(name, *(reader.activations(s).rows for s in both)))
+        return gradients, found
 
-    gradients, table = reader.on_device(tested)
+    gradients, found = reader.on_device(tested)
+    table, shown_by = found.table, sets | {name: both[1] for name, both in twins.items()}
 
     def gathered(field: str) -> np.ndarray:
-        return np.array([[getattr(trial, field) for trial in row] for row in table])
+        return np.array([[attrgetter(field)(trial) for trial in row] for row in table])
 
     spreads = dict(zip(layer_names, gathered("spread").max(axis=0), strict=True))
     rounded = rounded_layers(reader.hooks, examples, gradients, spreads)
-    for row, column in product(table, map(layer_names.index, rounded)):
-        row[column] = replace(row[column], sensitivities=np.zeros(len(examples)), p_value=1.0)
-    names = tuple(sets or given[layer_names[0]].names)
+    for row, k in product(table, map(layer_names.index, rounded)):
+        row[k] = replace(row[k], sensitivities=np.zeros(len(examples)), p_value=1.0, margin=0.0)
+    names = tuple(shown_by or given[layer_names[0]].names)
     cavs = given or {
         layer: replace(
             concepts_of(reader, examples, [row[k].direction for row in table], names, layer),
-            probe=method,
+            probe=None if twins else method,
         )
         for k, layer in enumerate(layer_names)
     }
+    conditional_effects, conditional_p_values = held_fixed(found)
     result = TCAVResult(
         names=names,
         layers=layer_names,
@@ -163,20 +179,50 @@ def tcav(
         **gradients.scorer.about(),
         seed=seed,
         test="random_splits" if given else test,
-        method=method,
+        method=method if sets or given else "mean_difference",
         relative=relative,
-        sizes=tuple(map(len, sets.values())),
+        sizes=tuple(map(len, shown_by.values())),
         random_size=0 if pool is None else len(pool),
         concept_previews={
             name: tuple(map(each.preview, range(min(len(each), _PREVIEWS))))
-            for name, each in sets.items()
+            for name, each in shown_by.items()
         },
+        margins=np.hypot(gathered("margin"), _margins_over_inputs(gathered("sensitivities"))),
+        conditional_effects=conditional_effects,
+        conditional_p_values=conditional_p_values,
+        presence=gathered("presence.level"),
+        present=np.array(
+            [
+                is_present([each.presence for each in row if not each.accuracy < POOR_ACCURACY])
+                for row in table
+            ]
+        ),
+        ranks=gathered("rank").max(axis=0),
+        paired=tuple(twins),
     )
-    ranks = gathered("rank").max(axis=0)
-    note_doubts(result, gradients, ranks, rounded, chose_target=target is None)
+    note_doubts(result, gradients, found, rounded, chose_target=target is None)
     ends = [end for pair in product(names, layer_names) for end in result.extremes(*pair)]
     shown = sorted({index for end in ends for index in end})
     return replace(result, input_previews={index: examples.preview(index) for index in shown})
+
+
+def _check_forms(
+    sets: Mapping[str, object], twins: Mapping[str, object], *, is_given: bool, refits: bool
+) -> None:
+    if is_given and twins:
+        raise ConceptLensError("Directions and pairs cannot share a call. Test them one by one.")
+    if refits and (is_given or twins):
+        raise ConceptLensError(
+            "Relative CAVs and t-tests refit each concept, so they need its examples. "
+            f"Give examples rather than {'directions' if is_given else 'pairs'}."
+        )
+    for name in sets.keys() & twins.keys():
+        raise ConceptLensError(f"{name!r} names both a set of examples and pairs. Rename one.")
+
+
+def _margins_over_inputs(slopes: np.ndarray) -> np.ndarray:
+    freedom = max(slopes.shape[-1] - 1, 1)
+    return np.asarray(t.ppf(0.975, freedom) * slopes.std(axis=-1) / np.sqrt(freedom))
 
 
 def _random_examples(
@@ -203,32 +249,6 @@ def _random_examples(
             "several hundred work well."
         )
     return pool
-
-
-def _against_random(
-    trials: Trials, reader: LayerReader, sets: Mapping[str, Examples], random: Examples
-) -> Iterator[list[Trial]]:
-    negatives = reader.activations(random)
-    pools = {layer: Pool(rows) for layer, rows in negatives.rows.items()}
-    for name, examples in sets.items():
-        positives = reader.activations(examples)
-        kept = outside_concept(positives.fingerprints, negatives.fingerprints)
-        yield trials.of_concept(name, positives.rows, pools, kept)
-
-
-def _against_each_other(
-    trials: Trials, reader: LayerReader, sets: Mapping[str, Examples]
-) -> Iterator[list[Trial]]:
-    read = {name: reader.activations(each) for name, each in sets.items()}
-    for name, positives in read.items():
-        others = [read[other] for other in sorted(read) if other != name]
-        pools = {
-            layer: Pool(torch.cat([other.rows[layer].to(own.device) for other in others]))
-            for layer, own in positives.rows.items()
-        }
-        digests = [digest for other in others for digest in other.fingerprints]
-        kept = outside_concept(positives.fingerprints, digests)
-        yield trials.of_concept(name, positives.rows, pools, kept)
 
 
 @with_notes

@@ -3,26 +3,39 @@
 import numpy as np
 
 from conceptlens.core.notes import note
-from conceptlens.core.text import listed
-from conceptlens.directions.tcav.result import ALPHA, TESTS, TCAVResult
+from conceptlens.core.text import by_cause, listed
+from conceptlens.directions.checks import note_overlap
+from conceptlens.directions.tcav.readings import Findings
+from conceptlens.directions.tcav.result import (
+    ALIKE,
+    ALPHA,
+    FEW_DIRECTIONS,
+    LINEAR,
+    POOR_ACCURACY,
+    TESTS,
+    TCAVResult,
+)
 from conceptlens.layers.pooled import Gradients
 
-_POOR_ACCURACY = 0.7
-_FEW_DIRECTIONS = 8
 _FEW_RANDOM = 50
+_MOST_NAMED = 3
+_USE_PAIRS = "Pairs that differ only in the concept (pairs=, or --with and --without) settle it."
 
 
 def note_doubts(
     result: TCAVResult,
     gradients: Gradients,
-    ranks: np.ndarray,
+    found: Findings,
     rounded: list[str],
     *,
     chose_target: bool,
 ) -> None:
-    """``ranks`` holds, for each layer, the number of directions in which the examples vary."""
+    """``rounded`` names the layers whose gradient is only rounding."""
     _on_target(result, gradients, chose_target)
-    _on_test(result, ranks)
+    _on_test(result, found)
+    _on_pairs(result, found)
+    _on_style(found.styles)
+    _on_overlap(result, found)
     _on_saturation(result, gradients)
     if rounded:
         note(
@@ -31,12 +44,56 @@ def note_doubts(
         )
     poor = [
         f"“{result.names[row]}” at {result.layers[column]}"
-        for row, column in np.argwhere(result.accuracies < _POOR_ACCURACY)
+        for row, column in np.argwhere(result.accuracies < POOR_ACCURACY)
     ]
     if poor:
         note(
-            f"Held-out accuracy is under {_POOR_ACCURACY} (chance is 0.5) for {listed(poor)}. "
+            f"Held-out accuracy is under {POOR_ACCURACY} (chance is 0.5) for {listed(poor)}. "
             "The layer barely tells such a concept apart, so its direction says little."
+        )
+
+
+def _on_pairs(result: TCAVResult, found: Findings) -> None:
+    """A steady change can be significant and yet slight, so its size is given."""
+    sizes = [
+        f"{np.median([trial.change for trial in row]):+.2g} for “{name}”"
+        for name, row, passes in zip(result.names, found.table, result.significant, strict=True)
+        if name in result.paired and passes.any()
+    ]
+    if sizes:
+        note(f"To first order, the edit changes {result.subject} by {listed(sizes)}.")
+
+
+def _on_style(styles: dict[str, list[str]]) -> None:
+    traits = by_cause((name, word) for name, words in styles.items() for word in words)
+    if traits:
+        note(
+            f"Some examples differ from the random ones in style ({'; '.join(traits)}). Unless "
+            "that is the concept, the effect may be that of their source. Take the random "
+            "examples from the same source, or compare concepts with relative=True (--relative)."
+        )
+
+
+def _on_overlap(result: TCAVResult, found: Findings) -> None:
+    if not result.sizes:
+        for concepts in result.cavs.values():
+            note_overlap(concepts)
+    if not found.comparisons:
+        return
+    names = [f"“{name}”" for name in found.styles]
+    cosines = np.array([each.overlaps() for each in found.comparisons])
+    among = np.abs(cosines[:, :-1, :-1]).max(axis=0)
+    order = sorted(np.argwhere(among).tolist(), key=lambda pair: -among[*pair])
+    if pairs := [f"{names[a]} with {names[b]} ({among[a, b]:.2f})" for a, b in order]:
+        note(
+            f"Some concepts overlap, with these cosines: {listed(pairs, limit=_MOST_NAMED)}. One "
+            "may be credited with another's effect; the conditional effect holds the others fixed."
+        )
+    if like := [names[k] for k in np.flatnonzero((cosines[:, :-1, -1] > 0).any(axis=0))]:
+        note(
+            f"The examples of {listed(like)} differ from the random ones much as the inputs do. "
+            "Whatever goes with the class shows an effect, even if the model never reads it. "
+            f"{_USE_PAIRS}"
         )
 
 
@@ -51,7 +108,7 @@ def _on_target(result: TCAVResult, gradients: Gradients, chose_target: bool) -> 
         note(f"The model predicts {name} for {agreeing} of the {count} inputs.")
 
 
-def _on_test(result: TCAVResult, ranks: np.ndarray) -> None:
+def _on_test(result: TCAVResult, found: Findings) -> None:
     if result.test != "permutation":
         note(f"The p-values come from {TESTS[result.test]}.")
     if result.relative:
@@ -67,33 +124,26 @@ def _on_test(result: TCAVResult, ranks: np.ndarray) -> None:
             f"With {shuffles:,} shuffles, a lone finding among {tests:,} tests cannot reach "
             f"q = {ALPHA}. Ask for at least {round(tests / ALPHA):,}."
         )
-    narrow = [
-        name for name, rank in zip(result.layers, ranks, strict=True) if rank < _FEW_DIRECTIONS
-    ]
+    ranks = np.max([[trial.rank for trial in row] for row in found.table], axis=0)
+    narrow = [result.layers[k] for k in np.flatnonzero(ranks < FEW_DIRECTIONS)]
     if narrow:
         note(
-            f"At {listed(narrow)} the examples vary in under {_FEW_DIRECTIONS} directions. "
+            f"At {listed(narrow)} the examples vary in under {FEW_DIRECTIONS} directions. "
             "A meaningless CAV then often points the right way, so the test has little power."
         )
 
 
 def _on_saturation(result: TCAVResult, gradients: Gradients) -> None:
-    linear: list[str] = []
-    alike: list[str] = []
-    for column, layer in enumerate(result.layers):
-        slopes = result.sensitivities[:, column]
+    for layer in result.layers:
         if flat := gradients.zeros[layer]:
             note(f"At {layer} the gradient is zero for {flat} inputs, which count as not positive.")
-        if slopes.shape[1] > 1 and slopes.any() and np.isin(result.scores[:, column], (0, 1)).all():
-            is_constant = np.ptp(slopes, axis=1).max() <= 1e-4 * np.abs(slopes).max()
-            (linear if is_constant else alike).append(layer)
-    if linear:
-        note(
-            f"The scores at {listed(linear)} are saturated: the model is linear from there on, so "
-            "any direction scores 0 or 1. Compare the effects instead."
-        )
-    if alike:
-        note(
-            f"The scores at {listed(alike)} are saturated at 0 or 1: all the inputs respond with "
-            "the same sign, as they may to a meaningless direction. Compare the effects instead."
-        )
+    reasons = {
+        LINEAR: "the model is linear from there on, so any direction scores 0 or 1",
+        ALIKE: "all the inputs respond with the same sign, as they may to a meaningless direction",
+    }
+    for kind, reason in reasons.items():
+        if layers := [result.layers[k] for k in np.flatnonzero(result._saturation == kind)]:
+            note(
+                f"The TCAV scores at {listed(layers)} are saturated: {reason}. "
+                "The effects and their tests still hold."
+            )

@@ -6,6 +6,7 @@ of a centred example. It makes each probe indifferent to the scale of the layer.
 
 import numpy as np
 import torch
+from scipy import stats
 from torch import Tensor
 from torch.nn.functional import embedding_bag
 
@@ -17,6 +18,7 @@ ITERATIVE = ("logistic", "hinge")
 _AXES_FOR_A_PENALTY = 100
 _SPARSE = 0.1
 _FOLDS = 5
+_JACKKNIFE_GROUPS = 10
 _ADMM_STEPS = 200
 _ADMM_TOLERANCE = 1e-3
 _ADMM_RHO = {"logistic": 0.2, "hinge": 1.0}
@@ -36,7 +38,7 @@ def fit(span: Span, labels: np.ndarray, method: str) -> Tensor:
         sums = embedding_bag(places.view(len(labels), -1), points, mode="sum")
     else:
         sums = points.new_tensor(labels.view(np.uint8)) @ points
-    return sums.div_(span.spectrum + _penalty(span)) if method == "ridge" else sums
+    return sums.div_(span.spectrum + penalty(span)) if method == "ridge" else sums
 
 
 def held_out_accuracy(
@@ -49,7 +51,10 @@ def held_out_accuracy(
     """
     flags = torch.as_tensor(labels, device=span.spectrum.device)
     if method == "ridge":
-        right = _ridge_left_out(span, flags)
+        # Ridge shrinks towards the larger class, so the threshold is midway between the means.
+        left_out = torch.as_tensor(ridge_left_out(span, labels), device=flags.device)
+        own, other = _class_means(left_out[:, None], flags)
+        right = (left_out > (own + other)[:, 0] / 2) == flags
     elif method == "mean_difference":
         right = _means_left_out(span.coordinates, flags)
     else:
@@ -58,21 +63,59 @@ def held_out_accuracy(
     return float(correct[labels].mean() + correct[~labels].mean()) / 2
 
 
-def _penalty(span: Span) -> Tensor:
-    # It grows with the rank, or a wide layer's many axes would whiten the concept's own away.
+def sampling_error(
+    span: Span, labels: np.ndarray, method: str, gradient: Tensor, random: np.random.Generator
+) -> float:
+    """The jackknife's standard error of ``gradient`` ``(r,)`` along the unit CAV.
+
+    Ridge and the difference of means leave out one example at a time, in closed form. The others
+    leave out a tenth of either class.
+    """
+    points, flags = span.coordinates, torch.as_tensor(labels, device=span.spectrum.device)
+    if method == "ridge":
+        errors = points.new_tensor(labels - ridge_left_out(span, labels))
+        weights = points * errors[:, None] / (span.spectrum + penalty(span))
+        weights, sides = fit(span, labels[None], method) - weights, labels
+    elif method == "mean_difference":
+        own, other = _class_means(points, flags)
+        weights, sides = (own - other) * (2 * flags[:, None] - 1), labels
+    else:
+        groups = np.empty(len(labels), dtype=int)
+        for side in (False, True):
+            places = random.permutation((labels == side).sum())
+            groups[labels == side] = 2 * (places % _JACKKNIFE_GROUPS) + side
+        used = np.unique(groups)
+        training = flags.new_tensor(groups != used[:, None])
+        weights = _fit_margins(span, flags.expand(len(used), -1), training, method)[0]
+        sides = used % 2 == 1
+    return float(np.hypot(*(jackknife(weights, gradient, each) for each in (sides, ~sides))))
+
+
+def jackknife(weights: Tensor, gradient: Tensor, rows: np.ndarray | slice = slice(None)) -> float:
+    """A standard error, from ``rows`` of ``weights`` that each leave out one part of a set."""
+    slopes = (weights @ gradient / weights.norm(dim=1).clamp(min=1e-300)).numpy(force=True)[rows]
+    return float(slopes.std() * np.sqrt(len(slopes) - 1))
+
+
+def margin(error: float, count: int, method: str) -> float:
+    """Half of a 95% interval, for a ``sampling_error`` with ``count`` in the smaller class."""
+    parts = min(count, _JACKKNIFE_GROUPS) if method in ITERATIVE else count
+    return float(error * stats.t.ppf(0.975, parts - 1))
+
+
+def penalty(span: Span) -> Tensor:
+    """It grows with the rank, or a wide layer's many axes would whiten the concept's own away."""
     strength = max(1, len(span.spectrum) / _AXES_FOR_A_PENALTY)
     return strength * span.spectrum.sum() / len(span.coordinates)
 
 
-def _ridge_left_out(span: Span, labels: Tensor) -> Tensor:
+def ridge_left_out(span: Span, labels: np.ndarray) -> np.ndarray:
     """Without example i the fit at i is (ŷᵢ − hᵢyᵢ)/(1 − hᵢ), for the leverage hᵢ."""
     points = span.coordinates
-    fitted = points @ fit(span, labels[None].numpy(force=True), "ridge")[0] + labels.double().mean()
-    leverage = 1 / len(points) + points**2 @ (1 / (span.spectrum + _penalty(span)))
-    left_out = (fitted - leverage * labels) / (1 - leverage)
-    # Ridge shrinks towards the larger class, so the threshold is midway between the classes' means.
-    own, other = _class_means(left_out[:, None], labels)
-    return (left_out > (own + other)[:, 0] / 2) == labels
+    fitted = (points @ fit(span, labels[None], "ridge")[0]).numpy(force=True) + labels.mean()
+    leverage = 1 / len(points) + points**2 @ (1 / (span.spectrum + penalty(span)))
+    shares = leverage.numpy(force=True)
+    return np.asarray((fitted - shares * labels) / (1 - shares))
 
 
 def _means_left_out(points: Tensor, labels: Tensor) -> Tensor:
@@ -110,7 +153,7 @@ def _fit_margins(
     positives, negatives = ((side & training).sum(1, keepdim=True) for side in (labels, ~labels))
     costs = training.double() * (positives + negatives) / (2 * positives.where(labels, negatives))
     margins, dual = torch.zeros_like(signs), torch.zeros_like(signs)
-    scaled, reach = points / (span.spectrum + _penalty(span) / rho), costs / rho
+    scaled, reach = points / (span.spectrum + penalty(span) / rho), costs / rho
     for _ in range(_ADMM_STEPS):
         wanted = (margins - dual).mul_(signs)
         weights, intercepts = wanted @ scaled, wanted.mean(dim=1)

@@ -7,11 +7,15 @@ import pandas as pd
 
 from conceptlens.core.errors import position
 from conceptlens.core.result import ScoreResult
-from conceptlens.core.text import listed
 from conceptlens.directions.concepts import Concepts
+from conceptlens.directions.tcav.headline import headline
 
 ALPHA = 0.05
-_NAMED_IN_SUMMARY = 3
+POOR_ACCURACY = 0.7
+FEW_DIRECTIONS = 8
+LINEAR, ALIKE = 2, 1
+_SHOWN = ["concept", "layer", "effect", "effect_low", "effect_high", "q_value"]
+_SHOWN += ["conditional_effect", "conditional_q", "presence", "accuracy", "score"]
 
 TESTS = {
     "permutation": "a permutation test against CAVs refitted to shuffled labels",
@@ -46,6 +50,16 @@ class TCAVResult(ScoreResult):
         random_size: the number of random examples.
         concept_previews: the first few examples of each concept, by its name.
         input_previews: by position, the inputs that ``extremes`` returns for any concept and layer.
+        margins: ``(C, L)``, half of the 95% interval on the mean sensitivity.
+        conditional_effects: ``(C, L)``, the score that a concept's examples add with the other
+            concepts held fixed, in standard errors. NaN for a lone or relative concept, for pairs,
+            and for given directions.
+        conditional_p_values: ``(C, L)``, two-sided.
+        presence: ``(C, L)``, how far the inputs lie from the examples without a concept (0) towards
+            those with it (1). NaN for given directions.
+        present: ``(C,)``, whether the inputs show the concept.
+        ranks: ``(L,)``, the number of directions in which the examples vary.
+        paired: the names of the concepts that were given as pairs.
     """
 
     names: tuple[str, ...]
@@ -63,6 +77,13 @@ class TCAVResult(ScoreResult):
     random_size: int = 0
     concept_previews: dict[str, tuple[bytes | str, ...]] = field(default_factory=dict)
     input_previews: dict[int, bytes | str] = field(default_factory=dict)
+    margins: np.ndarray | None = None
+    conditional_effects: np.ndarray | None = None
+    conditional_p_values: np.ndarray | None = None
+    presence: np.ndarray | None = None
+    present: np.ndarray | None = None
+    ranks: np.ndarray | None = None
+    paired: tuple[str, ...] = ()
 
     @property
     def scores(self) -> np.ndarray:
@@ -82,6 +103,22 @@ class TCAVResult(ScoreResult):
     def effects(self) -> np.ndarray:
         """``(C, L)``: the mean sensitivity, in standard deviations of its null distribution."""
         return np.asarray(self.sensitivities.mean(axis=-1) / self.null.std(axis=-1))
+
+    @property
+    def effect_intervals(self) -> np.ndarray:
+        """``(C, L, 2)``: a 95% interval on each effect, over the choice of examples and inputs."""
+        half = self._or_nan(self.margins) / self.null.std(axis=-1)
+        return np.stack([self.effects - half, self.effects + half], axis=-1)
+
+    @property
+    def conditional_q_values(self) -> np.ndarray:
+        """``(C, L)``: ``conditional_p_values``, corrected over all concepts and layers."""
+        from scipy.stats import false_discovery_control
+
+        values = self._or_nan(self.conditional_p_values).copy()
+        if (known := ~np.isnan(values)).any():
+            values[known] = false_discovery_control(values[known])
+        return values
 
     @property
     def null_effects(self) -> np.ndarray:
@@ -105,7 +142,9 @@ class TCAVResult(ScoreResult):
         """One row for each concept and layer.
 
         The columns are ``concept``, ``layer``, ``score``, ``effect``, ``p_value``, ``q_value``,
-        ``accuracy``, and the score's interval as ``score_low`` and ``score_high``.
+        ``accuracy``, the intervals ``score_low``, ``score_high``, ``effect_low`` and
+        ``effect_high``, ``conditional_effect``, ``conditional_p``, ``conditional_q`` and
+        ``presence``.
         """
         return pd.DataFrame(
             {
@@ -118,29 +157,44 @@ class TCAVResult(ScoreResult):
                 "accuracy": self.accuracies.ravel(),
                 "score_low": self.score_intervals[..., 0].ravel(),
                 "score_high": self.score_intervals[..., 1].ravel(),
+                "effect_low": self.effect_intervals[..., 0].ravel(),
+                "effect_high": self.effect_intervals[..., 1].ravel(),
+                "conditional_effect": self._or_nan(self.conditional_effects).ravel(),
+                "conditional_p": self._or_nan(self.conditional_p_values).ravel(),
+                "conditional_q": self.conditional_q_values.ravel(),
+                "presence": self._or_nan(self.presence).ravel(),
             }
         )
 
     def summary(self) -> str:
-        effects = np.where(self.significant, self.effects, 0)
-        strengths = np.abs(effects).max(axis=1)
-        found = [row for row in np.argsort(-strengths, kind="stable") if strengths[row] > 0]
-        if not found:
-            which = f"“{self.names[0]}” has no" if len(self.names) == 1 else "No concept has a"
-            return f"{which} significant effect on {self.subject}."
-        row, *others = found
-        column = int(np.abs(effects[row]).argmax())
-        verb = "raises" if effects[row, column] > 0 else "lowers"
-        finding = (
-            f"“{self.names[row]}” {verb} {self.subject}: its effect at {self.layers[column]} is "
-            f"{abs(effects[row, column]):.1f} standard deviations from chance "
-            f"(q = {self.q_values[row, column]:.2g})."
-        )
-        if not others:
-            return finding + (" No other concept is significant." * (len(self.names) > 1))
-        peaks = np.abs(effects).argmax(axis=1)
-        named = [
-            f"“{self.names[k]}” ({effects[k, peaks[k]]:+.1f} at {self.layers[peaks[k]]})"
-            for k in others
-        ]
-        return f"{finding} Weaker but also significant: {listed(named, limit=_NAMED_IN_SUMMARY)}."
+        return headline(self)
+
+    def _shown_frame(self) -> pd.DataFrame:
+        return self.to_frame()[_SHOWN].dropna(axis=1, how="all")
+
+    def _or_nan(self, values: np.ndarray | None) -> np.ndarray:
+        """A result that was stored before a figure existed has None for it."""
+        return np.full(self.p_values.shape, np.nan) if values is None else values
+
+    @property
+    def _holds_alone(self) -> np.ndarray:
+        """``(C, L)``: false where holding the other concepts fixed leaves nothing significant."""
+        return ~(self.conditional_q_values > ALPHA)
+
+    @property
+    def _doubts(self) -> np.ndarray:
+        """``(C, L)``: why an effect should not be trusted, or an empty string."""
+        reasons = {
+            "its direction is inaccurate": self.accuracies < POOR_ACCURACY,
+            "most inputs have no gradient": (self.sensitivities == 0).mean(axis=-1) > 0.5,
+            "the layer varies in few directions": self._or_nan(self.ranks) < FEW_DIRECTIONS,
+        }
+        return np.select(list(reasons.values()), list(reasons), "")
+
+    @property
+    def _saturation(self) -> np.ndarray:
+        """``(L,)``: where every score is 0 or 1, ``LINEAR`` or else ``ALIKE``; elsewhere 0."""
+        slopes, sizes = self.sensitivities, np.abs(self.sensitivities).max(axis=(0, 2))
+        is_constant = np.ptp(slopes, axis=2).max(axis=0) <= 1e-4 * sizes
+        saturates = np.isin(self.scores, (0, 1)).all(axis=0) & (sizes > 0) & (slopes.shape[2] > 1)
+        return np.where(is_constant, LINEAR, ALIKE) * saturates

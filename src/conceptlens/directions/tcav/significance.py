@@ -14,7 +14,7 @@ from conceptlens.core.errors import ConceptLensError
 from conceptlens.core.progress import Advance, track
 from conceptlens.core.seeding import generator
 from conceptlens.directions.concepts import Concepts
-from conceptlens.directions.tcav import isotropic, probes
+from conceptlens.directions.tcav import isotropic, pairs, presence, probes
 from conceptlens.directions.tcav.span import Pool, Span, mean_row, products, root_mean_square
 
 _LABELS_IN_A_CHUNK = 2**19
@@ -96,7 +96,11 @@ def random_sets(kept: np.ndarray, size: int, seed: int) -> np.ndarray:
 
 @dataclass(frozen=True)
 class Trial:
-    """The examples vary in ``rank`` directions, and lie about ``spread`` from their mean."""
+    """The examples vary in ``rank`` directions, and lie about ``spread`` from their mean.
+
+    ``margin`` is half of the 95% interval on the mean sensitivity that the examples leave.
+    ``change`` is what the pairs' mean difference adds to the score, to first order.
+    """
 
     direction: np.ndarray
     sensitivities: np.ndarray
@@ -105,13 +109,20 @@ class Trial:
     accuracy: float
     rank: int
     spread: float
+    presence: presence.Presence
+    margin: float = 0.0
+    change: float = np.nan
 
 
 @dataclass(frozen=True)
 class Trials:
-    """Tests concepts against the inputs' ``gradients``, a matrix ``(n, width)`` for each layer."""
+    """Tests concepts against the inputs' ``gradients``, a matrix ``(n, width)`` for each layer.
+
+    ``inputs`` holds the activations of some of them.
+    """
 
     gradients: Mapping[str, Tensor]
+    inputs: Mapping[str, Tensor]
     method: str
     test: str
     shuffles: Shuffles
@@ -138,6 +149,12 @@ class Trials:
                 for layer in self.gradients
             ]
 
+    def of_pairs(
+        self, name: str, without: Mapping[str, Tensor], with_it: Mapping[str, Tensor]
+    ) -> list[Trial]:
+        """One trial a layer."""
+        return [self._paired(name, at, without[at], with_it[at]) for at in self.gradients]
+
     def of_directions(
         self, given: Mapping[str, Concepts], random: Mapping[str, Tensor]
     ) -> list[list[Trial]]:
@@ -150,7 +167,9 @@ class Trials:
     def _given(self, concepts: Concepts, random: Tensor, advance: Advance) -> list[Trial]:
         layer, width, method = concepts.layer, concepts.width, concepts.probe or self.method
         span, halves = Span.of(random), np.arange(len(random)) < len(random) // 2
-        nulls = [replace(self, method=method)._null(layer, span, halves, advance)] * len(concepts)
+        nulls = [replace(self, method=method)._null(layer, span, halves, advance)[0]] * len(
+            concepts
+        )
         if concepts.probe is None:
             length = float(mean_row(self.gradients[layer]).norm())
             noise = isotropic.noise_sensitivities(length, width, self.shuffles.count, self.seed)
@@ -159,10 +178,14 @@ class Trials:
             alike = isotropic.resemble_cavs(places, cavs.numpy(force=True), width, self.seed)
             nulls = [nulls[0] if is_cav else noise for is_cav in alike]
         slopes, floor = products(self.gradients[layer], concepts.directions).T, self._floor(layer)
+        levels = (products(rows, concepts.directions).T for rows in (self.inputs[layer], random))
+        shown = map(presence.of_direction, *levels)
         trials, rank, spread = [], len(span.spectrum), span.spread
-        for direction, own, null in zip(concepts.directions, slopes, nulls, strict=True):
+        for direction, own, null, each in zip(
+            concepts.directions, slopes, nulls, shown, strict=True
+        ):
             p_value = permutation_p_value(own.mean(), null) if abs(own.mean()) > floor else 1.0
-            trials.append(Trial(direction, own, null, p_value, np.nan, rank, spread))
+            trials.append(Trial(direction, own, null, p_value, np.nan, rank, spread, each))
         return trials
 
     def _floor(self, layer: str) -> float:
@@ -179,17 +202,12 @@ class Trials:
         kept: np.ndarray,
         advance: Advance,
     ) -> Trial:
-        span, gradients = Span(positives, pool, kept), self.gradients[layer]
+        span, gradients = _span(name, layer, positives, pool, kept), self.gradients[layer]
         labels = np.arange(len(span.coordinates)) < len(positives)
-        if span.is_rounding(float(span.coordinates[: len(positives)].mean(dim=0).norm())):
-            raise ConceptLensError(
-                f"At the layer {layer!r} the concept {name!r} does not differ at all from the "
-                "other examples, so it has no direction. Choose another layer or other examples."
-            )
         direction = span.direction(probes.fit(span, labels[None], self.method)[0])
         direction /= np.linalg.norm(direction)
         slopes = products(gradients, direction[None])[:, 0]
-        null = self._null(layer, span, labels, advance)
+        null, gradient = self._null(layer, span, labels, advance)
         if abs(slopes.mean()) <= self._floor(layer):
             p_value = 1.0
         elif self.test == "permutation":
@@ -199,10 +217,45 @@ class Trials:
             p_value = self._t_test(positives, pool, sets, gradients)
         folds = generator(self.seed, "folds")
         accuracy = probes.held_out_accuracy(span, labels, self.method, folds)
-        return Trial(direction, slopes, null, p_value, accuracy, len(span.spectrum), span.spread)
+        error = probes.sampling_error(span, labels, self.method, gradient, folds)
+        margin = probes.margin(error, min(len(positives), len(kept)), self.method)
+        shown = presence.of_examples(span, positives, self.inputs[layer], paired=False)
+        rank = len(span.spectrum)
+        return Trial(direction, slopes, null, p_value, accuracy, rank, span.spread, shown, margin)
 
-    def _null(self, layer: str, span: Span, labels: np.ndarray, advance: Advance) -> np.ndarray:
-        """The mean sensitivity along the unit CAV of each shuffle of the labels."""
+    def _paired(self, name: str, layer: str, without: Tensor, with_it: Tensor) -> Trial:
+        """The change must survive swapping the pairs' sides, and also exceed that along noise.
+
+        Swaps alone would pass any steady change, however slight, and every edit causes one.
+        """
+        span = _span(name, layer, with_it, Pool(without), np.arange(len(without)))
+        steps, mean_gradient = pairs.differences(span), mean_row(self.gradients[layer])
+        step, gradient = steps.mean(dim=0), span.project(mean_gradient[None])[0]
+        direction = span.direction(step / step.norm())
+        slopes = products(self.gradients[layer], direction[None])[:, 0]
+        changes, count = (steps @ gradient / step.norm()).numpy(force=True), self.shuffles.count
+        length = float(mean_gradient.norm())
+        nulls = (
+            pairs.swapped_means(changes, count, self.seed),
+            isotropic.noise_sensitivities(length, len(direction), count, self.seed),
+        )
+        if (null := max(nulls, key=np.std)).std() == 0:
+            raise _no_chance(layer)
+        p_value = max(permutation_p_value(slopes.mean(), each) for each in nulls)
+        p_value = p_value if abs(slopes.mean()) > self._floor(layer) else 1.0
+        accuracy = float((1 + np.sign(pairs.held_out_gaps(steps)).mean()) / 2)
+        error = probes.jackknife(steps.sum(dim=0) - steps, gradient)
+        margin = probes.margin(error, len(steps), "mean_difference")
+        shown = presence.of_examples(span, with_it, self.inputs[layer], paired=True)
+        rank, spread, change = len(span.spectrum), span.spread, float(step @ gradient)
+        return Trial(
+            direction, slopes, null, p_value, accuracy, rank, spread, shown, margin, change
+        )
+
+    def _null(
+        self, layer: str, span: Span, labels: np.ndarray, advance: Advance
+    ) -> tuple[np.ndarray, Tensor]:
+        """The mean sensitivity along each shuffle's unit CAV, and the mean gradient in the span."""
         mean_gradient = mean_row(self.gradients[layer])
         gradient, means = span.project(mean_gradient[None])[0], []
         for chunk in self.shuffles.of(labels):
@@ -212,12 +265,8 @@ class Trials:
             advance(len(chunk))
         null = torch.cat(means).numpy(force=True)
         if null.std() <= 1e-10 * float(mean_gradient.norm()):
-            raise ConceptLensError(
-                f"At the layer {layer!r} the examples do not vary in any direction that moves the "
-                "mean score, so chance cannot be measured. Give more varied random examples, "
-                "or choose another layer."
-            )
-        return null
+            raise _no_chance(layer)
+        return null, gradient
 
     def _t_test(self, positives: Tensor, pool: Pool, sets: np.ndarray, gradients: Tensor) -> float:
         """The tests of Kim et al. (2018) and their code, on one TCAV score for each random set."""
@@ -237,3 +286,21 @@ class Trials:
                 chance = [score(pool.rows[sets[k - 1]], sets[k]) for k in range(len(sets))]
                 p_value = stats.ttest_ind(scores, chance).pvalue
         return float(np.nan_to_num(p_value, nan=1.0))  # 0/0: the scores do not differ at all.
+
+
+def _span(name: str, layer: str, positives: Tensor, pool: Pool, kept: np.ndarray) -> Span:
+    span = Span(positives, pool, kept)
+    if span.is_rounding(float(span.coordinates[: len(positives)].mean(dim=0).norm())):
+        raise ConceptLensError(
+            f"At the layer {layer!r} the concept {name!r} does not differ at all from the "
+            "other examples, so it has no direction. Choose another layer or other examples."
+        )
+    return span
+
+
+def _no_chance(layer: str) -> ConceptLensError:
+    return ConceptLensError(
+        f"At the layer {layer!r} the examples do not vary in any direction that moves the "
+        "mean score, so chance cannot be measured. Give more varied random examples, "
+        "or choose another layer."
+    )

@@ -12,7 +12,7 @@ from matplotlib.colors import LinearSegmentedColormap
 
 from conceptlens.directions.completeness.result import Completeness, ConceptSHAP
 from conceptlens.directions.concepts import Concepts
-from conceptlens.directions.tcav.result import ALPHA, TESTS, TCAVResult
+from conceptlens.directions.tcav.result import ALPHA, POOR_ACCURACY, TESTS, TCAVResult
 from conceptlens.interplay.measured import MeasuredConcepts
 from conceptlens.reporting.figures import (
     LITERAL,
@@ -40,7 +40,7 @@ _LISTED_CLASSES = 30
 _CONCEPTS_WITH_EXAMPLES = 12
 _PANELS_IN_A_ROW = 4
 # A phone shows only the first few without scrolling.
-_FIRST_COLUMNS = ["concept", "layer", "effect", "q_value", "accuracy", "p_value"]
+_FIRST_COLUMNS = ["concept", "layer", "effect", "q_value", "effect_low", "effect_high"]
 
 
 def concepts(result: Concepts) -> Section:
@@ -79,18 +79,24 @@ def tcav(result: TCAVResult) -> Section:
     effects, frame = result.effects, result.to_frame()
     # (C, L, 2): the middle 95% of each null distribution.
     bands = np.moveaxis(np.quantile(result.null_effects, [0.025, 0.975], axis=-1), 0, -1)
-    extent = np.append(effects, [*bands.ravel(), 0])
+    intervals = result.effect_intervals
+    extent = np.append(effects, [*bands.ravel(), *intervals[np.isfinite(intervals)], 0])
+    frame = frame.dropna(axis=1, how="all")
+    first = [name for name in _FIRST_COLUMNS if name in frame]
     axis = Axis.linear("Effect, in standard deviations of the null", extent)
     return Section(
         title="Does the model use these concepts?",
         content={
             "effects": effects,
             "bands": bands,
+            "intervals": intervals,
             "significant": result.significant,
+            "doubts": result._doubts,
+            "verdicts": _verdicts(result),
             "axis": axis,
             "alpha": ALPHA,
             "test": TESTS[result.test],
-            "frame": frame[_FIRST_COLUMNS].join(frame.drop(columns=_FIRST_COLUMNS)),
+            "frame": frame[first].join(frame.drop(columns=first)),
             "examples": _examples(result),
         },
         figure=partial(_draw_effects, result, bands, axis),
@@ -98,6 +104,7 @@ def tcav(result: TCAVResult) -> Section:
             "Inputs": result.sensitivities.shape[-1],
             "CAVs": f"relative, {result.method}" if result.relative else result.method,
             "Random examples": result.random_size or None,
+            "Given as pairs": ", ".join(result.paired) or None,
             "Size of the null": result.null.shape[-1],
         },
         assets=("tcav.css",),
@@ -170,6 +177,31 @@ def _by_class(result: ConceptSHAP) -> pd.DataFrame:
     return table
 
 
+def _verdicts(result: TCAVResult) -> pd.DataFrame:
+    """A row of plain words for each concept, without the questions that were not asked."""
+    trusted, layers = result.significant & (result._doubts == ""), np.array(result.layers)
+    effects, holds, held = result.effects, result._holds_alone, result.conditional_q_values
+
+    def at(words: str, where: np.ndarray) -> list[str]:
+        return [f"{words} at {', '.join(layers[where])}"] if where.any() else []
+
+    rows = []
+    for k, name in enumerate(result.names):
+        moves = at("raises it", trusted[k] & (effects[k] > 0))
+        moves += at("lowers it", trusted[k] & (effects[k] < 0))
+        moves += at("doubtful", result.significant[k] & ~trusted[k])
+        row = {"Concept": name, "Effect on the score": "; ".join(moves) or "not told from chance"}
+        if trusted[k].any() and not np.isnan(held[k]).all():
+            remains = at("remains", trusted[k] & holds[k]) or ["not told from chance"]
+            row["With the others held fixed"] = remains[0]
+        if result.present is not None:
+            words = ("hardly", "yes") if result.sizes else ("no more than at random", "yes")
+            is_known = not result.sizes or (result.accuracies[k] >= POOR_ACCURACY).any()
+            row["In the inputs"] = words[int(result.present[k])] if is_known else "cannot tell"
+        rows.append(row)
+    return pd.DataFrame(rows).fillna("")
+
+
 def _draw_effects(result: TCAVResult, bands: np.ndarray, axis: Axis, figure: Figure) -> None:
     from matplotlib.lines import Line2D
     from matplotlib.patches import Patch
@@ -184,6 +216,8 @@ def _draw_effects(result: TCAVResult, bands: np.ndarray, axis: Axis, figure: Fig
         axes.barh(rows, high - low, 0.5, left=low, color=PALETTE["line"])
         axes.axvline(0, color=PALETTE["muted"], linewidth=0.8)
         colours = [PALETTE[tone(effect)] for effect in effects[:, column]]
+        for row, ends in enumerate(result.effect_intervals[:, column]):
+            axes.plot(ends, [row, row], color=colours[row], linewidth=1.5)
         fills = np.where(result.significant[:, column], colours, "white").tolist()
         axes.scatter(effects[:, column], rows, 50, fills, edgecolors=colours, zorder=3)
         name_rows(axes, result.names)
@@ -193,9 +227,10 @@ def _draw_effects(result: TCAVResult, bands: np.ndarray, axis: Axis, figure: Fig
     keys = [
         Line2D([], [], label=f"Significant (q ≤ {ALPHA})", **dot),
         Line2D([], [], label="Not significant", markerfacecolor="white", **dot),
+        Line2D([], [], label="95% interval", color=PALETTE["ink"], linewidth=1.5),
         Patch(label="95% of the null", color=PALETTE["line"]),
     ]
-    figure.legend(handles=keys, loc="outside upper center", ncols=3, frameon=False)
+    figure.legend(handles=keys, loc="outside upper center", ncols=4, frameon=False)
     figure.supxlabel(axis.title, fontsize=10)
 
 

@@ -1,0 +1,91 @@
+"""Concepts given as pairs of examples, without the concept and with it.
+
+Their CAV is the mean difference of the pairs' activations, in which all that a pair shares cancels.
+"""
+
+import os
+from collections.abc import Mapping
+from pathlib import Path
+
+import numpy as np
+from torch import Tensor
+
+from conceptlens.core.errors import ConceptLensError
+from conceptlens.core.notes import note
+from conceptlens.core.seeding import generator
+from conceptlens.core.text import unique_names
+from conceptlens.directions.sets import beside
+from conceptlens.directions.tcav.span import Span
+from conceptlens.inputs.examples import Examples
+from conceptlens.inputs.types import Inputs
+
+Pairs = Mapping[str, tuple[Inputs, Inputs]] | tuple[Inputs, Inputs]
+
+_SIGNS_IN_A_CHUNK = 2**20
+_FEW_PAIRS = 6
+
+
+def paired_sets(inputs: Examples, pairs: Pairs, seed: int) -> dict[str, tuple[Examples, Examples]]:
+    """Each concept's examples without it and with it, checked before any of them is run."""
+    named = pairs if isinstance(pairs, Mapping) else {"the edit": pairs}
+    found = {}
+    for name, both in zip(unique_names(named), named.values(), strict=True):
+        if not isinstance(both, list | tuple) or len(both) != 2:
+            raise ConceptLensError(
+                f"The pairs of {name!r} are not two sets of examples. "
+                'Give pairs={"watermark": (without, with_it)}, each set in the same order.'
+            )
+        without, with_it = (
+            beside(inputs, source, f"the examples {side} {name!r}", seed, labelled=True)
+            for side, source in zip(("without", "with"), both, strict=True)
+        )
+        if len(without) != len(with_it) or len(without) < 2:
+            raise ConceptLensError(
+                f"The examples number {len(without):,} without {name!r} and {len(with_it):,} with "
+                "it. Give as many of each, in the same order, and at least 2; about 50 work well."
+            )
+        if len(without) < _FEW_PAIRS:
+            note(f"With {len(without)} pairs, “{name}” cannot be significant. About 50 work well.")
+        if all(isinstance(each, str | os.PathLike) and Path(each).is_dir() for each in both):
+            _check_files(name, without, with_it)
+        found[name] = without, with_it
+    return found
+
+
+def _check_files(name: str, without: Examples, with_it: Examples) -> None:
+    """Two folders pair off in the order of their files' names, which one stray file would shift."""
+    if without.network.bundle.tokenizer is not None:
+        return
+    first, second = (
+        [Path(each.label(k) or "").stem for k in range(len(each))] for each in (without, with_it)
+    )
+    if first == second:
+        return
+    a, b = next((a, b) for a, b in zip(first, second, strict=True) if a != b)
+    if not set(first).isdisjoint(second):
+        raise ConceptLensError(
+            f"The folders of {name!r} share some of their files' names, but {a!r} would be paired "
+            f"with {b!r}. Give the two files of each pair the same name."
+        )
+    note(f"The files of “{name}” were paired in the order of their names, as in {a} with {b}.")
+
+
+def differences(span: Span) -> Tensor:
+    """``(n, r)``, in the span of the examples with the concept followed by those without."""
+    with_it, without = span.coordinates.chunk(2)
+    return with_it - without
+
+
+def swapped_means(changes: np.ndarray, count: int, seed: int) -> np.ndarray:
+    """``(count,)``: the mean of the pairs' ``changes``, when each is swapped on a coin's toss."""
+    random, step = generator(seed, "swaps"), max(1, _SIGNS_IN_A_CHUNK // len(changes))
+    sums = [
+        random.choice([-1.0, 1.0], (min(step, count - start), len(changes))) @ changes
+        for start in range(0, count, step)
+    ]
+    return np.concatenate(sums) / len(changes)
+
+
+def held_out_gaps(steps: Tensor, metric: Tensor | float = 1.0) -> np.ndarray:
+    """``(n,)``: each pair's difference along the sum of the others', under a diagonal metric."""
+    return (steps * metric * (steps.sum(dim=0) - steps)).sum(dim=1).numpy(force=True)

@@ -1,0 +1,62 @@
+"""Whether the inputs show a concept at all. A model may respond to one that they never hold.
+
+An input's *level* is its place along a ridge probe: 0 at the mean of the examples without the
+concept, and 1 at that of the concept's own, both held out.
+"""
+
+from dataclasses import dataclass
+
+import numpy as np
+from torch import Tensor
+
+from conceptlens.directions.tcav import pairs, probes
+from conceptlens.directions.tcav.span import Span, products
+
+_LEAST_MEAN = 0.2
+_LEAST_SHARE = 0.05
+_STANDS_OUT = 0.5
+_RARE = 0.01
+_RARE_EXCESS = 0.1
+
+
+@dataclass(frozen=True)
+class Presence:
+    """The inputs' mean level, and whether the concept shows in them as a whole, or in a few."""
+
+    level: float = np.nan
+    overall: bool = True
+    in_some: bool = True
+
+
+def of_examples(span: Span, positives: Tensor, inputs: Tensor, *, paired: bool) -> Presence:
+    """``span`` holds the ``positives`` first."""
+    labels = np.arange(len(span.coordinates)) < len(positives)
+    weights = probes.fit(span, labels[None], "ridge")[0]
+    fitted = (span.coordinates @ weights).numpy(force=True)
+    if paired:
+        low, metric = fitted[~labels].mean(), 0.5 / (span.spectrum + probes.penalty(span))
+        gap = pairs.held_out_gaps(pairs.differences(span), metric).mean()
+    else:
+        left_out = probes.ridge_left_out(span, labels) - labels.mean()
+        low = left_out[~labels].mean()
+        gap = left_out[labels].mean() - low
+    if gap <= 0:
+        return Presence(overall=False)
+    direction = span.direction(weights)[None]
+    offset = fitted[labels].mean() - products(positives, direction).mean()
+    levels = (products(inputs, direction)[:, 0] + offset - low) / gap
+    return Presence(
+        levels.mean(), levels.mean() >= _LEAST_MEAN, (levels > 0.5).mean() >= _LEAST_SHARE
+    )
+
+
+def of_direction(inputs: np.ndarray, random: np.ndarray) -> Presence:
+    """With no examples to mark level 1, the inputs' projections must exceed the random ones'."""
+    overall = inputs.mean() > random.mean() + _STANDS_OUT * random.std()
+    in_some = (inputs > np.quantile(random, 1 - _RARE)).mean() >= _RARE_EXCESS
+    return Presence(np.nan, bool(overall), bool(in_some))
+
+
+def is_present(found: list[Presence]) -> bool:
+    """From several layers. A few inputs that only some layers flag are those probes' errors."""
+    return any(each.overall for each in found) or all(each.in_some for each in found)

@@ -1,0 +1,79 @@
+"""Reading each set of examples once, and keeping only what the result needs of it."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+
+import numpy as np
+import torch
+
+from conceptlens.directions.tcav.conditional import Comparison, Sets, identities
+from conceptlens.directions.tcav.significance import Trial, Trials, outside_concept
+from conceptlens.directions.tcav.span import Pool
+from conceptlens.directions.tcav.style import Style
+from conceptlens.inputs.examples import Examples
+from conceptlens.layers.pooled import LayerReader
+
+
+@dataclass(frozen=True)
+class Findings:
+    """``table`` holds the trials by concept and layer. The rest is of sets against random examples.
+
+    Attributes:
+        comparisons: one a layer.
+        styles: by concept, how its examples differ from the random ones.
+    """
+
+    table: list[list[Trial]] = field(default_factory=list)
+    comparisons: list[Comparison] = field(default_factory=list)
+    styles: dict[str, list[str]] = field(default_factory=dict)
+
+
+def against_random(
+    trials: Trials, reader: LayerReader, sets: Mapping[str, Examples], random: Examples
+) -> Findings:
+    """Only one concept's activations are held at a time."""
+    found, usual = Findings(), Style()
+    negatives = reader.activations(random, watch=usual)
+    pools = {layer: Pool(rows) for layer, rows in negatives.rows.items()}
+    kept = {at: Sets(pools[at].rows, rows, trials.seed) for at, rows in trials.gradients.items()}
+    digests = [negatives.fingerprints]
+    for name, examples in sets.items():
+        positives = reader.activations(examples, watch=(style := Style()))
+        others = outside_concept(positives.fingerprints, negatives.fingerprints)
+        found.table.append(trials.of_concept(name, positives.rows, pools, others))
+        found.styles[name] = style.differences(usual)
+        digests.append(positives.fingerprints)
+        for layer, each in kept.items():
+            each.add(positives.rows[layer])
+    numbers = identities(digests)
+    for layer, each in kept.items():
+        each.add(trials.inputs[layer])
+        found.comparisons.append(Comparison(each, numbers))
+    return found
+
+
+def against_each_other(
+    trials: Trials, reader: LayerReader, sets: Mapping[str, Examples]
+) -> Findings:
+    found, read = Findings(), {name: reader.activations(each) for name, each in sets.items()}
+    for name, positives in read.items():
+        others = [read[other] for other in sorted(read) if other != name]
+        pools = {
+            layer: Pool(torch.cat([other.rows[layer].to(own.device) for other in others]))
+            for layer, own in positives.rows.items()
+        }
+        digests = [digest for other in others for digest in other.fingerprints]
+        kept = outside_concept(positives.fingerprints, digests)
+        found.table.append(trials.of_concept(name, positives.rows, pools, kept))
+    return found
+
+
+def held_fixed(found: Findings) -> np.ndarray:
+    """``(2, C, L)``: the conditional effects and p-values; NaN where there is nothing to hold."""
+    values = np.full((2, len(found.table), len(found.table[0])), np.nan)
+    for column, comparison in enumerate(found.comparisons if len(found.styles) > 1 else ()):
+        values[:, : len(found.styles), column] = comparison.conditional()
+    # A concept whose sensitivity is rounding has no effect to keep.
+    is_void = np.array([[trial.p_value == 1 for trial in row] for row in found.table])
+    values[:, is_void & ~np.isnan(values[0])] = [[0], [1]]
+    return values
