@@ -78,5 +78,7 @@ def test_every_released_call_and_flag_takes_what_it_took(both):
     for name, before in released.items():
         positional = [each for each in before if each[0] != "*"]
         assert now[name][: len(positional)] == positional, name
-        assert set(before) - set(now[name]) == set(), name
+        # What was required may gain a default.
+        taken = {*now[name], *(each.partition("=")[0] for each in now[name])}
+        assert set(before) - taken == set(), name
         assert [each for each in now[name] if each not in before and "=" not in each] == [], name

@@ -115,3 +115,15 @@ def test_layers_with_and_without_an_input(command, files):
     ]
     assert "Give --inputs" in command("layers", "m.py:pictures").out
     assert "1 × 3 × 4 × 4" in command("layers", "m.py:pictures", "--inputs", "red").out
+
+
+def test_pairs_of_folders(command, files):
+    (files / "reddened").mkdir()
+    for path in (files / "random").iterdir():
+        pixels = np.array(Image.open(path)) + np.uint8([100, 0, 0])
+        Image.fromarray(pixels).save(files / "reddened" / path.name)
+    start = ["tcav", "m.py:pictures", "--inputs", "red", "--target", "1", "--with", "reddened"]
+    assert command(*start, "--without", "random").out.startswith("“reddened” raises")
+    assert "one --without for each --with" in command(*start).err
+    (files / "reddened" / "0.png").rename(files / "reddened" / "stray.png")
+    assert "would be paired" in command(*start, "--without", "random").err

@@ -36,7 +36,7 @@ def headline(result: TCAVResult) -> str:
     doubted = [k for k in np.flatnonzero(result.significant.any(axis=1)) if k not in ranked]
     if present:
         row, *others = present
-        sentences = [_finding(result, row, quoted[row])]
+        sentences = [_finding(result, row, quoted[row], holds=holds[row])]
         if against := np.flatnonzero(trusted[row] & ~agrees[row]).tolist():
             sentences += [f"The sign is reversed at {listed([result.layers[k] for k in against])}."]
         if not holds[row]:
@@ -49,7 +49,8 @@ def headline(result: TCAVResult) -> str:
             sentences += ["No other concept is significant."]
     elif absent:
         shown = "that the inputs show" if result.sizes else "that stands out in the inputs"
-        sentences = [f"No concept {shown} has a significant effect on {result.subject}."]
+        kind = "trustworthy" if doubted else "significant"
+        sentences = [f"No concept {shown} has a {kind} effect on {result.subject}."]
     elif doubted:
         sentences = [f"No effect on {result.subject} is both significant and trustworthy."]
     else:
@@ -68,12 +69,13 @@ def headline(result: TCAVResult) -> str:
     return " ".join(sentences)
 
 
-def _finding(result: TCAVResult, row: int, column: int) -> str:
+def _finding(result: TCAVResult, row: int, column: int, *, holds: bool) -> str:
     effect = result.effects[row, column]
+    verbs = ("lowers", "raises") if holds else ("goes with a fall in", "goes with a rise in")
     low, high = sorted(np.sign(effect) * result.effect_intervals[row, column])
     interval = "" if np.isnan(low) else f"95% interval {low:.1f} to {high:.1f}, "
     return (
-        f"“{result.names[row]}” {'raises' if effect > 0 else 'lowers'} {result.subject}: its "
+        f"“{result.names[row]}” {verbs[int(effect > 0)]} {result.subject}: its "
         f"effect at {result.layers[column]} is {abs(effect):.1f} standard deviations from chance "
         f"({interval}q = {result.q_values[row, column]:.2g})."
     )

@@ -49,7 +49,8 @@ def note_doubts(
     if poor:
         note(
             f"Held-out accuracy is under {POOR_ACCURACY} (chance is 0.5) for {listed(poor)}. "
-            "The layer barely tells such a concept apart, so its direction says little."
+            "The layer barely tells such a concept apart, or many of the examples that it is set "
+            "against show it too. Its direction then says little."
         )
 
 
@@ -84,10 +85,11 @@ def _on_overlap(result: TCAVResult, found: Findings) -> None:
     cosines = np.array([each.overlaps() for each in found.comparisons])
     among = np.abs(cosines[:, :-1, :-1]).max(axis=0)
     order = sorted(np.argwhere(among).tolist(), key=lambda pair: -among[*pair])
-    if pairs := [f"{names[a]} with {names[b]} ({among[a, b]:.2f})" for a, b in order]:
+    if pairs := [f"{names[a]} with {names[b]} ({among[a, b]:.1f})" for a, b in order]:
         note(
-            f"Some concepts overlap, with these cosines: {listed(pairs, limit=_MOST_NAMED)}. One "
-            "may be credited with another's effect; the conditional effect holds the others fixed."
+            f"Some concepts overlap, by their estimated cosine: {listed(pairs, limit=_MOST_NAMED)}"
+            ". One may be credited with another's effect; the conditional effect holds the others "
+            "fixed."
         )
     if like := [names[k] for k in np.flatnonzero((cosines[:, :-1, -1] > 0).any(axis=0))]:
         note(
