@@ -57,7 +57,7 @@ def test_small_games_share_a_batch_and_equal_explain(baseline, score):
 
     options = {"baseline": baseline, "score": score, "batch_size": 80}
     many = cl.explain_many(model, inputs, reference=iter(inputs + 1), **options)
-    assert calls == [4, 1, 1, 80, 80, 1, 1, 1, 1]  # Two packs, and the checks around them.
+    assert calls == [4, 1, 1, 80, 1, 1, 1, 1, 80]  # Two packs, and the checks around them.
     assert_same(many, [cl.explain(model, x, reference=inputs + 1, **options) for x in inputs])
 
 
@@ -95,8 +95,10 @@ def test_an_input_that_the_model_refuses_is_named():
     def model(texts):
         return [1 / ("odd" not in text) for text in texts]
 
-    with pytest.raises(cl.ConceptLensError, match="“an odd one”"):
-        cl.explain_many(model, ["fine", "an odd one"])
+    many = cl.explain_many(model, ["an odd one", "fine"])
+    assert many.names == ("fine",) and many.failed[0][:2] == (0, "an odd one")
+    with pytest.raises(cl.ConceptLensError, match=r"“an odd one”.*ZeroDivisionError"):
+        cl.explain_many(model, ["an odd one", "odd too"])
 
 
 def test_a_folder_gets_a_grid_and_superpixels_a_warning(tmp_path):

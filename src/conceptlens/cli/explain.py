@@ -55,6 +55,8 @@ def explain(
     score: str | None = option("KIND", "log_odds (default), logit or probability."),
     max_concepts: int = option("N", "The most concepts.", default=30),
     path: str = option("KIND", "plain runs the model itself on every mask.", default="auto"),
+    cache: Path | None = option("DIR", "Keeps the scores as they come, so that a run can resume."),
+    scheduler: str | None = option("ADDRESS", "A Dask scheduler to explain many inputs on."),
 ) -> Result:
     """Why this prediction? Find the groups of input parts that act together."""
     has_text = bool(text or text_file)
@@ -103,10 +105,16 @@ def explain(
         call = cl.explain_many
     elif table is None:
         inputs = inputs[0]
+    if scheduler and call is not cl.explain_many:
+        raise ConceptLensError("--scheduler shares out many inputs. Leave it out for one.")
+    if cache and compares:
+        raise ConceptLensError("A comparison of baselines cannot be cached. Leave out --cache.")
+    running = {name: given for name, given in (("cache", cache), ("client", scheduler)) if given}
     result: Result = call(
         bundle,
         inputs,
         **masking,
+        **running,
         players=players,
         method=method,
         reference=typical,
@@ -121,6 +129,13 @@ def explain(
     )
     if grouping and isinstance(result, cl.Explanations):
         result = grouping.added_to(result, run.failures)
+    if isinstance(result, cl.Explanations) and result.failed:
+        _, name, cause = result.failed[0]
+        given = len(result) + len(result.failed)
+        run.failures.append(
+            f"{len(result.failed):,} of {given:,} inputs have no explanation. “{name}”: {cause}"
+        )
+        run.failures += [f"Run it again with --cache {cache} to resume."] * bool(cache)
     return result
 
 

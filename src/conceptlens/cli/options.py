@@ -81,7 +81,12 @@ def analysis(work: Callable[..., Result]) -> Callable[..., None]:
     def command(**given: Any) -> None:
         run = Run(**{each.name: given.pop(each.name) for each in (model, *shared)})
         with output.output_folder(work.__name__, run.out) as folder, output.output_diverted():
-            result = with_notes(work)(run, **given)
+            try:
+                result = with_notes(work)(run, **given)
+            except KeyboardInterrupt as interrupt:
+                for text in getattr(interrupt, "__notes__", ()):
+                    output.print_line(f"Interrupted. {text}")
+                raise
             output.keep({output.RESULT_FILE: result}, folder)
         if run.failures:
             raise ConceptLensError(

@@ -46,7 +46,7 @@ def study(
             "Give the samples: --table FILE --label-column NAME, or --images DIR."
         )
     from conceptlens.cli.inputs import array_baseline, features, labelled, some_of_each_class
-    from conceptlens.interactions.study.store import has_weights
+    from conceptlens.interactions.keys import has_weights
 
     bundles = [run.open_model()]
     if compare or compare_weights:

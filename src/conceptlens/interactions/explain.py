@@ -1,11 +1,13 @@
 """``explain``: why this prediction?"""
 
+from conceptlens.core.files import PathLike
 from conceptlens.core.notes import with_notes
 from conceptlens.core.progress import track
 from conceptlens.inputs.types import BaselineLike, Example, Inputs, PlayersLike, Tokenizer
+from conceptlens.interactions.cache import how_to_resume, resumable
 from conceptlens.interactions.explanation import Explanation
 from conceptlens.interactions.options import Options
-from conceptlens.network.network import Network
+from conceptlens.network.network import ModelFailure, Network
 from conceptlens.network.tasks import Score, Target
 from conceptlens.readers.bundle import Model
 
@@ -24,6 +26,7 @@ def explain(
     method: str = "auto",
     max_concepts: int = 30,
     budget: int | None = None,
+    cache: PathLike | None = None,
     path: str = "auto",
     tokenizer: Tokenizer | None = None,
     seed: int = 0,
@@ -54,6 +57,7 @@ def explain(
             ``"auto"`` is exact when they all fit the budget.
         max_concepts: the most concepts in the explanation.
         budget: the most masks to score; 4,096 by default.
+        cache: a folder that keeps the scores as they come, so that a run can be resumed.
         path: ``"auto"`` shares a convolutional network's or a language model's work between masks
             when that pays, ``"shared"`` whenever it can; ``"plain"`` runs the model itself on every
             mask.
@@ -74,7 +78,17 @@ def explain(
     network = Network(model, tokenizer=tokenizer, batch_size=batch_size)
     masker = options.masker(network, x)
     with (
+        resumable(cache, network) as kept,
         network.running(),
         track("Masked inputs", options.cost(masker), enabled=progress) as advance,
     ):
-        return options.answer(options.game(network, masker, advance))
+        key = kept.keys(network, options)(masker) if kept else ""
+        try:
+            game = options.game(network, masker, advance)
+            if kept:
+                kept.attach(key, game)
+            return options.answer(game)
+        except ModelFailure as failure:
+            if kept and kept.holds(key):
+                raise ModelFailure(f"{failure} {how_to_resume(cache)}") from failure.__cause__
+            raise

@@ -1,28 +1,36 @@
 """``explain_many``: what does the model rely on across inputs?"""
 
+from __future__ import annotations
+
 from collections.abc import Iterator
-from contextlib import contextmanager
 from dataclasses import replace
+from typing import TYPE_CHECKING
 
 from conceptlens.core.errors import ConceptLensError
-from conceptlens.core.notes import collecting, with_notes
-from conceptlens.core.progress import Advance, track
-from conceptlens.core.text import listed, unique_names
+from conceptlens.core.files import PathLike
+from conceptlens.core.notes import with_notes
+from conceptlens.core.progress import track
+from conceptlens.core.text import by_cause, listed, unique_names
 from conceptlens.inputs import references
 from conceptlens.inputs.baselines import needs_rows
 from conceptlens.inputs.examples import Examples
-from conceptlens.inputs.kinds.base import InnerPlayers, Masker
+from conceptlens.inputs.kinds.base import InnerPlayers
 from conceptlens.inputs.types import BaselineLike, Inputs, PlayersLike, Tokenizer
-from conceptlens.interactions.evaluators.convolutions import SharedConvolutions
-from conceptlens.interactions.evaluators.packed import pack
+from conceptlens.interactions.cache import how_to_resume, resumable
+from conceptlens.interactions.cluster import connected
 from conceptlens.interactions.explanation import Explanation
-from conceptlens.interactions.model_game import ModelGame
 from conceptlens.interactions.options import Options
 from conceptlens.interactions.preflight import Preflight
 from conceptlens.interactions.recurrence import Explanations
+from conceptlens.interactions.worklist import Worklist
 from conceptlens.network.network import Network
-from conceptlens.network.tasks import Score, Scorer, Target
+from conceptlens.network.tasks import Score, Target
 from conceptlens.readers.bundle import Model
+
+if TYPE_CHECKING:
+    from distributed import Client
+
+_NOTED_CAUSES = 10
 
 
 @with_notes
@@ -39,6 +47,8 @@ def explain_many(
     method: str = "auto",
     max_concepts: int = 30,
     budget: int | None = None,
+    cache: PathLike | None = None,
+    client: Client | str | None = None,
     path: str = "auto",
     tokenizer: Tokenizer | None = None,
     seed: int = 0,
@@ -50,7 +60,11 @@ def explain_many(
     ``inputs`` is a table, an array or tensor with the samples along axis 0, a list of what
     ``explain`` takes, a dataset or a loader, a folder of images, a table's file, or a text file
     with a sentence on each line. The options are those of ``explain``; ``budget`` is for each
-    input, and images default to a 3 × 4 grid.
+    input, and images default to a 3 × 4 grid. An input on which the model fails is left out, and
+    named in the result's ``failed``.
+
+    Args:
+        client: a ``distributed.Client``, or a scheduler's address, to explain the inputs on.
     """
     options = Options(
         players=players,
@@ -70,53 +84,55 @@ def explain_many(
     if isinstance(players, InnerPlayers):
         settled = players._settled_baseline(network, baseline, reference)
         options, reference = replace(options, baseline=settled), None
-    with _naming(labels[0]):
+    try:
         first = examples.given(0)
         reference = references.loaded(reference, first, network, whole=needs_rows(baseline))
         options = replace(options, rare_means=references.rare_means(reference))
         reference = references.condensed(reference, first, network.bundle, baseline)
+    except ConceptLensError as error:
+        raise ConceptLensError(f"Cannot explain “{labels[0]}”: {error}") from error
     preflight = Preflight(
         replace(options, reference=reference), labels, examples, progress=progress
     )
-    options = preflight.options
-    opposites: tuple[str, ...] | None = None
-
-    def explain_rows(asked: Options, rows: list[int]) -> Iterator[Explanation]:
-        nonlocal opposites
-        for some in preflight.groups(rows):
-            names = [labels[k] for k in some]
-            maskers = [
-                preflight.maskers.get(k) or asked.masker(network, examples.given(k)) for k in some
-            ]
-            games = list(_games(asked, network, names, maskers, advance))
-            opposites = _opposites(games[0][0].scorer)
-            for name, (game, notes) in zip(names, games, strict=True):
-                with _naming(name):
-                    found = asked.answer(game)
-                yield replace(found, notes=(*found.notes, *notes))
-
-    with network.running(), track("Masked inputs", preflight.cost, enabled=progress) as advance:
-        found = list(explain_rows(options, list(range(len(examples)))))
-        if len({each.score for each in found}) > 1:
+    with (
+        resumable(cache, network) as kept,
+        connected(client) as cluster,
+        network.running(),
+        track("Masked inputs", preflight.cost, enabled=progress) as advance,
+    ):
+        work = Worklist(examples, preflight, kept, cluster, advance)
+        work.explain(preflight.options, list(range(len(examples))))
+        scores = {row: each.explanation.score for row, each in work.found.items()}
+        if len(set(scores.values())) > 1:
             # Some log-odds were infinite, and effects can only be averaged on one scale.
-            again = [k for k, each in enumerate(found) if each.score != "probability"]
-            redone = explain_rows(replace(options, score="probability"), again)
-            for k, each in zip(again, redone, strict=True):
-                found[k] = each
+            again = sorted(row for row, score in scores.items() if score != "probability")
+            work.explain(replace(preflight.options, score="probability"), again)
+    return _gathered(work, labels, preflight.notes, cache)
+
+
+def _gathered(
+    work: Worklist, labels: tuple[str, ...], notes: tuple[str, ...], cache: PathLike | None
+) -> Explanations:
+    if not work.found and work.first_error:
+        row, error = work.first_error
+        others = " No other input that was tried could be explained either." * (len(labels) > 1)
+        resume = "" if cache is None else f" {how_to_resume(cache)}"
+        raise ConceptLensError(
+            f"Cannot explain “{labels[row]}”: {error}{others}{resume}"
+        ) from error
+    rows = sorted(work.found)
+    found, names = [work.found[k].explanation for k in rows], tuple(labels[k] for k in rows)
+    failed = tuple((row, labels[row], cause) for row, cause in sorted(work.causes.items()))
+    causes = by_cause((name, cause) for _, name, cause in failed)[:_NOTED_CAUSES]
+    left_out = [f"No explanation for {line}" for line in causes]
+    left_out += [how_to_resume(cache)] * (bool(failed) and (cache is not None or work.stopped))
     return Explanations(
         explanations=tuple(found),
-        names=labels,
-        opposites=opposites,
-        notes=(*preflight.notes, *_notes(labels, found)),
+        names=names,
+        opposites=work.found[rows[-1]].opposites,
+        notes=(*left_out, *notes, *_notes(names, found)),
+        failed=failed,
     )
-
-
-@contextmanager
-def _naming(label: str) -> Iterator[None]:
-    try:
-        yield
-    except ConceptLensError as error:
-        raise ConceptLensError(f"Cannot explain “{label}”: {error}") from error
 
 
 def _notes(labels: tuple[str, ...], found: list[Explanation]) -> Iterator[str]:
@@ -127,33 +143,3 @@ def _notes(labels: tuple[str, ...], found: list[Explanation]) -> Iterator[str]:
             concerned.setdefault(note, []).append(f"“{label}”")
     for note, names in concerned.items():
         yield note if len(names) == len(found) else f"{listed(names, limit=3)}: {note}"
-
-
-def _games(
-    options: Options, network: Network, labels: list[str], maskers: list[Masker], advance: Advance
-) -> Iterator[tuple[ModelGame, dict[str, None]]]:
-    """The model sees every input here, so one that it refuses is found before the long work."""
-
-    def runs_plainly(masker: Masker) -> bool:
-        return not SharedConvolutions(network, masker).could_share(
-            options.cost(masker), options.path
-        )
-
-    pack(network, [each for each in maskers if options.is_exact(each) and runs_plainly(each)])
-    for label, masker in zip(labels, maskers, strict=True):
-        notes: dict[str, None] = {}
-        with _naming(label), collecting(notes):
-            game = options.game(network, masker, advance)
-        yield game, notes
-
-
-def _opposites(scorer: Scorer) -> tuple[str, ...] | None:
-    task = scorer.task
-    if (
-        task.count != 2
-        or task.independent
-        or scorer.against is not None
-        or scorer.name not in ("log_odds", "probability", "margin")
-    ):
-        return None
-    return None if task.lengthens else task.names or ("class 0", "class 1")

@@ -19,6 +19,7 @@ from conceptlens.interactions.evaluators import EVALUATORS
 from conceptlens.interactions.evaluators.base import Disagreement, Evaluator, Outputs
 from conceptlens.interactions.evaluators.packed import Packed
 from conceptlens.interactions.evaluators.plain import Plain
+from conceptlens.interactions.journal import Journal
 from conceptlens.network.network import Network
 from conceptlens.network.oracle import disagreement
 from conceptlens.network.tasks import Score, Scorer, Target, choose_scorer
@@ -46,7 +47,10 @@ class ModelGame(Game):
         ends: the scores of the full and the empty coalition.
         leading: the likeliest classes of the full input, with their probabilities.
         path: that of the last evaluator to finish.
+        journal: where scores are kept as they come, and looked up before a mask is run.
     """
+
+    journal: Journal | None = None
 
     def __init__(
         self,
@@ -71,6 +75,15 @@ class ModelGame(Game):
     def table(self) -> np.ndarray:
         """The values of all coalitions, indexed by bitmask."""
         return self.tabulate(batch_size=_MASKS_AT_ONCE, progress=False)
+
+    def alone(self, masks: np.ndarray) -> np.ndarray:
+        """The scores of the model's own call on each of ``masks``, as its masker takes them."""
+        return _each_alone(self._oracle, self.scorer, masks)
+
+    def comparable(self, scores: np.ndarray) -> np.ndarray:
+        """Near certainty, log-odds magnify the rounding of a probability without bound."""
+        is_rounded = self.scorer.task.gives_probabilities and self.scorer.name != "probability"
+        return expit(scores) if is_rounded else scores
 
     def finite(self, values: np.ndarray) -> tuple[np.ndarray, Scorer]:
         """These values and their scorer, or their probabilities if any log-odds are infinite."""
@@ -156,12 +169,26 @@ class ModelGame(Game):
         return values
 
     def _scored(self, masks: np.ndarray, advance: Advance) -> np.ndarray:
+        if self.journal is None:
+            return self._evaluated(masks, masks, advance)
+        scores = self.journal.known(masks, self.scorer.name)
+        missing = np.isnan(scores)
+        advance(int((~missing).sum()))
+        with self.journal.scoring():
+            if missing.any():
+                scores[missing] = self._evaluated(masks[missing], masks, advance)
+        return scores
+
+    def _evaluated(self, masks: np.ndarray, asked: np.ndarray, advance: Advance) -> np.ndarray:
+        """All that were ``asked`` choose the evaluator, so a resumed game goes on as it began."""
         while True:
-            evaluator = next(e for e in self._evaluators if e.applies(masks, self._wanted_path))
+            evaluator = next(e for e in self._evaluators if e.applies(asked, self._wanted_path))
             try:
                 scores, self.path = self._run(evaluator, masks, advance), evaluator.path
                 return scores
             except Exception as cause:
+                if self.journal and isinstance(cause, Disagreement):
+                    self.journal.retract()
                 evaluator.give_way(cause)
                 if evaluator is not self._evaluators[-1]:
                     self._evaluators.remove(evaluator)
@@ -175,6 +202,8 @@ class ModelGame(Game):
         try:
             for places, found in self._scores(evaluator.outputs(coalitions)):
                 scores[places] = found
+                if self.journal:
+                    self.journal.add(coalitions[places], found, self.scorer.name, evaluator.path)
                 if checks and evaluator.checked_once and not done and len(places) < len(scores):
                     self._check(evaluator, coalitions, scores, places)
                 done += len(places)
@@ -216,14 +245,11 @@ class ModelGame(Game):
         # The fullest mask is the longest text, which a fault of positions is likeliest to spoil.
         fullest = among[coalitions[among].sum(axis=1).argmax()]
         places = np.append(fullest, drawn[drawn != fullest])[: evaluator.checked_masks]
-        # Near certainty, log-odds magnify the rounding of a probability without bound.
-        is_rounded = self.scorer.task.gives_probabilities and self.scorer.name != "probability"
-        scale = expit if is_rounded else np.asarray
 
         def alone() -> np.ndarray:
-            return scale(_each_alone(self._oracle, self.scorer, coalitions[places]))
+            return self.comparable(self.alone(coalitions[places]))
 
-        known = scale(np.concatenate([scores, self.ends]))
+        known = self.comparable(np.concatenate([scores, self.ends]))
         tolerance = evaluator.tolerance(known, self.scorer.task.precision)
         if gap := disagreement(self.network, known[places], alone, tolerance):
             raise Disagreement(f"it differed from the model's own forward pass by {gap:.2g}")

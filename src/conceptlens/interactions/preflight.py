@@ -6,7 +6,7 @@ from typing import Any
 
 from conceptlens.core.errors import ConceptLensError
 from conceptlens.core.progress import track
-from conceptlens.core.text import listed
+from conceptlens.core.text import by_cause
 from conceptlens.inputs.examples import Examples
 from conceptlens.inputs.kinds.arrays.base import ArrayMasker
 from conceptlens.inputs.kinds.arrays.image import ImageMasker, Patches
@@ -43,20 +43,19 @@ class Preflight:
         self.maskers: dict[int, Masker] = {}
         self.notes: tuple[str, ...] = ()
         self._values = self._bytes = self._largest = 0
-        faults: dict[str, list[str]] = {}
+        faults: list[tuple[str, str]] = []
         with track("Reading the inputs", len(labels), enabled=progress) as advance:
             for position, label in enumerate(labels):
                 try:
                     self._add(position, self._masker(examples.network, examples.given(position)))
                 except ConceptLensError as error:
-                    faults.setdefault(str(error), []).append(f"“{label}”")
+                    faults.append((label, str(error)))
                 _check_size(self._bytes, position + 1, len(labels))
                 advance(1)
         if faults:
-            causes = [f"{listed(v, limit=_NAMED_FAULTS)}: {cause}" for cause, v in faults.items()]
             raise ConceptLensError(
-                f"Cannot explain {sum(map(len, faults.values())):,} of {len(labels):,} inputs. "
-                + " ".join(causes[:_NAMED_FAULTS])
+                f"Cannot explain {len(faults):,} of {len(labels):,} inputs. "
+                + " ".join(by_cause(faults)[:_NAMED_FAULTS])
             )
 
     def groups(self, rows: list[int]) -> list[list[int]]:

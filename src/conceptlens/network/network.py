@@ -164,6 +164,8 @@ class Network:
             remedy = "Give samples in the form that it expects, each with no batch axis."
             if is_table:
                 remedy = "Give just the columns that it was trained on (see --label-column)."
+            if isinstance(error, OSError):  # As are timeouts and failed connections.
+                remedy = "Check that whatever it calls is answering."
             if isinstance(self.module, torch.fx.GraphModule):
                 remedy += " Export it with a dynamic batch axis, by dynamic_shapes=."
             raise ModelFailure(

@@ -70,7 +70,8 @@ def check_batches(network: Network, batch: Batch, score: ScoreFunction | None = 
         try:
             together = numbers(0, count)
         except ModelFailure:
-            alone()
+            for row in range(count):  # One bad row would fail the batch too.
+                numbers(row, row + 1)
             give_up_batches(network, failed=True)
             return
         tolerance = rounding(together, torch.finfo(network.dtype or torch.float32).eps)

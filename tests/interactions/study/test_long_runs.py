@@ -14,8 +14,8 @@ import pytest
 import torch
 
 import conceptlens as cl
+from conceptlens.interactions.store import GameStore
 from conceptlens.interactions.study.protocol import Protocol
-from conceptlens.interactions.study.store import GameStore
 from tests.interactions.study.test_study import INPUTS, LABELS, OPTIONS, REFERENCE, network
 
 KILLED_RUN = """

@@ -17,7 +17,7 @@ from conceptlens.interactions.evaluators.base import Evaluator, Outputs
 from conceptlens.network.batches import Batch, concatenate, leaves
 from conceptlens.network.network import Network
 from conceptlens.network.oracle import check_batches
-from conceptlens.network.outputs import Output, output_matrix
+from conceptlens.network.outputs import output_matrix
 
 
 class Packed(Evaluator):
@@ -41,27 +41,26 @@ class Packed(Evaluator):
         self.network.plans[Packed], self.network.plans[pack] = {}, "given up"
 
 
-def pack(network: Network, maskers: Sequence[Masker]) -> None:
-    """Run every mask of these inputs, as many inputs in a call as a batch has room for."""
-    network.plans[Packed] = found = dict[Masker, tuple[Output, int, int]]()
-    for group in _groups(network, maskers):
-        starts = np.cumsum([0, *map(_masks, group)]).tolist()
-        with suppress(ConceptLensError, MemoryError, RuntimeError):
-            batch = concatenate([_every_mask(masker) for masker in group])
-            check_batches(network, batch)
-            if pack in network.plans or network.is_random or network.given_batch_size == 1:
-                return
-            output = network(batch)
-            output = (
-                np.array(output) if isinstance(output, list) and np.isscalar(output[0]) else output
-            )
-            output_matrix(output, starts[-1])  # Any other output may be too large to keep.
-            found |= {
-                masker: (output, k, starts[-1]) for masker, k in zip(group, starts, strict=False)
-            }
+def pack(network: Network, group: Sequence[Masker]) -> None:
+    """Run every mask of one of the ``packs``, or of some of its inputs, in one call."""
+    network.plans[Packed] = {}
+    if len(group) < 2:
+        return
+    starts = np.cumsum([0, *map(_masks, group)]).tolist()
+    with suppress(ConceptLensError, MemoryError, RuntimeError):
+        batch = concatenate([_every_mask(masker) for masker in group])
+        check_batches(network, batch)
+        if pack in network.plans or network.is_random or network.given_batch_size == 1:
+            return
+        output = network(batch)
+        output = np.array(output) if isinstance(output, list) and np.isscalar(output[0]) else output
+        output_matrix(output, starts[-1])  # Any other output may be too large to keep.
+        network.plans[Packed] = {
+            masker: (output, k, starts[-1]) for masker, k in zip(group, starts, strict=False)
+        }
 
 
-def _groups(network: Network, maskers: Sequence[Masker]) -> Iterator[list[Masker]]:
+def packs(network: Network, maskers: Sequence[Masker]) -> Iterator[list[Masker]]:
     """Two or more inputs of one form whose masks all fit one batch."""
     alike, room = defaultdict(list), {}
     for masker in maskers:

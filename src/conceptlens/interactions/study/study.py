@@ -24,14 +24,16 @@ from conceptlens.games.dividends import rounding_of
 from conceptlens.games.transform import mobius
 from conceptlens.inputs.baselines import Tau
 from conceptlens.inputs.types import BaselineLike, Inputs, PlayersLike, Tokenizer
+from conceptlens.interactions.cluster import connected, on_cluster
 from conceptlens.interactions.evaluators import PATHS
-from conceptlens.interactions.study.cluster import Job, connected, play_on_cluster
+from conceptlens.interactions.keys import has_weights, key_of
+from conceptlens.interactions.store import GameStore
+from conceptlens.interactions.study.identity import identify
 from conceptlens.interactions.study.metrics import Dividends, summarise
 from conceptlens.interactions.study.plan import Plan
-from conceptlens.interactions.study.protocol import CLEAN, PGD, Protocol
+from conceptlens.interactions.study.protocol import CLEAN, PGD, Protocol, Sample
 from conceptlens.interactions.study.result import FINAL, Study
 from conceptlens.interactions.study.samples import Samples
-from conceptlens.interactions.study.store import GameStore, has_weights, identify, key_of
 from conceptlens.network.network import Network
 from conceptlens.network.tasks import Score, check_score
 from conceptlens.readers.bundle import Model, ModelBundle
@@ -42,6 +44,9 @@ if TYPE_CHECKING:
     from distributed import Client
 
 PAPER_ATTACK = PGD()
+
+# A key, the sample, and the name of one of its games.
+_Job = tuple[str, Sample, str]
 
 
 @with_notes
@@ -233,16 +238,17 @@ class Recorder:
                     yield index, game
 
     def _play(self, plan: Plan, network: Network, key: str, client: Any, advance: Advance) -> None:
-        def jobs() -> Iterator[Job]:
+        def jobs() -> Iterator[_Job]:
             for index, games in groupby(self._missing(plan, key), itemgetter(0)):
                 sample = plan.samples[index]
                 for _, game in games:
                     yield key_of(key, plan.digests[index], game), sample, game
 
+        play = partial(_played, plan.protocol)
         finished = (
-            ((k, plan.protocol.play(network, sample, game)) for k, sample, game in jobs())
+            (play(network, job) for job in jobs())
             if client is None
-            else play_on_cluster(client, network, plan.protocol, jobs())
+            else on_cluster(client, network, play, jobs(), score=plan.protocol.score)
         )
         for game_key, scores in finished:
             self._store[game_key] = scores
@@ -255,6 +261,11 @@ class Recorder:
         scores = np.array([self._store.get(game, 1 << int(plan.sizes[index])) for game in games])
         last, clean, noisy, attacked = np.split(mobius(scores), [1, 2, 2 + plan.protocol.draws])
         return Dividends(clean[0], last[0], noisy, attacked, rounding_of(scores[1], precision))
+
+
+def _played(protocol: Protocol, network: Network, job: _Job) -> tuple[str, np.ndarray]:
+    key, sample, game = job
+    return key, protocol.play(network, sample, game)
 
 
 def _loaded(final: ModelBundle, state: Any) -> ModelBundle:

@@ -1,0 +1,162 @@
+"""``cache=`` of an explanation: which kept scores belong to a game, and whether to trust them."""
+
+import uuid
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import closing, contextmanager
+from dataclasses import dataclass, field, replace
+
+import numpy as np
+
+from conceptlens.core.files import PathLike
+from conceptlens.core.notes import note
+from conceptlens.core.seeding import generator
+from conceptlens.inputs.kinds.base import Masker
+from conceptlens.interactions.journal import Journal, Record, Shelf
+from conceptlens.interactions.keys import model_key, whole_key
+from conceptlens.interactions.model_game import ModelGame
+from conceptlens.interactions.options import Options
+from conceptlens.interactions.store import GameStore
+from conceptlens.network.network import Network
+from conceptlens.network.oracle import rounding
+
+_PROBES = 8
+_MASKS_FOR_A_PROBE = 64
+# A random model's kept score may be this many times as far from a new one as two new ones are.
+_NOISE_ALLOWED = 6
+_ASSUMED = (
+    "Scores were taken from the cache. The {} cannot be identified by any weights, so it was "
+    "assumed to be unchanged, since it repeated the few kept scores that were tried. If it has "
+    "changed, give another cache."
+)
+
+
+@dataclass
+class Cache:
+    """Equal keys can hide changed code, so the model must also repeat a few of a game's scores.
+
+    Attributes:
+        model, has_weights: what ``model_key`` gives.
+        run: marks the games that begin here.
+        trusted, refuted: the earlier runs whose scores the model has repeated, or once has not.
+        served: for each key, the run whose scores its game was given.
+        noise: the most that the model has been seen to differ from itself.
+    """
+
+    shelf: Shelf
+    model: str
+    has_weights: bool
+    run: str = field(default_factory=lambda: uuid.uuid4().hex)
+    trusted: set[str] = field(default_factory=set)
+    refuted: set[str] = field(default_factory=set)
+    served: dict[str, str] = field(default_factory=dict)
+    noise: float = 0.0
+
+    def keys(self, network: Network, options: Options) -> Callable[[Masker], str]:
+        """The key of each game. Any option counts, unless it is known to change no mask's score."""
+        # A masker holds the players, the baseline and what it took from the reference.
+        settled = replace(options, players=None, baseline=None, reference=None)
+        asked = whole_key(replace(settled, method="auto", budget=None, max_concepts=1), network)
+        return lambda masker: whole_key((self.model, asked, masker), network)
+
+    def holds(self, key: str) -> bool:
+        return bool(self._runs(key))
+
+    def is_refuted(self, key: str) -> bool:
+        """Whether a game was given scores that a later game showed to be another model's."""
+        return self.served.get(key) in self.refuted
+
+    def attach(self, key: str, game: ModelGame) -> None:
+        """Give ``game`` the scores that are kept for it, and keep its new ones."""
+        self.served.pop(key, None)
+        for run, records in reversed(self._runs(key).items()):
+            if all(record.score != game.scorer.name for record in records):
+                continue
+            journal = Journal(self.shelf, key, run, records[0].ends, records)
+            is_own = run == self.run  # As for an input that is given twice.
+            if not is_own and not self._is_repeated(game, journal, records):
+                self.refuted.add(run)
+                continue
+            self.trusted.add(run)
+            self.served[key] = run
+            game.journal, game.ends, game.path = (
+                journal,
+                np.array(records[0].ends),
+                records[-1].path,
+            )
+            if not is_own and (not self.has_weights or game.scorer.name == "custom"):
+                note(_ASSUMED.format("score's function" if self.has_weights else "model"))
+            return
+        game.journal = Journal(self.shelf, key, self.run, game.ends.tolist(), [])
+
+    def lent(self, keys: Iterable[str]) -> "Cache":
+        """A copy for these games that can travel to a worker, which has no access to the store."""
+        shelf = _Loan({key: self.shelf.batches(key) for key in keys})
+        return replace(self, shelf=shelf, served={})
+
+    def take_back(self, lent: "Cache") -> None:
+        """Keep what a worker has scored and learnt."""
+        assert isinstance(lent.shelf, _Loan)
+        for key, content in lent.shelf.added.values():
+            self.shelf.add(key, content)
+        self.trusted |= lent.trusted
+        self.refuted |= lent.refuted
+        self.served |= lent.served
+
+    def _runs(self, key: str) -> dict[str, list[Record]]:
+        runs: dict[str, list[Record]] = {}
+        for record in map(Record.read, self.shelf.batches(key)):
+            if record.run not in self.refuted:
+                runs.setdefault(record.run, []).append(record)
+        return runs
+
+    def _is_repeated(self, game: ModelGame, journal: Journal, records: list[Record]) -> bool:
+        """By the two ends, which the game has just scored, and a few masks that each run alone."""
+        count, score = _PROBES, game.scorer.name
+        if records[0].run in self.trusted:
+            count = min(1 + sum(len(each.scores) for each in records) // _MASKS_FOR_A_PROBE, count)
+        masks = journal.sample(count, score, generator(0, "probes", len(self.served)))
+        kept = game.comparable(np.append(journal.known(masks, score), records[0].ends))
+        truth = game.comparable(np.append(game.alone(masks), game.ends))
+        gap, tolerance = np.abs(kept - truth).max(), rounding(kept, game.scorer.task.precision)
+        if gap > tolerance + _NOISE_ALLOWED * self.noise:
+            again = game.comparable(game.alone(masks))
+            self.noise = max(self.noise, np.abs(again - truth[:-2]).max())
+        return bool(gap <= tolerance + _NOISE_ALLOWED * self.noise)
+
+
+@dataclass
+class _Loan:
+    held: dict[str, list[bytes]]
+    added: dict[int, tuple[str, bytes]] = field(default_factory=dict)
+
+    def batches(self, key: str) -> list[bytes]:
+        return self.held[key]
+
+    def add(self, key: str, content: bytes) -> int:
+        number = next(reversed(self.added), 0) + 1
+        self.added[number] = key, content
+        return number
+
+    def drop(self, number: int) -> None:
+        del self.added[number]
+
+
+@contextmanager
+def resumable(folder: PathLike | None, network: Network) -> Iterator[Cache | None]:
+    """The cache in ``folder``, if there is one. An interrupt is told how to resume."""
+    try:
+        if folder is None:
+            yield None
+        else:
+            with closing(GameStore(folder)) as store:
+                yield Cache(store, *model_key(network))
+    except KeyboardInterrupt as interrupt:
+        interrupt.add_note(how_to_resume(folder))
+        raise
+
+
+def how_to_resume(folder: PathLike | None) -> str:
+    """A sentence for work that stopped short."""
+    if folder is None:
+        return "With cache= (--cache) a folder, running it again would resume where it stopped."
+    return f"The scores so far are kept in {folder}. Run it again with the same cache to resume."

@@ -1,0 +1,134 @@
+"""Scores kept in SQLite, so that a killed run loses and repeats none."""
+
+import os
+import sqlite3
+import zlib
+from collections.abc import Iterable, Iterator
+from contextlib import closing, contextmanager, suppress
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from conceptlens.core.errors import ConceptLensError
+from conceptlens.core.files import PathLike
+from conceptlens.core.notes import note
+
+_FILE = "games.sqlite"
+# The checksums have a table of their own, since older caches have none and are still read.
+_SCHEMA = """
+    PRAGMA journal_mode = WAL;
+    PRAGMA synchronous = NORMAL;
+    CREATE TABLE IF NOT EXISTS games_1 (key TEXT PRIMARY KEY, scores BLOB NOT NULL);
+    CREATE TABLE IF NOT EXISTS checksums_1 (key TEXT PRIMARY KEY, crc INTEGER NOT NULL);
+    CREATE TABLE IF NOT EXISTS batches_1 (key TEXT, content BLOB, crc INTEGER);
+    CREATE INDEX IF NOT EXISTS batches_by_key_1 ON batches_1 (key);
+"""
+_READ = "SELECT CAST(scores AS BLOB), crc FROM games_1 LEFT JOIN checksums_1 USING (key)"
+_DAMAGE = (sqlite3.SQLITE_ERROR, sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB)
+_READ_BATCHES = "SELECT CAST(key AS BLOB), CAST(content AS BLOB), crc FROM batches_1"
+_FEWEST_BYTES_IN_A_ROW = 200
+
+
+class StoreFailure(ConceptLensError):
+    """The store cannot be read or written."""
+
+
+class GameStore:
+    """Scores by key, in ``folder`` or else in a nameless file that goes when the store does.
+
+    A study keeps whole games. An explanation keeps each batch of its game as it is scored.
+    """
+
+    def __init__(self, folder: PathLike | None) -> None:
+        if not isinstance(folder, str | os.PathLike | None):
+            raise ConceptLensError(f"cache is {folder!r}. Give the path of a folder.")
+        self._path = "" if folder is None else str(Path(folder) / _FILE)
+        with self._explained():
+            if folder is not None:
+                Path(folder).mkdir(parents=True, exist_ok=True)
+            if not self._opens_whole():
+                self.close()
+                damaged = Path(self._path).replace(f"{self._path}.damaged")
+                note(f"{self._path} was damaged. It was set aside, and what it lost scored again.")
+                self._opens_whole()
+                for key, content in _salvaged(damaged):
+                    self.add(key, content)
+
+    def __contains__(self, key: str) -> bool:
+        return self._fetch("SELECT 1 FROM games_1 WHERE key = ?", key) is not None
+
+    def get(self, key: str, count: int) -> np.ndarray | None:
+        """The ``count`` scores under ``key``, or None if they are absent or damaged."""
+        content, crc = self._fetch(f"{_READ} WHERE key = ?", key) or (b"", None)
+        if len(content) != 8 * count or crc not in (None, zlib.crc32(content)):
+            return None
+        scores = np.frombuffer(content, "<f8")
+        return scores if np.isfinite(scores).all() else None
+
+    def __setitem__(self, key: str, scores: np.ndarray) -> None:
+        content = scores.astype("<f8").tobytes()
+        self._fetch("INSERT OR REPLACE INTO checksums_1 VALUES (?, ?)", key, zlib.crc32(content))
+        self._fetch("INSERT OR REPLACE INTO games_1 VALUES (?, ?)", key, content)
+
+    def batches(self, key: str) -> list[bytes]:
+        """The undamaged batches under ``key``, oldest first."""
+        with self._explained():
+            rows = self._database.execute(f"{_READ_BATCHES} WHERE key = ? ORDER BY rowid", (key,))
+            return [content for _, content in _whole(rows)]
+
+    def add(self, key: str, content: bytes) -> int:
+        """Keep one more batch under ``key``, and give the number by which to ``drop`` it."""
+        row = key, content, zlib.crc32(key.encode() + content)
+        with self._explained():
+            added = self._database.execute("INSERT INTO batches_1 VALUES (?, ?, ?)", row)
+            return added.lastrowid or 0
+
+    def drop(self, number: int) -> None:
+        self._fetch("DELETE FROM batches_1 WHERE rowid = ?", number)
+
+    def close(self) -> None:
+        self._database.close()
+
+    def _opens_whole(self) -> bool:
+        self._database = sqlite3.connect(self._path, timeout=60, isolation_level=None)
+        try:
+            self._database.executescript(f"{_SCHEMA} {_READ} LIMIT 1; {_READ_BATCHES} LIMIT 1;")
+            return self._database.execute("PRAGMA integrity_check(1)").fetchone() == ("ok",)
+        except (sqlite3.DatabaseError, UnicodeDecodeError) as error:
+            # A locked or unwritable file is sound. An error's low byte is its kind.
+            if getattr(error, "sqlite_errorcode", sqlite3.SQLITE_CORRUPT) & 0xFF not in _DAMAGE:
+                raise
+            return False
+
+    def _fetch(self, statement: str, *values: object) -> Any:
+        with self._explained():
+            return self._database.execute(statement, values).fetchone()
+
+    @contextmanager
+    def _explained(self) -> Iterator[None]:
+        try:
+            yield
+        except (OSError, sqlite3.Error) as error:
+            raise StoreFailure(
+                f"Cannot keep games in {self._path or 'a temporary file'}: {error}. Give cache= "
+                "(--cache) a writable folder with free space; games stored so far are kept."
+            ) from error
+
+
+def _whole(rows: Iterable[tuple[bytes, bytes, int]]) -> Iterator[tuple[str, bytes]]:
+    for key, content, crc in rows:
+        if key and content and crc == zlib.crc32(key + content):
+            yield key.decode(), content
+
+
+def _salvaged(damaged: Path) -> list[tuple[str, bytes]]:
+    """The batches that can still be read. Each is asked for alone, since a scan ends at a fault."""
+    found: list[tuple[str, bytes]] = []
+    with closing(sqlite3.connect(damaged)) as database, suppress(sqlite3.Error, UnicodeError):
+        database.execute("PRAGMA writable_schema = ON")  # Or a file cut short is refused whole.
+        database.execute(f"{_READ_BATCHES} LIMIT 0")
+        for number in range(damaged.stat().st_size // _FEWEST_BYTES_IN_A_ROW):
+            with suppress(sqlite3.Error, MemoryError):
+                found += _whole(database.execute(f"{_READ_BATCHES} WHERE rowid = ?", (number,)))
+    return found
