@@ -3,8 +3,8 @@
 import os
 import sqlite3
 import zlib
-from collections.abc import Iterable, Iterator
-from contextlib import closing, contextmanager, suppress
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -26,8 +26,7 @@ _SCHEMA = """
 """
 _READ = "SELECT CAST(scores AS BLOB), crc FROM games_1 LEFT JOIN checksums_1 USING (key)"
 _DAMAGE = (sqlite3.SQLITE_ERROR, sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB)
-_READ_BATCHES = "SELECT CAST(key AS BLOB), CAST(content AS BLOB), crc FROM batches_1"
-_FEWEST_BYTES_IN_A_ROW = 200
+_READ_BATCHES = "SELECT CAST(content AS BLOB), crc FROM batches_1"
 
 
 class StoreFailure(ConceptLensError):
@@ -49,11 +48,9 @@ class GameStore:
                 Path(folder).mkdir(parents=True, exist_ok=True)
             if not self._opens_whole():
                 self.close()
-                damaged = Path(self._path).replace(f"{self._path}.damaged")
-                note(f"{self._path} was damaged. It was set aside, and what it lost scored again.")
+                Path(self._path).replace(f"{self._path}.damaged")
+                note(f"{self._path} was damaged. It was set aside, and its games played again.")
                 self._opens_whole()
-                for key, content in _salvaged(damaged):
-                    self.add(key, content)
 
     def __contains__(self, key: str) -> bool:
         return self._fetch("SELECT 1 FROM games_1 WHERE key = ?", key) is not None
@@ -75,7 +72,7 @@ class GameStore:
         """The undamaged batches under ``key``, oldest first."""
         with self._explained():
             rows = self._database.execute(f"{_READ_BATCHES} WHERE key = ? ORDER BY rowid", (key,))
-            return [content for _, content in _whole(rows)]
+            return [each for each, crc in rows if each and crc == zlib.crc32(key.encode() + each)]
 
     def add(self, key: str, content: bytes) -> int:
         """Keep one more batch under ``key``, and give the number by which to ``drop`` it."""
@@ -114,21 +111,3 @@ class GameStore:
                 f"Cannot keep games in {self._path or 'a temporary file'}: {error}. Give cache= "
                 "(--cache) a writable folder with free space; games stored so far are kept."
             ) from error
-
-
-def _whole(rows: Iterable[tuple[bytes, bytes, int]]) -> Iterator[tuple[str, bytes]]:
-    for key, content, crc in rows:
-        if key and content and crc == zlib.crc32(key + content):
-            yield key.decode(), content
-
-
-def _salvaged(damaged: Path) -> list[tuple[str, bytes]]:
-    """The batches that can still be read. Each is asked for alone, since a scan ends at a fault."""
-    found: list[tuple[str, bytes]] = []
-    with closing(sqlite3.connect(damaged)) as database, suppress(sqlite3.Error, UnicodeError):
-        database.execute("PRAGMA writable_schema = ON")  # Or a file cut short is refused whole.
-        database.execute(f"{_READ_BATCHES} LIMIT 0")
-        for number in range(damaged.stat().st_size // _FEWEST_BYTES_IN_A_ROW):
-            with suppress(sqlite3.Error, MemoryError):
-                found += _whole(database.execute(f"{_READ_BATCHES} WHERE rowid = ?", (number,)))
-    return found
