@@ -1,15 +1,26 @@
-"""Fidelity of the default exact explanation on real models: ``python -m benchmarks.fidelity``."""
+"""Fidelity of the default explanation on real models: ``python -m benchmarks.fidelity``."""
 
 from collections.abc import Iterator
+from itertools import islice
 
 import numpy as np
 import torch
 from sklearn.neural_network import MLPClassifier
 
 import conceptlens as cl
+from conceptlens.games.shorter import ENOUGH
 from experiments.datasets import DEFAULT_FOLDER, census, locate, sst2
 
 SENTIMENT = "hf:distilbert/distilbert-base-uncased-finetuned-sst-2-english"
+COLUMNS = (
+    "Brief: concepts",
+    "Brief: fidelity",
+    "Without the others",
+    "Five concepts",
+    "All concepts",
+    "The first eight of all",
+    "The 30 largest dividends",
+)
 
 
 def rows() -> Iterator[cl.Explanation]:
@@ -27,18 +38,28 @@ def sentences() -> Iterator[cl.Explanation]:
 
 def photos() -> Iterator[cl.Explanation]:
     model = cl.load_model("timm:resnet18.a1_in1k")
-    files = sorted(locate(DEFAULT_FOLDER, "imagenet/zebra").iterdir())
-    return (cl.explain(model, file) for file in files[:3])
+    for name, count in (("zebra", 4), ("waffle_iron", 3), ("honeycomb", 3)):
+        for file in sorted(locate(DEFAULT_FOLDER, f"imagenet/{name}").iterdir())[:count]:
+            yield cl.explain(model, file)
+
+
+def measures(e: cl.Explanation) -> list[float]:
+    """One value for each of ``COLUMNS``."""
+    brief, head = e.brief(), e._shortener.fidelity(e._shortener.whole.concepts[:8])
+    five, plain = (_best(e, count) for count in (5, len(brief.concepts)))
+    largest = e.interactions.matching(counts=[30]).r2[0]
+    return [len(brief.concepts), brief.fidelity, plain, five, e.fidelity, head, largest]
+
+
+def _best(e: cl.Explanation, count: int) -> float:
+    """The fidelity of at most ``count`` concepts, each of them named."""
+    return max(fit.fidelity for fit in islice(e._shortener._refits(), count))
 
 
 if __name__ == "__main__":
-    print("| Inputs | Median fidelity | Lowest | Median R² of the 30 largest dividends |")
+    print("| Inputs |", " | ".join(COLUMNS), f"| Briefs that reach {ENOUGH} |")
     for explanations in (rows, sentences, photos):
-        refitted, raw = np.transpose(
-            [(e.fidelity, e.interactions.matching(counts=[30]).r2[0]) for e in explanations()]
-        )
-        print(
-            f"| {len(raw)} {explanations.__name__} | {np.median(refitted):.3f} "
-            f"| {refitted.min():.3f} | {np.median(raw):.2f} |",
-            flush=True,
-        )
+        found = np.array([measures(e) for e in explanations()])
+        count, *fits = np.median(found, axis=0)
+        cells = [f"{len(found)} {explanations.__name__}", f"{count:g}", *map("{:.3f}".format, fits)]
+        print("|", " | ".join(cells), f"| {np.sum(found[:, 1] >= ENOUGH)} |", flush=True)

@@ -117,14 +117,13 @@ def print_json(content: dict[str, Any]) -> None:
     print(_as_json(content))
 
 
-def as_dictionary(result: Result) -> dict[str, Any]:
+def as_dictionary(result: Result, *, with_brief: bool = True) -> dict[str, Any]:
     """An explanation's fields, or any other result's rows."""
     if isinstance(result, cl.Explanation):
-        concepts = [
-            {name: value for name, value in asdict(each).items() if value is not None}
-            for each in result.concepts
-        ]
-        content: dict[str, Any] = {"concepts": concepts, "players": result.players}
+        content: dict[str, Any] = {"concepts": _concepts(result), "players": result.players}
+        if with_brief:
+            brief = result.brief()
+            content["brief"] = {"concepts": _concepts(brief), "fidelity": brief.fidelity}
         if result.sampling is not None:
             content["local_fidelity"] = result.sampling.local_fidelity
             content["local_error"] = result.sampling.local_error
@@ -132,7 +131,7 @@ def as_dictionary(result: Result) -> dict[str, Any]:
         content = {"rows": result.to_frame().to_dict("records")}
     if isinstance(result, cl.Explanations):
         pairs = zip(result.names, result, strict=True)
-        content["explanations"] = [{"input": name, **as_dictionary(each)} for name, each in pairs]
+        content["explanations"] = [{"input": name, **as_dictionary(each, with_brief=False)} for name, each in pairs]
         content["importance"] = result._overview.importance.to_dict() if result._is_aligned else {}
         if result._gap:
             content["gap"] = result._gap.frame.to_dict("records")
@@ -145,6 +144,13 @@ def as_dictionary(result: Result) -> dict[str, Any]:
         if isinstance(value, str | int | float) or name in ("target", "notes", "versions")
     }
     return {**settings, **content, "summary": result.summary()}
+
+
+def _concepts(result: cl.Explanation) -> list[dict[str, Any]]:
+    return [
+        {name: value for name, value in asdict(each).items() if value not in (None, ())}
+        for each in result.concepts
+    ]
 
 
 def _new_folder(name: str) -> Path:

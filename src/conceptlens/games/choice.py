@@ -46,12 +46,12 @@ def choose(evidence: Evidence, limit: int) -> Selection:
         and not is_plain(evidence, best)
     ):
         return singles_first(evidence, limit) or best
-    vetted = _vetted(best, evidence, limit)
-    if vetted and not _lacks_singles(vetted, evidence, limit):
-        return _without_fillers(vetted, evidence)
+    sound = vetted(best, evidence, limit)
+    if sound and not _lacks_singles(sound, evidence, limit):
+        return _without_fillers(sound, evidence)
     # Terms that beat all the single players together do more than stand in for some.
-    rival, other = vetted or best, singles_first(evidence, limit)
-    slack = 0 if vetted else _NEEDED * evidence.variance
+    rival, other = sound or best, singles_first(evidence, limit)
+    slack = 0 if sound else _NEEDED * evidence.variance
     return other if other and other.error <= rival.error + slack else rival
 
 
@@ -92,7 +92,7 @@ def _without_fillers(selection: Selection, evidence: Evidence) -> Selection:
     return other if other.error < selection.error + _NEEDED * evidence.variance else selection
 
 
-def _vetted(selection: Selection, evidence: Evidence, limit: int) -> Selection | None:
+def vetted(selection: Selection, evidence: Evidence, limit: int) -> Selection | None:
     """The selection with misleading terms replaced; None if false interactions keep coming."""
     price, span = evidence.price(selection.error), float(np.ptp(evidence.target))
     exact = selection.error <= evidence.floor

@@ -34,7 +34,7 @@ def fit_table(
     if not active:
         return ()
     target = _without_others(values, active) - values[0]
-    selection = choose(_Table(target, noise=rounding**2), limit)
+    selection = choose(Table(target, noise=rounding**2), limit)
     concepts = (
         term(bitmask_of(active[k] for k in indices_of(each.bitmask)), each.is_or).concept(
             weight, names
@@ -74,7 +74,7 @@ def _without_others(values: np.ndarray, active: list[int]) -> np.ndarray:
     return reduced
 
 
-class _Table(Evidence):
+class Table(Evidence):
     """``target`` is v − v(∅) on every coalition, and ``noise`` the variance of its rounding."""
 
     def __init__(self, target: np.ndarray, *, noise: float) -> None:

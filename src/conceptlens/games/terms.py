@@ -1,7 +1,7 @@
 """AND and OR concepts: the terms of a sparse model of a game."""
 
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Literal, Self
 
 import numpy as np
@@ -23,7 +23,8 @@ class InteractiveConcept:
 
     Attributes:
         standard_error: of the effect, given the choice of concepts; None when no mask was sampled.
-        stability: the share of refits, each without a third of the sample, that hold it again.
+        stability: the share of refits that hold it again: each without a third of the sample or,
+            in the ``brief`` of an exact explanation, with slight noise on the players.
         shares: for ``"others"``, each player's own effect; they sum to ``effect``.
     """
 
@@ -55,6 +56,13 @@ class InteractiveConcept:
         """Whether the concept fires in each of the boolean coalitions ``(m, n)``."""
         present = coalitions[:, self.indices]
         return np.asarray(present.all(axis=1) if self.kind == "and" else present.any(axis=1))
+
+
+def renumbered(
+    concepts: Iterable[InteractiveConcept], places: np.ndarray
+) -> tuple[InteractiveConcept, ...]:
+    """The concepts with player k at ``places[k]``."""
+    return tuple(replace(c, indices=tuple(places[list(c.indices)].tolist())) for c in concepts)
 
 
 def the_others(singles: Iterable[InteractiveConcept]) -> InteractiveConcept:

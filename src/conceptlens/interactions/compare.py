@@ -20,8 +20,9 @@ from conceptlens.inputs.kinds.base import Masker
 from conceptlens.inputs.types import BaselineLike, Example, Inputs, PlayersLike, Tokenizer
 from conceptlens.interactions.averaged_game import game_of
 from conceptlens.interactions.comparison import BaselineComparison
-from conceptlens.interactions.explanation import GOOD_FIDELITY, Explanation
+from conceptlens.interactions.explanation import Explanation
 from conceptlens.interactions.options import Options
+from conceptlens.interactions.wording import GOOD_FIDELITY
 from conceptlens.network.network import Network
 from conceptlens.network.tasks import Score, Target
 from conceptlens.network.tasks.base import CERTAIN

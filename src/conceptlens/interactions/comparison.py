@@ -6,7 +6,8 @@ import numpy as np
 import pandas as pd
 
 from conceptlens.core.result import Result
-from conceptlens.interactions.explanation import GOOD_FIDELITY, Explanation
+from conceptlens.interactions.explanation import Explanation
+from conceptlens.interactions.wording import GOOD_FIDELITY
 
 KEEPS, CHANGES, ARTEFACT = "keeps sign and size", "changes size", "artefact of the baseline"
 RULE = (

@@ -2,25 +2,34 @@
 
 from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import Self
 
 import numpy as np
 import numpy.typing as npt
 import pandas as pd
 
-from conceptlens.core.errors import ConceptLensError
+from conceptlens.core.errors import ConceptLensError, check_count
 from conceptlens.core.result import ScoreResult
-from conceptlens.core.text import listed
 from conceptlens.games.dividends import Interactions
 from conceptlens.games.exports import Attributions, Decomposition
 from conceptlens.games.game import MOST_EXACT_PLAYERS
-from conceptlens.games.sampled.estimate import Sampling
-from conceptlens.games.terms import LONGEST_NAME, InteractiveConcept, concept_sum, expanded
+from conceptlens.games.sampled.estimate import Sampling, near_the_full_input
+from conceptlens.games.shorter import (
+    BRIEF_CONCEPTS,
+    Fit,
+    SampleShortener,
+    Shortener,
+    TableShortener,
+)
+from conceptlens.games.terms import (
+    InteractiveConcept,
+    concept_sum,
+    expanded,
+    renumbered,
+)
 from conceptlens.games.transform import indices_of
-from conceptlens.inputs.views import TableView, View
-
-GOOD_FIDELITY = 0.8
-_SHOWN_VALUES = 4
-_LONGEST_HEADLINE = 100
+from conceptlens.inputs.views import View
+from conceptlens.interactions import wording
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
@@ -87,6 +96,17 @@ class Explanation(Attributions, ScoreResult):
         dividends[without_inert] = active.dividends.reshape((2,) * len(active.players))
         return replace(active, dividends=dividends.reshape(-1), players=self.players)
 
+    def brief(self, *, max_concepts: int = BRIEF_CONCEPTS) -> Self:
+        """The fewest concepts that reach R² 0.9, refitted, with their own ``fidelity``.
+
+        If ``max_concepts`` do not reach it, these are the best of that many. It runs no model.
+        Each concept has a ``stability``, and one below 0.5 is not firm.
+        """
+        check_count("max_concepts", max_concepts)
+        if (shortener := self._shortener) is None:
+            return self
+        return self._with(*shortener.with_stability([shortener.shortest(max_concepts)]))
+
     def predict(self, coalitions: npt.ArrayLike) -> np.ndarray:
         """The concepts' sum for boolean coalitions ``(m, n)``; it does not run the model."""
         present = np.atleast_2d(np.asarray(coalitions, dtype=bool))
@@ -103,16 +123,14 @@ class Explanation(Attributions, ScoreResult):
             return super().shapley() if self.sampling is None else self.sampling.shapley
         values = np.zeros(len(self.players))
         if self.active_interactions.players:
-            values[np.delete(np.arange(len(values)), self.inert)] = (
-                self.active_interactions.shapley()
-            )
+            values[self._active] = self.active_interactions.shapley()
         return values
 
     def _decomposition(self) -> Decomposition:
         if self.interactions is not None:
             return self.interactions._decomposition()
         if (active := self.active_interactions) is not None:
-            places = np.delete(np.arange(len(self.players)), self.inert)
+            places = self._active
             terms = tuple(
                 InteractiveConcept._of(places[list(indices_of(mask))], "and", value, self.players)
                 for mask, value in enumerate(active.dividends.tolist())
@@ -125,71 +143,56 @@ class Explanation(Attributions, ScoreResult):
     def to_frame(self) -> pd.DataFrame:
         """One row a concept: ``concept``, ``kind``, ``order``, ``effect``.
 
-        Sampled masks add ``standard_error`` and ``stability``.
+        Sampled masks add ``standard_error`` and ``stability``, and ``brief`` adds ``stability``.
         """
         columns = ["concept", "kind", "order", "effect"]
         rows = [(each.name, each.kind, len(each.indices), each.effect) for each in self.concepts]
         frame = pd.DataFrame(rows, columns=columns)
         frame.loc[frame["kind"] == "others", "order"] = 1
-        for name in () if self.sampling is None else ("standard_error", "stability"):
-            frame[name] = pd.Series([getattr(each, name) for each in self.concepts])
+        for name in ("standard_error", "stability"):
+            column = [getattr(each, name) for each in self.concepts]
+            if self.sampling is not None or any(each is not None for each in column):
+                frame[name] = pd.Series(column, dtype=float)
         return frame
 
     def summary(self) -> str:
-        if not self.concepts:
-            constant = f"No player changes {self.subject}, which stays at {self.prediction:.3g}."
-            return constant + self._unmaskable()
-        # A concept of very many players only meets one of the two ends, and tells a reader nothing.
-        strongest = min(self.concepts, key=lambda each: len(each.indices) > LONGEST_NAME)
-        verb = "raises" if strongest.effect > 0 else "lowers"
-        name = f"“{strongest.name}”"
-        if len(name) > _LONGEST_HEADLINE and len(strongest.indices) > 3:
-            name = f"an {strongest.kind.upper()} of {len(strongest.indices)} players"
-        finding = (
-            f"The strongest concept, {name}, {verb} {self.subject} by "
-            f"{abs(strongest.effect):.3g}. {self._ends()}"
-        )
-        concepts = "1 concept" if len(self.concepts) == 1 else f"{len(self.concepts)} concepts"
-        masks = "masked inputs" if self.sampling is None else "unseen masks"
-        fit = f"With {concepts}, fidelity to the model on {masks} is {self.fidelity:.3f} (R²)"
-        if self.fidelity >= GOOD_FIDELITY:
-            return f"{finding} {fit}.{self._how_sampled()}{self._unmaskable()}"
-        remedy = "more concepts" if self.sampling is None else "more concepts, a larger budget"
-        return (
-            f"This explanation is poor. {fit}, so much is missing: try {remedy} or fewer, larger "
-            f"players. {finding}{self._how_sampled()}{self._unmaskable()}"
-        )
+        shortener = self._shortener  # The summary needs no stabilities, which cost ten refits.
+        brief = self if shortener is None else self._with(shortener.shortest())
+        return wording.summary(self, brief)
 
     def _shown_frame(self) -> pd.DataFrame:
-        frame, view = self.to_frame().drop(columns=["kind", "order"]), self.view
-        if isinstance(view, TableView):
-            for column, texts in (("value", view.values), ("baseline", view.baselines)):
-                frame[column] = [
-                    "; ".join(texts[k] for k in each.indices[:_SHOWN_VALUES])
-                    + "; …" * (len(each.indices) > _SHOWN_VALUES)
-                    for each in self.concepts
-                ]
-        return frame
+        return wording.table(self.brief())
 
-    def _ends(self) -> str:
-        here = f"{self.prediction:.3g}"
-        if self.score == "log_odds":
-            here += f" (probability {(1 + np.tanh(self.prediction / 2)) / 2:.3f})"
-        return (
-            f"The score is {here} for this input, and {self.intercept:.3g} with all of it masked."
+    @property
+    def _active(self) -> np.ndarray:
+        return np.delete(np.arange(len(self.players)), self.inert)
+
+    @cached_property
+    def _shortener(self) -> Shortener | None:
+        """None if there is nothing to refit, or no scores to refit it to."""
+        if not self.concepts or (self.sampling or self.active_interactions) is None:
+            return None
+        places = np.searchsorted(self._active, np.arange(len(self.players)))
+        whole = Fit(renumbered(self.concepts, places), self.fidelity)
+        if self.active_interactions is not None:
+            return TableShortener(whole, self.active_interactions)
+        assert self.sampling is not None
+        names = [self.players[k] for k in self._active]
+        return SampleShortener(whole, names, self.sampling, self._active)
+
+    def _ladder(self) -> list[Self]:
+        """An explanation of each length, from one concept to all. The brief is among them."""
+        if (shortener := self._shortener) is None:
+            return [self]
+        return [*map(self._with, shortener.with_stability(shortener.ladder()))]
+
+    def _with(self, fit: Fit) -> Self:
+        """The same game, explained by other concepts."""
+        short = replace(
+            self, concepts=renumbered(fit.concepts, self._active), fidelity=fit.fidelity
         )
-
-    def _unmaskable(self) -> str:
-        if not self.inert:
-            return ""
-        names = listed([f"“{self.players[k]}”" for k in self.inert], limit=8)
-        return f" Whatever equals its baseline shows no effect, even if the model uses it: {names}."
-
-    def _how_sampled(self) -> str:
-        if self.sampling is None:
-            return ""
-        return (
-            f" Masks were sampled: {len(self.sampling.values):,} of 2^{len(self.players)}. Near "
-            "the full input the concepts miss the model's score by about "
-            f"{self.sampling.local_error:.2g}."
-        )
+        if (sampling := self.sampling) is None:
+            return short
+        masks, truth = sampling.coalitions[sampling.held_out], sampling.values[sampling.held_out]
+        local = near_the_full_input(masks[:, self._active], truth, short.predict(masks))
+        return replace(short, sampling=replace(sampling, **local))

@@ -9,7 +9,7 @@ from conceptlens.core.notes import note, with_notes
 from conceptlens.games.dividends import Interactions, rounding_of
 from conceptlens.games.exact_fit import fit_table, tabulate_concepts
 from conceptlens.games.sampled.estimate import estimate
-from conceptlens.games.terms import InteractiveConcept, r_squared
+from conceptlens.games.terms import r_squared, renumbered
 from conceptlens.games.transform import full_and_empty, mobius
 from conceptlens.interactions.explanation import Explanation
 from conceptlens.interactions.model_game import ModelGame
@@ -29,7 +29,7 @@ def explain_table(game: ModelGame, *, limit: int, seed: int) -> Explanation:
         scorer,
         table[[-1, 0]],
         evaluations=max(len(table), 2) * game.masker.inputs_a_mask,
-        concepts=_among_all(game, concepts),
+        concepts=renumbered(concepts, game.masker.active),
         fidelity=r_squared(table, table[0] + tabulate_concepts(concepts, len(names))),
         active_interactions=Interactions(
             dividends=mobius(table), players=tuple(names), rounding=rounding
@@ -65,7 +65,7 @@ def explain_sample(game: ModelGame, *, budget: int, limit: int, seed: int) -> Ex
         scorer,
         scores[:2],
         evaluations=len(scores) * game.masker.inputs_a_mask,
-        concepts=_among_all(game, found.concepts),
+        concepts=renumbered(found.concepts, game.masker.active),
         fidelity=found.fidelity,
         active_interactions=None,
         sampling=sampling,
@@ -82,16 +82,6 @@ def _note_others(concepts: tuple[InteractiveConcept, ...]) -> None:
             f"“The others” is no interaction: it sums {count} single players that found no place. "
             f"To list them all, set max_concepts to {len(concepts) + count - 1}."
         )
-
-
-def _among_all(
-    game: ModelGame, concepts: tuple[InteractiveConcept, ...]
-) -> tuple[InteractiveConcept, ...]:
-    """Renumber concepts from the active players to all of them."""
-    return tuple(
-        replace(each, indices=tuple(game.masker.active[list(each.indices)].tolist()))
-        for each in concepts
-    )
 
 
 def _explanation(game: ModelGame, scorer: Scorer, ends: np.ndarray, **found: Any) -> Explanation:

@@ -17,7 +17,8 @@ from conceptlens.core.text import by_cause, printable
 from conceptlens.games.dividends import SALIENT_SHARE
 from conceptlens.games.terms import LONGEST_NAME, expanded
 from conceptlens.inputs.views import TableView
-from conceptlens.interactions.explanation import GOOD_FIDELITY, Explanation
+from conceptlens.interactions.explanation import Explanation
+from conceptlens.interactions.wording import GOOD_FIDELITY
 from conceptlens.interactions.gap import Gap, lined_up
 from conceptlens.interactions.overview import CONSISTENT, MISALIGNED, Overview, common_names
 

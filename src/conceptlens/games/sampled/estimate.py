@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
@@ -35,6 +36,7 @@ class Sampling:
     Attributes:
         coalitions, values: every mask that was run ``(m, n)``, and its score ``(m,)``.
         held_out: ``(m,)``, true for the masks that the fit never saw.
+        uniform_tests: how many of those, from the first, are uniform; 0 if that is not known.
         local_fidelity, local_error: R² and root-mean-square error on the held-out masks that keep
             at least 80% of the players. The R² can be far below 0 where the model is nearly flat.
         shapley, shapley_errors: unbiased estimates ``(n,)`` of the game's Shapley values, and
@@ -48,6 +50,7 @@ class Sampling:
     local_error: float
     shapley: np.ndarray
     shapley_errors: np.ndarray
+    uniform_tests: int = 0
 
 
 @dataclass(frozen=True)
@@ -126,8 +129,6 @@ def estimate(
 
     scores, unseen = record.scores, record.held_out[2 : 2 + len(tests)]
     truth, predicted = scores[2 : 2 + len(tests)], concept_sum(scores[1], concepts, tests)
-    sizes = tests.sum(axis=1)
-    near = unseen & (sizes >= min(NEAR_FULL * n, sizes[unseen].max()))
     correction, errors = _shapley_of_residual(
         draws, (truth - predicted)[len(uniform) :][drawn.ravel()]
     )
@@ -136,10 +137,10 @@ def estimate(
         coalitions=record.coalitions,
         values=scores,
         held_out=record.held_out,
-        local_fidelity=r_squared(truth[near], predicted[near]),
-        local_error=float(np.sqrt(np.mean((truth - predicted)[near] ** 2))),
+        **near_the_full_input(tests[unseen], truth[unseen], predicted[unseen]),
         shapley=player_values(expanded(concepts), n, "SV") + correction,
         shapley_errors=errors.clip(min=doubt),
+        uniform_tests=int(unseen[: len(uniform)].sum()),
     )
     typical = np.flatnonzero(unseen[: len(uniform)])
     fidelity = r_squared(truth[typical], predicted[typical])
@@ -189,6 +190,18 @@ def _misplaced(concepts: Sequence[InteractiveConcept], sample: Sample, probed: s
         and is_rare(each.is_active(sample.coalitions))
     )
     return max(parts, default=0.0)
+
+
+def near_the_full_input(
+    masks: np.ndarray, truth: np.ndarray, predicted: np.ndarray
+) -> dict[str, Any]:
+    """The ``local_fidelity`` and ``local_error`` of a ``Sampling``, from its held-out masks."""
+    sizes = masks.sum(axis=1)
+    near = sizes >= min(NEAR_FULL * masks.shape[1], sizes.max())
+    return {
+        "local_fidelity": r_squared(truth[near], predicted[near]),
+        "local_error": float(np.sqrt(np.mean((truth - predicted)[near] ** 2))),
+    }
 
 
 def _is_settled(earlier: Trial | None, trial: Trial, variance: float, limit: int) -> bool:

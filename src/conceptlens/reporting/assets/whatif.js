@@ -1,4 +1,5 @@
-// Lights a concept's players, and shows the scores for the players that are switched on.
+// Shows as many concepts as the slider says, lights their players, and gives the scores for the
+// players that are switched on.
 // A mask is an array of booleans, since a game may have more players than an integer has bits.
 "use strict";
 
@@ -15,7 +16,8 @@ document.querySelectorAll("[data-game]").forEach((root) => {
     minimumFractionDigits: game.decimals,
     maximumFractionDigits: game.decimals,
   });
-  let chosen = game.readable ? 0 : null;
+  const slider = root.querySelector("input[type=range]");
+  let rows, chosen;
 
   // The only place that knows the model's scores. Undefined means that the page has none.
   function modelScore() {
@@ -25,10 +27,20 @@ document.querySelectorAll("[data-game]").forEach((root) => {
     return offset + scale * bytes.getFloat32(4 * index, true);
   }
 
-  const fires = ([kind, members]) => members[kind === "and" ? "every" : "some"]((k) => present[k]);
+  function fires(index, mask) {
+    const [kind, members] = game.concepts[index];
+    return members[kind === "and" ? "every" : "some"]((k) => mask[k]);
+  }
+
   // Each of "the others" adds its own share.
-  const adds = ([kind, members, effect, shares]) =>
-    kind === "others" ? shares.reduce((sum, share, k) => sum + share * present[members[k]], 0) : effect;
+  function sumFor(mask) {
+    const adds = ([index, effect, shares]) =>
+      shares.length
+        ? shares.reduce((sum, share, k) => sum + share * mask[game.concepts[index][1][k]], 0)
+        : effect * fires(index, mask);
+    return rows.reduce((total, row) => total + adds(row), game.intercept);
+  }
+
   const format = (value) => digits.format(value).replace(/^-(?=[0.]*$)/, "").replace("-", "−");
   const show = (name, text) => (root.querySelector(`[data-show=${name}]`).textContent = text);
 
@@ -39,22 +51,63 @@ document.querySelectorAll("[data-game]").forEach((root) => {
 
   function update() {
     const score = modelScore();
-    const sum = game.concepts.filter(fires).reduce((total, each) => total + adds(each), game.intercept);
     show("model", score === undefined ? "unknown" : format(score));
     if (game.isLogOdds) show("probability", score === undefined ? "unknown" : probability(score));
     show("missing", score === undefined ? missing : "");
-    show("sum", format(sum));
+    show("sum", format(sumFor(present)));
     players.forEach((each) => each.classList.toggle("off", !present[each.dataset.player]));
     switches.forEach((each) => each.setAttribute("aria-checked", present[each.dataset.player]));
-    concepts.forEach((each) => each.classList.toggle("idle", !fires(game.concepts[each.dataset.concept])));
+    concepts.forEach((each) => each.classList.toggle("idle", !fires(each.dataset.concept, present)));
   }
 
   function light(index) {
-    const [, members, effect] = game.concepts[index] ?? [null, [], 0];
+    const members = game.concepts[index]?.[1] ?? [];
+    const effect = rows.find((row) => row[0] === index)?.[1] ?? 0;
     players.forEach((each) => each.classList.toggle("lit", members.includes(+each.dataset.player)));
-    root.classList.toggle("positive", effect >= 0);
-    root.classList.toggle("negative", effect < 0);
+    setTone(root, effect);
     root.querySelector(".input").classList.toggle("lighting", index !== null);
+  }
+
+  function setTone(element, effect) {
+    element.classList.toggle("positive", effect >= 0);
+    element.classList.toggle("negative", effect < 0);
+  }
+
+  // Every length is a fit of its own, so its concepts, their order and their effects all change.
+  function showStep(step) {
+    rows = game.steps[step].rows;
+    const longest = Math.max(...rows.map((row) => Math.abs(row[1]))) || 1;
+    const entryOf = (button) => button.closest("li") ?? button;
+    concepts.forEach((each) => (entryOf(each).hidden = true));
+    rows.forEach(([index, effect, , error, doubt], rank) => {
+      for (const button of all(`[data-concept="${index}"]`)) {
+        const [entry, bar] = [entryOf(button), button.querySelector(".bar")];
+        entry.parentElement.append(entry);
+        entry.hidden = !bar && rank >= game.pictured;
+        button.querySelector(".value").textContent = (effect > 0 ? "+" : "") + format(effect);
+        setTone(bar ?? button, effect);
+        if (!bar) continue;
+        const length = (50 * Math.abs(effect)) / longest;
+        bar.firstChild.setAttribute("x", `${effect < 0 ? 50 - length : 50}%`);
+        bar.firstChild.setAttribute("width", `${length}%`);
+        button.querySelector(".caution").textContent = doubt;
+        button.querySelector(".doubt")?.replaceChildren(error === null ? "" : `± ${format(error)}`);
+      }
+    });
+    all("[data-explains]").forEach((each) => {
+      each.hidden = !rows.some((row) => row[4] === each.dataset.explains);
+    });
+    if (rows.length) {
+      show("count", rows.length);
+      show("fidelity", game.steps[step].fidelity);
+    }
+    all(".plot .scatter circle").forEach((point, k) => {
+      const { masks, low, high } = game.scatter;
+      const share = (sumFor([...masks[k]].map((flag) => flag === "1")) - low) / (high - low);
+      point.setAttribute("cx", `${100 * Math.min(Math.max(share, 0), 1)}%`);
+    });
+    choose(rows[0]?.[0] ?? null);
+    update();
   }
 
   // A long input scrolls in its own box. Only that box moves, so the pointer keeps its concept.
@@ -114,7 +167,7 @@ document.querySelectorAll("[data-game]").forEach((root) => {
   );
 
   rove(switches[0]);
-  choose(chosen);
+  slider?.addEventListener("input", () => showStep(+slider.value));
+  showStep(game.start);
   reveal();
-  update();
 });

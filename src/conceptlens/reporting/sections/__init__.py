@@ -19,7 +19,8 @@ _KINDS = {
     "concepts": ("concepts", "tcav", "measured_concepts", "completeness"),
     "contrast": ("model_contrast",),
     "discovery": ("discovery", "proposals", "dissection"),
-    "explanations": ("explanation", "baseline_comparison", "interaction_labels"),
+    "prediction": ("explanation",),
+    "explanations": ("baseline_comparison", "interaction_labels"),
     "games": ("interactions", "interaction_index"),
     "importance": (
         "integrated_sensitivity",

@@ -1,4 +1,4 @@
-"""Predictions by their AND and OR concepts: one, under other baselines, or labelled."""
+"""An explanation's concepts under other baselines, or labelled with human concepts."""
 
 from __future__ import annotations
 
@@ -9,17 +9,15 @@ import numpy as np
 import pandas as pd
 
 from conceptlens.games.terms import LONGEST_NAME, InteractiveConcept
-from conceptlens.inputs.views import ImageView, TableView, TextView, View
+from conceptlens.inputs.views import ImageView, TextView, View
 from conceptlens.interactions.comparison import ARTEFACT, CHANGES, KEEPS, BaselineComparison
-from conceptlens.interactions.explanation import GOOD_FIDELITY, Explanation
+from conceptlens.interactions.explanation import Explanation
+from conceptlens.interactions.wording import GOOD_FIDELITY
 from conceptlens.interplay.labels import InteractionLabels
-from conceptlens.reporting import passages, scenes, whatif
+from conceptlens.reporting import passages, scenes
 from conceptlens.reporting.figures import (
     LITERAL,
-    Axis,
     Bars,
-    Chart,
-    Series,
     add_key,
     label,
     name_rows,
@@ -28,74 +26,15 @@ from conceptlens.reporting.figures import (
 )
 from conceptlens.reporting.regions import REGION_ASSETS, region_key
 from conceptlens.reporting.sections import Section
-from conceptlens.reporting.sections.games import order_chart
-from conceptlens.reporting.style import PALETTE, abridged, decimals_for
+from conceptlens.reporting.style import PALETTE, abridged
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
     from matplotlib.figure import Figure
 
-_GALLERY = 4
-_SCATTERED_MASKS = 600
-_DRAWN = 15
 _DRAWN_IN_DETAIL = 12
 _MARKS = {KEEPS: ("keeps", "✓"), CHANGES: ("changes", "≈"), ARTEFACT: ("artefact", "✗")}
 _COLOURS = (PALETTE["ink"], PALETTE["positive"], PALETTE["negative"], "#009e73", "#cc79a7")
-
-
-def explanation(result: Explanation) -> Section:
-    """One prediction, with a panel in which to mask its players."""
-    readable, view = _readable(result), result.view
-    broad = [each for each in result.concepts if each not in readable]
-    largest = max((abs(concept.effect) for concept in readable or broad), default=0.0)
-    decimals = decimals_for(largest or abs(result.prediction))
-    unit = "score" if result.score == "custom" else result.score.replace("_", "-")
-    text, gallery = view if isinstance(view, TextView) else None, readable[:_GALLERY]
-    tags = scenes.tags_of(result.players)
-
-    shown = (readable or broad)[:_DRAWN]
-    errors = None if result.sampling is None else [each.standard_error or 0 for each in shown]
-    title = f"{len(shown)} of {len(result.concepts)} concepts (fidelity {result.fidelity:.3f})"
-    title = f"Poor fit: {title}" if _is_poor(result) else title
-    x = f"Effect on {result.subject}{' ± standard error' if errors else ''}"
-    bars = Bars(title, [*map(_short_name, shown)], [each.effect for each in shown], errors, x=x)
-    return Section(
-        title="Why this prediction?",
-        content={
-            "scene": scenes.scene_of(view),
-            "tags": tags,
-            "row": view if isinstance(view, TableView) else None,
-            "pieces": passages.pieces_of(text) if text else None,
-            "excerpts": [passages.excerpt_of(text, each.indices) for each in gallery if text],
-            "readable": readable,
-            "broad": broad,
-            "gallery": gallery,
-            "unit": unit,
-            "scale": largest,
-            "decimals": decimals,
-            "fit": _fit_chart(result, unit),
-            "orders": None if result.interactions is None else order_chart(result.interactions),
-            "game": {
-                "players": len(result.players),
-                "inert": result.inert,
-                "intercept": result.intercept,
-                "concepts": [[c.kind, c.indices, c.effect, c.shares] for c in readable + broad],
-                "readable": len(readable),
-                "scores": whatif.known_scores(result),
-                "decimals": decimals,
-                "isLogOdds": result.score == "log_odds",
-            },
-        },
-        figure=_beside_the_picture(bars, max(1.2 + 0.3 * len(shown), 3), view, tags),
-        settings={
-            "Baseline": result.baseline,
-            "Players": len(result.players),
-            "Method": result.method,
-            "Model evaluations": result.evaluations,
-        },
-        assets=("inputs.css", "whatif.js"),
-        warns=_is_poor(result),
-    )
 
 
 def baseline_comparison(result: BaselineComparison) -> Section:
@@ -103,7 +42,7 @@ def baseline_comparison(result: BaselineComparison) -> Section:
     first, verdicts = result.explanation, result.verdicts
     is_broad = np.array([len(each.indices) > LONGEST_NAME for each in first.concepts], dtype=bool)
     order = np.argsort(is_broad, kind="stable")
-    rows = [(_short_name(first.concepts[k]), result.effects[k], verdicts[k]) for k in order]
+    rows = [(short_name(first.concepts[k]), result.effects[k], verdicts[k]) for k in order]
     shown = rows[:_DRAWN_IN_DETAIL]
 
     def draw(axes: Axes) -> None:
@@ -167,7 +106,7 @@ def interaction_labels(result: InteractionLabels) -> Section:
             "gallery": gallery,
             "evidence": pd.DataFrame(evidence, columns=["Player", "Label", "Strength", "p-value"]),
         },
-        figure=_beside_the_picture(bars, max(1.2 + 0.3 * len(shown), 3.6), view, badges),
+        figure=beside_the_picture(bars, max(1.2 + 0.3 * len(shown), 3.6), view, badges),
         settings={
             "Model": labelled.model,
             "Explained": labelled.subject,
@@ -189,29 +128,14 @@ def _readable(result: Explanation) -> list[InteractiveConcept]:
     return [c for c in result.concepts if len(c.indices) <= LONGEST_NAME and not c.shares]
 
 
-def _short_name(concept: InteractiveConcept) -> str:
+def short_name(concept: InteractiveConcept) -> str:
     """A concept's name for a figure."""
     if concept.shares or len(concept.indices) > LONGEST_NAME:
         return concept.name
     return f" {concept.kind.upper()} ".join(abridged(concept.players))
 
 
-def _fit_chart(result: Explanation, unit: str) -> Chart | None:
-    scored = whatif.scored_masks(result, limit=_SCATTERED_MASKS)
-    if scored is None:
-        return None
-    masks, scores = scored
-    fitted = result.predict(masks)
-    ends = np.array([min(scores.min(), fitted.min()), max(scores.max(), fitted.max())])
-    series = [
-        Series("Held-out masks" if result.sampling else "Masked inputs", fitted, scores, "scatter"),
-        Series("Perfect match", ends, ends, "dashed", "muted"),
-    ]
-    x, y = Axis.linear("Concepts’ sum", ends), Axis.linear(f"Model’s {unit}", ends)
-    return Chart("Fidelity", x, y, series)
-
-
-def _beside_the_picture(
+def beside_the_picture(
     bars: Bars, height: float, view: View | None, tags: list[str]
 ) -> Callable[[Figure], None]:
     """Bars to the right of an image's tagged regions, or else alone."""

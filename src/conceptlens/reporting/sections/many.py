@@ -10,7 +10,8 @@ import pandas as pd
 from conceptlens.core.seeding import generator
 from conceptlens.games.terms import LONGEST_NAME, expanded
 from conceptlens.inputs.views import TableView
-from conceptlens.interactions.explanation import GOOD_FIDELITY, Explanation
+from conceptlens.interactions.explanation import Explanation
+from conceptlens.interactions.wording import GOOD_FIDELITY
 from conceptlens.interactions.gap import Gap
 from conceptlens.interactions.overview import target_of
 from conceptlens.interactions.recurrence import Explanations
