@@ -285,7 +285,7 @@ def test_an_overridden_train_is_respected_and_randomness_is_noted(model):
 def test_a_notebook_shows_the_finding_and_its_notes_as_text():
     e = cl.explain(lambda x: x[:, 0], np.ones(2), players=["<b>$a$", "b"])
     shown = e._repr_html_()
-    assert shown.count("&lt;b&gt;$a$") == 2 and "<b>" not in shown and "mathjax_ignore" in shown
+    assert shown.count("&lt;b&gt;$a$") == 3 and "<b>" not in shown and "mathjax_ignore" in shown
     assert "set to zero" in shown and "Note: With no reference" in repr(e)
 
 

@@ -5,8 +5,10 @@ import numpy as np
 import pandas as pd
 import pytest
 from PIL import Image
+from sklearn.metrics import r2_score
 
 import conceptlens as cl
+from tests.literal import all_coalitions
 
 MARKUP = ("</script><script>alert(1)</script>", '<img src=x onerror="alert(1)">', "{{7*7}}" * 20)
 
@@ -97,13 +99,22 @@ def test_a_column_that_equals_its_baseline_is_no_switch(show, method):
     assert page.eval_on_selector(".record", "box => box.scrollHeight - box.clientHeight") == 0
 
 
-@pytest.mark.parametrize(("count", "visible"), [(9, 9), (20, 8)])
-def test_only_a_long_list_is_folded(show, planted, count, visible):
-    names = [f"p{k}" for k in range(count)]
-    concepts = tuple(cl.InteractiveConcept._of([k], "and", 1, names) for k in range(count))
-    page = show(planted.explanation(names, exact=False, concepts=concepts))
-    assert page.locator("button.ranked:visible").count() == visible
-    assert page.locator("button.ranked").count() == count
+def test_the_slider_refits_and_gives_the_fidelity_of_what_it_shows(show):
+    weights = np.random.default_rng(0).normal(size=(7, 4))
+
+    def model(x):
+        return np.tanh((x - 0.5) @ weights).sum(axis=1)
+
+    result = cl.explain(model, np.ones(7), baseline=0)
+    page, masks = show(result), all_coalitions(7)
+    slider, rows = page.get_by_role("slider"), page.locator("button.ranked:visible")
+    assert rows.count() == len(result.brief().concepts) < len(result.concepts)
+    for key, expected in (("Home", result.brief(max_concepts=1)), ("End", result)):
+        slider.press(key)
+        effects = [float(t.replace("−", "-")) for t in rows.locator(".value").all_inner_texts()]
+        assert effects == pytest.approx([each.effect for each in expected.concepts], abs=0.01)
+        fidelity = r2_score(model(masks), expected.predict(masks))
+        assert float(shown(page, "fidelity")) == pytest.approx(fidelity, abs=1e-3)
 
 
 def test_a_long_text_scrolls_to_the_concept(show, planted):
@@ -118,6 +129,7 @@ def test_a_long_text_scrolls_to_the_concept(show, planted):
 
 def test_the_keyboard_switches_players(show, planted):
     page = show(planted.explanation(view=planted.view("text")))
+    page.locator("button.ranked:visible").last.focus()
     for key in ("Tab", "ArrowRight", "Space"):
         page.keyboard.press(key)
     assert [each.is_checked() for each in page.get_by_role("switch").all()] == [True, False, True]
@@ -176,7 +188,7 @@ def test_a_hebrew_name_in_a_note_leaves_its_number_on_the_right(show, planted):
 @pytest.mark.parametrize("steps", [48, 500, 5000])
 def test_the_labels_of_a_series_do_not_overprint(show, steps):
     page = show(cl.explain(lambda x: x.sum(axis=(1, 2)), np.ones((2, steps)), baseline="zero"))
-    boxes = [label.bounding_box() for label in page.locator(".tags text").all()]
+    boxes = [label.bounding_box() for label in page.locator(".input .tags text").all()]
     assert len(boxes) > 8
     assert all(a["x"] + a["width"] <= b["x"] for a, b in itertools.pairwise(boxes))
 

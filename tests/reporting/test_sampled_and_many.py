@@ -1,5 +1,3 @@
-from dataclasses import replace
-
 import numpy as np
 import pytest
 
@@ -28,15 +26,12 @@ def test_the_page_holds_only_scores_that_were_run(sampled):
     assert sorted(drawn.tolist()) == sorted(held_out.tolist())
 
 
-def test_a_poor_fit_warns_and_a_broad_concept_stays_out_of_the_way(show, sampled):
-    assert show(sampled).locator(".warning").count() == 0
-    broad = cl.InteractiveConcept._of(range(40), "or", 99, sampled.players)
-    broad = replace(broad, standard_error=1.0, stability=1.0)
-    page = show(replace(sampled, fidelity=0.4, concepts=(broad, *sampled.concepts)))
-    assert "poor" in page.locator("h1.warning").inner_text()
-    assert page.locator(".passage .lit").all_inner_texts() == ["b", "w1"]
+def test_a_poor_fit_warns_and_a_good_one_does_not(show, sampled):
+    page = show(sampled)
+    assert page.locator(".warning").count() == 0
     assert "±" in page.locator("button.ranked").first.inner_text()
-    assert not page.get_by_text("any of 40 players").is_visible()
+    parity = cl.explain(lambda x: x.sum(axis=1) % 2, np.ones(20), baseline=0, budget=300)
+    assert "poor" in show(parity).locator("h1.warning").inner_text()
 
 
 @pytest.mark.parametrize("function", [lambda x: x[:, 0], lambda x: 0 * x[:, 0]])

@@ -131,7 +131,9 @@ def as_dictionary(result: Result, *, with_brief: bool = True) -> dict[str, Any]:
         content = {"rows": result.to_frame().to_dict("records")}
     if isinstance(result, cl.Explanations):
         pairs = zip(result.names, result, strict=True)
-        content["explanations"] = [{"input": name, **as_dictionary(each, with_brief=False)} for name, each in pairs]
+        content["explanations"] = [
+            {"input": name, **as_dictionary(each, with_brief=False)} for name, each in pairs
+        ]
         content["importance"] = result._overview.importance.to_dict() if result._is_aligned else {}
         if result._gap:
             content["gap"] = result._gap.frame.to_dict("records")

@@ -9,7 +9,7 @@ from conceptlens.core.notes import note, with_notes
 from conceptlens.games.dividends import Interactions, rounding_of
 from conceptlens.games.exact_fit import fit_table, tabulate_concepts
 from conceptlens.games.sampled.estimate import estimate
-from conceptlens.games.terms import r_squared, renumbered
+from conceptlens.games.terms import InteractiveConcept, r_squared, renumbered
 from conceptlens.games.transform import full_and_empty, mobius
 from conceptlens.interactions.explanation import Explanation
 from conceptlens.interactions.model_game import ModelGame

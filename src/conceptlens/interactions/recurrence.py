@@ -18,9 +18,9 @@ from conceptlens.games.dividends import SALIENT_SHARE
 from conceptlens.games.terms import LONGEST_NAME, expanded
 from conceptlens.inputs.views import TableView
 from conceptlens.interactions.explanation import Explanation
-from conceptlens.interactions.wording import GOOD_FIDELITY
 from conceptlens.interactions.gap import Gap, lined_up
 from conceptlens.interactions.overview import CONSISTENT, MISALIGNED, Overview, common_names
+from conceptlens.interactions.wording import GOOD_FIDELITY
 
 _NAMED_PLAYERS, _SHOWN_PLAYERS, _SHOWN_INTERACTIONS = 3, 15, 5
 _POOR_SHARE = 0.1
