@@ -40,7 +40,7 @@ def tested_gradients(layer: SearchedLayer, rows: np.ndarray) -> np.ndarray:
     sums, lengths = summed_gradients(layer, rows)
     sizes = torch.zeros(len(layer.values), 1, dtype=torch.float64)
     sizes[rows, 0] = torch.from_numpy(lengths)
-    gradients = Gradients({layer.name: sizes}, layer.scorer, np.zeros(0, dtype=bool), {})
+    gradients = Gradients({layer.name: sizes}, layer.scorer, np.zeros(0, dtype=bool), {}, {})
     if not without_rounding(layer.hooks, layer.examples, gradients, layer.values.flatten(1)).any():
         return np.zeros_like(sums)
     precision = max(
