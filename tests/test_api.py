@@ -24,7 +24,7 @@ POSITIONAL = {
     "Channels": {"names"},
     "Clusters": {"count"},
     "Detector": {"miss_rate", "false_alarm_rate"},
-    "InteractiveConcept": {"standard_error", "stability"},
+    "InteractiveConcept": {"standard_error", "stability", "shares"},
     "Patches": {"grid", "cells"},
     "Phrases": {"phrases"},
     "Study.concept_frame": {"checkpoint"},

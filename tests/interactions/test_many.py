@@ -128,7 +128,8 @@ def test_a_table_says_which_values_act_and_which_cannot_show():
     assert found.to_frame()[["concept", "when"]].values.tolist() == [["sex", "F"], ["age", "low"]]
     assert "“F” favours “lower score” more than “M” does (baseline M)" in found.summary()
     assert found[3].inert == (0,) and "even if the model uses it: “sex”" in repr(found[3])
-    assert ["sex", "-2.000", "F", "M"] in [line.split() for line in repr(found[0]).splitlines()]
+    # Alone in the brief, the column also carries the −0.05 of age.
+    assert ["sex", "-2.050", "F", "M"] in [line.split() for line in repr(found[0]).splitlines()]
 
 
 def test_pictures_that_are_masked_in_groups_get_the_same_answers(monkeypatch):

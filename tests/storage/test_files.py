@@ -22,7 +22,8 @@ in_one_folder = settings(suppress_health_check=[HealthCheck.function_scoped_fixt
 def assert_same(first, second):
     assert type(first) is type(second)
     if dataclasses.is_dataclass(first):
-        assert_same(vars(first), vars(second))
+        names = [field.name for field in dataclasses.fields(first)]
+        assert_same(*(tuple(getattr(each, name) for name in names) for each in (first, second)))
     elif isinstance(first, dict):
         assert_same(tuple(first.items()), tuple(second.items()))
     elif isinstance(first, tuple):

@@ -88,7 +88,9 @@ def sampling_error(
         training = flags.new_tensor(groups != used[:, None])
         weights = _fit_margins(span, flags.expand(len(used), -1), training, method)[0]
         sides = used % 2 == 1
-    return float(np.hypot(*(jackknife(weights, gradient, each) for each in (sides, ~sides))))
+    return float(
+        np.hypot(jackknife(weights, gradient, sides), jackknife(weights, gradient, ~sides))
+    )
 
 
 def jackknife(weights: Tensor, gradient: Tensor, rows: np.ndarray | slice = slice(None)) -> float:

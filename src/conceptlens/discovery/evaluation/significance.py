@@ -115,7 +115,7 @@ def of_both(
     )
     if lent.any():
         note(
-            f"The effect of {listed([f'“{names[k]}”' for k in np.flatnonzero(lent)], limit=3)} "
+            f"The effect of {listed([f'“{names[k]}”' for k in np.flatnonzero(lent).tolist()], limit=3)} "
             "comes mostly from something that all the inputs share, which the test leaves out. To "
             "find what that is, add inputs that lack it, such as those of other classes."
         )

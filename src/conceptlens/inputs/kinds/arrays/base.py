@@ -127,7 +127,8 @@ class ArrayMasker(Kind):
         )
 
     def view(self) -> View | None:
-        return TableView(*(describe_players(a, self.partition) for a in (self.kept, self.masked)))
+        values, baselines = (describe_players(a, self.partition) for a in (self.kept, self.masked))
+        return TableView(values, baselines)
 
     def _channel_axis(self, shape: Shape, players: object, is_picture: bool) -> int | None:
         """The axis that every player spans. A shape that ``players`` cannot divide is refused."""
