@@ -114,8 +114,9 @@ def of_both(
         & (own_effects * np.sign(effects) < abs(effects) / 2)
     )
     if lent.any():
+        quoted = [f"“{names[k]}”" for k in np.flatnonzero(lent).tolist()]
         note(
-            f"The effect of {listed([f'“{names[k]}”' for k in np.flatnonzero(lent).tolist()], limit=3)} "
+            f"The effect of {listed(quoted, limit=3)} "
             "comes mostly from something that all the inputs share, which the test leaves out. To "
             "find what that is, add inputs that lack it, such as those of other classes."
         )
