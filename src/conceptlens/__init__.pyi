@@ -43,6 +43,7 @@ from .inputs.kinds.arrays.series import Windows as Windows
 from .inputs.kinds.spans import Spans as Spans
 from .inputs.players import Regions as Regions
 from .inputs.words import Phrases as Phrases
+from .inputs.words import Sentences as Sentences
 from .inputs.words import Words as Words
 from .interactions.compare import compare_baselines as compare_baselines
 from .interactions.comparison import BaselineComparison as BaselineComparison

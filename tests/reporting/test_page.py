@@ -133,4 +133,4 @@ def test_a_long_series_keeps_its_spike_in_a_short_path():
 
 def test_spans_in_any_order_and_overlapping_keep_the_text_whole():
     view = TextView("one two three", ((8, 13), (0, 5), (4, 7)))
-    assert "".join(text for text, _ in passages.pieces_of(view)) == view.text
+    assert "".join(text for text, _ in passages.blocks_of(view, (), 0)[0][1]) == view.text

@@ -7,6 +7,7 @@ from typing import Any
 import conceptlens as cl
 from conceptlens.cli.options import LABEL_COLUMNS, Run, analysis, option, switch
 from conceptlens.core.errors import ConceptLensError
+from conceptlens.core.notes import note
 from conceptlens.core.result import Result
 from conceptlens.core.text import decoded
 
@@ -21,7 +22,13 @@ def explain(
         "S", "The second text of a pair. Give one for each --text."
     ),
     text_file: Path | None = option("FILE", "Texts to explain, one on each line."),
-    image: list[Path] | None = option("FILE", "An image to explain, or a folder. Repeat for more."),
+    chat: Path | None = option("FILE", "Chat messages to explain, as a JSON list."),
+    source: list[Path] | None = option(
+        "FILE", "A text in the chat that is one player, such as a document. Repeatable."
+    ),
+    image: list[Path] | None = option(
+        "FILE", "An image to explain, or a folder. Repeat for more. With --text, its caption."
+    ),
     table: Path | None = option("FILE", "A table that holds the rows to explain."),
     row: list[str] | None = option("N", "A row counted from 0, a range such as 0-99, or all."),
     target: str | None = option(
@@ -33,9 +40,11 @@ def explain(
     method: str = option(
         "KIND", "exact, sampled, or auto: exact if the budget allows.", default="auto"
     ),
-    budget: int | None = option("N", "The most masked inputs to run. Default: 4096."),
+    budget: int | None = option("N", "The most masked inputs to run. Default: up to 4096."),
     players: str | None = option(
-        "KIND", "columns, words, phrases[:WORDS], superpixels[:COUNT] or patches[:ROWSxCOLUMNS]."
+        "KIND",
+        "columns, words, phrases[:WORDS], sentences[:LANGUAGE], superpixels[:COUNT] or "
+        "patches[:ROWSxCOLUMNS].",
     ),
     baseline: list[str] | None = option(
         "KIND",
@@ -59,13 +68,18 @@ def explain(
     scheduler: str | None = option("ADDRESS", "A Dask scheduler to explain many inputs on."),
 ) -> Result:
     """Why this prediction? Find the groups of input parts that act together."""
-    has_text = bool(text or text_file)
+    captions = text if text and image and len(text) == len(image) and not text_pair else None
+    has_text = bool((text and not captions) or text_file)
     if table and not row:
         raise ConceptLensError("Say which rows to explain, as in --row 7, --row 0-99 or --row all.")
-    if has_text + bool(image) + bool(table) != 1 or bool(table) != bool(row):
+    if source and (not chat or players):
         raise ConceptLensError(
-            "Give one input, or several of one kind: --text S, --text-file FILE, --image FILE, "
-            "or --table FILE --row N."
+            "Each --source is a player in a chat. Give --chat, and no --players."
+        )
+    if has_text + bool(image) + bool(table) + bool(chat) != 1 or bool(table) != bool(row):
+        raise ConceptLensError(
+            "Give one input, or several of one kind: --text S, --text-file FILE, --chat FILE, "
+            "--image FILE, --image FILE --text S, or --table FILE --row N."
         )
     if text_pair and (text_file or len(text_pair) != len(text or ())):
         raise ConceptLensError(
@@ -78,7 +92,10 @@ def explain(
 
     from conceptlens.cli.gap import Grouping
     from conceptlens.cli.inputs import array_baseline, features, texts_or_images
+    from conceptlens.cli.language import explain_long, is_long, read_chat
+    from conceptlens.readers.heads import is_image_text
 
+    messages, spans = read_chat(chat, source or []) if chat else (None, None)
     bundle = run.open_model()
     grouping = Grouping.read(gap, table, bundle.model) if gap and table else None
     inputs: Any
@@ -89,12 +106,21 @@ def explain(
         frames = features(paths, bundle.model, hidden)
         inputs, typical = frames[0].iloc[_rows(row or [], len(frames[0]), table)], frames[-1]
         grouping = grouping and grouping.of(inputs.index)
+    elif chat:
+        inputs = [messages]
+    elif captions and image:
+        if not is_image_text(bundle.model):
+            raise ConceptLensError(
+                "Only a model with two towers, such as SigLIP with no --class-names, takes an "
+                "image with a text. Give one input: --image or --text."
+            )
+        inputs = [{"image": a, "text": decoded(b)} for a, b in zip(image, captions, strict=True)]
     elif text and text_pair:
         inputs = [(decoded(a), decoded(b)) for a, b in zip(text, text_pair, strict=True)]
     else:
         inputs = texts_or_images(text or [], text_file, image or [])
     _check_saveable(len(inputs), max_concepts)
-    kinds = [b if has_text else array_baseline(b, bool(image)) for b in baseline or ()]
+    kinds = [b if has_text or chat else array_baseline(b, bool(image)) for b in baseline or ()]
     masking = {"baselines": kinds} if len(kinds) > 1 else {"baseline": next(iter(kinds), None)}
     # What was asked for sets the form of the result, even if a folder holds one picture.
     is_set = text_file or any(map(Path.is_dir, image or ())) or not "".join(row or "0").isdigit()
@@ -105,6 +131,10 @@ def explain(
         call = cl.explain_many
     elif table is None:
         inputs = inputs[0]
+    texts = inputs if call is cl.explain_many else [inputs]
+    if has_text and not (players or compares) and all(is_long(bundle, each) for each in texts):
+        note("The text is long, so its sentences are the players. For words, give --players words.")
+        players, call = "sentences", explain_long if call is cl.explain else call
     if scheduler and call is not cl.explain_many:
         raise ConceptLensError("--scheduler shares out many inputs. Leave it out for one.")
     if cache and compares:
@@ -115,7 +145,7 @@ def explain(
         inputs,
         **masking,
         **running,
-        players=players,
+        players=spans or players,
         method=method,
         reference=typical,
         target=target,

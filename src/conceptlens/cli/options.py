@@ -2,7 +2,7 @@
 
 import inspect
 from collections.abc import Callable
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from functools import wraps
 from pathlib import Path
 from typing import Any
@@ -41,7 +41,8 @@ class Run:
     )
     weights: Path | None = option("FILE", "Weights to load into the model.")
     class_names: str | None = option(
-        "A,B,...", "The classes' names, in the order of the model's outputs."
+        "A,B,...",
+        "The classes' names, in the order of the outputs; for SigLIP or CLIP, any labels.",
     )
     outputs: str | None = option(
         "KIND",
@@ -62,11 +63,11 @@ class Run:
 
     def open_model(self) -> "cl.ModelBundle":
         loading = {name: getattr(self, name) for name in ("weights", "device", "outputs")}
-        bundle = cl.load_model(self.model, **loading, trust_remote_code=self.trust_remote_code)
-        if self.class_names is None:
-            return bundle
-        names = decoded(self.class_names).split(",")
-        return replace(bundle, class_names=tuple(name.strip() for name in names))
+        given = self.class_names
+        names = None if given is None else [name.strip() for name in decoded(given).split(",")]
+        return cl.load_model(
+            self.model, **loading, class_names=names, trust_remote_code=self.trust_remote_code
+        )
 
 
 def analysis(work: Callable[..., Result]) -> Callable[..., None]:

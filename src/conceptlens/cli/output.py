@@ -124,6 +124,8 @@ def as_dictionary(result: Result, *, with_brief: bool = True) -> dict[str, Any]:
         if with_brief:
             brief = result.brief()
             content["brief"] = {"concepts": _concepts(brief), "fidelity": brief.fidelity}
+        if result.closer_look is not None:
+            content["closer_look"] = as_dictionary(result.closer_look)
         if result.sampling is not None:
             content["local_fidelity"] = result.sampling.local_fidelity
             content["local_error"] = result.sampling.local_error

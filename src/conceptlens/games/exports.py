@@ -73,6 +73,15 @@ class Attributions(ABC):
             view=self.view,
         )
 
+    def _pair_matrix(self) -> np.ndarray:
+        """The Shapley interaction index of every pair, ``(n, n)``, with 0 on the diagonal."""
+        matrix = np.zeros((len(self.players),) * 2)
+        if len(matrix) > 1:
+            found = self.index("SII")
+            is_pair = found.groups[:, -1] >= 0 if found.groups.shape[1] == 2 else slice(0)
+            matrix[found.groups[is_pair, 0], found.groups[is_pair, -1]] = found.values[is_pair]
+        return matrix + matrix.T
+
     def to_shapiq(self, *, index: str = "FSII", order: int | None = None) -> Any:
         """A ``shapiq.InteractionValues``, whose players go by position.
 

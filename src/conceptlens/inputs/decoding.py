@@ -30,6 +30,11 @@ def is_pair(value: object) -> bool:
     return isinstance(value, tuple) and len(value) == 2 and all(isinstance(s, str) for s in value)
 
 
+def is_image_and_text(value: object, network: Network) -> bool:
+    """Whether it is a dictionary of the two sides that an image-text model compares."""
+    return isinstance(value, Mapping) and network.towers is not None and network.towers.takes(value)
+
+
 def is_record(value: object) -> bool:
     """Whether it is a dictionary that could be a table's row. To pandas, a tensor is a scalar."""
     return isinstance(value, Mapping) and all(

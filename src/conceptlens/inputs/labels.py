@@ -17,7 +17,7 @@ from conceptlens.core.arrays import to_numpy
 from conceptlens.core.errors import ConceptLensError
 from conceptlens.core.notes import note
 from conceptlens.core.text import listed
-from conceptlens.inputs.decoding import as_path
+from conceptlens.inputs.decoding import as_path, is_image_and_text
 from conceptlens.network.network import Network
 from conceptlens.readers.categories import text_columns
 from conceptlens.readers.inspection import is_huggingface
@@ -101,6 +101,8 @@ def is_class(value: Any, batched: bool = False) -> bool:
 
 def holds_text(network: Network, item: Any) -> bool:
     """Whether an example is a text or a pair, with or without a label or other fields."""
+    if is_image_and_text(item, network):
+        return False
     if isinstance(item, Mapping | pd.Series):
         has_text = isinstance(item, pd.Series) or any(isinstance(p, str) for p in item.values())
         return network.bundle.tokenizer is not None and "input_ids" not in item and has_text

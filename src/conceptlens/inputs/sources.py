@@ -12,7 +12,13 @@ from PIL.Image import Image
 from torch.utils.data import DataLoader, IterableDataset, default_collate
 
 from conceptlens.core.errors import ConceptLensError
-from conceptlens.inputs.decoding import as_path, as_tensor, is_picture, refuse_graph
+from conceptlens.inputs.decoding import (
+    as_path,
+    as_tensor,
+    is_image_and_text,
+    is_picture,
+    refuse_graph,
+)
 from conceptlens.inputs.labels import holds_text, is_group, texts_of, without_labels
 from conceptlens.network.batches import Batch, is_array, split
 from conceptlens.network.network import Network
@@ -31,6 +37,8 @@ _MOST_ARGUMENTS = 4
 def one_example(network: Network, x: Any) -> Any:
     """One example in the form in which its kind recognises it."""
     refuse_graph(x := as_table(x))
+    if is_image_and_text(x, network):
+        return x
     if isinstance(x, Mapping) and ("input_ids" in x or any(map(is_picture, x.values()))):
         return without_labels(network, x, batched=False)
     if network.bundle.tokenizer is None:
@@ -65,7 +73,7 @@ def read_source(
 
     Any other file holds sentences if the model has a tokenizer, or with ``lines``.
     """
-    takes_text = network.bundle.tokenizer is not None
+    takes_text = network.bundle.tokenizer is not None and network.towers is None
     path = Path(source).expanduser()
     if not os.path.exists(path):  # noqa: PTH110 (Path.exists raises on a long sentence.)
         if takes_text and isinstance(source, str) and " " in source and not path.suffix.strip("."):

@@ -14,7 +14,7 @@ from conceptlens.inputs.baselines import Tau
 from conceptlens.inputs.kinds.base import InnerPlayers
 from conceptlens.inputs.kinds.spans import Spans
 from conceptlens.inputs.players import Players
-from conceptlens.inputs.words import Phrases, Words
+from conceptlens.inputs.words import Division
 
 
 class Tokenizer(Protocol):
@@ -32,7 +32,7 @@ Inputs: TypeAlias = Example | Iterable[Example] | Dataset[Example]
 
 # A kind's name, names, groups of columns, or masks.
 _Named: TypeAlias = str | ArrayLike | Tensor | Mapping[str, ArrayLike | Tensor]
-_Players: TypeAlias = Players | Words | Phrases | Spans | InnerPlayers | _Named
+_Players: TypeAlias = Players | Division | Spans | InnerPlayers | _Named
 _Baseline: TypeAlias = Tau | float | Example
 # For several arguments, each may have its own.
 PlayersLike: TypeAlias = _Players | tuple[_Players | None, ...] | Mapping[str, _Players | None]

@@ -39,10 +39,25 @@ class TableView:
 
 @dataclass(frozen=True, eq=False)
 class TextView:
-    """The text, and each player's ``(start, end)`` in Unicode code points."""
+    """The text, and each player's ``(start, end)`` in Unicode code points.
+
+    Attributes:
+        unit: for players too long to name by their words, what each is, such as ``source``.
+        border: in a pair, where the second text starts.
+        roles: in a chat, where each message starts, and its role.
+    """
 
     text: str
     spans: tuple[tuple[int, int], ...]
+    unit: str = ""
+    border: int | None = None
+    roles: tuple[tuple[int, str], ...] = ()
+
+    @property
+    def _first_side(self) -> int | None:
+        """How many players the first text of a pair has."""
+        border = self.border
+        return None if border is None else sum(start < border for start, _ in self.spans)
 
 
 @dataclass(frozen=True, eq=False)
@@ -52,6 +67,14 @@ class ImageView:
     pixels: np.ndarray
     baseline: np.ndarray
     regions: np.ndarray
+
+
+@dataclass(frozen=True, eq=False)
+class ImageTextView:
+    """The players are the image's regions, and then those of the text."""
+
+    image: ImageView
+    text: TextView
 
 
 @dataclass(frozen=True, eq=False)
@@ -71,7 +94,7 @@ class SeriesView:
     regions: np.ndarray
 
 
-View = TableView | TextView | ImageView | CloudView | SeriesView
+View = TableView | TextView | ImageView | ImageTextView | CloudView | SeriesView
 
 
 def _parsed(text: str) -> float:

@@ -4,6 +4,8 @@ import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+import sentencex
+
 from conceptlens.core.errors import ConceptLensError, check_count
 from conceptlens.core.text import character_class
 
@@ -55,6 +57,28 @@ class Phrases:
                 spans, length = [*spans, (start, end)], 1
             length = 0 if closes else length
         return spans
+
+
+@dataclass(frozen=True)
+class Sentences:
+    """Each sentence, found by sentencex. A masked one is deleted, unless a baseline is given.
+
+    Args:
+        language: its ISO code, which tells the abbreviations that end no sentence.
+    """
+
+    language: str = "en"
+
+    def _spans(self, text: str) -> list[Span]:
+        """Each player's ``(start, end)`` in ``text``."""
+        spans, end = [], 0
+        for sentence in filter(None, map(str.strip, sentencex.segment(self.language, text))):
+            start = text.index(sentence, end)
+            spans.append((start, end := start + len(sentence)))
+        return spans
+
+
+Division = Words | Phrases | Sentences
 
 
 def merge_spans(spans: Sequence[Span], joints: Sequence[Span]) -> list[Span]:

@@ -28,8 +28,27 @@ from conceptlens.games.terms import (
     renumbered,
 )
 from conceptlens.games.transform import indices_of
-from conceptlens.inputs.views import View
+from conceptlens.inputs.views import TextView, View
 from conceptlens.interactions import wording
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class AnswerParts:
+    """The k words of an answer, each scored by its log-probability given those before it.
+
+    Log-probabilities add, so any stretch of the answer has the sum of its words' values.
+
+    Attributes:
+        words: they join to the answer.
+        log_probabilities: ``(k,)``, with every player present.
+        effects: ``(k, n)``: Shapley values or, if masks were sampled, a linear fit's slopes.
+        pairs: ``(k, n, n)``: Shapley interaction indices, if every mask was scored.
+    """
+
+    words: tuple[str, ...]
+    log_probabilities: np.ndarray
+    effects: np.ndarray
+    pairs: np.ndarray | None = None
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
@@ -43,19 +62,21 @@ class Explanation(Attributions, ScoreResult):
         prediction: the score with every player present.
         fidelity: R² of the concepts' sum against the model, over all masks or, when they were
             sampled, over uniform ones that the fit never saw.
-        evaluations: how many masked inputs were scored.
+        evaluations: how many masked inputs were scored; with two towers, the passes of both.
         active_interactions: the exact dividends among the players that are not ``inert``; None
             when masks were sampled.
         sampling: when masks were sampled, those masks, the fidelity near the full input, and
             Shapley values with standard errors.
         method: ``"exact"`` or ``"sampled"``.
-        path: ``"shared"`` if a convolutional network's work was shared, otherwise ``"plain"``.
+        path: ``"shared"`` if work was shared between masks, otherwise ``"plain"``.
         inert: the positions of the players that equal their baseline, and so can have no effect.
         baseline: what replaced a masked player, in words.
         view: what a report needs in order to draw the input.
         against: the class that the target is compared with, if one was given.
         leading: the model's likeliest classes for the input, as names and probabilities.
         rounding: the error of one score if the model computes in half precision, else 0.
+        answer: for a language model's answer of several words, what each owes to each player.
+        closer_look: on the command line, the words of a long text's strongest sentences.
     """
 
     concepts: tuple[InteractiveConcept, ...]
@@ -74,6 +95,8 @@ class Explanation(Attributions, ScoreResult):
     against: str | None = None
     leading: tuple[tuple[str, float], ...] = ()
     rounding: float = 0.0
+    answer: AnswerParts | None = None
+    closer_look: "Explanation | None" = None
 
     @property
     def subject(self) -> str:
@@ -156,12 +179,42 @@ class Explanation(Attributions, ScoreResult):
         return frame
 
     def summary(self) -> str:
-        shortener = self._shortener  # The summary needs no stabilities, which cost ten refits.
-        brief = self if shortener is None else self._with(shortener.shortest())
-        return wording.summary(self, brief)
+        whole = self._labelled
+        shortener = whole._shortener  # The summary needs no stabilities, which cost ten refits.
+        brief = whole if shortener is None else whole._with(shortener.shortest())
+        return wording.summary(whole, brief)
 
     def _shown_frame(self) -> pd.DataFrame:
-        return wording.table(self.brief())
+        return wording.table(self._labelled.brief())
+
+    def _lines(self, *, width: int | None) -> list[str]:
+        return super()._lines(width=width) + [
+            line for part in self._parts for line in ("", *part._lines(width=width))
+        ]
+
+    @property
+    def _parts(self) -> tuple["Explanation", ...]:
+        """What a report shows after it."""
+        return () if self.closer_look is None else (self.closer_look,)
+
+    @cached_property
+    def _labelled(self) -> Self:
+        """As a person reads it: whole sentences and sources go by their numbers."""
+        unit = self.view.unit if isinstance(self.view, TextView) else ""
+        names = tuple(f"{unit} {k + 1}" for k in range(len(self.players)))
+        if not unit or names == self.players:
+            return self
+        active = self.active_interactions
+        return replace(
+            self,
+            players=names,
+            concepts=tuple(
+                replace(c, players=tuple(names[k] for k in c.indices)) for c in self.concepts
+            ),
+            active_interactions=None
+            if active is None
+            else replace(active, players=tuple(names[k] for k in self._active)),
+        )
 
     @property
     def _active(self) -> np.ndarray:

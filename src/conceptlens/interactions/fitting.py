@@ -11,6 +11,7 @@ from conceptlens.games.exact_fit import fit_table, tabulate_concepts
 from conceptlens.games.sampled.estimate import estimate
 from conceptlens.games.terms import InteractiveConcept, r_squared, renumbered
 from conceptlens.games.transform import full_and_empty, mobius
+from conceptlens.interactions.answer import answer_parts, note_unlikely
 from conceptlens.interactions.explanation import Explanation
 from conceptlens.interactions.model_game import ModelGame
 from conceptlens.network.tasks import Scorer
@@ -28,13 +29,14 @@ def explain_table(game: ModelGame, *, limit: int, seed: int) -> Explanation:
         game,
         scorer,
         table[[-1, 0]],
-        evaluations=max(len(table), 2) * game.masker.inputs_a_mask,
+        evaluations=_passes(game, max(len(table), 2)),
         concepts=renumbered(concepts, game.masker.active),
         fidelity=r_squared(table, table[0] + tabulate_concepts(concepts, len(names))),
         active_interactions=Interactions(
             dividends=mobius(table), players=tuple(names), rounding=rounding
         ),
         rounding=coarse,
+        answer=answer_parts(game, len(table)),
         method="exact",
         seed=seed,
     )
@@ -64,15 +66,26 @@ def explain_sample(game: ModelGame, *, budget: int, limit: int, seed: int) -> Ex
         game,
         scorer,
         scores[:2],
-        evaluations=len(scores) * game.masker.inputs_a_mask,
+        evaluations=_passes(game, len(scores), sampling.coalitions),
         concepts=renumbered(found.concepts, game.masker.active),
         fidelity=found.fidelity,
         active_interactions=None,
         sampling=sampling,
         rounding=game.coarse_rounding(scores),
+        answer=answer_parts(game, len(scores)),
         method="sampled",
         seed=seed,
     )
+
+
+def _passes(game: ModelGame, masks: int, sampled: np.ndarray | None = None) -> int:
+    """How many inputs the model ran on; for two towers, how many the two of them did."""
+    masker = game.masker
+    if masker.first_tower is None or game.path == "plain":
+        return masks * masker.inputs_a_mask
+    if sampled is None:
+        return int(masker.distinct_masks)
+    return sum(len(np.unique(half, axis=0)) for half in np.hsplit(sampled, [masker.first_tower]))
 
 
 def _note_others(concepts: tuple[InteractiveConcept, ...]) -> None:
@@ -85,6 +98,7 @@ def _note_others(concepts: tuple[InteractiveConcept, ...]) -> None:
 
 
 def _explanation(game: ModelGame, scorer: Scorer, ends: np.ndarray, **found: Any) -> Explanation:
+    note_unlikely(game)
     return Explanation(
         players=game.masker.players,
         prediction=float(ends[0]),

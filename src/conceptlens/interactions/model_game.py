@@ -47,6 +47,7 @@ class ModelGame(Game):
         ends: the scores of the full and the empty coalition.
         leading: the likeliest classes of the full input, with their probabilities.
         path: that of the last evaluator to finish.
+        steps: for a continuation, each token's log-odds, by the bytes of a mask that was run.
         journal: where scores are kept as they come, and looked up before a mask is run.
     """
 
@@ -66,6 +67,7 @@ class ModelGame(Game):
         super().__init__(tuple(masker.players[k] for k in masker.active), self._values)
         self.network, self.masker, self.path = network, masker, "plain"
         self._wanted_path, self._advance = path, advance
+        self.steps: dict[bytes, np.ndarray] = {}
         self._checked: dict[Hashable, bool] = {}
         ends = masker.with_inert(full_and_empty(len(self.players)))
         self.scorer, self.ends = self._settle(ends, target, against, score)
@@ -78,7 +80,8 @@ class ModelGame(Game):
 
     def alone(self, masks: np.ndarray) -> np.ndarray:
         """The scores of the model's own call on each of ``masks``, as its masker takes them."""
-        return _each_alone(self._oracle, self.scorer, masks)
+        passes = (next(self._oracle.outputs(mask[None])) for mask in masks)
+        return np.array([self.scorer(output, len(rows))[0] for rows, output in passes])
 
     def comparable(self, scores: np.ndarray) -> np.ndarray:
         """Near certainty, log-odds magnify the rounding of a probability without bound."""
@@ -130,7 +133,7 @@ class ModelGame(Game):
                 len(rows),
                 target=target,
                 score=score or "log_odds",
-                prompt=masker.text,
+                prompt=masker.prompt,
                 beside=empty if len(others) == len(rows) else None,
             )
             scorer = self._as_decided(scorer, ends[:1]) if target is None else scorer
@@ -142,7 +145,10 @@ class ModelGame(Game):
             scorer = scorer.contrasted(against, first, is_chosen=target is not None)
         self.leading, self._first = scorer.leading(first), first
         if scorer.task.lengthens:
-            return scorer, _each_alone(Plain(network, masker, scorer), scorer, ends)
+            passes = (next(Plain(network, masker, scorer).outputs(end[None])) for end in ends)
+            steps = torch.cat([scorer.task.matrix(output, len(at))[:1] for at, output in passes])
+            self._keep_steps(ends, steps)
+            return scorer, scorer.of_matrix(steps).numpy()
         return scorer, np.array([scorer(full, len(rows))[0], scorer(empty, len(others))[0]])
 
     def _as_decided(self, scorer: Scorer, full: np.ndarray) -> Scorer:
@@ -200,7 +206,7 @@ class ModelGame(Game):
         record = self.network.plans if evaluator.checked_once else self._checked
         checks = checked not in record
         try:
-            for places, found in self._scores(evaluator.outputs(coalitions)):
+            for places, found in self._scores(evaluator.outputs(coalitions), coalitions):
                 scores[places] = found
                 if self.journal:
                     self.journal.add(coalitions[places], found, self.scorer.name, evaluator.path)
@@ -216,7 +222,9 @@ class ModelGame(Game):
         record[checked] = True
         return scores
 
-    def _scores(self, outputs: Outputs) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+    def _scores(
+        self, outputs: Outputs, coalitions: np.ndarray
+    ) -> Iterator[tuple[np.ndarray, np.ndarray]]:
         """Each batch's on a CPU. An accelerator's are fetched together, about once a second."""
         waiting: list[tuple[np.ndarray, torch.Tensor]] = []
         values, fetched = 0, time.monotonic()
@@ -225,6 +233,8 @@ class ModelGame(Game):
             places, matrices = zip(*waiting, strict=True)
             waiting.clear()
             whole = matrices[0] if len(matrices) == 1 else torch.cat(matrices)
+            if self.scorer.task.lengthens:
+                self._keep_steps(coalitions[np.concatenate(places)], whole)
             return np.concatenate(places), self.scorer.of_matrix(whole).numpy()
 
         for places, output in outputs:
@@ -237,6 +247,9 @@ class ModelGame(Game):
                 values, fetched = 0, time.monotonic()
         if waiting:
             yield fetch()
+
+    def _keep_steps(self, masks: np.ndarray, steps: torch.Tensor) -> None:
+        self.steps.update(zip(map(np.ndarray.tobytes, masks), steps.numpy(force=True), strict=True))
 
     def _check(
         self, evaluator: Evaluator, coalitions: np.ndarray, scores: np.ndarray, among: np.ndarray
@@ -255,11 +268,6 @@ class ModelGame(Game):
             raise Disagreement(f"it differed from the model's own forward pass by {gap:.2g}")
         if self.network.is_random and evaluator is not self._evaluators[-1]:
             raise Disagreement("the model is random")
-
-
-def _each_alone(plain: Plain, scorer: Scorer, coalitions: np.ndarray) -> np.ndarray:
-    passes = (next(plain.outputs(coalition[None])) for coalition in coalitions)
-    return np.array([scorer(output, len(rows))[0] for rows, output in passes])
 
 
 def among_all_players(table: np.ndarray, inert: np.ndarray) -> np.ndarray:

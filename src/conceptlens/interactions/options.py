@@ -9,7 +9,7 @@ from conceptlens.core.progress import Advance
 from conceptlens.games.game import check_enumerable
 from conceptlens.games.sampled.estimate import SMALLEST_BUDGET, check_budget
 from conceptlens.inputs.kinds import masker_of
-from conceptlens.inputs.kinds.base import Masker, Masking, check_player_count
+from conceptlens.inputs.kinds.base import DEFAULT_BUDGET, Masker, Masking, check_player_count
 from conceptlens.interactions.averaged_game import AveragedGame, InfiniteAverage, game_of
 from conceptlens.interactions.evaluators import PATHS
 from conceptlens.interactions.explanation import Explanation
@@ -18,9 +18,8 @@ from conceptlens.interactions.model_game import CHECKS, ModelGame
 from conceptlens.network.network import Network
 from conceptlens.network.tasks import Score, Target, check_score
 
-DEFAULT_BUDGET = 4096
 # Masks that repeat an input cost the model nothing, but the fit must still read them all.
-_MOST_REPEATING_MASKS = 2**15
+_MOST_REPEATING_MASKS, _MOST_PAIRED_MASKS = 2**15, 2**20
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -39,7 +38,7 @@ class Options(Masking):
         check_choice("method", self.method, ("auto", "exact", "sampled"))
         check_choice("path", self.path, PATHS)
         check_count("max_concepts", self.max_concepts)
-        check_count("budget", self._budget)
+        check_count("budget", DEFAULT_BUDGET if self.budget is None else self.budget)
         check_count("seed", self.seed, least=0)
         check_score(self.score or "log_odds")
 
@@ -47,26 +46,23 @@ class Options(Masking):
         """The masker of ``x``. Options that cannot be answered for it are refused here."""
         masker = masker_of(x, network, self)
         self._check_size(masker)
-        if masker.hidden_state and network.outputs == "next_token" and not callable(self.score):
-            raise ConceptLensError(
-                "With concepts as players, a language model needs score= a function of its "
-                "output, such as lambda output: output.logits[:, -1, token]."
-            )
         return masker
 
     def is_exact(self, masker: Masker) -> bool:
         """Whether every mask is scored."""
-        masks = 1 << len(masker.active)
+        masks, budget = 1 << len(masker.active), self._budget(masker)
         if self.method == "sampled":  # Too few masks leave none over to test a fit on.
-            return masks < SMALLEST_BUDGET and masks <= self._budget
+            return masks < SMALLEST_BUDGET and masks <= budget
+        if self.method == "auto" and self._runs_towers(masker) and masks <= _MOST_PAIRED_MASKS:
+            return masker.distinct_masks <= (self.budget or DEFAULT_BUDGET) or masks <= budget
         if self.method == "auto" and self.budget is None and masks <= _MOST_REPEATING_MASKS:
-            return masker.distinct_masks <= DEFAULT_BUDGET
-        return self.method == "exact" or masks <= self._budget
+            return (masker.distinct_masks if masker.first_tower is None else masks) <= budget
+        return self.method == "exact" or masks <= budget
 
     def cost(self, masker: Masker) -> int:
         """The most masked inputs that will be scored."""
         masks = 1 << len(masker.active)
-        return masks if self.is_exact(masker) else min(masks, self._budget)
+        return masks if self.is_exact(masker) else min(masks, self._budget(masker))
 
     def game(self, network: Network, masker: Masker, advance: Advance) -> ModelGame:
         """Score the full and the empty mask, which settles the target."""
@@ -93,22 +89,25 @@ class Options(Masking):
         if self.is_exact(game.masker):
             return explain_table(game, limit=self.max_concepts, seed=self.seed)
         return explain_sample(
-            game, budget=self._budget - CHECKS, limit=self.max_concepts, seed=self.seed
+            game, budget=self._budget(game.masker) - CHECKS, limit=self.max_concepts, seed=self.seed
         )
 
-    @property
-    def _budget(self) -> int:
-        return DEFAULT_BUDGET if self.budget is None else self.budget
+    def _budget(self, masker: Masker) -> int:
+        return masker.budget if self.budget is None else self.budget
+
+    def _runs_towers(self, masker: Masker) -> bool:
+        return masker.first_tower is not None and self.path != "plain"
 
     def _check_size(self, masker: Masker) -> None:
         active = len(masker.active)
         check_player_count(len(masker.players))
         if not self.is_exact(masker):
-            check_budget(self._budget, active)
+            check_budget(self._budget(masker), active)
             return
         check_enumerable(len(masker.players) if self.method == "exact" else active)
-        if self.budget is not None and 1 << active > self.budget:
+        passes = masker.distinct_masks if self._runs_towers(masker) else 1 << active
+        if self.budget is not None and min(passes, 1 << active) > self.budget:
             raise ConceptLensError(
-                f"Every mask of {active} players is {1 << active:,} evaluations, over the budget "
+                f"Every mask of {active} players is {passes:,.0f} evaluations, over the budget "
                 f'of {self.budget:,}. Raise the budget, or use method="sampled".'
             )

@@ -11,7 +11,7 @@ from scipy.special import expit
 from conceptlens.core.text import listed
 from conceptlens.games.shorter import ENOUGH
 from conceptlens.games.terms import LONGEST_NAME, InteractiveConcept
-from conceptlens.inputs.views import TableView
+from conceptlens.inputs.views import TableView, TextView
 
 if TYPE_CHECKING:
     from conceptlens.interactions.explanation import Explanation
@@ -24,6 +24,7 @@ _LONGEST_HEADLINE = 100
 _AS_EXTREME = 0.8
 _SURE_LOG_ODDS = 1.0
 _SMALL_GAP = 0.25
+_EXCERPT = 50
 
 
 def summary(whole: Explanation, brief: Explanation) -> str:
@@ -60,9 +61,38 @@ def table(result: Explanation) -> pd.DataFrame:
                 else ""
                 for each in result.concepts
             ]
+    if isinstance(view, TextView) and view.unit:
+        frame["text"] = [
+            " | ".join(excerpt(view, k) for k in each.indices[:2])
+            + " | …" * (len(each.indices) > 2)
+            for each in result.concepts
+        ]
     if any(doubts := [doubt(result, each) for each in result.concepts]):
         frame["caution"] = doubts
     return frame
+
+
+def excerpt(view: TextView, player: int) -> str:
+    """The start of a long player."""
+    text = " ".join(view.text[slice(*view.spans[player])].split())
+    return text if len(text) <= _EXCERPT else f"{text[: _EXCERPT - 1].rstrip()}…"
+
+
+def verdict(concept: InteractiveConcept) -> str:
+    """What a concept of sources or sentences says of them, in a sentence with no full stop."""
+    *first, last = concept.players
+    helps = concept.effect > 0
+    if concept.kind == "others" or len(first) >= _SHOWN_VALUES:
+        said = f"{concept.name}: {'for' if helps else 'against'} the answer"
+    elif not first:
+        said = f"{last} {'supports the answer by itself' if helps else 'counts against the answer'}"
+    elif concept.kind == "and":
+        said = f"{', '.join(first)} and {last} "
+        said += "are needed together" if helps else "add less together than apart"
+    else:
+        said = f"{'either' if len(first) == 1 else 'any of'} {', '.join(first)} or {last} "
+        said += "suffices" if helps else "counts against the answer"
+    return said[0].upper() + said[1:]
 
 
 def doubt(result: Explanation, concept: InteractiveConcept) -> str:
@@ -103,6 +133,8 @@ def _strongest(result: Explanation) -> str:
     if isinstance(view := result.view, TableView) and len(strongest.indices) <= _SHOWN_VALUES:
         where = f", where {listed([*map(view.worded, strongest.indices, strongest.players)])}"
     change = f"{'raises' if strongest.effect > 0 else 'lowers'} {result.subject}"
+    if isinstance(view, TextView) and view.unit and len(strongest.indices) <= _SHOWN_VALUES:
+        return f"{verdict(strongest)}. That {change} by {abs(strongest.effect):.3g}."
     return f"The strongest concept, {name}, {change} by {abs(strongest.effect):.3g}{where}."
 
 

@@ -23,6 +23,7 @@ from conceptlens.interactions.preflight import Preflight
 from conceptlens.interactions.store import StoreFailure
 from conceptlens.network.network import Network
 from conceptlens.network.tasks import Scorer
+from conceptlens.network.tasks.placed import Choice
 
 # After this many failures in a row, the fault may be the model's and not the inputs'.
 PATIENCE = 4
@@ -228,6 +229,7 @@ def _opposites(scorer: Scorer) -> tuple[str, ...] | None:
     task = scorer.task
     if (
         task.count != 2
+        or isinstance(task, Choice)
         or task.independent
         or scorer.against is not None
         or scorer.name not in ("log_odds", "probability", "margin")

@@ -32,6 +32,7 @@ from conceptlens.network.batches import Batch, join
 from conceptlens.network.network import Network
 from conceptlens.network.outputs import Output
 from conceptlens.network.tasks import Score, Target
+from conceptlens.network.tokens import Prompt
 from conceptlens.readers.bundle import Model
 
 _ZERO_BY_DEFAULT = (
@@ -190,6 +191,7 @@ class ConceptMasker(Masker):
         self.baseline = f"{baseline.description} in the layer {concepts.layer!r}"
         self.notes = baseline.notes
         self._x = one_example(network, x)[0]
+        self.prompt = Prompt(self._x if isinstance(self._x, str) else "")
         self._scores: torch.Tensor | None = None
         self._layer: LayerActivations | None = None
         scores = self._scores_in(self._layer_of(network))
@@ -213,6 +215,8 @@ class ConceptMasker(Masker):
     def outputs(
         self, network: Network, coalitions: np.ndarray, completed: Callable[[Batch], Batch]
     ) -> Callable[[slice], Output]:
+        if network.outputs == "next_token":
+            self._layer_of(network).hooks.completed = completed
         return lambda rows: self._output(network, coalitions[rows])
 
     def _output(self, network: Network, coalitions: np.ndarray) -> Output:
@@ -250,7 +254,8 @@ class ConceptMasker(Masker):
     def _layer_of(self, network: Network) -> LayerActivations:
         if self._layer is None or self._layer.network is not network:
             one, concepts = one_example(network, self._x), self._concepts
-            hooks, traces = concept_layer(one, concepts), len(concepts) >= _LEAST_FOR_A_HEAD
+            hooks = concept_layer(one, concepts)
+            traces = len(concepts) >= _LEAST_FOR_A_HEAD and network.outputs != "next_token"
             layer = LayerActivations(
                 hooks, one, width=concepts.width, traces=traces, progress=False
             )

@@ -19,7 +19,7 @@ from conceptlens.layers.hooks import HookedLayers, no_gradient
 from conceptlens.layers.naming import tensors_in
 from conceptlens.network.batches import Batch, in_order
 from conceptlens.network.outputs import Output, ScoreFunction, output_matrix
-from conceptlens.network.tasks import Score, Target, choose_scorer
+from conceptlens.network.tasks import Score, Target
 
 # From the values and the rows of a batch, to some tensors.
 Work = Callable[[torch.Tensor, np.ndarray], Sequence[torch.Tensor]]
@@ -59,9 +59,8 @@ class LayerActivations:
         self.network, self.name, self.traces = hooks.network, hooks.name, traces
         self.read = read or _digest
         if score is not None:
-            with self.network.running():
-                first = self.network(examples.first())
-            self.scorer = choose_scorer(self.network, first, 1, target=target, score=score)
+            self.scorer = hooks.scorer(examples.first(), target=target, score=score)
+            self.traces = traces and hooks.completed is None
             self.read = self._score_and_digest if callable(score) else self.scorer.task.matrix
         batches, self.expected = self._run(score if callable(score) else None)
         self.activation, self.lengths = _joined(batches, examples)

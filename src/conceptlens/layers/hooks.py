@@ -20,6 +20,9 @@ from conceptlens.layers.naming import Layer, Layers, find_layers, module_of, swa
 from conceptlens.network.batches import Batch, length, map_leaves
 from conceptlens.network.modes import layer_by_layer
 from conceptlens.network.network import Network
+from conceptlens.network.tasks import Score, Scorer, Target, choose_scorer
+from conceptlens.network.tokens import decoder_opening
+from conceptlens.readers.inspection import unwrapped
 
 _T = TypeVar("_T")
 # Given a layer's activation, returns values to put in its place, or None to leave it.
@@ -55,7 +58,14 @@ def hooked(
 
 
 class HookedLayers:
-    """Some layers of a network. It remembers their axes, so that all batches are read alike."""
+    """Some layers of a network. It remembers their axes, so that all batches are read alike.
+
+    Attributes:
+        completed: appends a language model's target to each prompt. The layers are still read and
+            replaced at the prompt's own positions alone.
+    """
+
+    completed: Callable[[Batch], Batch] | None = None
 
     def __init__(self, network: Network, layers: Layers) -> None:
         self.network, self.layers = network, find_layers(network, layers)
@@ -71,6 +81,13 @@ class HookedLayers:
                 "This method works in one layer at a time. Call it once for each."
             )
         return self.layers[0].name
+
+    def scorer(self, first: Batch, *, target: Target | None, score: Score) -> Scorer:
+        """The scorer that suits a batch of one example. Later passes give what it needs."""
+        with self.network.running():
+            scorer = choose_scorer(self.network, self.network(first), 1, target=target, score=score)
+        self.completed = scorer.task.completed if scorer.task.lengthens else None
+        return scorer
 
     def run(self, batch: Batch, visit: Visit, *, stop: bool = False) -> Any:
         """Run the model, showing each layer to ``visit``, which may replace it.
@@ -98,28 +115,45 @@ class HookedLayers:
     ) -> Any:
         calls: Counter[str] = Counter()
         waiting = {layer.name for layer in self.layers}
+        whole = batch if self.completed is None else self.completed(batch)
 
         def hook(layer: Layer, module: Any, arguments: Any, output: Any) -> Any:
             calls[layer.name] += 1
             if calls[layer.name] != (layer.call or 0) + 1:
                 return None
             old = layer.select(output)
-            new = visit(self._activation(layer, old, batch, on_tie))
+            appended = 0 if whole is batch else self._appended(layer, old, batch, whole)
+            own = old[:, :-appended] if appended else old
+            new = visit(self._activation(layer, own, batch, on_tie))
             waiting.remove(layer.name)
             if stop and self._calls_checked and not waiting:
                 raise _Stop
-            return None if new is None else swapped(output, old, self._restore(layer, old, new))
+            if new is None:
+                return None
+            new = self._restore(layer, own, new)
+            return swapped(
+                output, old, torch.cat([new, old[:, -appended:]], 1) if appended else new
+            )
 
         output = None
         with (
             hooked(self._root, [(each.module, partial(hook, each)) for each in self.layers]),
             suppress(_Stop),
         ):
-            output = self.network(batch)
+            output = self.network(whole)
         for layer in self.layers:
             _check_calls(layer, calls[layer.name])
         self._calls_checked = True
         return output
+
+    def _appended(self, layer: Layer, values: torch.Tensor, batch: Batch, whole: Batch) -> int:
+        """How many of a layer's last positions belong to the target."""
+        tokens, own = whole["input_ids"], batch["input_ids"].shape[1]
+        if "decoder_input_ids" in whole:
+            if layer.module not in unwrapped(self._root, adapters=True).get_decoder().modules():
+                return 0
+            tokens, own = whole["decoder_input_ids"], len(decoder_opening(self.network.bundle))
+        return int(tokens.shape[1] - own) if values.shape[:2] == tokens.shape else 0
 
     def gradients(
         self,

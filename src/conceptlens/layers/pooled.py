@@ -126,7 +126,10 @@ class LayerReader:
         """
         self._meet_longest(examples)
         score = _differentiable(score) if callable(score) else score
-        found, firsts = self._gradients(examples, score, target, sample)
+        # A target of several tokens must be known before the first pass, which appends it.
+        is_text = self.hooks.network.outputs == "next_token" and isinstance(target, str)
+        known = [self.hooks.scorer(examples.first(), target=target, score=score)] if is_text else []
+        found, firsts = self._gradients(examples, score, target, sample, *known)
         # The first batch's vote usually stands, which saves a pass just to count votes.
         elected = found.scorer.elected(firsts)
         if target is None and elected.target != found.scorer.target:

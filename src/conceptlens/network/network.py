@@ -19,10 +19,10 @@ from conceptlens.network.fast.kernels import FastLinear, gains_from_fast_linear,
 from conceptlens.network.modes import differentiable, evaluating, exact_cuda
 from conceptlens.network.outputs import EndingWatch
 from conceptlens.network.signature import Caller
-from conceptlens.network.tokens import by_length, tokenize
+from conceptlens.network.tokens import by_length, tokenize, with_decoder_tokens
 from conceptlens.readers.categories import text_columns
 from conceptlens.readers.frames import as_given
-from conceptlens.readers.huggingface import is_language_model
+from conceptlens.readers.heads import has_decoder, head_of
 from conceptlens.readers.inspection import (
     comes_from,
     estimator_of,
@@ -31,6 +31,7 @@ from conceptlens.readers.inspection import (
     unwrapped,
 )
 from conceptlens.readers.models import as_bundle
+from conceptlens.readers.two_towers import towers_of
 
 _VALUES_FOR_A_TOKEN = 1024
 _LARGEST_BATCH = 4096
@@ -46,6 +47,7 @@ class Network:
     Attributes:
         module: the model if it is a module, less any wrapper that changes nothing.
         ending: the sigmoid or softmax that gave the first output, if one did.
+        towers: how to call it on a pair, if it embeds the two sides apart.
         is_random: whether one input has been seen to give two scores.
         plans: what has been recorded or checked of the model, kept for as long as this object.
     """
@@ -70,7 +72,8 @@ class Network:
         self.ending: str | None = None
         self.is_random = False
         self.plans: dict[Hashable, Any] = {}
-        self._predicts_tokens = is_language_model(model)
+        self.towers = towers_of(self.bundle)
+        self._head, self._has_decoder = head_of(model), has_decoder(model)
         self._fast_linear = self.module is not None and gains_from_fast_linear(self.module)
         self.takes_pixels = input_channels(self.module) is not None
         self._channels_last = self.device.type == "cpu" and self.takes_pixels
@@ -80,9 +83,10 @@ class Network:
     @property
     def outputs(self) -> str | None:
         """What the model says that its outputs are, as a key of ``TASKS``."""
-        if self._predicts_tokens:
-            return "next_token"
-        return self.bundle.outputs or (self.estimator.outputs if self.estimator else None)
+        if self._head == "next_token":
+            return self._head
+        own = "similarity" if self.towers else self.estimator and self.estimator.outputs
+        return self.bundle.outputs or self._head or own or None
 
     def batch_size(self, one: Batch) -> int:
         """The user's batch size, or one that suits the device, given a batch of one example."""
@@ -164,6 +168,8 @@ class Network:
             remedy = "Give samples in the form that it expects, each with no batch axis."
             if is_table:
                 remedy = "Give just the columns that it was trained on (see --label-column)."
+            if self.towers and not self.towers.takes(batch):
+                remedy = self.towers.usage
             if isinstance(error, OSError):  # As are timeouts and failed connections.
                 remedy = "Check that whatever it calls is answering."
             if isinstance(self.module, torch.fx.GraphModule):
@@ -198,9 +204,21 @@ class Network:
             return self._forward(self.prepare(batch))
 
     def _forward(self, batch: Batch) -> Any:
+        if self._has_decoder and isinstance(batch, Mapping) and "decoder_input_ids" not in batch:
+            batch = with_decoder_tokens(self.bundle, batch)
+        with self.kernels():
+            return (
+                self.towers(batch)
+                if self.towers and self.towers.takes(batch)
+                else self.caller(batch)
+            )
+
+    @contextmanager
+    def kernels(self) -> Iterator[None]:
+        """The faster kernels, and any interception, for a call of the model or of a part of it."""
         intercepts = self._fast_linear and not torch.is_grad_enabled()
         with FastLinear() if intercepts else nullcontext(), self._interception:
-            return self.caller(batch)
+            yield
 
     def _follow_module(self, leaf: Any) -> Any:
         if isinstance(leaf, pd.DataFrame):

@@ -1,6 +1,8 @@
 """From texts to tokens, in batches that need no padding."""
 
-from collections.abc import Mapping
+import itertools
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -9,15 +11,40 @@ import torch
 from conceptlens.core.errors import ConceptLensError
 from conceptlens.network.batches import Batch, is_pairs, map_leaves
 from conceptlens.readers.bundle import ModelBundle
+from conceptlens.readers.inspection import unwrapped
+
+
+@dataclass(frozen=True, eq=False)
+class Prompt:
+    """The one text that is explained, in which a task may have to find its target.
+
+    Attributes:
+        tokens: a batch of one row.
+        offsets: each token's ``(start, end)`` in ``text``, if masking moves no token.
+        sides: each token's text in a pair, 0 or 1; None for a token that the tokenizer added.
+        is_chat: whether the model answers it with a whole reply.
+    """
+
+    text: str = ""
+    tokens: Mapping[str, torch.Tensor] | None = None
+    offsets: Sequence[tuple[int, int]] = ()
+    sides: Sequence[int | None] = ()
+    is_chat: bool = False
+
+
+NO_PROMPT = Prompt()
 
 
 def tokenize(bundle: ModelBundle, texts: Batch, *, special: bool = True) -> dict[str, torch.Tensor]:
     """Texts, or two lists that hold pairs, padded on the right. It never truncates."""
     tokenizer: Any = bundle.tokenizer
     sides = texts if is_pairs(texts) else (texts,)
-    encoded = tokenizer(
-        *map(list, sides), add_special_tokens=special, return_attention_mask=True, verbose=False
-    )
+    options = {"return_attention_mask": True, "verbose": False}
+    encoded = tokenizer(*map(list, sides), add_special_tokens=special, **options)
+    for row in [k for k, text in enumerate(sides[0]) if special and is_opened(tokenizer, text)]:
+        alone = tokenizer(*(side[row] for side in sides), add_special_tokens=False, **options)
+        for key, values in alone.items():
+            encoded[key][row] = values
     longest = int(np.argmax(list(map(len, encoded["input_ids"]))))
     check_length(bundle, len(encoded["input_ids"][longest]), sides[0][longest])
     return {
@@ -49,10 +76,42 @@ def check_length(bundle: ModelBundle, tokens: int, text: str) -> None:
         )
 
 
+def is_opened(tokenizer: object, text: str) -> bool:
+    """Whether a text starts with the opening token, as one from a chat template does."""
+    openings = (getattr(tokenizer, name, None) for name in ("bos_token", "cls_token"))
+    return text.lstrip().startswith(tuple(filter(None, openings)))
+
+
 def special_tokens(tokenizer: object) -> list[int]:
     """The ids that stand for no word."""
-    unknown = getattr(tokenizer, "unk_token_id", None)
-    return [token for token in getattr(tokenizer, "all_special_ids", ()) if token != unknown]
+    added = getattr(tokenizer, "added_tokens_decoder", {})
+    found = {*getattr(tokenizer, "all_special_ids", ()), *(k for k in added if added[k].special)}
+    return sorted(found - {getattr(tokenizer, "unk_token_id", None)})
+
+
+def decoder_opening(bundle: ModelBundle) -> list[int]:
+    """What a decoder reads before a reply: its start token, and those that open every target."""
+    model, tokenizer = unwrapped(bundle.model, adapters=True), bundle.tokenizer
+    starts = (
+        getattr(each, "decoder_start_token_id", None)
+        for each in (model.generation_config, model.config)
+    )
+    if (start := next((each for each in starts if each is not None), None)) is None:
+        raise ConceptLensError(
+            "The model does not say which token starts its decoder. "
+            "Set decoder_start_token_id in its config."
+        )
+    if (forced := getattr(model.generation_config, "forced_bos_token_id", None)) is not None:
+        return [start, forced]
+    target = [] if tokenizer is None else tokenizer(text_target="a")["input_ids"]
+    return [start, *itertools.takewhile(special_tokens(tokenizer).__contains__, target)]
+
+
+def with_decoder_tokens(bundle: ModelBundle, batch: Batch, said: Sequence[int] = ()) -> Batch:
+    """An encoder-decoder's batch, with the decoder's opening and what has been ``said``."""
+    prompts = batch["input_ids"]
+    tokens = prompts.new_tensor([*decoder_opening(bundle), *said])
+    return {**batch, "decoder_input_ids": tokens.repeat(len(prompts), 1)}
 
 
 def by_length(encoded: Mapping[str, torch.Tensor]) -> list[tuple[np.ndarray, Batch]]:

@@ -18,6 +18,15 @@ from conceptlens.core.files import PathLike
 from conceptlens.core.notes import note
 from conceptlens.readers.bundle import ModelBundle, Normalisation
 from conceptlens.readers.downloads import loading, quiet_transformers
+from conceptlens.readers.heads import (
+    CAUSAL,
+    PLACED_HEADS,
+    generating_class,
+    head_of,
+    is_image_text,
+    is_stock,
+    lineage,
+)
 from conceptlens.readers.inspection import normalisation_of, unwrapped
 from conceptlens.readers.weights import (
     build_with_weights,
@@ -26,12 +35,17 @@ from conceptlens.readers.weights import (
     tuned_classes,
 )
 
-_LANGUAGE_MODEL = "ForCausalLM|LMHeadModel"
 # By the name of a checkpoint's architecture, or of an adapter's task.
 _AUTO_CLASSES = {
     "ForSequenceClassification|SEQ_CLS": "AutoModelForSequenceClassification",
     "ForImageClassification": "AutoModelForImageClassification",
-    f"{_LANGUAGE_MODEL}|CAUSAL_LM": "AutoModelForCausalLM",
+    f"{CAUSAL}|CAUSAL_LM": "AutoModelForCausalLM",
+}
+_TOKEN_HEADS = {
+    **{ending: auto for ending, _, auto in PLACED_HEADS},
+    "QUESTION_ANS": "AutoModelForQuestionAnswering",
+    "TOKEN_CLS": "AutoModelForTokenClassification",
+    "SEQ_2_SEQ_LM": "AutoModelForSeq2SeqLM",
 }
 _PROBLEMS = {
     "regression": "values",
@@ -86,6 +100,16 @@ def load_huggingface(
             return replace(describe_huggingface(model, **found), name=_title(spec))
         config = transformers.AutoConfig.from_pretrained(name, **options)
         kinds = " ".join(config.architectures or [])
+        if (
+            weights is None
+            and not re.search("|".join(_AUTO_CLASSES), kinds)
+            and _embeds(transformers, name, revision)
+        ):
+            library = import_extra(
+                "sentence_transformers", extra="hub", purpose="An embedding model"
+            )
+            model = library.SentenceTransformer(name, device="cpu", **options).float()
+            return ModelBundle(model=model, name=_title(spec))
         auto = _auto_class(transformers, config, spec, kinds, own_weights=weights is not None)
 
         def build(classes: int) -> Any:
@@ -112,20 +136,15 @@ def describe_huggingface(model: Any, **found: Any) -> ModelBundle:
 
 def huggingface_outputs(model: Any) -> str | None:
     """What the config says that the outputs are, as ``ModelBundle.outputs``."""
-    config, is_stock = model.config, type(model).forward.__module__.startswith("transformers.")
+    config = model.config
     # Backbones and language models inherit a classifier's settings, which do not apply to them.
-    if is_language_model(model) or (is_stock and "Classifi" not in _lineage(model)):
+    if head_of(model) or (is_stock(model) and "Classifi" not in lineage(model)):
         return None
     # A head that the user has changed may end in an activation, which only its numbers show.
     if isinstance([*model.modules()][-1], torch.nn.Sigmoid | torch.nn.Softmax):
         return None
-    is_softmax = is_stock and config.num_labels > 1 and not hasattr(config, "is_retrained")
+    is_softmax = is_stock(model) and config.num_labels > 1 and not hasattr(config, "is_retrained")
     return _PROBLEMS.get(getattr(config, "problem_type", ""), "logits" if is_softmax else None)
-
-
-def is_language_model(model: object) -> bool:
-    """Whether the model predicts the next token."""
-    return bool(re.search(_LANGUAGE_MODEL, _lineage(unwrapped(model, adapters=True))))
 
 
 def find_companions(model: Any) -> dict[str, Any]:
@@ -184,10 +203,15 @@ def _auto_class(transformers: Any, config: Any, name: str, kinds: str, *, own_we
         if type(config) in transformers.MODEL_FOR_IMAGE_CLASSIFICATION_MAPPING:
             return transformers.AutoModelForImageClassification
         return transformers.AutoModelForSequenceClassification
+    heads = (auto for pattern, auto in _TOKEN_HEADS.items() if pattern in kinds)
+    if head := next(heads, None) or generating_class(kinds):
+        return getattr(transformers, head)
+    if type(config) in transformers.MODEL_FOR_ZERO_SHOT_IMAGE_CLASSIFICATION_MAPPING:
+        return transformers.AutoModelForZeroShotImageClassification
     raise ConceptLensError(
-        f"{name} is a {kinds} model, which has no trained head for classifying texts or images "
-        "or for predicting the next token, and a fresh head would give noise. Choose a fine-tuned "
-        "checkpoint, or build the model in a function and give file.py:function."
+        f"{name} is a {kinds} model, which has no trained head that conceptlens can read, and a "
+        "fresh head would give noise. Choose a fine-tuned checkpoint, or build the model in a "
+        "function and give file.py:function."
     )
 
 
@@ -218,12 +242,16 @@ def _title(source: str) -> str:
     return Path(source).resolve().name if source and Path(source).is_dir() else source
 
 
-def _lineage(model: object) -> str:
-    return " ".join(kind.__name__ for kind in type(model).__mro__)
+def _embeds(transformers: Any, name: str, revision: str) -> bool:
+    """Whether the repository says how to pool its tokens, as those of sentence-transformers do."""
+    lenient = {"_raise_exceptions_for_missing_entries": False}
+    return bool(
+        transformers.utils.cached_file(name, "modules.json", revision=revision or None, **lenient)
+    )
 
 
 def _class_names(model: Any, tokenizer: Any) -> tuple[str, ...] | None:
-    if is_language_model(model):
+    if head_of(model) in ("next_token", "masked_token"):
         head = model.get_output_embeddings()
         if head is None or not getattr(tokenizer, "is_fast", False):
             return None
@@ -231,16 +259,19 @@ def _class_names(model: Any, tokenizer: Any) -> tuple[str, ...] | None:
         return tuple(tokenizer.backend_tokenizer.decode_batch(tokens, skip_special_tokens=False))
     # A backbone's config has labels too, but its outputs are not classes.
     labels = getattr(model.config, "id2label", None)
-    if not labels or not re.search("Classifi|Segmentation", _lineage(model)):
+    if not labels or not re.search("Classifi|Segmentation", lineage(model)):
         return None
     return tuple(str(labels[index]) for index in sorted(labels, key=int))
 
 
 def _companions(transformers: Any, model: Any, source: str, **options: Any) -> dict[str, Any]:
-    """The model's ``preprocess`` or its ``tokenizer``, from a repository or a folder."""
-    if model.main_input_name == "pixel_values":
+    """The model's ``preprocess``, its ``tokenizer`` or both, from a repository or a folder."""
+    found = {}
+    if model.main_input_name == "pixel_values" or is_image_text(model):
         processor = transformers.AutoImageProcessor.from_pretrained(source, **options)
-        return {"preprocess": ProcessorTransform(processor)}
+        found = {"preprocess": ProcessorTransform(processor)}
+        if not is_image_text(model):
+            return found
     tokenizer = transformers.AutoTokenizer.from_pretrained(source, use_fast=True, **options)
     # Without its files, the library builds a tokenizer for which every word is unknown.
     if tokenizer.vocab_size <= len(tokenizer.all_special_tokens) + 1:
@@ -249,7 +280,7 @@ def _companions(transformers: Any, model: Any, source: str, **options: Any) -> d
         )
     if tokenizer.pad_token is None and tokenizer.eos_token is not None:
         tokenizer.pad_token = tokenizer.eos_token
-    return {"tokenizer": tokenizer}
+    return found | {"tokenizer": tokenizer}
 
 
 def _weights_files(folder: Path) -> list[Path]:

@@ -20,7 +20,9 @@ def comes_from(model: object, library: str) -> bool:
 
 def is_huggingface(model: object) -> bool:
     """Whether this is itself a network of transformers."""
-    is_module = isinstance(model, torch.nn.Module)
+    is_module = isinstance(model, torch.nn.Module) and not comes_from(
+        model, "sentence_transformers"
+    )
     return is_module and comes_from(model, "transformers") and hasattr(model, "config")
 
 

@@ -2,6 +2,7 @@
 
 import os
 import sys
+from collections.abc import Sequence
 from contextlib import redirect_stdout
 from dataclasses import replace
 from pathlib import Path
@@ -14,6 +15,7 @@ from conceptlens.core.files import PathLike
 from conceptlens.core.notes import note, with_notes
 from conceptlens.core.seeding import seeded_torch
 from conceptlens.readers.bundle import OUTPUTS, Model, ModelBundle, Normalisation
+from conceptlens.readers.heads import is_image_text
 from conceptlens.readers.huggingface import (
     ProcessorTransform,
     describe_huggingface,
@@ -31,6 +33,7 @@ from conceptlens.readers.inspection import (
     unwrapped,
 )
 from conceptlens.readers.paths import first_line
+from conceptlens.readers.two_towers import as_classifier
 from conceptlens.readers.user_code import call_builder
 from conceptlens.readers.vision import describe_timm, load_timm, load_torchvision, timm_outputs
 from conceptlens.readers.weights import load_weights
@@ -46,6 +49,7 @@ def load_model(
     device: str | torch.device | None = None,
     trust_remote_code: bool = False,
     outputs: str | None = None,
+    class_names: Sequence[str] | None = None,
 ) -> ModelBundle:
     """Load a model with its preprocessing and its class names.
 
@@ -58,6 +62,8 @@ def load_model(
             has one, and a function's model stays where the function put it.
         trust_remote_code: allow a Hugging Face repository to run its own code.
         outputs: what the outputs are, as in ``ModelBundle``. By default the model's metadata says.
+        class_names: a name for each output. An image-text model, such as SigLIP, becomes a
+            zero-shot classifier, with the captions "This is a photo of NAME.".
     """
     spec = os.fspath(spec)
     _check_device(device)
@@ -74,7 +80,10 @@ def load_model(
             device = device or ("cuda" if torch.cuda.is_available() else None)
     if device is not None and isinstance(bundle.model, torch.nn.Module):
         bundle.model.to(device)
-    return as_bundle(replace(bundle, outputs=outputs or bundle.outputs))
+    if isinstance(class_names, str):
+        raise ConceptLensError("class_names is one text. Give a list of names.")
+    names = bundle.class_names if class_names is None else tuple(class_names)
+    return as_bundle(replace(bundle, outputs=outputs or bundle.outputs, class_names=names))
 
 
 def as_bundle(model: Model, *, tokenizer: Any = None) -> ModelBundle:
@@ -93,7 +102,7 @@ def as_bundle(model: Model, *, tokenizer: Any = None) -> ModelBundle:
         changes["tokenizer"] = tokenizer
     if bundle.normalisation is None and (known := _normalisation(bundle.preprocess)):
         changes["normalisation"] = known
-    return replace(bundle, **changes) if changes else bundle
+    return as_classifier(replace(bundle, **changes) if changes else bundle)
 
 
 def _load_published(spec: str, weights: PathLike | None, trust_remote_code: bool) -> ModelBundle:
@@ -165,7 +174,8 @@ def _describe(model: Any, tokenizer: Any) -> ModelBundle:
         raise ConceptLensError(f"{model.__name__} is a class. Give a trained instance of it.")
     network = unwrapped(model, adapters=True)
     if is_huggingface(network):
-        found = find_companions(network) if tokenizer is None else {"tokenizer": tokenizer}
+        found = find_companions(network) if tokenizer is None or is_image_text(network) else {}
+        found |= {} if tokenizer is None else {"tokenizer": tokenizer}
         return describe_huggingface(model, **found)
     if is_timm(network):
         return replace(describe_timm(network), model=model)

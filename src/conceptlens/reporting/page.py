@@ -82,7 +82,7 @@ def _part(result: Result, uid: str, model: str | None) -> tuple[Section, Markup]
             detail=_typeset(summary[cut:]),
             notes=[*map(_typeset, getattr(result, "notes", ()))],
             versions=getattr(result, "versions", {}),
-            body=_render(describe.__name__, result=result, uid=uid, **section.content),
+            body=_render(describe.__name__, **{"result": result, "uid": uid, **section.content}),
         )
 
 

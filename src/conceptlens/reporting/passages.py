@@ -1,6 +1,7 @@
 """A text cut at its players' borders, or lit where a concept fires."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
+from dataclasses import replace
 
 import numpy as np
 
@@ -13,9 +14,19 @@ _WORD_LEVELS = 4
 _MOST_WORDS = 40
 
 
-def pieces_of(view: TextView) -> list[Piece]:
-    """The whole text in order, each piece with its player or None."""
-    return _cut(view, range(len(view.spans)))
+def blocks_of(
+    view: TextView, headings: Sequence[tuple[int, str]], first_player: int
+) -> list[tuple[str, list[Piece]]]:
+    """The pieces between one heading's place and the next, numbered from ``first_player``."""
+    starts, titles = zip(*(headings or [(0, "")]), strict=True)
+    blocks = []
+    for start, stop, title in zip(starts, [*starts[1:], len(view.text)], titles, strict=True):
+        own = [k for k, span in enumerate(view.spans) if start <= span[0] < stop]
+        pieces = _cut(
+            replace(view, text=view.text[:stop].rstrip() if title else view.text), own, start
+        )
+        blocks.append((title, [(text, k if k is None else k + first_player) for text, k in pieces]))
+    return blocks
 
 
 def excerpt_of(view: TextView, players: Collection[int]) -> list[Piece]:
@@ -37,9 +48,8 @@ def lit_words(words: tuple[str, ...], heat: np.ndarray) -> list[tuple[str, int]]
     return [("…", 0)] * (start > 0) + shown + [("…", 0)] * (start + _MOST_WORDS < len(words))
 
 
-def _cut(view: TextView, players: Collection[int]) -> list[Piece]:
+def _cut(view: TextView, players: Collection[int], done: int = 0) -> list[Piece]:
     pieces: list[Piece] = []
-    done = 0
     for player in sorted(players, key=view.spans.__getitem__):
         start, end = (max(edge, done) for edge in view.spans[player])
         pieces += [(view.text[done:start], None), (view.text[start:end], player)]

@@ -10,7 +10,7 @@ import numpy as np
 from scipy import ndimage
 from skimage import measure
 
-from conceptlens.inputs.views import CloudView, ImageView, SeriesView
+from conceptlens.inputs.views import CloudView, ImageTextView, ImageView, SeriesView
 from conceptlens.reporting.pictures import picture_uri
 
 _WIDTH = 600
@@ -43,6 +43,7 @@ class Scene:
 
 def scene_of(view: object) -> Scene | None:
     """The drawing of a view, or None for one that is shown as text."""
+    view = view.image if isinstance(view, ImageTextView) else view
     if isinstance(view, ImageView):
         return _image(view)
     if isinstance(view, CloudView):

@@ -4,6 +4,11 @@ import math
 import re
 from collections.abc import Sequence
 from numbers import Integral
+from typing import Any
+
+import numpy as np
+
+_HEAT_LEVELS = 5
 
 # Blue and vermilion are from Okabe and Ito's palette, which colour-blind readers can tell apart.
 PALETTE = {
@@ -56,3 +61,10 @@ def abridged(names: Sequence[str]) -> list[str]:
     if all(re.fullmatch(rf"{re.escape(word)}[\d–]+", name) for name in names):
         return [names[0], *(name.removeprefix(word) for name in names[1:])]
     return list(names)
+
+
+def heat_classes(values: np.ndarray, shape: tuple[int, ...] = (-1,)) -> list[Any]:
+    """The classes that colour signed values on one scale, in nested lists of ``shape``."""
+    levels = np.rint(_HEAT_LEVELS * values / (np.abs(values).max() or 1)).astype(int)
+    names = [f"heat{abs(k)} {'negative' if k < 0 else 'positive'}" for k in levels]
+    return list(np.reshape(names, shape).tolist())

@@ -6,6 +6,7 @@ Loading builds only these classes, so a file cannot name code to run.
 import importlib
 
 _CLASSES = {
+    "answer_parts": "interactions.explanation.AnswerParts",
     "baseline_comparison": "interactions.comparison.BaselineComparison",
     "basis_decomposition": "directions.importance.results.BasisDecomposition",
     "bottleneck_prediction": "trainable.bottleneck.results.BottleneckPrediction",
@@ -20,6 +21,7 @@ _CLASSES = {
     "dissection": "discovery.counterfactual.result.Dissection",
     "explanation": "interactions.explanation.Explanation",
     "explanations": "interactions.recurrence.Explanations",
+    "image_text_view": "inputs.views.ImageTextView",
     "image_view": "inputs.views.ImageView",
     "integrated_sensitivity": "directions.importance.results.IntegratedSensitivity",
     "interaction_index": "games.indices.InteractionIndex",

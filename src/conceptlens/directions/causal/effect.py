@@ -14,6 +14,7 @@ from conceptlens.core.text import unique_names
 from conceptlens.directions.causal.generated import FEWEST_IN_A_CELL, Generated
 from conceptlens.directions.causal.outcomes import Outcomes, intervened, observed
 from conceptlens.directions.causal.result import CausalEffect
+from conceptlens.directions.causal.swaps import WordSwap
 from conceptlens.inputs.examples import Examples
 from conceptlens.inputs.types import Inputs, Tokenizer
 from conceptlens.network.network import Network
@@ -35,6 +36,7 @@ def causal_effect(
     *,
     concept_labels: ArrayLike | None = None,
     intervene: Callable[[Any, Any], Any] | None = None,
+    swap: Sequence[str | Sequence[str]] | None = None,
     values: Sequence[Any] | None = None,
     labels: ArrayLike | None = None,
     methods: str | Sequence[str] | None = None,
@@ -56,6 +58,8 @@ def causal_effect(
         concept_labels: each input's value. It trains the VAE, and adds the observed difference.
         intervene: ``intervene(batch, value)`` returns the batch with the concept set to ``value``.
             It gets a copy, and may edit it in place.
+        swap: for texts, in place of ``intervene``: the words that replace each other, as in
+            ``["France", "Iraq"]`` or ``[["he", "his"], ["she", "her"]]``.
         values: the concept's values; of two, the second is set against the first. By default those
             in ``concept_labels``, sorted, or else ``False`` and ``True``.
         labels: each input's class, which the VAE holds fixed. Whatever else goes with the concept
@@ -66,17 +70,28 @@ def causal_effect(
         comparator: what stands for an input's own value in EncDec: the ``"original"``, as in the
             paper, or its ``"reconstruction"``, which cancels the VAE's blur.
         name: what the result calls the concept.
-        target: a class's index or label. By default, every class.
+        target: a class's index or label. By default, every class. For a language model, a
+            continuation; by default the commonest next token.
         epochs: of the VAE's training. By default, enough for about 3,000 steps.
     """
     check_score(score)
     check_choice("comparator", comparator, ("original", "reconstruction"))
     if epochs is not None:
         check_count("epochs", epochs)
+    if swap is not None:
+        if any(each is not None for each in (intervene, values, concept_labels)):
+            raise ConceptLensError(
+                "swap sets the concept itself. Leave out intervene, values and concept_labels."
+            )
+        intervene = WordSwap(swap)
+        values = list(intervene.values)
     chosen = _methods(methods, concept_labels, intervene)
     network = Network(model, tokenizer=tokenizer, batch_size=batch_size)
     labelled = concept_labels is not None
     examples = Examples(network, inputs, name="the inputs", seed=seed, labelled=labelled)
+    if isinstance(intervene, WordSwap):
+        kept = [examples[row] for row in intervene.holders(examples)]
+        examples = Examples(network, kept, name="the inputs", itemised=True)
     if len(examples) < 2:
         raise ConceptLensError("One input gives no standard error. Give at least 2.")
     codes, values = _concept_codes(concept_labels, values, len(examples))

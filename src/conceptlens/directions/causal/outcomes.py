@@ -58,7 +58,8 @@ class Outcomes:
             task = task_of(self.network, output, rows)
             self.scorer = task.scorer(output, rows, target=target, score=score)
         self._scorers = [self.scorer]
-        if target is None and self.scorer.target is not None:
+        is_vocabulary = self.network.outputs == "next_token"
+        if target is None and self.scorer.target is not None and not is_vocabulary:
             self._scorers = [replace(self.scorer, target=k) for k in range(self.scorer.task.count)]
         self.targets = tuple(each.target for each in self._scorers)
         self.names = tuple(each.target_name for each in self._scorers)
@@ -66,6 +67,11 @@ class Outcomes:
     def run(self, batch: Batch) -> tuple[np.ndarray, np.ndarray]:
         """Scores ``(m, K)``, and which classes the model predicts. Call it inside ``each``."""
         task, parts = self.scorer.task, self.network.unpadded(batch)
+        parts = (
+            [(at, task.completed(self.network.prepare(part))) for at, part in parts]
+            if task.lengthens
+            else parts
+        )
         matrix = in_order([(at, task.matrix(self.network(part), len(at))) for at, part in parts])
         matrix = matrix.cpu().double()
         if len(self._scorers) > 2 and self.scorer.name == "probability" and not task.independent:

@@ -13,13 +13,15 @@ from conceptlens.inputs.kinds.arrays.image import Patches, Superpixels
 from conceptlens.inputs.kinds.arrays.series import Channels, Windows
 from conceptlens.inputs.kinds.average import AveragedRow
 from conceptlens.inputs.kinds.base import InnerPlayers, Kind, Masker, Masking
+from conceptlens.inputs.kinds.image_text import ImageTextMasker
 from conceptlens.inputs.kinds.row import RowMasker
 from conceptlens.inputs.kinds.spans import SpansMasker
 from conceptlens.inputs.kinds.text import StringMasker, TextMasker, TokenMasker
-from conceptlens.inputs.words import Phrases, Words
+from conceptlens.inputs.words import Phrases, Sentences, Words
 from conceptlens.network.network import Network
 
 KINDS: tuple[type[Kind], ...] = (
+    ImageTextMasker,
     SpansMasker,
     TextMasker,
     StringMasker,
@@ -33,6 +35,7 @@ _PLAYERS_BY_NAME: dict[str, Callable[..., object]] = {
     "columns": lambda: None,
     "words": Words,
     "phrases": Phrases,
+    "sentences": Sentences,
     "superpixels": Superpixels,
     "patches": Patches,
     "clusters": Clusters,
@@ -74,6 +77,8 @@ def _players_by_name(name: str) -> object:
     """A kind with an optional size, such as ``superpixels:20`` or ``patches:3x4``."""
     kind, _, size = name.partition(":")
     check_choice("kind of players", kind, _PLAYERS_BY_NAME)
+    if kind == "sentences" and size.isalpha():
+        return Sentences(size)
     try:
         sides = tuple(int(side) for side in size.split("x")) if size else ()
         return _PLAYERS_BY_NAME[kind](*([sides] if len(sides) == 2 else sides))

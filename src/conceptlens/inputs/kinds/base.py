@@ -13,8 +13,12 @@ from conceptlens.inputs.views import View
 from conceptlens.network.batches import Batch
 from conceptlens.network.network import Network
 from conceptlens.network.outputs import Output
+from conceptlens.network.tokens import NO_PROMPT
 
 MOST_PLAYERS = 5000
+DEFAULT_BUDGET = 4096
+# Tokens times weights that two cores run in about half a minute.
+_WORK_ON_A_CPU = 2**42
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -28,6 +32,7 @@ class Masking:
     players: Any = None
     baseline: Any = None
     reference: Any = None
+    score: Any = None
     seed: int = 0
     rare_means: frozenset[str | int] | None = None
 
@@ -43,7 +48,9 @@ class Masker(ABC):
         deviation: the unit of noise for each value: the reference's deviation, or else 1.
         hidden_state: a digest of what the masked inputs do not show, such as players in the model.
         inputs_a_mask: how many masked inputs a mask's score is the mean of.
-        text: the input, if it is text.
+        prompt: the input, if it is text.
+        first_tower: for a model with two towers, how many players the first one reads.
+        budget: how many masks are sampled unless the user says.
         alternatives: the baselines that are worth comparing on such an input.
         found_anew: whether the players follow the input's values, as superpixels do.
         gives_tokens: whether a batch is a tokenizer's dictionary.
@@ -57,7 +64,9 @@ class Masker(ABC):
     takes_noise = False
     hidden_state = b""
     inputs_a_mask = 1
-    text = ""
+    prompt = NO_PROMPT
+    first_tower: int | None = None
+    budget = DEFAULT_BUDGET
     alternatives: tuple[str | Tau, ...] = ("mean", Tau(), "mode", "zero")
     found_anew = gives_tokens = False
 
@@ -91,7 +100,10 @@ class Masker(ABC):
     @property
     def distinct_masks(self) -> float:
         """How many masks make different inputs; a mean, if a mask has several inputs."""
-        return 1 << len(self.active)
+        if self.first_tower is None:
+            return 1 << len(self.active)
+        first = int((self.active < self.first_tower).sum())
+        return (1 << first) + (1 << len(self.active) - first)
 
     def with_inert(self, coalitions: np.ndarray) -> np.ndarray:
         """From coalitions of the active players to those of all, with the inert ones present."""
@@ -157,6 +169,14 @@ def check_player_count(count: int) -> None:
             f"The input has {count:,} players, and the limit is {MOST_PLAYERS:,}. "
             "Group them with players=."
         )
+
+
+def affordable_budget(network: Network, tokens: int, players: int) -> int:
+    """The default budget for a long input: on a CPU, less for a large model."""
+    if network.module is None or network.device.type != "cpu":
+        return DEFAULT_BUDGET
+    work = tokens * sum(weight.numel() for weight in network.module.parameters())
+    return min(max(_WORK_ON_A_CPU // max(work, 1), 10 * players + 200), DEFAULT_BUDGET)
 
 
 def presence(coalitions: np.ndarray) -> np.ndarray:

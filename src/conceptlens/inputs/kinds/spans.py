@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from itertools import accumulate
 from typing import Any
 
 import numpy as np
@@ -9,12 +10,12 @@ import torch
 
 from conceptlens.core.errors import ConceptLensError
 from conceptlens.core.text import unique_names
-from conceptlens.inputs.kinds.base import Kind, Masking
+from conceptlens.inputs.kinds.base import Kind, Masking, affordable_budget
 from conceptlens.inputs.views import TextView
-from conceptlens.inputs.words import Span
+from conceptlens.inputs.words import Division, Sentences, Span, Words
 from conceptlens.network.batches import Batch
 from conceptlens.network.network import Network
-from conceptlens.network.tokens import tokenize
+from conceptlens.network.tokens import Prompt, tokenize
 
 _BETWEEN_MESSAGES = "\n\n"
 
@@ -30,7 +31,7 @@ class Spans:
 
     def _spans(self, parts: Sequence[str]) -> list[Span]:
         """Each one's ``(start, end)`` in the joined ``parts``, none of which it may leave."""
-        starts = np.cumsum([0, *(len(part + _BETWEEN_MESSAGES) for part in parts)]).tolist()
+        starts = _starts(parts)
         found: list[Span] = []
         for span in [self.spans] if isinstance(self.spans, str) else self.spans:
             if (count := sum(part.count(span) for part in parts)) != 1 or not span:
@@ -56,10 +57,11 @@ class SpansMasker(Kind):
 
     def __init__(self, x: Any, network: Network, masking: Masking) -> None:
         self._bundle, self._messages = network.bundle, None if isinstance(x, str) else x
-        if not isinstance(masking.players, Spans) or masking.baseline not in (None, "remove"):
+        players = Words() if masking.players is None else masking.players
+        if not isinstance(players, Spans | Division) or masking.baseline not in (None, "remove"):
             raise ConceptLensError(
-                "Give chat messages players=Spans(sources), and give Spans no baseline: "
-                "a masked one is deleted."
+                "Divide chat messages by Spans, Sentences, Phrases or Words, and give a chat or "
+                "Spans no baseline: a masked player is deleted."
             )
         if self._messages and not getattr(self._bundle.tokenizer, "chat_template", None):
             raise ConceptLensError(
@@ -67,13 +69,29 @@ class SpansMasker(Kind):
                 "one text."
             )
         self._parts = _contents(x)
-        text, spans = _BETWEEN_MESSAGES.join(self._parts), masking.players._spans(self._parts)
-        self._view = TextView(text, tuple(spans))
+        text, starts = _BETWEEN_MESSAGES.join(self._parts), _starts(self._parts)
+        if isinstance(players, Spans):
+            spans, unit = players._spans(self._parts), "source"
+        else:
+            unit = "sentence" if isinstance(players, Sentences) else ""
+            spans = [
+                (first + start, first + end)
+                for first, part in zip(starts, self._parts, strict=True)
+                for start, end in players._spans(part)
+            ]
+        roles = tuple(
+            (k, str(m["role"])) for k, m in zip(starts, self._messages or (), strict=False)
+        )
+        self._view = TextView(text, tuple(spans), unit=unit, roles=roles)
         self.players = unique_names(text[start:end] for start, end in spans)
         self.inert = np.zeros(len(spans), dtype=bool)
         self.gives_tokens = self._bundle.tokenizer is not None
-        self.text = "\n" if self._messages else text  # A reply opens with no added space.
         self._encoded: dict[bytes, dict[str, torch.Tensor]] = {}
+        if self.gives_tokens:
+            whole = self(np.ones((1, len(spans)), dtype=bool))
+            is_chat = self._messages is not None  # Its reply opens with no added space.
+            self.prompt = Prompt("\n" if is_chat else text, whole, is_chat=is_chat)
+            self.budget = affordable_budget(network, whole["input_ids"].shape[1], len(spans))
 
     @classmethod
     def takes(cls, x: Any, network: Network, masking: Masking) -> bool:
@@ -126,6 +144,11 @@ class SpansMasker(Kind):
         return str(
             tokenizer.apply_chat_template(messages, tokenize=False, add_generation_prompt=True)
         )
+
+
+def _starts(parts: Sequence[str]) -> list[int]:
+    """Where each part starts in the joined text."""
+    return [0, *accumulate(len(part + _BETWEEN_MESSAGES) for part in parts[:-1])]
 
 
 def _contents(x: Any) -> list[str]:

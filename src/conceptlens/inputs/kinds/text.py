@@ -4,6 +4,7 @@ A pair is shown, and divided into players, as one text with a line break between
 """
 
 from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
 from numbers import Integral
 from typing import Any
 
@@ -14,13 +15,22 @@ from conceptlens.core.errors import ConceptLensError
 from conceptlens.core.text import unique_names
 from conceptlens.inputs.baselines import ARRAY_BASELINES
 from conceptlens.inputs.decoding import is_pair
-from conceptlens.inputs.kinds.base import Kind, Masking, check_player_count, presence
+from conceptlens.inputs.kinds.base import (
+    Kind,
+    Masking,
+    affordable_budget,
+    check_player_count,
+    presence,
+)
 from conceptlens.inputs.players import KEPT
 from conceptlens.inputs.views import TextView
-from conceptlens.inputs.words import Phrases, Span, Words, merge_spans
+from conceptlens.inputs.words import Division, Phrases, Sentences, Span, Words, merge_spans
 from conceptlens.network.batches import Batch
 from conceptlens.network.network import Network
-from conceptlens.network.tokens import special_tokens, tokenize
+from conceptlens.network.tokens import Prompt, is_opened, special_tokens, tokenize
+from conceptlens.readers.heads import PLACED_HEADS, has_decoder
+
+_PLACED = [task for _, task, _ in PLACED_HEADS]
 
 
 class StringMasker(Kind):
@@ -30,7 +40,8 @@ class StringMasker(Kind):
 
     def __init__(self, x: str | tuple[str, str], network: Network, masking: Masking) -> None:
         self._sides, baseline = _sides(x), masking.baseline
-        self._view = TextView("\n".join(self._sides), tuple(_spans(x, masking.players)))
+        self._view = _view(x, _spans(x, masking.players), masking.players)
+        self.first_tower = self._view._first_side if network.towers else None
         self.players = _names(self._view)
         self.inert = np.zeros(len(self.players), dtype=bool)
         if baseline == "mask":
@@ -101,7 +112,7 @@ class TokenMasker(Kind):
         names = [f"token {position}" for position in np.flatnonzero(playing)]
         if tokenizer is not None:
             names = tokenizer.convert_ids_to_tokens(tokens[playing].tolist())
-            self.text = self.preview(encoded, network)
+            self.prompt = Prompt(self.preview(encoded, network))
         self.players = unique_names(names)
         self._set_tokens(encoded, np.where(playing, playing.cumsum() - 1, KEPT), tokenizer, masking)
 
@@ -177,31 +188,45 @@ class TextMasker(TokenMasker):
                 "The tokenizer does not give offsets, which tie tokens to words. "
                 "Give a fast Hugging Face tokenizer, or a function that takes a list of strings."
             )
-        sides, words = _sides(x), _spans(x, masking.players)
-        self.text = "\n".join(sides)
+        sides, text = _sides(x), "\n".join(_sides(x))
+        _check_words(x, masking.players)
         batch = tokenize(network.bundle, [x] if isinstance(x, str) else ([x[0]], [x[1]]))
         encoded = {key: rows[0] for key, rows in batch.items()}
-        located = tokenizer(*sides, return_offsets_mapping=True, return_special_tokens_mask=True)
-        added = np.array(located["special_tokens_mask"], dtype=bool)
-        shifts = [(len(sides[0]) + 1) * (side == 1) for side in located.sequence_ids()]
+        adds = not is_opened(tokenizer, sides[0])
+        located = tokenizer(*sides, return_offsets_mapping=True, add_special_tokens=adds)
+        owned_by = located.sequence_ids()
+        shifts = [(len(sides[0]) + 1) * (side == 1) for side in owned_by]
         offsets = [
-            _trimmed(self.text, (start + shift, end + shift))
+            _trimmed(text, (start + shift, end + shift))
             for (start, end), shift in zip(located["offset_mapping"], shifts, strict=True)
         ]
+        is_written = np.array([side is not None for side in owned_by], dtype=bool)
+        is_special = is_written & np.isin(encoded["input_ids"].numpy(), special_tokens(tokenizer))
+        added = ~is_written | is_special
+        words = _spans(x, masking.players, [offsets[k] for k in np.flatnonzero(is_special)])
+        if not words or added.all():
+            raise ConceptLensError(f"The tokenizer finds no token in {x!r}. Give some words.")
         spans = merge_spans(words, offsets)
         # A token of spaces alone goes with the word after it.
         ends = [end for _, end in spans]
         owners = np.searchsorted(ends, [start for start, _ in offsets], side="right")
         used, ranks = np.unique(owners.clip(max=len(spans) - 1)[~added], return_inverse=True)
-        if not len(used):
-            raise ConceptLensError(f"The tokenizer finds no token in {x!r}. Give some words.")
         owners[added], owners[~added] = KEPT, ranks
-        self._view = TextView(self.text, tuple(spans[index] for index in used))
+        self._view = _view(x, [spans[index] for index in used], masking.players)
         self.players = _names(self._view)
+        is_placed = network.outputs in _PLACED and not callable(masking.score)
+        by_sentences = isinstance(masking.players, Sentences)
+        if by_sentences and masking.baseline is None and not is_placed:
+            masking = replace(masking, baseline="remove")
         self._set_tokens(encoded, owners, tokenizer, masking)
-        if tokenizer.sep_token_id in encoded["input_ids"][~added].tolist():
+        self.prompt = Prompt(text, batch, () if self._filler is None else offsets, owned_by)
+        if is_placed:
+            self.alternatives = tuple(each for each in self.alternatives if each != "remove")
+        if by_sentences or has_decoder(network.module) or is_placed:
+            self.budget = affordable_budget(network, len(owners), len(self.players))
+        if adds and tokenizer.sep_token_id in encoded["input_ids"].numpy()[is_special]:
             self.notes += (
-                f"The text holds {tokenizer.sep_token}, which was read as a word. For a pair with "
+                f"The text holds {tokenizer.sep_token}, but was read as one text. For a pair with "
                 "the right segment ids, give (first, second), or --text and --text-pair.",
             )
 
@@ -218,16 +243,25 @@ def _sides(x: str | tuple[str, str]) -> tuple[str, ...]:
     return (x,) if isinstance(x, str) else x
 
 
-def _spans(x: str | tuple[str, str], players: Any) -> list[Span]:
-    if isinstance(players, Sequence) and not isinstance(players, str):
-        players = Phrases(players)
-    if not isinstance(players, Words | Phrases | None):
-        raise ConceptLensError(f"players={players!r} cannot divide a text. Give Words or Phrases.")
+def _check_words(x: str | tuple[str, str], players: Any) -> None:
     if not all(side.strip() for side in _sides(x)):
         raise ConceptLensError("The text is empty. Give at least one word.")
+    if players is None or isinstance(players, Words):  # Before the slow work on a whole book.
+        check_player_count(sum(len(side.split()) for side in _sides(x)))
+
+
+def _spans(x: str | tuple[str, str], players: Any, blanks: Sequence[Span] = ()) -> list[Span]:
+    """The players of a text, which has no words in ``blanks``."""
+    if isinstance(players, Sequence) and not isinstance(players, str):
+        players = Phrases(players)
+    if not isinstance(players, Division | None):
+        raise ConceptLensError(
+            f"players={players!r} cannot divide a text. Give Words, Phrases, Sentences or Spans."
+        )
+    _check_words(x, players)
     text, border = "\n".join(_sides(x)), len(_sides(x)[0])
-    if not isinstance(players, Phrases):
-        check_player_count(len(text.split()))  # Before the slow work on a whole book.
+    for start, end in blanks:
+        text = text[:start] + " " * (end - start) + text[end:]
     spans = []
     for start, end in (players or Words())._spans(text):
         halves = (
@@ -235,6 +269,15 @@ def _spans(x: str | tuple[str, str], players: Any) -> list[Span]:
         )
         spans += [_trimmed(text, half) for half in halves] or [(start, end)]
     return spans
+
+
+def _view(x: str | tuple[str, str], spans: list[Span], players: Any) -> TextView:
+    return TextView(
+        "\n".join(_sides(x)),
+        tuple(spans),
+        unit="sentence" if isinstance(players, Sentences) else "",
+        border=None if isinstance(x, str) else len(x[0]) + 1,
+    )
 
 
 def _names(view: TextView) -> tuple[str, ...]:

@@ -6,9 +6,11 @@ from conceptlens.interactions.evaluators.packed import Packed
 from conceptlens.interactions.evaluators.plain import Plain
 from conceptlens.interactions.evaluators.positions import ReadPositions
 from conceptlens.interactions.evaluators.prefixes import SharedPrefixes
+from conceptlens.interactions.evaluators.towers import TwoTowers
 
 PATHS = ("auto", "shared", "plain")
 EVALUATORS: tuple[type[Evaluator], ...] = (
+    TwoTowers,
     SharedConvolutions,
     Packed,
     SharedPrefixes,

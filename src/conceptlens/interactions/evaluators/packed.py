@@ -65,7 +65,8 @@ def packs(network: Network, maskers: Sequence[Masker]) -> Iterator[list[Masker]]
     alike, room = defaultdict(list), {}
     for masker in maskers:
         ends = full_and_empty(len(masker.players))
-        if not masker.hidden_state and not np.ptp(masker.lengths(ends)):
+        is_apart = masker.hidden_state or masker.first_tower is not None
+        if not is_apart and not np.ptp(masker.lengths(ends)):
             whole = masker(ends[:1])
             alike[form := _form(whole)].append(masker)
             room[form] = network.batch_size(whole)

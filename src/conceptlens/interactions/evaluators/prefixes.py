@@ -9,6 +9,7 @@ from conceptlens.core.notes import note
 from conceptlens.interactions.evaluators.base import Disagreement, Evaluator, Outputs
 from conceptlens.network.fast.prefixes import NO_TOKEN, PrefixModel, Tree
 from conceptlens.network.tasks.next_token import NextToken
+from conceptlens.readers.heads import has_decoder
 from conceptlens.readers.inspection import unwrapped
 
 _FEWEST_MASKS = 12
@@ -29,7 +30,7 @@ class SharedPrefixes(Evaluator):
         is_language = self.scorer is not None and isinstance(self.scorer.task, NextToken)
         if path == "plain" or not is_language or not self.masker.gives_tokens:
             return False
-        if SharedPrefixes in self.network.plans:
+        if SharedPrefixes in self.network.plans or has_decoder(self.network.module):
             return False
         if path == "shared" or len(coalitions) < _FEWEST_MASKS:
             return path == "shared"

@@ -13,9 +13,11 @@ from conceptlens.network.outputs import Output, custom_scores, output_matrix, pr
 from conceptlens.network.tasks.base import Score, Scorer, Task, check_score
 from conceptlens.network.tasks.classes import Target
 from conceptlens.network.tasks.next_token import NextToken, last_logits
+from conceptlens.network.tasks.placed import AnswerSpan, MaskedToken, TokenLabels, first_place
 from conceptlens.network.tasks.sigmoids import Sigmoids
 from conceptlens.network.tasks.softmax import Softmax
-from conceptlens.network.tasks.values import Margins, Values
+from conceptlens.network.tasks.values import Margins, Similarity, Values
+from conceptlens.network.tokens import NO_PROMPT, Prompt
 
 __all__ = [
     "Score",
@@ -37,6 +39,10 @@ TASKS: dict[str, tuple[Callable[..., Task], Callable[[Output, int], torch.Tensor
     "values": (Values, output_matrix),
     "margins": (Margins, output_matrix),
     "next_token": (NextToken, last_logits),
+    "answer_span": (AnswerSpan, first_place),
+    "token_labels": (TokenLabels, first_place),
+    "masked_token": (MaskedToken, first_place),
+    "similarity": (Similarity, output_matrix),
 }
 _ENDINGS = {
     "sigmoid": "multi_label_probabilities",
@@ -110,10 +116,10 @@ def choose_scorer(
     *,
     target: Target | None,
     score: Score,
-    prompt: str = "",
+    prompt: Prompt = NO_PROMPT,
     beside: Output = None,
 ) -> Scorer:
-    """Fit a scorer to a first batch's ``output``. ``prompt`` is the text of a lone input."""
+    """Fit a scorer to a first batch's ``output``. ``prompt`` is that of a lone text."""
     check_score(score)
     if callable(score):
         read = partial(custom_scores, score)

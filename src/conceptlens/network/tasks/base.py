@@ -14,6 +14,7 @@ from conceptlens.network.batches import Batch
 from conceptlens.network.devices import in_double
 from conceptlens.network.outputs import Output, ScoreFunction, output_matrix
 from conceptlens.network.tasks.classes import Target, class_index
+from conceptlens.network.tokens import NO_PROMPT, Prompt
 from conceptlens.readers.bundle import ModelBundle
 
 Score = str | ScoreFunction
@@ -94,7 +95,13 @@ class Task(ABC):
         return asked
 
     def scorer(
-        self, output: Output, rows: int, *, target: Target | None, score: str, prompt: str = ""
+        self,
+        output: Output,
+        rows: int,
+        *,
+        target: Target | None,
+        score: str,
+        prompt: Prompt = NO_PROMPT,
     ) -> "Scorer":
         """With no ``target``, the class is the one that most of the ``rows`` rank first."""
         name = self.score_name(score)

@@ -1,22 +1,34 @@
-"""What a causal language model says next."""
+"""What a causal language model, or the decoder of an encoder-decoder, says next."""
 
 import inspect
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from numbers import Integral
 
+import numpy as np
 import torch
 from torch.nn.functional import logsigmoid
 
 from conceptlens.core.errors import ConceptLensError
+from conceptlens.core.notes import note
 from conceptlens.core.text import character_class
 from conceptlens.network.batches import Batch
 from conceptlens.network.devices import batch_values, in_double
 from conceptlens.network.outputs import Output, main_tensor
 from conceptlens.network.tasks.base import Scorer, Task
 from conceptlens.network.tasks.classes import Target
-from conceptlens.network.tokens import check_length
+from conceptlens.network.tokens import (
+    NO_PROMPT,
+    Prompt,
+    check_length,
+    decoder_opening,
+    with_decoder_tokens,
+)
+from conceptlens.readers.downloads import quiet_transformers
+from conceptlens.readers.heads import has_decoder
 from conceptlens.readers.inspection import unwrapped
+
+_LONGEST_REPLY = 64
 
 
 def last_logits(output: Output, rows: int) -> torch.Tensor:
@@ -46,8 +58,8 @@ class NextToken(Task):
         first, *others = self._tokens(target, "")
         if others:
             raise ConceptLensError(
-                f"The target {target!r} is {1 + len(others)} tokens long, and only explain takes "
-                "more than one. Give one token."
+                f"{target!r} is {1 + len(others)} tokens long, and only one can be compared with "
+                "another. Give one token."
             )
         return first
 
@@ -55,11 +67,18 @@ class NextToken(Task):
         return None if self.bundle.tokenizer is None else self.bundle.tokenizer.decode([target])
 
     def scorer(
-        self, output: Output, rows: int, *, target: Target | None, score: str, prompt: str = ""
+        self,
+        output: Output,
+        rows: int,
+        *,
+        target: Target | None,
+        score: str,
+        prompt: Prompt = NO_PROMPT,
     ) -> Scorer:
-        if not prompt or target is None:
-            return super().scorer(output, rows, target=target, score=score)
-        tokens = self._tokens(target, prompt)
+        replies = prompt.tokens is not None and (prompt.is_chat or has_decoder(self.bundle.model))
+        if target is None and not replies:
+            return super().scorer(output, rows, target=None, score=score)
+        tokens = self._reply(prompt) if target is None else self._tokens(target, prompt.text)
         if len(tokens) == 1:
             return super().scorer(output, rows, target=tokens[0], score=score)
         if score in ("logit", "output"):
@@ -72,6 +91,36 @@ class NextToken(Task):
 
     def completed(self, batch: Batch) -> Batch:
         return self._asking_for(1, batch)
+
+    def _reply(self, prompt: Prompt) -> list[int]:
+        """The model's own greedy reply, without the token that ends it."""
+        assert prompt.tokens is not None
+        model, ids = unwrapped(self.bundle.model), prompt.tokens["input_ids"]
+        is_apart = has_decoder(model)
+        opening = ids.new_tensor([decoder_opening(self.bundle)]) if is_apart else ids
+        config = model.config.get_text_config()
+        room = (getattr(config, "max_position_embeddings", None) or 2**30) - opening.shape[1]
+        ends = [
+            model.generation_config.eos_token_id,
+            getattr(self.bundle.tokenizer, "eos_token_id", None),
+        ]
+        ends = [int(k) for each in ends if each is not None for k in np.ravel(each)]
+        given = {"input_ids": ids, "attention_mask": torch.ones_like(ids)}
+        given |= {"decoder_input_ids": opening} if is_apart else {}
+        with quiet_transformers():
+            said = model.generate(
+                **{name: tokens.to(model.device) for name, tokens in given.items()},
+                max_new_tokens=max(min(_LONGEST_REPLY, room), 1),
+                do_sample=False,
+                num_beams=1,
+                eos_token_id=ends or None,
+                forced_eos_token_id=None,
+            )[0, opening.shape[1] :].tolist()
+        if said[-1] not in ends:
+            note(
+                f"The reply was cut at {len(said)} tokens. To explain more, give it as the target."
+            )
+        return list(said[:-1] if said[-1] in ends and len(said) > 1 else said)
 
     def _asking_for(self, steps: int, batch: Batch) -> Batch:
         """Logits at every place, and a cache, would take more memory than all else."""
@@ -92,6 +141,8 @@ class NextToken(Task):
             raise ConceptLensError("The language model's tokenizer was not found. Give tokenizer=.")
         if not str(target).strip(" "):
             raise ConceptLensError("The continuation is empty. Give some text, or no target.")
+        if has_decoder(self.bundle.model):
+            return list(tokenizer(text_target=str(target), add_special_tokens=False)["input_ids"])
         prompt = prompt or "a"  # Among many prompts, a target is what would follow a word.
         said = f" {target}" if _needs_space(prompt, str(target)) else str(target)
         texts = [prompt, prompt + said, said]
@@ -104,7 +155,7 @@ class NextToken(Task):
 class Continuation(NextToken):
     """Several ``tokens`` in a row. All but the last are appended to each prompt."""
 
-    lengthens, has_probabilities = True, False
+    lengthens, has_classes, has_probabilities = True, False, False
 
     def matrix(self, output: Output, rows: int) -> torch.Tensor:
         """``(rows, tokens)``: the log-odds of each token, given those before it."""
@@ -118,6 +169,9 @@ class Continuation(NextToken):
         return str(self.bundle.tokenizer.decode(self.tokens))
 
     def completed(self, batch: Batch) -> Batch:
+        if has_decoder(self.bundle.model):
+            longer = with_decoder_tokens(self.bundle, batch, self.tokens[:-1])
+            return self._asking_for(len(self.tokens), longer)
         prompts = batch["input_ids"]
         tokens = torch.cat(
             [prompts, _row_of(self.tokens, prompts.device)[:-1].repeat(len(prompts), 1)], 1

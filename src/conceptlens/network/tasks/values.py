@@ -9,6 +9,8 @@ from conceptlens.core.notes import note
 from conceptlens.network.outputs import Output
 from conceptlens.network.tasks.base import Scorer, Task
 from conceptlens.network.tasks.classes import Target
+from conceptlens.network.tokens import NO_PROMPT, Prompt
+from conceptlens.readers.two_towers import towers_of
 
 _HOW = "If it speaks for class 1, give ModelBundle(outputs=) or --outputs: logits or probabilities."
 
@@ -29,7 +31,13 @@ class Values(Task):
         return "output"
 
     def scorer(
-        self, output: Output, rows: int, *, target: Target | None, score: str, prompt: str = ""
+        self,
+        output: Output,
+        rows: int,
+        *,
+        target: Target | None,
+        score: str,
+        prompt: Prompt = NO_PROMPT,
     ) -> Scorer:
         if self.width > 1:
             scorer = super().scorer(output, rows, target=target, score=score)
@@ -42,6 +50,18 @@ class Values(Task):
                 f"that output is explained as it is. {_HOW}"
             )
         return Scorer(replace(self, gives_probabilities=False), self.score_name(score))
+
+
+@dataclass(frozen=True, kw_only=True)
+class Similarity(Values):
+    """What a model with two towers gives a pair: a cosine, or an image-text logit."""
+
+    def score_name(self, asked: str) -> str:
+        towers = towers_of(self.bundle)
+        assert towers is not None
+        if asked.endswith("probability"):
+            note(f"The model gives no probability for one pair, so its {towers.score} is used.")
+        return towers.score
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -8,32 +8,34 @@ import numpy as np
 
 from conceptlens.games.shorter import ENOUGH
 from conceptlens.games.terms import InteractiveConcept
-from conceptlens.inputs.views import TableView, TextView
+from conceptlens.inputs.views import ImageTextView, TableView, TextView
 from conceptlens.interactions import wording
 from conceptlens.interactions.explanation import Explanation
 from conceptlens.reporting import passages, scenes, whatif
 from conceptlens.reporting.figures import Axis, Bars, Chart, Series, strongest
-from conceptlens.reporting.sections import Section
+from conceptlens.reporting.sections import Section, language
 from conceptlens.reporting.sections.explanations import beside_the_picture, short_name
 from conceptlens.reporting.sections.games import order_chart
-from conceptlens.reporting.style import decimals_for, number
+from conceptlens.reporting.style import decimals_for, heat_classes, number
 
 _GALLERY = 4
 _SCATTERED_MASKS = 600
 _SCATTERED_FLAGS = 30_000
 _RANKED_PLAYERS = 5
 _RANKED_COLUMNS = 14
-_HEAT_LEVELS = 5
 
 Key = tuple[str, tuple[int, ...]]
 
 
 def explanation(result: Explanation) -> Section:
     """The page opens on the brief, and a slider moves through the other lengths."""
+    result = result._labelled
     steps, view = result._ladder(), result.view
+    picture = view.image if isinstance(view, ImageTextView) else view
+    drawn = len(result.players) - (len(view.text.spans) if isinstance(view, ImageTextView) else 0)
     shortest = result._shortener and result._shortener.shortest()
     start = [len(each.concepts) for each in steps].index(len((shortest or result).concepts))
-    brief, tags = steps[start], scenes.tags_of(result.players)
+    brief, tags = steps[start], scenes.tags_of(result.players[:drawn])
     concepts = {_key(c): c for step in (brief, *steps) for c in step.concepts}
     concepts |= {_key(c): c for c in brief.concepts}
     places = {key: place for place, key in enumerate(concepts)}
@@ -52,7 +54,13 @@ def explanation(result: Explanation) -> Section:
             "scene": scenes.scene_of(view),
             "tags": tags,
             "row": view if isinstance(view, TableView) else None,
-            "pieces": passages.pieces_of(text) if text else None,
+            "result": result,
+            "blocks": language.passage_of(result),
+            "text": language.text_of(view),
+            "drawn": drawn,
+            "between": language.between_sides(result),
+            "verdicts": language.verdicts(brief),
+            "answer": language.answer_of(result),
             "brief": brief,
             "concepts": [(each, wording.doubt(brief, each)) for each in concepts.values()],
             "gallery": [
@@ -80,7 +88,7 @@ def explanation(result: Explanation) -> Section:
             },
         },
         figure=beside_the_picture(
-            _bars(brief), max(1.2 + 0.3 * len(brief.concepts), 3), view, tags
+            _bars(brief), max(1.2 + 0.3 * len(brief.concepts), 3), picture, tags
         ),
         settings={
             "Baseline": result.baseline,
@@ -88,7 +96,12 @@ def explanation(result: Explanation) -> Section:
             "Method": result.method,
             "Model evaluations": result.evaluations,
         },
-        assets=("inputs.css", "prediction.css", "whatif.js"),
+        assets=(
+            "inputs.css",
+            "prediction.css",
+            "whatif.js",
+            *["answer.js"] * (result.answer is not None),
+        ),
         warns=bool(result.concepts) and not brief.fidelity >= ENOUGH,
     )
 
@@ -103,12 +116,11 @@ def _overview(result: Explanation) -> dict[str, Any]:
     peak = float(np.abs(values).max())
     limit = _RANKED_COLUMNS if isinstance(result.view, TableView) else _RANKED_PLAYERS
     ranked = [k for k in strongest(values, limit) if values[k]]
-    levels = np.rint(_HEAT_LEVELS * values / (peak or 1)).astype(int)
     shortener = result._shortener
     return {
         "shapley": values.tolist(),
         "peak": peak,
-        "heat": [f"heat{abs(k)} {'negative' if k < 0 else 'positive'}" for k in levels],
+        "heat": heat_classes(values),
         "ranked": ranked,
         "rest": float(np.delete(values, ranked).sum()),
         "additive": shortener and float(np.clip(shortener.additive_fidelity(), 0, 1)),

@@ -1,0 +1,68 @@
+"""A ready-made intervention on texts: put one word in place of another."""
+
+import re
+from collections.abc import Sequence
+
+from conceptlens.core.errors import ConceptLensError
+from conceptlens.core.notes import note
+from conceptlens.inputs.examples import Examples
+from conceptlens.network.batches import Batch, leaves, map_leaves
+
+
+class WordSwap:
+    """Sets a concept by replacing whole words. A capital that the text had stays.
+
+    Attributes:
+        values: the words that stand for each value of the concept, by its name.
+    """
+
+    def __init__(self, swap: Sequence[str | Sequence[str]]) -> None:
+        groups = [[each] if isinstance(each, str) else list(each) for each in swap]
+        groups = [[word.strip() for word in group] for group in groups]
+        if isinstance(swap, str) or len(groups) < 2 or not all(map(all, groups)):
+            raise ConceptLensError('swap needs at least two words, as in ["France", "Iraq"].')
+        if len({len(group) for group in groups}) > 1:
+            raise ConceptLensError(
+                'Each value of swap needs as many words, as in [["he", "his"], ["she", "her"]].'
+            )
+        self.values = {"/".join(group): group for group in groups}
+        self._places: dict[str, set[int]] = {}
+        for group in groups:
+            for place, word in enumerate(group):
+                self._places.setdefault(word, set()).add(place)
+        # A word in lower case also matches at the start of a sentence; "US" never matches "us".
+        self._spelt = {_capitalised(word): word for word in self._places}
+        self._spelt |= {word: word for word in self._places}
+        longest_first = sorted(self._spelt, key=len, reverse=True)
+        self._pattern = re.compile(rf"(?<!\w)(?:{'|'.join(map(re.escape, longest_first))})(?!\w)")
+        for word in (word for word, places in self._places.items() if len(places) > 1):
+            note(f"“{word}” has several counterparts in swap, and always gets the first.")
+
+    def __call__(self, batch: Batch, value: str) -> Batch:
+        def replaced(found: re.Match[str]) -> str:
+            listed = self._spelt[found[0]]
+            word = self.values[value][min(self._places[listed])]
+            return word if listed == found[0] else _capitalised(word)
+
+        return map_leaves(lambda texts: [self._pattern.sub(replaced, t) for t in texts], batch)
+
+    def holders(self, examples: Examples) -> list[int]:
+        """The examples that hold one of the words. The others would only dilute the effect."""
+        texts = [leaves(examples[k]) for k in range(len(examples))]
+        if not all(isinstance(side, str) for side in texts[0]):
+            raise ConceptLensError(
+                "swap replaces words, and the inputs are no texts. Give intervene=."
+            )
+        rows = [k for k, sides in enumerate(texts) if any(map(self._pattern.search, sides))]
+        if len(rows) < 2:
+            raise ConceptLensError(
+                f"Only {len(rows)} of the inputs hold one of the words to swap. Give at least 2 "
+                f"that do, such as a sentence with “{next(iter(self._places))}”."
+            )
+        if len(rows) < len(texts):
+            note(f"{len(texts) - len(rows):,} inputs hold none of the words, and were left out.")
+        return rows
+
+
+def _capitalised(word: str) -> str:
+    return word[0].upper() + word[1:]

@@ -1,0 +1,70 @@
+"""The parts of an explanation's page that only chats, pairs and captioned images have."""
+
+from typing import Any
+
+import numpy as np
+
+from conceptlens.inputs.views import ImageTextView, TextView, View
+from conceptlens.interactions import wording
+from conceptlens.interactions.explanation import Explanation
+from conceptlens.reporting import passages
+from conceptlens.reporting.figures import strongest
+from conceptlens.reporting.style import heat_classes
+
+_ROWS, _COLUMNS = 12, 14
+
+
+def text_of(view: View | None) -> TextView | None:
+    """The text in a view."""
+    text = view.text if isinstance(view, ImageTextView) else view
+    return text if isinstance(text, TextView) else None
+
+
+def passage_of(result: Explanation) -> list[tuple[str, list[passages.Piece]]] | None:
+    """Each message or side of the text, with its heading. Its players are the game's last."""
+    if (text := text_of(result.view)) is None:
+        return None
+    sides = () if text.border is None else ((0, "first text"), (text.border, "second text"))
+    return passages.blocks_of(text, text.roles or sides, len(result.players) - len(text.spans))
+
+
+def between_sides(result: Explanation) -> dict[str, Any] | None:
+    """The Shapley interaction index between the players of one side and those of the other."""
+    text = text_of(result.view)
+    if text is None or not result.concepts:
+        return None
+    is_caption = isinstance(result.view, ImageTextView)
+    first = len(result.players) - len(text.spans) if is_caption else text._first_side
+    if not first or first == len(result.players):
+        return None
+    matrix = result._pair_matrix()[:first, first:]
+    rows = sorted(strongest(np.abs(matrix).max(axis=1), _ROWS))
+    columns = sorted(strongest(np.abs(matrix).max(axis=0), _COLUMNS))
+    return {
+        "values": matrix.tolist(),
+        "heat": heat_classes(matrix.ravel(), matrix.shape),
+        "peak": float(np.abs(matrix).max()),
+        "first": first,
+        "rows": rows,
+        "columns": columns,
+        "is_cut": (len(rows), len(columns)) != matrix.shape,
+        "best": matrix.argmax(axis=0).tolist(),
+    }
+
+
+def verdicts(brief: Explanation) -> list[tuple[str, float]]:
+    """For sources or sentences, what each concept of the brief says, and its effect."""
+    text = text_of(brief.view)
+    return [(wording.verdict(each), each.effect) for each in brief.concepts if text and text.unit]
+
+
+def answer_of(result: Explanation) -> dict[str, Any] | None:
+    """What answer.js adds up for the words that the reader picks."""
+    if (answer := result.answer) is None:
+        return None
+    return {
+        "players": result.players,
+        "logProbabilities": answer.log_probabilities.tolist(),
+        "effects": answer.effects.round(4).tolist(),
+        "pairs": None if answer.pairs is None else answer.pairs.astype(float).round(4).tolist(),
+    }
