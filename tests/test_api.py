@@ -27,6 +27,7 @@ POSITIONAL = {
     "InteractiveConcept": {"standard_error", "stability", "shares"},
     "Patches": {"grid", "cells"},
     "Phrases": {"phrases"},
+    "Sentences": {"language"},
     "Study.concept_frame": {"checkpoint"},
     "Superpixels": {"count"},
     "Tau": {"tau"},

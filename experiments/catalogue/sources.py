@@ -166,7 +166,7 @@ def behaves(chances: np.ndarray, kind: str, planted: tuple[int, ...]) -> bool:
 
 
 def gives(e: cl.Explanation, kind: str, question: Question) -> bool:
-    """The single source must lead the brief, and the OR or the AND must be in it, raising the score."""
+    """The single source must lead the brief, and the OR or the AND be in it, raising the score."""
     concepts = e.brief().concepts[: 1 if kind == "once" else None]
     wanted = ("or" if kind == "twice" else "and", question.planted)
     return any((each.kind, each.indices) == wanted and each.effect > 0 for each in concepts)

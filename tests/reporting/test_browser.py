@@ -218,3 +218,27 @@ def test_the_page_works_inside_a_notebooks_sandbox(show, planted):
     frame = page.frame_locator("iframe")
     frame.get_by_role("switch").nth(1).press("Space")
     assert shown(frame, "model") == "-0.75"
+
+
+def test_picking_words_of_an_answer_adds_up_their_effects(show, planted):
+    from conceptlens.interactions.explanation import AnswerParts
+
+    pairs = np.zeros((3, 3, 3))
+    pairs[0, 0, 1] = pairs[0, 1, 0] = 4
+    pairs[1, 1, 2] = pairs[1, 2, 1] = -6
+    answer = AnswerParts(
+        words=("In", " Oban", MARKUP[0]),
+        log_probabilities=np.log([0.5, 0.4, 1]),
+        effects=np.array([[2.0, 2, 0], [0, 3, 3], [0, 0, 0]]),
+        pairs=pairs,
+    )
+    page = show(planted.explanation(("a", "b", "c"), answer=answer))
+    words, reading = page.get_by_role("checkbox"), page.locator("[data-reading]")
+    assert reading.inner_text().startswith("The whole answer (probability 20%)")
+    assert page.locator("[data-answer] .value").all_inner_texts() == ["+5.00", "+3.00", "+2.00"]
+    words.nth(0).click()
+    assert reading.inner_text() == "This part (probability 50%) needs a and b together."
+    words.nth(0).click()
+    words.nth(1).press("Space")
+    assert reading.inner_text() == "This part (probability 40%) rests on b or c: either suffices."
+    assert overflow(page) == 0

@@ -11,7 +11,7 @@ from PIL import Image
 
 import conceptlens as cl
 
-FILES = sorted((Path(__file__).parents[1] / "storage" / "format1").glob("*.conceptlens"))
+FILES = sorted((Path(__file__).parents[1] / "storage").glob("*/*.conceptlens"))
 CONTROLS = re.compile("[\x00-\x09\x0b-\x1f\u202e]")
 SPELT_OUT = r'script><img src=x onerror="alert(1)">\x1b[2J\u202eשלום'
 

@@ -1,8 +1,8 @@
 """One very small real result of every kind, with hostile text wherever a user can give any.
 
-``python tests/storage/samples.py`` writes those that ``format1/`` lacks, each with its table. The
-files already there are the record of what a release wrote, so it leaves them alone unless given
-``--replace``, which is only for a format that has not been released.
+``python tests/storage/samples.py`` writes those that are not yet on record into ``added/``, each
+with its table. ``format1/`` is the record of what a release wrote, and is never touched.
+``--replace`` rewrites ``added/``, and is only for files that have not been released.
 """
 
 import argparse
@@ -188,12 +188,37 @@ def plans() -> Named:
     yield "plan", cl.explain_plan(road, [walk] * 8, [walk, jump], concepts=concepts)
 
 
+def language() -> Named:
+    import transformers
+
+    vocabulary = {word: k for k, word in enumerate(["[PAD]", "[UNK]", "[CLS]", "[SEP]", "a", "b"])}
+    tokenizer = transformers.BertTokenizer(vocab=vocabulary)
+    tokenizer.chat_template = "{% for m in messages %}{{ m.content }} [SEP]{% endfor %}"
+    small = {"hidden_size": 8, "num_hidden_layers": 1, "num_attention_heads": 1}
+    small |= {"intermediate_size": 8, "initializer_range": 0.5}
+    writer = transformers.LlamaForCausalLM(transformers.LlamaConfig(vocab_size=6, **small))
+    chat = [{"role": hostile("role"), "content": f"{NAMES[0]} a {NAMES[1]}"}]
+    sources = cl.Spans(NAMES[:2])
+    yield "chat", cl.explain(writer, chat, players=sources, target="a b", tokenizer=tokenizer)
+
+    text = {**small, "vocab_size": 6, "max_position_embeddings": 64, "eos_token_id": 3}
+    config = transformers.CLIPConfig(
+        text_config=text, vision_config={**small, "image_size": 8, "patch_size": 4}
+    )
+    x = {"image": torch.rand(3, 8, 8), "text": f"a {NAMES[0]}"}
+    players = {"image": cl.Patches((1, 2)), "text": cl.Phrases([NAMES[0]])}
+    towers = transformers.CLIPModel(config)
+    yield "caption", cl.explain(towers, x, players=players, tokenizer=tokenizer)
+
+
 def write(folder: Path, *, replace: bool) -> None:
-    for group in (games, explanations, studies, directions, images, measured, bottlenecks, plans):
+    groups = games, explanations, studies, directions, images, measured, bottlenecks, plans
+    for group in (*groups, language):
         torch.manual_seed(0)
         for name, result in group():
             path = folder / f"{name}.conceptlens"
-            if replace or not path.exists():
+            is_released = (folder.with_name("format1") / path.name).exists()
+            if not is_released and (replace or not path.exists()):
                 cl.save(result, path)
                 table = json.dumps(result.to_frame().to_dict("list"))
                 path.with_suffix(".json").write_text(f"{table}\n")
@@ -203,4 +228,4 @@ def write(folder: Path, *, replace: bool) -> None:
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--replace", action="store_true")
-    write(Path(__file__).resolve().with_name("format1"), replace=parser.parse_args().replace)
+    write(Path(__file__).resolve().with_name("added"), replace=parser.parse_args().replace)

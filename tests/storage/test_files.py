@@ -15,7 +15,7 @@ import conceptlens as cl
 from conceptlens.storage import files
 from conceptlens.storage.codec import encode
 
-STORED = sorted(Path(__file__).with_name("format1").glob("*.conceptlens"))
+STORED = sorted(Path(__file__).parent.glob("*/*.conceptlens"))
 in_one_folder = settings(suppress_health_check=[HealthCheck.function_scoped_fixture])
 
 

@@ -12,7 +12,7 @@ import safetensors.numpy
 import conceptlens as cl
 from conceptlens.storage import kinds
 
-FILES = sorted(Path(__file__).with_name("format1").glob("*.conceptlens"))
+FILES = sorted(Path(__file__).parent.glob("*/*.conceptlens"))
 
 
 def tree_of(path):

@@ -107,7 +107,21 @@ def vetted(selection: Selection, evidence: Evidence, limit: int) -> Selection | 
         if not _false_interactions(other):
             selection = other
     is_wrong = _false_interactions(selection) or (exact and selection.error > evidence.floor)
-    return None if is_wrong else selection
+    return None if is_wrong else _respelt(selection)
+
+
+def _respelt(selection: Selection) -> Selection:
+    """8a + 8b − 7(a AND b) is 7(a OR b) + a + b, which says the same without cancelling."""
+    for pair in [each for each in selection.terms if each.bitmask.bit_count() == 2]:
+        weights, twin = (
+            dict(zip(selection.terms, selection.weights, strict=True)),
+            Term(pair.bitmask, not pair.is_or),
+        )
+        own = np.array([weights.get(each, 0) for each in singles_of(pair.bitmask)])
+        is_smaller = own.all() and np.abs(own + weights[pair]).sum() < _KEPT * np.abs(own).sum()
+        if is_smaller and twin in selection.pool.positions:
+            selection = Selection(selection.pool, [twin if t == pair else t for t in weights])
+    return selection
 
 
 def _without(selection: Selection, terms: set[Term], limit: int, price: float) -> Selection:

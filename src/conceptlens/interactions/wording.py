@@ -124,9 +124,7 @@ def counted(result: Explanation) -> str:
 def _strongest(result: Explanation) -> str:
     # "The others" is no finding, and a weak concept of very many players only meets an end.
     named = [each for each in result.concepts if each.kind != "others"] or result.concepts
-    strongest = min(
-        named, key=lambda each: result.sampling is not None and _is_filler(result, each)
-    )
+    strongest = min(named, key=lambda each: _is_filler(result, each))
     name, where = f"“{strongest.name}”", ""
     if len(name) > _LONGEST_HEADLINE and len(strongest.indices) > 3:
         name = f"an {strongest.kind.upper()} of {len(strongest.indices)} players"
@@ -139,7 +137,9 @@ def _strongest(result: Explanation) -> str:
 
 
 def _is_filler(result: Explanation, concept: InteractiveConcept) -> bool:
-    return len(concept.indices) > LONGEST_NAME and len(concept.indices) == len(result._active)
+    is_wide = result.sampling is not None and len(concept.indices) > LONGEST_NAME
+    undoes_blanks = result.score == "cosine" and concept.kind == "or"
+    return (is_wide or undoes_blanks) and len(concept.indices) == len(result._active)
 
 
 def _ends(result: Explanation) -> str:

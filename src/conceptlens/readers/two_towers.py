@@ -60,14 +60,9 @@ class TextTowers(Towers):
         return isinstance(batch, tuple) and all(isinstance(side, list) for side in batch)
 
     def embed(self, side: int, inputs: list[str]) -> torch.Tensor:
-        prompts = self.model.prompts
-        prompt = max(
-            (prompts.get(name) or "" for name in ("query", "document", "passage")), key=len
-        )
-        if (tokenizer := getattr(self.model, "tokenizer", None)) is not None and callable(
-            tokenizer
-        ):
-            _check_length(tokenizer, [prompt + text for text in inputs], self.model.max_seq_length)
+        if callable(self.tokenizer):
+            prompt = self.model.prompts.get("document" if side else "query") or ""
+            _check_length(self.tokenizer, [prompt + t for t in inputs], self.model.max_seq_length)
         encode = self.model.encode_document if side else self.model.encode_query
         found = encode(inputs, convert_to_tensor=True, show_progress_bar=False, batch_size=64)
         return normalize(found, dim=1)
@@ -150,7 +145,7 @@ def towers_of(bundle: ModelBundle) -> Towers | None:
     """How to call the model on a pair, if it has two towers."""
     model = unwrapped(bundle.model)
     if comes_from(model, "sentence_transformers") and hasattr(model, "encode_query"):
-        return TextTowers(model, None)
+        return TextTowers(model, getattr(model, "tokenizer", None))
     return ImageTextTowers(model, bundle.tokenizer) if is_image_text(model) else None
 
 

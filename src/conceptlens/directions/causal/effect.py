@@ -88,7 +88,10 @@ def causal_effect(
     chosen = _methods(methods, concept_labels, intervene)
     network = Network(model, tokenizer=tokenizer, batch_size=batch_size)
     labelled = concept_labels is not None
-    examples = Examples(network, inputs, name="the inputs", seed=seed, labelled=labelled)
+    are_texts = swap is not None
+    examples = Examples(
+        network, inputs, name="the inputs", seed=seed, labelled=labelled, itemised=are_texts
+    )
     if isinstance(intervene, WordSwap):
         kept = [examples[row] for row in intervene.holders(examples)]
         examples = Examples(network, kept, name="the inputs", itemised=True)

@@ -31,6 +31,10 @@ from conceptlens.network.tokens import Prompt, is_opened, special_tokens, tokeni
 from conceptlens.readers.heads import PLACED_HEADS, has_decoder
 
 _PLACED = [task for _, task, _ in PLACED_HEADS]
+_TWO_BLANKS = (
+    "Two fully masked texts are alike, so their cosine is high. An OR of every word only undoes "
+    "that, and it lowers every word's Shapley value equally."
+)
 
 
 class StringMasker(Kind):
@@ -44,6 +48,10 @@ class StringMasker(Kind):
         self.first_tower = self._view._first_side if network.towers else None
         self.players = _names(self._view)
         self.inert = np.zeros(len(self.players), dtype=bool)
+        if self.first_tower is not None:
+            self.notes = (_TWO_BLANKS,)
+        if baseline == "mask" and network.towers:
+            baseline = getattr(network.towers.tokenizer, "mask_token", None) or baseline
         if baseline == "mask":
             raise ConceptLensError(
                 "This model has no tokenizer, so its mask token is unknown. Give tokenizer=, or "
