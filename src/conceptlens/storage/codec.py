@@ -37,7 +37,7 @@ def encode(value: Any, arrays: Arrays) -> Any:
     if isinstance(value, np.ndarray) and value.dtype.kind in "biuf":
         return {"array": _set_apart(value, arrays)}
     if (kind := kind_of(type(value))) is not None:
-        names = [field.name for field in dataclasses.fields(value)]
+        names = [f.name for f in dataclasses.fields(value) if f.metadata.get("stored", True)]
         fields = {name: encode(getattr(value, name), arrays) for name in names}
         return {"kind": kind, "fields": fields}
     raise ConceptLensError(

@@ -1,0 +1,149 @@
+"""``audit``: what does each class rely on, and what does that cost?"""
+
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import torch
+from numpy.typing import ArrayLike
+
+from conceptlens.auditing.candidates import Candidate
+from conceptlens.auditing.labelled import Labelled
+from conceptlens.auditing.naming import DEFAULT_NAMER, checked_words, open_namer
+from conceptlens.auditing.pictures import PictureSearch
+from conceptlens.auditing.result import Audit, Finding
+from conceptlens.auditing.texts import TextSearch
+from conceptlens.core.errors import ConceptLensError
+from conceptlens.core.notes import note, with_notes
+from conceptlens.core.progress import track
+from conceptlens.inputs.types import Inputs, Tokenizer
+from conceptlens.layers.hooks import HookedLayers
+from conceptlens.layers.naming import LayerSpec
+from conceptlens.readers.bundle import Model
+
+_SHOWN = 4
+
+
+@torch.inference_mode(False)
+@with_notes
+def audit(
+    model: Model,
+    inputs: Inputs,
+    labels: ArrayLike | str | None = None,
+    *,
+    layer: LayerSpec | None = None,
+    namer: Model | None = DEFAULT_NAMER,
+    vocabulary: Sequence[str] | None = None,
+    tokenizer: Tokenizer | None = None,
+    seed: int = 0,
+    batch_size: int | None = None,
+    progress: bool = True,
+) -> Audit:
+    """Find the concepts that each class relies on, list their inputs, and test them by edits.
+
+    Args:
+        model: a classifier of pictures or of texts. For pictures it must be a PyTorch module.
+        inputs: pictures or texts; a folder with one folder for each class; or a table of texts.
+        labels: each input's class, or a table's column. A folder of classes needs none.
+        layer: where to seek the concepts of pictures. By default the last stage that has a map.
+        namer: the image-text model that suggests names for them, or None for no names.
+        vocabulary: the names to choose from, in place of the built-in ones.
+    """
+    data = Labelled(
+        model,
+        inputs,
+        labels,
+        tokenizer=tokenizer,
+        seed=seed,
+        batch_size=batch_size,
+        progress=progress,
+    )
+    words = checked_words(vocabulary)
+    naming = None if data.is_text else open_namer(namer, progress=progress)
+    search = TextSearch(data) if data.is_text else PictureSearch(data, layer)
+    findings: list[Finding] = []
+    with track(
+        "Auditing the classes", len(targets := np.unique(data.classes)), enabled=progress
+    ) as advance:
+        for target in targets.tolist():
+            hosts = data.take(data.drawn(data.classes != target, _SHOWN, "shown"))
+            for candidate in search.candidates(target):
+                if naming is not None:
+                    names = naming.names(data.network.bundle, candidate.edit, hosts, words)
+                    candidate = replace(candidate, names=names)
+                findings.append(_finding(data, candidate, f"concept {len(findings) + 1}", hosts))
+            if (recall := (search.seen.predicted[data.classes == target] == target).mean()) < 0.25:
+                note(
+                    f"The model is right on only {recall:.0%} of the class “{data.label_of(target)}”. "
+                    "Check that the labels match its outputs, and its preprocessing."
+                )
+            advance(1)
+    return Audit(
+        findings=tuple(findings),
+        inputs=tuple(data.examples.label(row) or "" for row in range(len(data.labels))),
+        labels=tuple(data.labels),
+        classes=data.classes,
+        predicted=search.seen.predicted,
+        architecture=(data.task.count, search.width if isinstance(search, PictureSearch) else 0),
+        layer=search.hooks.name if isinstance(search, PictureSearch) else None,
+        model=data.network.bundle.name,
+        seed=seed,
+    )
+
+
+def chosen_findings(data: Labelled, found: Audit, concepts: Any) -> list[Finding]:
+    """The named concepts of an audit, once it is known to be of a model like this one."""
+    if not isinstance(found, Audit):
+        raise ConceptLensError(f"audit is a {type(found).__name__}. Give the result of audit.")
+    named = [concepts] if np.ndim(concepts) == 0 else list(concepts)
+    if not named or named == [None]:
+        raise ConceptLensError("No concept was named. Give one from the audit's table.")
+    chosen = list(dict.fromkeys(found._finding(each) for each in named))
+    width = 0
+    if found.layer is not None and not data.is_text:
+        with suppress(ConceptLensError):
+            hooks = HookedLayers(data.network, found.layer)
+            width = hooks.read(data.examples.first(), lambda seen: seen.channels)[found.layer]
+    if (data.task.count, width) != found.architecture or data.is_text != (found.layer is None):
+        outputs, channels = found.architecture
+        where = f", and {channels} channels in the layer {found.layer!r}" * bool(channels)
+        raise ConceptLensError(
+            f"The audit is of another architecture: {found.model} has {outputs} outputs{where}. "
+            "Audit this model, and use that result."
+        )
+    for each in chosen:
+        if each.target not in data.classes:
+            raise ConceptLensError(
+                f"{each.concept} belongs to the class {each.label!r}, which has no inputs. Add some."
+            )
+    return chosen
+
+
+def _finding(data: Labelled, candidate: Candidate, concept: str, hosts: Any) -> Finding:
+    trial, strengths = candidate.trial, candidate.strengths
+    holders = np.argsort(-strengths, kind="stable")[: (strengths >= candidate.cut_off).sum()]
+    # From the strongest down to the cut-off, so that a reader sees whether that is too low.
+    spread = (
+        np.unique(np.linspace(0, len(holders) - 1, 2 * _SHOWN).astype(int)) if len(holders) else []
+    )
+    edited, controls = map(data.previews, candidate.edit(hosts))
+    return Finding(
+        concept=concept,
+        label=data.label_of(trial.target),
+        target=trial.target,
+        kind=candidate.kind,
+        names=candidate.names,
+        importance=candidate.importance,
+        flips=trial.flips(trial.edited),
+        control=trial.flips(trial.control),
+        hosts=len(trial.plain.logits),
+        cut_off=candidate.cut_off,
+        holders=holders,
+        strengths=strengths[holders].astype(np.float32),
+        edit=candidate.edit,
+        examples=tuple(data.examples.preview(int(holders[k])) for k in spread),
+        edited=edited,
+        controls=controls,
+    )

@@ -1,0 +1,222 @@
+"""Between words and pictures, by an image-text model: names for concepts, and examples for words."""
+
+import os
+from collections.abc import Sequence
+from functools import lru_cache
+from importlib import resources
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from PIL import Image
+
+from conceptlens.auditing.edits import Edit, Paste
+from conceptlens.core.batching import map_batches
+from conceptlens.core.errors import ConceptLensError, check_count
+from conceptlens.core.notes import note, with_notes
+from conceptlens.core.seeding import generator
+from conceptlens.core.text import listed
+from conceptlens.inputs.types import Inputs
+from conceptlens.network.network import Network
+from conceptlens.readers.bundle import Model, ModelBundle
+from conceptlens.readers.images import input_to_pixels, list_images, picture_to_input, read_image
+from conceptlens.readers.two_towers import LABEL_TEMPLATE, ImageTextTowers
+
+DEFAULT_NAMER = "hf:google/siglip-base-patch16-224"
+
+_SUGGESTIONS, _BATCH, _MOST_CROPS, _FEWEST_EXAMPLES = 3, 8, 600, 5
+# In standard deviations of the built-in words' scores for the same picture.
+_FITS, _IS_SHOWN = 2.5, 2.0
+_BOXES = [(0, 0, 1, 1), (0.25, 0.25, 0.75, 0.75)] + [
+    (x, y, x + 0.5, y + 0.5) for y in (0, 0.5) for x in (0, 0.5)
+]
+
+
+class Namer:
+    """Scores pictures against words. A word's embedding is taken less that of the empty caption."""
+
+    def __init__(self, model: Model) -> None:
+        self._network, self.progress = Network(model), True
+        if not isinstance(self._network.towers, ImageTextTowers):
+            raise ConceptLensError(
+                f"{self._network.bundle.name} does not compare images with texts. "
+                f"Give a model such as {DEFAULT_NAMER}."
+            )
+        self._towers, self._known = self._network.towers, dict[str, np.ndarray]()
+
+    def scores(self, pictures: np.ndarray, words: Sequence[str]) -> np.ndarray:
+        """``(m, words)`` from embeddings, in standard deviations of the built-in words' scores."""
+        usual = pictures @ self._words(_built_in()).T
+        centred = pictures @ self._words(words).T - usual.mean(axis=1, keepdims=True)
+        return np.asarray(centred / usual.std(axis=1, keepdims=True).clip(min=1e-12))
+
+    def embedded(self, pictures: Sequence[Image.Image]) -> np.ndarray:
+        def work(part: slice) -> torch.Tensor:
+            pixels = torch.stack(
+                [picture_to_input(self._network.bundle, each) for each in pictures[part]]
+            )
+            return self._towers.embed(0, self._network.prepare(pixels))
+
+        return self._each("Reading pictures", len(pictures), work)
+
+    def names(
+        self, bundle: ModelBundle, edit: Edit, hosts: np.ndarray, words: Sequence[str]
+    ) -> tuple[str, ...]:
+        """The words that best describe what the edit adds beyond its control, if any fits."""
+        edited, control = edit(hosts)
+        boxes = [None] * len(hosts)
+        if isinstance(edit, Paste):
+            masks = edit.opened(hosts.shape[2:])[1]
+            boxes = [_around(masks[k % len(masks)]) for k in range(len(hosts))]
+        else:
+            control = hosts
+        crops = [
+            Image.fromarray(input_to_pixels(bundle, torch.as_tensor(x))).crop(box)
+            for side in (edited, control)
+            for x, box in zip(side, boxes, strict=True)
+        ]
+        with_it, without = np.split(self.embedded(crops), 2)
+        scores = self.scores((with_it - without).mean(axis=0, keepdims=True), words)[0]
+        best = np.argsort(-scores)[:_SUGGESTIONS].tolist()
+        return tuple(words[k] for k in best) if scores.max() >= _FITS else ()
+
+    def _words(self, words: Sequence[str]) -> np.ndarray:
+        if new := [each for each in dict.fromkeys(["", *words]) if each not in self._known]:
+            captions = [LABEL_TEMPLATE.format(each) for each in new]
+            found = self._each(
+                "Reading words", len(new), lambda part: self._towers.embed(1, captions[part])
+            )
+            self._known.update(zip(new, found, strict=True))
+        vectors = np.array([self._known[each] for each in words]) - self._known[""]
+        return np.asarray(vectors / np.linalg.norm(vectors, axis=1, keepdims=True).clip(min=1e-12))
+
+    def _each(self, title: str, count: int, work: Any) -> np.ndarray:
+        with self._network.running(), self._network.kernels():
+            return (
+                torch.cat(map_batches(title, count, _BATCH, work, progress=self.progress))
+                .float()
+                .numpy(force=True)
+            )
+
+
+_loaded = lru_cache(1)(Namer)
+
+
+def open_namer(model: Model | None, *, progress: bool) -> Namer | None:
+    """The default one is kept for the next call. If it cannot be loaded, the work goes on."""
+    if model is None:
+        return None
+    try:
+        namer = _loaded(model) if model == DEFAULT_NAMER else Namer(model)
+    except ConceptLensError as error:
+        if model != DEFAULT_NAMER:
+            raise
+        note(f"The concepts have no names. {error}")
+        return None
+    namer.progress = progress
+    return namer
+
+
+def checked_words(words: Sequence[str] | None) -> list[str]:
+    """The user's words, each once; by default the built-in ones."""
+    given = _built_in() if words is None else [words] if isinstance(words, str) else list(words)
+    if not given or not all(isinstance(each, str) and each.strip() for each in given):
+        raise ConceptLensError('Give some words, none of them empty, as in ["stripes", "grass"].')
+    return list(dict.fromkeys(each.strip() for each in given))
+
+
+@with_notes
+def concepts_from_words(
+    words: Sequence[str],
+    pool: Inputs,
+    *,
+    count: int = 20,
+    namer: Model = DEFAULT_NAMER,
+    seed: int = 0,
+    progress: bool = True,
+) -> dict[str, list[Image.Image]]:
+    """Find examples of each word among crops of your pictures, as the ``concepts`` of ``tcav``.
+
+    A word that too few crops show is left out, with a warning that it is absent.
+
+    Args:
+        pool: a folder, or a list of pictures, paths, or tensors with values in [0, 1]. Up to 600
+            crops are searched: whole pictures first, then their centres and quarters.
+        count: the most examples of a word.
+        namer: an image-text model.
+    """
+    words, count = checked_words(words), check_count("count", count, least=_FEWEST_EXAMPLES)
+    pool = [pool] if isinstance(pool, str | os.PathLike) else list(pool)  # type: ignore[arg-type]
+    sources = [
+        f
+        for each in pool
+        for f in (
+            list_images(each)
+            if isinstance(each, str | os.PathLike) and Path(each).is_dir()
+            else [each]
+        )
+    ]
+    if not sources:
+        raise ConceptLensError("The pool holds no pictures. Give a folder or a list of them.")
+    order = generator(seed, "pool").permutation(len(sources)).tolist()
+    if len(sources) > _MOST_CROPS:
+        note(
+            f"A random {_MOST_CROPS} of the {len(sources):,} pictures were searched for the words."
+        )
+    places = [(k, box) for box in _BOXES for k in order][:_MOST_CROPS]
+    crops = [_cropped(sources[k], box) for k, box in places]
+    model = _loaded(namer) if namer == DEFAULT_NAMER else Namer(namer)
+    model.progress = progress
+    found = {}
+    for word, scores in zip(words, model.scores(model.embedded(crops), words).T, strict=True):
+        best = np.argsort(-scores)[: min(count, (scores >= _IS_SHOWN).sum())].tolist()
+        if len(best) >= _FEWEST_EXAMPLES:
+            found[word] = [crops[k] for k in best]
+    if absent := [f"“{word}”" for word in words if word not in found]:
+        said = (
+            f"Absent from the pictures, and so not tested: {listed(absent, limit=10)}. Fewer than "
+            f"{_FEWEST_EXAMPLES} of {len(crops):,} crops show it. Add pictures that do."
+        )
+        if not found:
+            raise ConceptLensError(said)
+        note(said)
+    return found
+
+
+@lru_cache(1)
+def _built_in() -> list[str]:
+    lines = (
+        (resources.files("conceptlens.auditing") / "vocabulary.txt").read_text("utf-8").splitlines()
+    )
+    return [line for line in lines if not line.startswith("#")]
+
+
+def _around(mask: np.ndarray) -> Any:
+    """A square box around a mask, with a margin, within the picture."""
+    (height, width), (rows, columns) = mask.shape, np.nonzero(mask if mask.any() else ~mask)
+    side = 1.3 * max(np.ptp(rows), np.ptp(columns), min(height, width) / 6)
+
+    def span(places: np.ndarray, size: int) -> tuple[int, int]:
+        start = int(np.clip((places.min() + places.max() - side) / 2, 0, max(size - side, 0)))
+        return start, min(int(start + side) + 1, size)
+
+    (top, bottom), (left, right) = span(rows, height), span(columns, width)
+    return left, top, right, bottom
+
+
+def _cropped(source: Any, box: Sequence[float]) -> Image.Image:
+    """At most 384 pixels a side, so that all the crops suit memory."""
+    if isinstance(source, str | os.PathLike):
+        source = read_image(source)
+    elif not isinstance(source, Image.Image):
+        if np.ndim(source) != 3 or len(source) > 4:
+            raise ConceptLensError(
+                "The pool must hold pictures, their paths, or arrays (channels, h, w)."
+            )
+        source = Image.fromarray(input_to_pixels(ModelBundle(model=None, name=""), source))
+    crop: Image.Image = source.crop(
+        tuple(np.rint(np.multiply(box, source.size * 2)).astype(int).tolist())
+    )
+    crop.thumbnail((384, 384))
+    return crop

@@ -1,0 +1,162 @@
+"""A classifier's last linear layer, and a new one that is blind to a concept."""
+
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from torch.nn import functional
+
+from conceptlens.auditing.labelled import Labelled, Seen
+from conceptlens.core.arrays import to_numpy
+from conceptlens.core.errors import ConceptLensError
+from conceptlens.layers.calls import trace
+from conceptlens.layers.hooks import hooked
+from conceptlens.layers.naming import module_of
+from conceptlens.network.batches import Batch
+from conceptlens.network.outputs import Output
+
+_PENALTIES, _FOLDS = (1e-1, 1e-2, 1e-3, 1e-4), 3
+# The cost, in nats, of moving a logit by 1 when the concept is added.
+_INVARIANCE = 0.3
+_KEPT = 0.5
+_POOLINGS = {
+    "mean": lambda values: values.mean(dim=1),
+    "last": lambda values: values[:, -1],
+    "first": lambda values: values[:, 0],
+}
+
+
+@dataclass(frozen=True)
+class Weights:
+    """``matrix`` is ``(outputs, d)``. One output is the logit of class 1 against class 0."""
+
+    matrix: np.ndarray
+    bias: np.ndarray
+
+    def __call__(self, rows: np.ndarray) -> Seen:
+        logits = rows @ self.matrix.T + self.bias
+        return Seen(np.c_[-logits, logits] / 2 if len(self.bias) == 1 else logits, rows)
+
+
+class LastLayer:
+    """The linear layer, or 1 × 1 convolution, whose outputs are the model's logits."""
+
+    def __init__(self, data: Labelled) -> None:
+        self._network, self._root = data.network, module_of(data.network)
+        calls = [call for _, call in trace(data.network, data.examples.first()).walk()]
+        last = next((c for c in reversed(calls) if c.has_weights and not c.children), None)
+        if last is not None and isinstance(last.module, torch.nn.Linear | torch.nn.Conv2d):
+            self.name, self.module = last.name, last.module
+            matrix = to_numpy(last.module.weight)
+            bias = np.zeros(len(matrix)) if last.module.bias is None else to_numpy(last.module.bias)
+            self.weights = Weights(
+                matrix.reshape(len(matrix), -1).astype(float), bias.astype(float)
+            )
+            some = data.take(np.arange(3))
+            for self._pooling in _POOLINGS:
+                if self._gives(data.run(some, self.capture)):
+                    return
+        raise ConceptLensError(
+            "A repair refits the model's last linear layer, and this model's outputs are not those "
+            "of such a layer. Give the part of the model that ends in it, before any scaling or "
+            "choice of classes, and merge any adapter first."
+        )
+
+    def capture(self, batch: Batch) -> tuple[Output, torch.Tensor]:
+        """The model's output, and the layer's input with its positions pooled."""
+        seen: list[torch.Tensor] = []
+        with hooked(
+            self._root, [], [(self.module, lambda _, given: seen.append(given[0].clone()))]
+        ):
+            output = self._network(batch)
+        values = seen[-1].movedim(1, -1) if isinstance(self.module, torch.nn.Conv2d) else seen[-1]
+        return output, _POOLINGS[self._pooling](values.reshape(len(values), -1, values.shape[-1]))
+
+    def _gives(self, seen: Seen) -> bool:
+        if seen.rows.shape[1] != self.weights.matrix.shape[1]:
+            return False
+        own, found = (torch.from_numpy(each.logits) for each in (seen, self.weights(seen.rows)))
+        loose = 1e-3 + 8 * torch.finfo(self._network.dtype or torch.float32).eps
+        own, found = (each.log_softmax(dim=1).clamp(min=-12) for each in (own, found))
+        return own.shape == found.shape and torch.allclose(own, found, loose, 10 * loose)
+
+
+def refitted(
+    old: Weights, rows: np.ndarray, classes: np.ndarray, shifts: list[np.ndarray], *, has_bias: bool
+) -> Weights:
+    """Project each concept's mean shift out, and fit the labelled classes again.
+
+    The loss is the cross-entropy, plus a ridge penalty that cross-validation sets, plus the mean
+    square of what the remaining ``shifts`` ``(pairs, d)`` do to the logits.
+    """
+    means = np.array([each.mean(axis=0) for each in shifts])
+    projection = np.eye(rows.shape[1]) - np.linalg.pinv(means) @ means
+    centre = rows.mean(axis=0) * has_bias
+    scale = float(np.sqrt(np.square((rows - centre) @ projection).sum(axis=1).mean())) or 1.0
+    x, moves = (
+        torch.from_numpy(each @ projection / scale) for each in (rows - centre, np.vstack(shifts))
+    )
+    present, y = np.unique(classes, return_inverse=True)
+    whole = (
+        Weights(np.r_[-old.matrix, old.matrix] / 2, np.r_[-old.bias, old.bias] / 2)
+        if len(old.bias) == 1
+        else old
+    )
+    matrix, level = whole.matrix @ projection, whole.matrix @ centre + whole.bias
+    known = torch.from_numpy(matrix[present] - matrix[present].mean(axis=0)) * scale
+    problem = _Problem(x, torch.from_numpy(y), moves, known, has_bias)
+    fitted, offsets = problem.solved(problem.best_penalty())
+    # The labelled classes keep their mean, and with it their standing against any others.
+    matrix[present] = matrix[present].mean(axis=0) + fitted.numpy() @ projection / scale
+    level[present] = level[present].mean() + offsets.numpy()
+    bias = level - matrix @ centre
+    return (
+        Weights(np.diff(matrix, axis=0), np.diff(bias))
+        if len(old.bias) == 1
+        else Weights(matrix, bias)
+    )
+
+
+@dataclass(frozen=True)
+class _Problem:
+    """Logistic regression whose weights are drawn towards ``_KEPT`` of the ``known`` ones."""
+
+    x: torch.Tensor
+    y: torch.Tensor
+    moves: torch.Tensor
+    known: torch.Tensor
+    has_bias: bool
+
+    def best_penalty(self) -> float:
+        folds = torch.empty_like(self.y)
+        folds[self.y.argsort(stable=True)] = torch.arange(len(self.y)) % _FOLDS
+
+        def error(penalty: float, fold: int) -> float:
+            weights, offsets = self.solved(penalty, folds != fold)
+            logits = self.x[folds == fold] @ weights.T + offsets
+            return float(functional.cross_entropy(logits, self.y[folds == fold]))
+
+        return min(_PENALTIES, key=lambda each: sum(error(each, k) for k in range(_FOLDS)))
+
+    def solved(
+        self, penalty: float, rows: torch.Tensor | slice = slice(None)
+    ) -> tuple[torch.Tensor, torch.Tensor]:
+        x, y, start = self.x[rows], self.y[rows], _KEPT * self.known
+        change = torch.zeros_like(start, requires_grad=True)
+        offsets = start.new_zeros(len(start), requires_grad=True)
+        optimizer = torch.optim.LBFGS(
+            [change, offsets], max_iter=100, line_search_fn="strong_wolfe"
+        )
+
+        def loss() -> torch.Tensor:
+            optimizer.zero_grad()
+            weights = start + change
+            total = functional.cross_entropy(x @ weights.T + offsets * self.has_bias, y)
+            total = total + _INVARIANCE * (self.moves @ weights.T).square().sum(dim=1).mean()
+            total = total + penalty / 10 * change.square().sum()
+            total.backward()
+            return total
+
+        with torch.enable_grad():
+            optimizer.step(loss)
+        return (start + change).detach(), offsets.detach()

@@ -1,0 +1,284 @@
+"""``repair``: a copy of a model that no longer uses a concept, and the evidence."""
+
+import copy
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from numpy.typing import ArrayLike
+from scipy.stats import binomtest
+
+from conceptlens.auditing.audit import chosen_findings
+from conceptlens.auditing.candidates import Detectors, cut_between
+from conceptlens.auditing.labelled import Labelled
+from conceptlens.auditing.refit import LastLayer, Weights, refitted
+from conceptlens.auditing.result import Audit, Finding
+from conceptlens.auditing.trial import Trial, gap_of
+from conceptlens.auditing.verdicts import THRESHOLD, Repair
+from conceptlens.core.errors import ConceptLensError
+from conceptlens.core.notes import note, with_notes
+from conceptlens.core.progress import track
+from conceptlens.core.seeding import generator
+from conceptlens.directions.sets import beside
+from conceptlens.inputs.types import Inputs, Tokenizer
+from conceptlens.readers.bundle import Model
+
+Row = tuple[str, str, int, float, float]
+
+_HELD_OUT = 4  # One in this many.
+_FITTED_HOSTS, _TESTED_HOSTS, _OTHER_HOSTS, _OTHER_CONCEPTS = 160, 96, 24, 8
+_FEWEST_PAIRS, _SMALLEST_GROUP = 8, 5
+
+
+@dataclass(frozen=True)
+class _Test:
+    """The last layer's inputs for held-out hosts: as they are, edited, and under the control.
+
+    Attributes:
+        classes: the hosts' true ones, where those are known.
+    """
+
+    name: str
+    target: int
+    plain: np.ndarray
+    edited: np.ndarray
+    control: np.ndarray
+    classes: np.ndarray | None = None
+
+
+@torch.inference_mode(False)
+@with_notes
+def repair(
+    model: Model,
+    inputs: Inputs,
+    labels: ArrayLike | str | None = None,
+    *,
+    audit: Audit | None = None,
+    remove: str | int | Sequence[str | int] | None = None,
+    pairs: tuple[Inputs, Inputs] | None = None,
+    tokenizer: Tokenizer | None = None,
+    seed: int = 0,
+    batch_size: int | None = None,
+    progress: bool = True,
+) -> Repair:
+    """Remove concepts from a copy of a model, by projecting them out and refitting its last layer.
+
+    A quarter of the inputs and of the pairs is held out, to compare the model before and after.
+
+    Args:
+        model: a PyTorch classifier that ends in a linear layer. It is not changed.
+        inputs, labels: as in ``audit``; best the training data, or plenty like it.
+        audit, remove: an audit of this model, and the concepts to remove.
+        pairs: ``(without, with_it)``: the same inputs without and with the artefact, in one order.
+    """
+    if (pairs is None) == (remove is None) or (remove is not None and audit is None):
+        raise ConceptLensError(
+            "Say what to remove in one way: audit= with remove= (--audit, --remove), or pairs= "
+            "(--without, --with)."
+        )
+    data = Labelled(
+        model,
+        inputs,
+        labels,
+        tokenizer=tokenizer,
+        seed=seed,
+        batch_size=batch_size,
+        progress=progress,
+    )
+    findings = [] if audit is None or remove is None else chosen_findings(data, audit, remove)
+    last = LastLayer(data)
+    sides = None if pairs is None else _sides(data, last, pairs)
+    rows, is_held = data.run(capture=last.capture).rows, _held_out(data)
+    fitted, tests = [], []
+    if sides is not None:
+        is_tested = generator(seed, "pairs").permutation(len(sides[0])) % _HELD_OUT == 0
+        fitted.append((sides[0][~is_tested], sides[1][~is_tested]))
+        without, with_it = (each[is_tested] for each in sides)
+        target = int(
+            (last.weights(sides[1]).logits - last.weights(sides[0]).logits)
+            .mean(axis=0)[present := np.unique(data.classes)]
+            .argmax()
+        )
+        tests.append(_Test("the artefact", int(present[target]), without, with_it, without))
+    others = [
+        each
+        for each in (audit._suspects if audit else ())
+        if each not in findings and each.target in data.classes
+    ]
+    others = others[:_OTHER_CONCEPTS]
+    with track("Editing inputs", len(findings) + len(others), enabled=progress) as advance:
+        for each in (*findings, *others):
+            if each in findings:
+                hosts = data.drawn(
+                    ~is_held & (data.classes != each.target), _FITTED_HOSTS, "fitted"
+                )
+                edited = data.run(each.edit(data.take(hosts))[0], last.capture).rows
+                fitted.append((rows[hosts], edited))
+            count = _TESTED_HOSTS if each in findings else _OTHER_HOSTS
+            tests.append(
+                _edited(
+                    data,
+                    last,
+                    each,
+                    rows,
+                    data.drawn(is_held & (data.classes != each.target), count, "tested"),
+                )
+            )
+            advance(1)
+    shifts = [with_it - without for without, with_it in fitted]
+    if not all(each.any() for each in shifts):
+        raise ConceptLensError(
+            "The model sees no difference within the pairs. Check that one side has the artefact."
+        )
+    has_bias = last.module.bias is not None
+    new = refitted(last.weights, rows[~is_held], data.classes[~is_held], shifts, has_bias=has_bias)
+    strengths = [Detectors(rows, data.classes).of_pairs(*each)(rows) for each in fitted]
+    holds = np.any([each >= cut_between(each) for each in strengths], axis=0)
+    comparison = _Comparison(
+        data, (last.weights, new), rows[is_held], data.classes[is_held], holds[is_held]
+    )
+    if len(np.unique(data.classes)) < data.task.count:
+        note(
+            "Some of the model's classes have no inputs here, so the effect on them was not measured."
+        )
+    return Repair(
+        model=_with_weights(data, last, new),
+        original=data.network.bundle.name,
+        removed=tuple(each.name for each in tests[: len(fitted)]),
+        layer=last.name,
+        rows=(*comparison.accuracies(tests[: len(fitted)]), *comparison.reliances(tests)),
+        problems=tuple(comparison.problems(tests[: len(fitted)], tests[len(fitted) :])),
+        seed=seed,
+    )
+
+
+def _held_out(data: Labelled) -> np.ndarray:
+    order = data.drawn(np.ones(len(data.classes), dtype=bool), len(data.classes), "held out")
+    return np.isin(np.arange(len(order)), order[::_HELD_OUT])
+
+
+def _sides(data: Labelled, last: LastLayer, pairs: tuple[Inputs, Inputs]) -> list[np.ndarray]:
+    if not isinstance(pairs, tuple | list) or len(pairs) != 2:
+        raise ConceptLensError("Give pairs as two sets of examples: (without, with_it).")
+    names = "the inputs without the artefact", "the inputs with the artefact"
+    sets = [
+        beside(data.examples, each, name, data.seed, labelled=True)
+        for each, name in zip(pairs, names, strict=True)
+    ]
+    if len(sets[0]) != len(sets[1]) or len(sets[0]) < _FEWEST_PAIRS:
+        raise ConceptLensError(
+            f"The pairs have {len(sets[0]):,} inputs without the artefact and {len(sets[1]):,} with "
+            f"it. Give as many of each, and at least {_FEWEST_PAIRS}; 100 work well."
+        )
+    return [data.run(each, last.capture).rows for each in sets]
+
+
+def _edited(
+    data: Labelled, last: LastLayer, found: Finding, rows: np.ndarray, hosts: np.ndarray
+) -> _Test:
+    edited, control = (data.run(each, last.capture).rows for each in found.edit(data.take(hosts)))
+    return _Test(found.title, found.target, rows[hosts], edited, control, data.classes[hosts])
+
+
+def _with_weights(data: Labelled, last: LastLayer, weights: Weights) -> torch.nn.Module:
+    copies: dict[int, object] = {}
+    model = data.network.bundle.model
+    new = copy.deepcopy(
+        model if isinstance(model, torch.nn.Module) else data.network.module, copies
+    )
+    layer = copies[id(last.module)]
+    assert isinstance(new, torch.nn.Module) and isinstance(layer, torch.nn.Linear | torch.nn.Conv2d)
+    with torch.no_grad():
+        layer.weight.copy_(torch.from_numpy(weights.matrix).reshape(layer.weight.shape))
+        if layer.bias is not None:
+            layer.bias.copy_(torch.from_numpy(weights.bias))
+    return new
+
+
+@dataclass(frozen=True)
+class _Comparison:
+    """The old and the new weights on the held-out inputs, of which some hold a removed concept."""
+
+    data: Labelled
+    both: tuple[Weights, Weights]
+    rows: np.ndarray
+    classes: np.ndarray
+    holds: np.ndarray
+
+    def accuracies(self, removed: list[_Test]) -> Iterator[Row]:
+        right = self._right(self.rows, self.classes)
+        yield _accuracy("all", right)
+        groups = []
+        for target in np.unique(self.classes).tolist():
+            label, is_own = self.data.label_of(target), self.classes == target
+            yield _accuracy(f"class {label}", right[:, is_own])
+            for word, side in (("with", self.holds), ("without", ~self.holds)):
+                if (is_own & side).any():
+                    groups.append(
+                        row := _accuracy(f"class {label}, {word} it", right[:, is_own & side])
+                    )
+                    yield from [row] * (row[2] < is_own.sum())
+        for test in removed:
+            if test.classes is not None:
+                groups.append(
+                    _accuracy(
+                        f"other classes, {test.name} added", self._right(test.edited, test.classes)
+                    )
+                )
+                yield groups[-1]
+        if groups := [row for row in groups if row[2] >= _SMALLEST_GROUP]:
+            worst = [min(groups, key=lambda row: row[column]) for column in (3, 4)]
+            yield "accuracy", "worst group", worst[0][2], worst[0][3], worst[1][4]
+
+    def reliances(self, tests: list[_Test]) -> Iterator[Row]:
+        for test in tests:
+            before, after = self._trials(test)
+            yield "reliance", test.name, len(test.plain), before.reliance, after.reliance
+            yield (
+                "flips",
+                test.name,
+                len(test.plain),
+                before.flips(before.edited),
+                after.flips(after.edited),
+            )
+
+    def problems(self, removed: list[_Test], others: list[_Test]) -> Iterator[str]:
+        for test in removed:
+            old, new = self._trials(test)
+            if new.reliance > THRESHOLD:
+                yield f"The repair did not work: {test.name} still gives {new.reliance:.0%} of its class's lead."
+            elif old.reliance <= THRESHOLD:
+                yield f"There was little to repair: {test.name} gave only {old.reliance:z.0%} of its class's lead."
+        # Inputs that the shortcut helped get harder without it, which is no harm.
+        unhelped = ~(self.holds & np.isin(self.classes, [each.target for each in removed]))
+        before, after = self._right(self.rows, self.classes)[:, unhelped]
+        lost, won = int((before & ~after).sum()), int((after & ~before).sum())
+        if lost > won and binomtest(lost, lost + won, alternative="greater").pvalue < 0.05:
+            yield (
+                f"The repair did harm: on inputs that the concept did not help, accuracy fell from "
+                f"{before.mean():.0%} to {after.mean():.0%}."
+            )
+        for test in others:
+            old, new = self._trials(test)
+            if new.reliance > old.reliance + THRESHOLD:
+                note(
+                    f"The model now leans more on {test.name}: {old.reliance:.0%} became {new.reliance:.0%}."
+                )
+
+    def _right(self, rows: np.ndarray, classes: np.ndarray) -> np.ndarray:
+        return np.array([weights(rows).predicted == classes for weights in self.both])
+
+    def _trials(self, test: _Test) -> list[Trial]:
+        return [
+            Trial(
+                test.target,
+                gap_of(w(self.rows), self.classes, test.target),
+                *map(w, (test.plain, test.edited, test.control)),
+            )
+            for w in self.both
+        ]
+
+
+def _accuracy(group: str, right: np.ndarray) -> Row:
+    return "accuracy", group, right.shape[1], float(right[0].mean()), float(right[1].mean())

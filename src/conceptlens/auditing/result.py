@@ -1,0 +1,189 @@
+"""What an audit found."""
+
+import csv
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from conceptlens.auditing.edits import Edit
+from conceptlens.core.errors import ConceptLensError, suggest
+from conceptlens.core.files import PathLike, write_atomically
+from conceptlens.core.result import Result
+from conceptlens.core.version import versions
+
+Previews = tuple[bytes | str, ...]
+
+KINDS = {
+    "mark": "a mark that recurs pixel for pixel",
+    "region": "a kind of region",
+    "colour": "the colours of the whole picture",
+    "texture": "the sharpness or grain of the whole picture",
+    "words": "words",
+}
+# An edit deserves a look if it flips this share of the hosts more than its control does.
+_MANY_FLIPS = 0.1
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Finding:
+    """One concept of one class. ``Audit.to_frame`` describes the figures.
+
+    Attributes:
+        target: the class's index among the model's outputs.
+        names: the best suggestions, if any fits.
+        hosts: on how many inputs of other classes it was tried.
+        holders, strengths: the positions of the inputs that hold it, strongest first.
+        edit: adds it to an input.
+        examples, edited, controls: previews of its holders, and of hosts in the causal test.
+    """
+
+    concept: str
+    label: Any
+    target: int
+    kind: str
+    names: tuple[str, ...]
+    importance: float
+    flips: float
+    control: float
+    hosts: int
+    cut_off: float
+    holders: np.ndarray
+    strengths: np.ndarray
+    edit: Edit
+    examples: Previews
+    edited: Previews
+    controls: Previews
+
+    @property
+    def title(self) -> str:
+        """For example ``concept 3 (“watermark”)``."""
+        return f"{self.concept} (“{self.names[0]}”)" if self.names else self.concept
+
+
+@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
+class Audit(Result):
+    """The concepts that each class relies on, the inputs that hold them, and what they cost.
+
+    Attributes:
+        inputs: each one's path, or its text; empty where it has neither.
+        labels: each input's, as it was given.
+        classes, predicted: each input's true and predicted output, ``(n,)``.
+        findings: the record behind each row of ``to_frame``, with the edit that tests it.
+        architecture: the model's number of outputs, and the width of ``layer``.
+        layer: where the concepts of pictures were sought.
+    """
+
+    findings: tuple[Finding, ...]
+    inputs: tuple[str, ...]
+    labels: tuple[Any, ...]
+    classes: np.ndarray
+    predicted: np.ndarray
+    architecture: tuple[int, ...]
+    layer: str | None
+    model: str
+    seed: int
+    notes: tuple[str, ...] = ()
+    versions: dict[str, str] = field(default_factory=versions)
+
+    def to_frame(self) -> pd.DataFrame:
+        """One row a concept; within a class, the most relied on first.
+
+        ``importance`` is the share that it carries of the class's lead in log-odds over the other
+        classes, and ``share`` that of the class's inputs that hold it. ``flips`` is the share of
+        other classes' inputs that move to the class when it is added, and ``control`` the same for
+        an edit without it. ``errors`` counts the other classes' inputs that hold it and are taken
+        for the class, and the class's misses beyond those expected if all its inputs held it.
+        """
+        columns = ["label", "concept", "name", "kind", "importance", "share", "flips", "control"]
+        columns += ["accuracy_with", "accuracy_without", "errors", "cut_off"]
+        return pd.DataFrame([self._row(each) for each in self.findings], columns=columns)
+
+    def affected(self, concept: str | int) -> pd.DataFrame:
+        """The inputs of any class that hold a concept, strongest first.
+
+        The columns are ``input`` (its path, else its position), ``label``, ``strength``,
+        ``correct``, and for texts ``text``.
+        """
+        found = self._finding(concept)
+        rows, is_text = found.holders.tolist(), found.kind == "words"
+        columns = {
+            "input": [row if is_text else self.inputs[row] or row for row in rows],
+            "label": [self.labels[row] for row in rows],
+            "strength": found.strengths,
+            "correct": (self.predicted == self.classes)[rows],
+        }
+        return pd.DataFrame(columns | ({"text": [self.inputs[k] for k in rows]} if is_text else {}))
+
+    def to_csv(self, folder: PathLike) -> None:
+        """Write ``concepts.csv`` and ``affected.csv``, in which no text is a spreadsheet formula."""
+        lists = {each.concept: self.affected(each.concept) for each in self.findings}
+        affected = pd.concat(lists, names=["concept"]).reset_index(0) if lists else pd.DataFrame()
+        for name, frame in (("concepts", self.to_frame()), ("affected", affected)):
+            text = frame.map(_as_text).to_csv(index=False, quoting=csv.QUOTE_NONNUMERIC)
+            write_atomically(Path(folder, f"{name}.csv"), text.encode("utf-8-sig", "replace"))
+
+    def summary(self) -> str:
+        accuracy = (self.predicted == self.classes).mean()
+        scope = (
+            f"The model is right on {accuracy:.0%} of {len(self.labels):,} inputs in "
+            f"{len(np.unique(self.classes))} classes."
+        )
+        if not (suspects := self._suspects):
+            return f"No concept moves other classes' inputs when it is added to them. {scope}"
+        first, row = suspects[0], self._row(suspects[0])
+        more = f" {len(suspects) - 1} more can flip other classes too." * (len(suspects) > 1)
+        return (
+            f"Look first at {first.title} in the class “{first.label}”: adding it to other classes "
+            f"flips {first.flips:.0%} of them, and a control {first.control:.0%}. It is "
+            f"{KINDS[first.kind]}, found in {row['share']:.0%} of the class.{more} A real part of a "
+            f"class flips predictions too, so judge by the examples. {scope}"
+        )
+
+    def _shown_frame(self) -> pd.DataFrame:
+        return self.to_frame().drop(columns=["accuracy_with", "accuracy_without", "cut_off"])
+
+    @property
+    def _suspects(self) -> list[Finding]:
+        """Those whose edit flips many hosts. A region is the likeliest to be part of its class."""
+        found = [each for each in self.findings if each.flips - each.control >= _MANY_FLIPS]
+        return sorted(found, key=lambda each: (each.kind == "region", -each.importance))
+
+    def _finding(self, concept: str | int) -> Finding:
+        """By ``concept 3``, 3, or a name that only one concept has."""
+        named = [f for f in self.findings if f.concept in (str(concept), f"concept {concept}")]
+        named = named or [each for each in self.findings if each.names[:1] == (concept,)]
+        if len(named) > 1:
+            raise ConceptLensError(
+                f"Several concepts are called {concept!r}. "
+                f"Give one of {', '.join(each.concept for each in named)}."
+            )
+        if not named:
+            known = [each.concept for each in self.findings]
+            raise ConceptLensError(
+                f"The audit has no concept {concept!r}. {suggest(concept, known)}"
+            )
+        return named[0]
+
+    def _row(self, found: Finding) -> dict[str, Any]:
+        holds = np.isin(np.arange(len(self.labels)), found.holders)
+        is_own, is_chosen = self.classes == found.target, self.predicted == found.target
+        having, lacking = is_chosen[is_own & holds], is_chosen[is_own & ~holds]
+        rates = [float(each.mean()) if len(each) else np.nan for each in (having, lacking)]
+        missed = np.nan_to_num((rates[0] - rates[1]) * len(lacking)).clip(min=0)
+        shown = ("label", "concept", "kind", "importance", "flips", "control", "cut_off")
+        return {name: getattr(found, name) for name in shown} | {
+            "name": found.names[0] if found.names else None,
+            "share": len(having) / is_own.sum(),
+            "accuracy_with": rates[0],
+            "accuracy_without": rates[1],
+            "errors": int((holds & ~is_own & is_chosen).sum() + round(missed)),
+        }
+
+
+def _as_text(cell: object) -> object:
+    """Spreadsheets run a cell that starts with one of these, quoted or not."""
+    is_formula = isinstance(cell, str) and cell.lstrip(" \t\r\n").startswith(("=", "+", "-", "@"))
+    return f"'{cell}" if is_formula else cell

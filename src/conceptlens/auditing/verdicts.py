@@ -1,0 +1,114 @@
+"""The results of ``check`` and ``repair``."""
+
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from conceptlens.auditing.result import Previews
+from conceptlens.core.result import Result
+from conceptlens.core.text import listed
+from conceptlens.core.version import versions
+
+THRESHOLD = 0.1
+_COLUMNS = ["measure", "group", "inputs", "before", "after"]
+
+
+@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
+class Check(Result):
+    """Whether a model relies on forbidden concepts, from inputs to which they were added.
+
+    Attributes:
+        concepts, labels: each forbidden concept, and the class that it belongs to.
+        reliance: the share of the class's lead in log-odds that adding it gives to other inputs.
+        flips, control: the share of those inputs that move to the class with it, and with its control.
+        edited: previews of some of them.
+    """
+
+    concepts: tuple[str, ...]
+    labels: tuple[Any, ...]
+    reliance: np.ndarray
+    standard_errors: np.ndarray
+    flips: np.ndarray
+    control: np.ndarray
+    edited: tuple[Previews, ...]
+    threshold: float
+    model: str
+    seed: int
+    notes: tuple[str, ...] = ()
+    versions: dict[str, str] = field(default_factory=versions)
+
+    @property
+    def passed(self) -> bool:
+        """Whether no reliance is above the threshold."""
+        return bool((self.reliance <= self.threshold).all())
+
+    def to_frame(self) -> pd.DataFrame:
+        """One row a concept, with whether it ``passed``."""
+        columns = {"concept": self.concepts, "label": self.labels, "reliance": self.reliance}
+        more = {
+            "standard_error": self.standard_errors,
+            "flips": self.flips,
+            "control": self.control,
+        }
+        return pd.DataFrame(columns | more | {"passed": self.reliance <= self.threshold})
+
+    def summary(self) -> str:
+        k = int(self.reliance.argmax())
+        verdict = (
+            "Passed: the model does not rely on" if self.passed else "Failed: the model relies on"
+        )
+        named = (
+            self.concepts
+            if self.passed
+            else np.array(self.concepts)[self.reliance > self.threshold].tolist()
+        )
+        return (
+            f"{verdict} {listed(named)}. Adding {self.concepts[k]} to other classes gives them "
+            f"{self.reliance[k]:z.0%} of the lead of “{self.labels[k]}”, where {self.threshold:.0%} "
+            f"is allowed. It flips {self.flips[k]:.0%} of them, and a control {self.control[k]:.0%}."
+        )
+
+
+@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
+class Repair(Result):
+    """A repaired copy of a model, and how it compares on inputs that the refit never saw.
+
+    Attributes:
+        model: the new module, called like the old one. A saved result does not hold it.
+        original: the old model's name.
+        removed: the concepts.
+        layer: the last linear layer, whose weights alone have changed.
+        rows: those of ``to_frame``.
+        problems: each way in which the repair did not work, or did harm.
+    """
+
+    model: Any = field(default=None, metadata={"stored": False})
+    original: str
+    removed: tuple[str, ...]
+    layer: str
+    rows: tuple[tuple[str, str, int, float, float], ...]
+    problems: tuple[str, ...]
+    seed: int
+    notes: tuple[str, ...] = ()
+    versions: dict[str, str] = field(default_factory=versions)
+
+    def to_frame(self) -> pd.DataFrame:
+        """``measure``, ``group``, the number of ``inputs``, and the value ``before`` and ``after``.
+
+        The measures are ``accuracy``, and ``reliance`` and ``flips`` as in ``check``.
+        """
+        return pd.DataFrame(self.rows, columns=_COLUMNS)
+
+    def summary(self) -> str:
+        frame = self.to_frame()
+        flips, overall = (frame[frame["measure"] == name].iloc[0] for name in ("flips", "accuracy"))
+        verdict = (
+            " ".join(self.problems) or f"The repair removed the reliance on {listed(self.removed)}."
+        )
+        return (
+            f"{verdict} Adding {flips.group} to held-out inputs flipped {flips.before:.0%} of them "
+            f"before, and flips {flips.after:.0%} now. Accuracy on the held-out inputs as they are "
+            f"went from {overall.before:.1%} to {overall.after:.1%}."
+        )
