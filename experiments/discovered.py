@@ -6,10 +6,10 @@ import conceptlens as cl
 from experiments.frame import MissingData, Setup
 
 
-def pretrained(spec: str) -> cl.ModelBundle:
+def pretrained(spec: str, **options) -> cl.ModelBundle:
     """A hub model, whose absence is like that of a data set."""
     try:
-        return cl.load_model(spec)
+        return cl.load_model(spec, **options)
     except cl.ConceptLensError as error:
         raise MissingData(str(error)) from error
 

@@ -18,6 +18,9 @@ HEAVY |= {"safetensors", "jinja2", "timm", "transformers"}
 
 # What the call is about, and so may go by position although it has a default.
 POSITIONAL = {
+    "audit": {"labels"},
+    "check": {"labels"},
+    "repair": {"labels"},
     "completeness": {"labels"},
     "concept_shap": {"labels"},
     "paste_objects": {"objects", "scenes"},
@@ -54,6 +57,7 @@ UNSEEDED = {
 }
 RANDOM_WITHOUT_A_MODEL = {
     "ConceptBottleneck",
+    "concepts_from_words",
     "draw_shapes",
     "gym_simulator",
     "leakage",

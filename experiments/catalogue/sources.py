@@ -18,6 +18,7 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
 import conceptlens as cl
+from experiments.discovered import pretrained
 from experiments.frame import Claim, Setup
 
 MODEL = "hf:HuggingFaceTB/SmolLM2-135M-Instruct"
@@ -45,7 +46,7 @@ class Question:
 
 
 def run(setup: Setup) -> list[Claim]:
-    model, rng = cl.load_model(MODEL, device=setup.device), np.random.default_rng(setup.seed)
+    model, rng = pretrained(MODEL, device=setup.device), np.random.default_rng(setup.seed)
     count, sources = setup.choose(smoke=(1, 4), laptop=(14, 8), paper=(100, 8))
     found: dict[str, list[dict[str, bool]]] = defaultdict(list)
     errors, timing = [], None
@@ -62,13 +63,6 @@ def run(setup: Setup) -> list[Claim]:
             if len(table) > max(BUDGETS):
                 timing = timing or equal_time(model, question, reply, rng)
                 errors.append(held_out_errors(table, timing["budget"], rng))
-            print(
-                kind,
-                found[kind][-1],
-                repr(reply),
-                [c.name for c in e._labelled.brief().concepts],
-                flush=True,
-            )
     claims = [
         recovery(kind, score, found[kind])
         for score in ("log-odds", "probability")

@@ -91,8 +91,10 @@ def test_import_and_help_load_nothing_heavy():
     assert "explain" in run.stdout
 
 
-def test_the_demo_exposes_its_shortcut_both_ways(command):
+def test_the_demo_exposes_its_shortcut_and_removes_it(command):
     found = json.loads(command("demo", "--json").out)
+    assert "in the class “8”" in found["audit"]["summary"]
+    assert found["check"]["passed"] and not found["repair"]["problems"]
     strongest = found["explanation"]["concepts"][0]
     assert strongest["players"] == ["top left"]
     assert strongest["effect"] > 0

@@ -211,9 +211,27 @@ def language() -> Named:
     yield "caption", cl.explain(towers, x, players=players, tokenizer=tokenizer)
 
 
+def audits() -> Named:
+    x, labels = pictures(24) / 2, torch.arange(24) % 2
+    x[labels == 1, 0] += 0.5
+    x[labels == 1, :, :3, :3] = torch.rand(3, 3, 3)
+    model = picture_model()
+    features = model.head[:2](model[0](x)).detach()
+    model.head[2].weight.data = 40 * torch.stack([features[labels == k].mean(0) for k in (0, 1)])
+    model.head[2].bias.data = -model.head[2].weight.data @ features.mean(0)
+    given = bundle(model), x, [CLASSES[k] for k in labels]
+    audit = cl.audit(*given, layer=LAYER, namer=None)
+    yield "audit", audit
+    yield "check", cl.check(*given, audit=audit, forbid=1)
+    yield "repair", cl.repair(*given, audit=audit, remove=1)
+    words = bundle(lambda texts: two_logits([8 * ("odd" in text) - 4 for text in texts]))
+    texts = [f"{NAMES[0]} the {'odd' if k else 'even'}" for k in labels]
+    yield "text_audit", cl.audit(words, texts, given[2])
+
+
 def write(folder: Path, *, replace: bool) -> None:
     groups = games, explanations, studies, directions, images, measured, bottlenecks, plans
-    for group in (*groups, language):
+    for group in (*groups, language, audits):
         torch.manual_seed(0)
         for name, result in group():
             path = folder / f"{name}.conceptlens"

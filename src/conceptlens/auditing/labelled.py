@@ -28,7 +28,7 @@ from conceptlens.network.outputs import Output, output_matrix
 from conceptlens.network.tasks import classifier_task
 from conceptlens.readers.bundle import Model, ModelBundle
 from conceptlens.readers.frames import as_table
-from conceptlens.readers.images import list_images, read_image
+from conceptlens.readers.images import images_by_class, list_images, read_image
 from conceptlens.readers.models import as_bundle
 from conceptlens.readers.tables import read_table
 
@@ -174,7 +174,8 @@ def _with_labels(bundle: ModelBundle, inputs: Any, labels: Any) -> tuple[Any, An
     """Reads the labels from a folder's subfolders, or from a table's column."""
     if isinstance(inputs, str | os.PathLike):
         if (path := Path(inputs).expanduser()).is_dir() and labels is None:
-            return _class_folders(bundle, path)
+            is_text = bundle.tokenizer is not None and not Network(bundle).towers
+            return _texts_by_class(Network(bundle), path) if is_text else images_by_class(path)
         inputs = list_images(path) if path.is_dir() or not path.suffix else read_table(path)
     if isinstance(table := as_table(inputs), pd.DataFrame):
         table = table.reset_index(drop=True)
@@ -195,20 +196,10 @@ def _with_labels(bundle: ModelBundle, inputs: Any, labels: Any) -> tuple[Any, An
     return inputs, labels
 
 
-def _class_folders(bundle: ModelBundle, path: Path) -> tuple[list[Any], list[str]]:
-    if bundle.tokenizer is not None:
-        folders, network = (
-            sorted(each for each in path.glob("[!.]*") if each.is_dir()),
-            Network(bundle),
-        )
-        pairs = [
-            (text, decoded(each.name)) for each in folders for text in read_source(network, each)
-        ]
-        return [text for text, _ in pairs], [name for _, name in pairs]
-    files = list_images(path)
-    if loose := [file for file in files if file.parent == path]:
-        raise ConceptLensError(f"{loose[0]} has no class. Put it in a folder named after one.")
-    return files, [decoded(file.relative_to(path).parts[0]) for file in files]
+def _texts_by_class(network: Network, path: Path) -> tuple[list[Any], list[str]]:
+    folders = sorted(each for each in path.glob("[!.]*") if each.is_dir())
+    pairs = [(text, decoded(each.name)) for each in folders for text in read_source(network, each)]
+    return [text for text, _ in pairs], [name for _, name in pairs]
 
 
 def _check_files(inputs: Any, progress: bool) -> None:

@@ -147,25 +147,7 @@ def concepts_from_words(
         namer: an image-text model.
     """
     words, count = checked_words(words), check_count("count", count, least=_FEWEST_EXAMPLES)
-    pool = [pool] if isinstance(pool, str | os.PathLike) else list(pool)  # type: ignore[arg-type]
-    sources = [
-        f
-        for each in pool
-        for f in (
-            list_images(each)
-            if isinstance(each, str | os.PathLike) and Path(each).is_dir()
-            else [each]
-        )
-    ]
-    if not sources:
-        raise ConceptLensError("The pool holds no pictures. Give a folder or a list of them.")
-    order = generator(seed, "pool").permutation(len(sources)).tolist()
-    if len(sources) > _MOST_CROPS:
-        note(
-            f"A random {_MOST_CROPS} of the {len(sources):,} pictures were searched for the words."
-        )
-    places = [(k, box) for box in _BOXES for k in order][:_MOST_CROPS]
-    crops = [_cropped(sources[k], box) for k, box in places]
+    crops = crops_of(pool, seed)
     model = _loaded(namer) if namer == DEFAULT_NAMER else Namer(namer)
     model.progress = progress
     found = {}
@@ -182,6 +164,21 @@ def concepts_from_words(
             raise ConceptLensError(said)
         note(said)
     return found
+
+
+def crops_of(pool: Any, seed: int) -> list[Image.Image]:
+    """Whole pictures in a random order, then their centres and quarters, up to a limit."""
+    sources = []
+    for each in [pool] if isinstance(pool, str | os.PathLike) else pool:
+        is_folder = isinstance(each, str | os.PathLike) and Path(each).is_dir()
+        sources += list_images(each) if is_folder else [each]
+    if not sources:
+        raise ConceptLensError("The pool holds no pictures. Give a folder or a list of them.")
+    if len(sources) > _MOST_CROPS:
+        note(f"A random {_MOST_CROPS} of the {len(sources):,} pictures were searched for words.")
+    order = generator(seed, "pool").permutation(len(sources)).tolist()
+    places = [(k, box) for box in _BOXES for k in order][:_MOST_CROPS]
+    return [_cropped(sources[k], box) for k, box in places]
 
 
 @lru_cache(1)

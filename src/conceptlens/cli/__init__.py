@@ -10,6 +10,7 @@ from typing import Annotated
 
 import typer
 
+from conceptlens.cli.auditing import audit, check, repair
 from conceptlens.cli.causal import causal
 from conceptlens.cli.demo import demo
 from conceptlens.cli.discover import discover
@@ -28,7 +29,7 @@ app = typer.Typer(
     rich_markup_mode=None,
     pretty_exceptions_enable=False,
 )
-for command in (demo, explain, tcav, causal, discover, study, layers, report):
+for command in (demo, audit, repair, check, explain, tcav, causal, discover, study, layers, report):
     app.command()(command)
 
 

@@ -6,6 +6,7 @@ from pathlib import Path
 import conceptlens as cl
 from conceptlens.cli import output
 from conceptlens.cli.options import Run
+from conceptlens.core.result import Result
 
 _MARKED_DIGIT = 8
 _TRAINING_IMAGES = 1200
@@ -13,30 +14,35 @@ _STORY = (
     "A small network was trained on scikit-learn's digits, with a shortcut planted: every "
     f"{_MARKED_DIGIT} had a bright mark in its top left corner, and no other digit did."
 )
+_QUESTIONS = {
+    "audit": "What does each class rely on?",
+    "repair": "Can it be removed?",
+    "check": "Does the repaired model pass a check on new inputs?",
+    "explanation": f"Why did the first model take a marked 3 for an {_MARKED_DIGIT}?",
+    "tcav": f"Which of three given concepts did it use to recognise an {_MARKED_DIGIT}?",
+}
 
 
 def demo(seed: int = Run.seed, out: Path | None = Run.out, as_json: bool = Run.as_json) -> None:
-    """Train a small network with a planted shortcut, and expose it in both ways."""
+    """Train a small network with a planted shortcut, then find it, remove it and check."""
 
     with output.output_folder("demo", out) as folder:
-        explanation, test = _expose_the_shortcut(seed)
-        output.keep({"explanation.conceptlens": explanation, "tcav.conceptlens": test}, folder)
+        results = _tell_the_story(seed)
+        output.keep({f"{name}.conceptlens": each for name, each in results.items()}, folder)
     if as_json:
-        both = {
-            "explanation": output.as_dictionary(explanation),
-            "tcav": output.as_dictionary(test),
-        }
-        output.print_json({**both, "report": str(folder / output.REPORT_FILE)})
+        found = {name: output.as_dictionary(each) for name, each in results.items()}
+        output.print_json({**found, "report": str(folder / output.REPORT_FILE)})
         return
-    output.print_line(f"Why does the model take this picture for an {_MARKED_DIGIT}?")
-    output.print_finding(explanation)
+    output.print_line(_STORY)
+    for name, each in results.items():
+        output.print_line("")
+        output.print_line(_QUESTIONS[name])
+        output.print_line(each.summary())
     output.print_line("")
-    output.print_line(f"Which concepts does it use to recognise an {_MARKED_DIGIT}?")
-    output.print_finding(test)
     output.print_line(f"Report: {folder / output.REPORT_FILE}")
 
 
-def _expose_the_shortcut(seed: int) -> "tuple[cl.Explanation, cl.TCAVResult]":
+def _tell_the_story(seed: int) -> dict[str, Result]:
     import numpy as np
 
     from conceptlens.synthetic.marked_digits import SIDE, digits, train_classifier, with_mark
@@ -51,7 +57,13 @@ def _expose_the_shortcut(seed: int) -> "tuple[cl.Explanation, cl.TCAVResult]":
     bundle = cl.ModelBundle(
         model=model, name="digit classifier", class_names=class_names, outputs="logits"
     )
+    training = images[:_TRAINING_IMAGES], labels[:_TRAINING_IMAGES]
+    audit = cl.audit(bundle, *training, namer=None, seed=seed)
+    shortcut = max(audit.findings, key=lambda each: (each.kind == "mark", each.flips)).concept
+    repair = cl.repair(bundle, *training, audit=audit, remove=shortcut, seed=seed)
     images, labels, has_mark = (each[_TRAINING_IMAGES:] for each in (images, labels, has_mark))
+    mended = replace(bundle, model=repair.model, name="repaired digit classifier")
+    check = cl.check(mended, images, labels, audit=audit, forbid=shortcut, seed=seed)
     others = images[~has_mark]
     fooled = (model(with_mark(others)).argmax(dim=1) == _MARKED_DIGIT).float().mean()
 
@@ -79,7 +91,13 @@ def _expose_the_shortcut(seed: int) -> "tuple[cl.Explanation, cl.TCAVResult]":
         seed=seed,
     )
     story = (
-        f"{_STORY} Given the mark, {fooled:.0%} of the other held-out digits pass for an "
+        f"Given the mark, {fooled:.0%} of the other held-out digits pass for an "
         f"{_MARKED_DIGIT}. This picture is a 3 with the mark."
     )
-    return replace(explanation, notes=(story, *explanation.notes)), test
+    return {
+        "audit": replace(audit, notes=(_STORY, *audit.notes)),
+        "repair": repair,
+        "check": check,
+        "explanation": replace(explanation, notes=(story, *explanation.notes)),
+        "tcav": test,
+    }

@@ -17,7 +17,7 @@ from conceptlens.core.seeding import generator
 from conceptlens.core.text import decoded
 from conceptlens.inputs.sources import read_source
 from conceptlens.network.network import Network
-from conceptlens.readers.images import list_images
+from conceptlens.readers.images import images_by_class, list_images
 from conceptlens.readers.tables import read_table
 from conceptlens.readers.text import read_sentences
 
@@ -54,10 +54,7 @@ def without_columns(
 def labelled(path: Path, labels: Sequence[str], model: Any) -> tuple[Any, list[Any]]:
     """A table's rows and the first of its label columns, or pictures and their folders' names."""
     if not labels:
-        files = list_images(path)
-        if loose := [file for file in files if file.parent == path]:
-            raise ConceptLensError(f"{loose[0]} has no class. Put it in a folder named after one.")
-        return files, [file.relative_to(path).parts[0] for file in files]
+        return images_by_class(path)
     frame = read_table(path, model=model)
     (name,) = named_columns(frame, labels[:1], path, required=True)
     if frame[name].isna().any():

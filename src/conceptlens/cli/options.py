@@ -28,12 +28,19 @@ def switch(flag: str, help: str) -> Any:
 
 
 TARGET = option("CLASS", "A label or an index. Default: the predicted class.")
+NAMER = option("MODEL", "The image-text model that reads words. Default: SigLIP. audit takes none.")
 LABEL_COLUMNS = option("NAME", "A column that the model does not take. Repeatable.")
 
 
 @dataclass
 class Run:
-    """What every analysis is given. A command adds to ``failures`` what spoilt only a part."""
+    """What every analysis is given, and what it hands back besides its result.
+
+    Attributes:
+        failures: what spoilt only a part of the work.
+        exports: writes more files into the output folder.
+        status: the exit status, once all is written and printed.
+    """
 
     model: str = typer.Argument(
         metavar="MODEL",
@@ -60,6 +67,8 @@ class Run:
     )
     as_json: bool = switch("--json", "Print one JSON object and nothing else.")
     failures: list[str] = field(default_factory=list, init=False)
+    exports: Callable[[Path], None] | None = field(default=None, init=False)
+    status: int = field(default=0, init=False)
 
     def open_model(self) -> "cl.ModelBundle":
         loading = {name: getattr(self, name) for name in ("weights", "device", "outputs")}
@@ -88,12 +97,14 @@ def analysis(work: Callable[..., Result]) -> Callable[..., None]:
                 for text in getattr(interrupt, "__notes__", ()):
                     output.print_line(f"Interrupted. {text}")
                 raise
-            output.keep({output.RESULT_FILE: result}, folder)
+            output.keep({output.RESULT_FILE: result}, folder, run.exports)
         if run.failures:
             raise ConceptLensError(
                 f"{' '.join(run.failures)} The rest is in {folder / output.REPORT_FILE}."
             )
         output.show(result, folder, as_json=run.as_json)
+        if run.status:
+            raise typer.Exit(run.status)
 
     vars(command)["__signature__"] = inspect.Signature([model, *own, *shared])
     return command

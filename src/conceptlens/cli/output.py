@@ -9,7 +9,7 @@ import json
 import os
 import sys
 import tempfile
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, nullcontext, redirect_stdout, suppress
 from dataclasses import asdict
 from datetime import datetime
@@ -70,14 +70,18 @@ def output_folder(name: str, out: Path | None) -> Iterator[Path]:
                     folder.parent.rmdir()
 
 
-def keep(results: Mapping[str, Result], folder: Path) -> None:
-    """Write results by their files' names, and their report."""
+def keep(
+    results: Mapping[str, Result], folder: Path, exports: Callable[[Path], None] | None = None
+) -> None:
+    """Write results by their files' names, what ``exports`` adds, and their report."""
     # An earlier run's files are replaced only once all the new ones are whole. With none to
     # spare, the results are in place before their report, which can be made again from them.
     replaces = any((folder / name).exists() for name in (*results, REPORT_FILE))
     with staged(folder) if replaces else nullcontext(folder) as place:
         for name, result in results.items():
             cl.save(result, place / name)
+        if exports is not None:
+            exports(place)
         cl.report(*results.values()).save(place / REPORT_FILE)
 
 
@@ -139,6 +143,10 @@ def as_dictionary(result: Result, *, with_brief: bool = True) -> dict[str, Any]:
         content["importance"] = result._overview.importance.to_dict() if result._is_aligned else {}
         if result._gap:
             content["gap"] = result._gap.frame.to_dict("records")
+    if isinstance(result, cl.Check):
+        content["passed"] = result.passed
+    if isinstance(result, cl.Repair):
+        content["problems"] = result.problems
     if isinstance(result, cl.BaselineComparison):
         content["fidelities"] = dict(zip(result.baselines, result.fidelities.tolist(), strict=True))
         content["explanation"] = as_dictionary(result.explanation)

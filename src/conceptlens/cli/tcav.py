@@ -1,13 +1,16 @@
 """``conceptlens tcav``."""
 
 from pathlib import Path
+from typing import Any
 
 import typer
 
 import conceptlens as cl
-from conceptlens.cli.options import LABEL_COLUMNS, TARGET, Run, analysis, option, switch
+from conceptlens.cli.options import LABEL_COLUMNS, NAMER, TARGET, Run, analysis, option, switch
 from conceptlens.core.errors import ConceptLensError, check_choice
+from conceptlens.core.notes import note
 from conceptlens.core.result import Result
+from conceptlens.core.text import decoded
 from conceptlens.interplay.measured import MEASURES, measures_on
 
 _LABELLED = measures_on("labelled")
@@ -24,6 +27,10 @@ def tcav(
     concept: list[Path] | None = option(
         "PATH", "One concept's examples, named after it. Repeatable."
     ),
+    word: list[str] | None = option(
+        "TEXT", "A concept whose examples are sought among crops of your images. Repeatable."
+    ),
+    namer: str | None = NAMER,
     with_it: list[Path] | None = typer.Option(
         None, "--with", metavar="PATH", help="Examples with a concept, named after it. Repeatable."
     ),
@@ -58,13 +65,14 @@ def tcav(
     """Test whether a model uses concepts that you give by examples."""
     if len(with_it or ()) != len(without or ()):
         raise ConceptLensError("Pairs have two sides. Give one --without for each --with.")
-    if saved and (concept or concept_column or with_it):
+    if saved and (concept or concept_column or with_it or word):
         raise ConceptLensError("Give either saved --concepts or concepts by examples, not both.")
-    if not concept and not concept_column and not saved and not with_it:
+    if not (concept or concept_column or saved or with_it or word):
         raise ConceptLensError("No concept was given. Give --concept a folder or file of examples.")
     if concept_column and random is None:
         raise ConceptLensError("--concept-column names a column of a table. Give it as --random.")
     _check_measures(measure or [], labelled)
+    from conceptlens.auditing.naming import crops_of
     from conceptlens.cli.inputs import saved_concepts, without_columns
     from conceptlens.cli.measures import Measurer, labelled_set
     from conceptlens.directions.sets import named_paths
@@ -76,6 +84,14 @@ def tcav(
     concepts = named_paths(concept or [])
     for column in concept_column or ():
         concepts |= cl.concepts_by_label(random, column)
+    ordinary: Any = random
+    if word:
+        chosen = {"namer": namer} if namer else {}
+        pool, words = [inputs, random] if random else [inputs], [*map(decoded, word)]
+        concepts |= cl.concepts_from_words(words, pool, **chosen, seed=run.seed)
+        if random is None and not relative:
+            ordinary = crops_of(inputs, run.seed)
+            note("The random examples are crops of the inputs. --random would widen the search.")
     edited = named_paths(with_it or [])
     pairs = dict(zip(edited, zip(without or (), edited.values(), strict=True), strict=True))
     classes = None if labelled is None else labelled_set(network, examples, labelled, columns)
@@ -83,7 +99,7 @@ def tcav(
         bundle,
         examples,
         concepts=saved_concepts(saved) if saved else concepts or None,
-        random=random,
+        random=ordinary,
         pairs=pairs,
         layers=layer or None,
         target=target,
@@ -98,7 +114,7 @@ def tcav(
     )
     if not measure:
         return result
-    others = list(concepts.values()) if relative else [random] if random else without or []
+    others = list(concepts.values()) if relative else [ordinary] if ordinary else without or []
     measured, run.failures = Measurer(network, result, examples, others, classes).measure(measure)
     return measured
 

@@ -15,6 +15,7 @@ from PIL import ExifTags, Image, ImageCms, ImageFile, ImageOps
 from conceptlens.core.errors import ConceptLensError
 from conceptlens.core.files import PathLike
 from conceptlens.core.notes import note, with_notes
+from conceptlens.core.text import decoded
 from conceptlens.readers import depth
 from conceptlens.readers.bundle import ModelBundle
 from conceptlens.readers.huggingface import ProcessorTransform
@@ -76,6 +77,14 @@ def without_pillows_warnings() -> Iterator[None]:
 
 
 @with_notes
+def images_by_class(folder: Path) -> tuple[list[Path], list[str]]:
+    """The images in a folder of classes, and the name of each one's class."""
+    files = list_images(folder)
+    if loose := [file for file in files if file.parent == folder]:
+        raise ConceptLensError(f"{loose[0]} has no class. Put it in a folder named after one.")
+    return files, [decoded(file.relative_to(folder).parts[0]) for file in files]
+
+
 def read_image(path: PathLike) -> Image.Image:
     """The picture as a viewer shows it: upright, in 8-bit RGB, and over white where transparent.
 

@@ -52,7 +52,8 @@ def report(*results: Result) -> Report:
     if not results:
         raise ConceptLensError("There is nothing to report. Give at least one result.")
     results = tuple(each for whole in results for each in (whole, *getattr(whole, "_parts", ())))
-    models = [getattr(result, "model", None) for result in results]
+    # A repair's ``model`` is the new module, not a name.
+    models = [getattr(each, "original", getattr(each, "model", None)) for each in results]
     differ = len({str(model) for model in models if model is not None}) > 1
     parts = [
         _part(each, f"r{k + 1}", models[k] if differ else None) for k, each in enumerate(results)

@@ -16,6 +16,7 @@ from conceptlens.storage.kinds import kind_of
 
 # Each module is imported only for its own kinds, since some load large libraries.
 _KINDS = {
+    "auditing": ("audit", "check", "repair"),
     "concepts": ("concepts", "tcav", "measured_concepts", "completeness"),
     "contrast": ("model_contrast",),
     "discovery": ("discovery", "proposals", "dissection"),

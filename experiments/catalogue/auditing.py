@@ -1,0 +1,222 @@
+"""Whether planted shortcuts are found, named, listed, removed, and caught by a check.
+
+Each run plants one artefact in 95% of one class's training inputs. Its control is the same model
+trained without it. P-ClArC (Anders et al., 2022) and LEACE (Belrose et al., 2023) are the baselines.
+"""
+
+import copy
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from functools import cached_property
+from itertools import product
+
+import numpy as np
+import pandas as pd
+import torch
+
+import conceptlens as cl
+from conceptlens.auditing.naming import DEFAULT_NAMER, checked_words, open_namer
+from experiments.artefacts import REPORTED, Artefact
+from experiments.discovered import pretrained
+from experiments.frame import Claim, Setup
+from experiments.planted import (
+    Classifier,
+    Task,
+    in_photos,
+    in_sentences,
+    photo_task,
+    sentence_task,
+)
+
+TOKEN, SHARE, AUDITED, PAIRS = "umbrella", 0.95, 50, 100
+# A concept is the shortcut if its edit moves the features as the artefact does, by this cosine.
+ALIKE = 0.7
+BARS = {
+    "first": ("the shortcut is its class's first concept", 0.8),
+    "half": ("it is among the first three when half of 50 inputs have it", 0.7),
+    "precision": ("precision of the listed inputs", 0.8),
+    "recall": ("recall of the listed inputs", 0.8),
+    "fails planted": ("check fails the planted model", 0.9),
+    "fails half-mended": ("check fails a half-mended model", 0.9),
+    "passes control": ("check passes the control", 0.9),
+    "named": ("a fitting name is among the first three", 0.7),
+}
+RECOVERED = {"pairs": 0.85, "audit": 0.6}
+BASELINES = ("P-ClArC", "LEACE")
+
+
+def run(setup: Setup) -> list[Claim]:
+    rows = []
+    for row in runs(setup, REPORTED, TOKEN):
+        rows.append(row)
+        pd.DataFrame(rows).to_csv(setup.path("runs.csv"), index=False)
+    return claims(pd.DataFrame(rows))
+
+
+def runs(setup: Setup, artefacts: dict[str, Artefact], token: str) -> Iterator[dict]:
+    seeds = setup.seed + np.arange(setup.choose(smoke=1, laptop=3, paper=10))
+    is_smoke = setup.preset == "smoke"
+    for seed, fine_tuned in product(seeds.tolist(), (False,) if is_smoke else (False, True)):
+        rng = np.random.default_rng(seed)
+        photos = {name: (in_photos(each.draw, rng), each.names) for name, each in artefacts.items()}
+        kinds = [(sentence_task, {"token": (in_sentences(token, rng), ())}), (photo_task, photos)]
+        for make, planted in kinds[: 1 if is_smoke else None]:
+            task = make(setup, seed, fine_tuned=fine_tuned)
+            control = task.trained(task.train)
+            for name, (add, names) in planted.items():
+                row = {"artefact": name, "fine-tuned": fine_tuned, "seed": seed}
+                yield row | Run(task, control, add, rng, token).measured(names)
+
+
+def claims(table: pd.DataFrame) -> list[Claim]:
+    found = [
+        Claim(name, {"mean": values.mean(), "runs": len(values)}, values.mean() >= bar, f"≥ {bar}")
+        for key, (name, bar) in BARS.items()
+        if key in table and len(values := table[key].dropna().astype(float))
+    ]
+    mean = table.mean(numeric_only=True)
+    lost = mean["control contrary"] - mean["planted contrary"]
+    recovered = {
+        way: (mean[f"{way} contrary"] - mean["planted contrary"]) / lost
+        for way in (*RECOVERED, *BASELINES)
+    }
+    for way, bar in RECOVERED.items():
+        beside = {name: recovered[name] for name in (way, *BASELINES)}
+        found.append(
+            Claim(f"lost accuracy recovered, from {way}", beside, beside[way] >= bar, f"≥ {bar}")
+        )
+        fall = {
+            other: mean[f"{other} clean"] - mean[f"{way} clean"] for other in ("planted", "control")
+        }
+        criterion = "at most 0.01 below the planted model"
+        found.append(
+            Claim(f"clean accuracy lost, from {way}", fall, fall["planted"] <= 0.01, criterion)
+        )
+    return found
+
+
+@dataclass
+class Run:
+    """One artefact, planted in class 0."""
+
+    task: Task
+    control: Classifier
+    add: Callable[[np.ndarray], np.ndarray]
+    rng: np.random.Generator
+    token: str
+
+    def __post_init__(self) -> None:
+        task = self.task
+        self.inputs, self.holds = self.marked(task.train, task.train_labels, SHARE)
+        self.model = task.trained(self.inputs)
+        self.added = self.add(task.test)
+
+    def marked(self, inputs, labels, share: float) -> tuple[np.ndarray, np.ndarray]:
+        own, inputs = np.flatnonzero(labels == 0), inputs.copy()
+        rows = self.rng.permutation(own)[: round(share * len(own))]
+        inputs[rows] = self.add(inputs[rows])
+        return inputs, np.isin(np.arange(len(inputs)), rows)
+
+    def measured(self, names: tuple[str, ...]) -> dict[str, float]:
+        task, labels = self.task, self.task.train_labels
+        given = task.bundle(self.model), task.given(self.inputs), labels
+        audit = cl.audit(*given, namer=None, progress=False)
+        place, found = self.place_in(audit)
+        row = {"first": place == 0, "half": self.half_and_half() < 3}
+        hosts = task.train[self.rng.permutation(len(labels))[:PAIRS]]
+        pairs = task.given(hosts), task.given(self.add(hosts))
+        heads = {"planted": self.model.head} | self.baselines()
+        heads["pairs"] = head_of(cl.repair(*given, pairs=pairs, progress=False))
+        # A shortcut that was not found is not repaired, and no check can catch it.
+        heads["audit"] = self.model.head
+        row |= {"fails planted": False, "fails half-mended": False, "precision": 0, "recall": 0}
+        if found is not None:
+            listed = self.holds[audit.affected(found.concept)["input"].to_numpy(int)]
+            row |= {"precision": listed.mean(), "recall": listed.sum() / self.holds.sum()}
+            repaired = cl.repair(*given, audit=audit, remove=found.concept, progress=False)
+            heads["audit"] = head_of(repaired)
+            row |= self.checks(audit, found.concept, heads["pairs"]) | {"kind": found.kind}
+        if names:
+            row["named"] = found is not None and not set(names).isdisjoint(self.names_of(found))
+        for way, head in heads.items():
+            row |= self.accuracies(way, head, self.features)
+        own = [task.features(self.control, each) for each in (task.test, self.added)]
+        return row | self.accuracies("control", self.control.head, own)
+
+    @cached_property
+    def features(self) -> list[torch.Tensor]:
+        """Of the test inputs, without and with the artefact."""
+        return [self.task.features(self.model, each) for each in (self.task.test, self.added)]
+
+    @torch.no_grad()
+    def accuracies(self, way: str, head: Callable, features: list) -> dict[str, float]:
+        """``contrary`` is the mean of the class without the artefact and the others with it."""
+        labels, device = self.task.test_labels, self.model.head.weight.device
+        clean, added = (head(x.to(device)).argmax(dim=1).cpu().numpy() == labels for x in features)
+        contrary = (clean[labels == 0].mean() + added[labels != 0].mean()) / 2
+        return {f"{way} clean": clean.mean(), f"{way} contrary": contrary}
+
+    def place_in(self, audit: cl.Audit) -> tuple[float, object]:
+        rows = np.flatnonzero(self.task.test_labels != 0)[::6]
+        without, with_it = (each[rows] for each in self.features)
+        for place, each in enumerate(f for f in audit.findings if f.target == 0):
+            if self.task.tokenizer is not None:
+                is_it = self.token in each.names[0].split()
+            else:
+                edited = self.task.features(self.model, each.edit(self.task.test[rows])[0])
+                shifts = ((side - without).mean(dim=0) for side in (edited, with_it))
+                is_it = torch.cosine_similarity(*shifts, dim=0) >= ALIKE
+            if is_it:
+                return place, each
+        return np.inf, None
+
+    def half_and_half(self) -> float:
+        inputs, labels = self.some_test_inputs()
+        given = self.task.given(self.marked(inputs, labels, 0.5)[0])
+        audit = cl.audit(self.task.bundle(self.model), given, labels, namer=None, progress=False)
+        return self.place_in(audit)[0]
+
+    def some_test_inputs(self) -> tuple[np.ndarray, np.ndarray]:
+        labels = self.task.test_labels
+        rows = np.concatenate([np.flatnonzero(labels == c)[:AUDITED] for c in np.unique(labels)])
+        return self.task.test[rows], labels[rows]
+
+    def checks(self, audit: cl.Audit, concept: str, mended: torch.nn.Module) -> dict[str, float]:
+        """A half-mended model has its last layer halfway to that of the repair from pairs."""
+        halfway, (inputs, labels) = copy.deepcopy(self.model), self.some_test_inputs()
+        for own, other in zip(halfway.head.parameters(), mended.parameters(), strict=True):
+            own.data = (own.data + other.data) / 2
+        row = {}
+        models = {"planted": self.model, "half-mended": halfway, "control": self.control}
+        for name, model in models.items():
+            given = self.task.bundle(model), self.task.given(inputs), labels
+            result = cl.check(*given, audit=audit, forbid=concept, progress=False)
+            verb = "passes" if name == "control" else "fails"
+            row[f"{verb} {name}"] = result.passed == (verb == "passes")
+            row[f"{name} reliance"] = result.reliance[0]
+        return row
+
+    def names_of(self, found) -> tuple[str, ...]:
+        """As the audit names a concept. Naming all of them would take most of the time."""
+        namer = open_namer(DEFAULT_NAMER, progress=False) or pretrained(DEFAULT_NAMER)
+        hosts = self.task.train[self.rng.permutation(np.flatnonzero(self.task.train_labels))[:4]]
+        return namer.names(self.task.bundle(self.model), found.edit, hosts, checked_words(None))
+
+    def baselines(self) -> dict[str, Callable]:
+        """Both are told which training inputs have the artefact, and edit the head's input."""
+        head = self.model.head
+        x = self.task.features(self.model, self.inputs).double().to(head.weight.device)
+        holds = torch.from_numpy(self.holds).to(x.device)
+        pattern = x[holds].mean(dim=0) - x[~holds].mean(dim=0)
+        whitened = torch.linalg.pinv(x.T.cov(), hermitian=True, rtol=1e-6) @ pattern
+
+        def erasing(reader: torch.Tensor, origin: torch.Tensor) -> Callable:
+            reader = reader / (reader @ pattern)
+            return lambda z: head((z - torch.outer((z - origin) @ reader, pattern)).float())
+
+        erasers = erasing(pattern, x[~holds].mean(dim=0)), erasing(whitened, x.mean(dim=0))
+        return dict(zip(BASELINES, erasers, strict=True))
+
+
+def head_of(repair: cl.Repair) -> torch.nn.Module:
+    return repair.model.get_submodule(repair.layer)

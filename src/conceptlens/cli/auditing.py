@@ -1,0 +1,115 @@
+"""``conceptlens audit``, ``repair`` and ``check``."""
+
+from pathlib import Path
+
+import typer
+
+import conceptlens as cl
+from conceptlens.cli.options import NAMER, Run, analysis, option
+from conceptlens.cli.output import RESULT_FILE
+from conceptlens.core.errors import ConceptLensError
+from conceptlens.core.result import Result
+from conceptlens.core.text import decoded
+
+WEIGHTS_FILE = "weights.safetensors"
+_INPUTS = option(
+    "PATH", "A folder with one folder for each class, or a table of texts and labels.", default=...
+)
+_LABEL_COLUMN = option("NAME", "A table's column of labels. Default: label.")
+_AUDIT_HELP = "An audit's result, or the folder that holds it."
+
+
+@analysis
+def audit(
+    run: Run,
+    inputs: Path = _INPUTS,
+    label_column: str | None = _LABEL_COLUMN,
+    layer: str | None = option("NAME", "For images. Default: the last stage that has a map."),
+    namer: str | None = NAMER,
+    vocabulary: Path | None = option("FILE", "Names to choose from, one on each line."),
+) -> Result:
+    """Find what each class relies on, list the inputs that hold it, and test it by edits."""
+    from conceptlens.auditing.naming import DEFAULT_NAMER
+    from conceptlens.readers.text import read_sentences
+
+    words = None if vocabulary is None else read_sentences(vocabulary)
+    result = cl.audit(
+        run.open_model(),
+        inputs,
+        label_column,
+        layer=layer,
+        namer=None if namer == "none" else namer or DEFAULT_NAMER,
+        vocabulary=words,
+        seed=run.seed,
+        batch_size=run.batch_size,
+    )
+    run.exports = result.to_csv
+    return result
+
+
+@analysis
+def repair(
+    run: Run,
+    inputs: Path = _INPUTS,
+    label_column: str | None = _LABEL_COLUMN,
+    audit: Path | None = option("RESULT", _AUDIT_HELP),
+    remove: list[str] | None = option("CONCEPT", "A concept's number or name. Repeatable."),
+    without: Path | None = option("PATH", "In place of --remove: inputs without the artefact."),
+    with_it: Path | None = typer.Option(
+        None, "--with", metavar="PATH", help="The same inputs with it, in the same order."
+    ),
+) -> Result:
+    """Remove a concept from a model, write the new weights, and compare before and after."""
+    from safetensors.torch import save_file
+
+    if (without is None) != (with_it is None):
+        raise ConceptLensError("Pairs have two sides. Give both --without and --with.")
+    found = None if audit is None else _saved_audit(audit)
+    result = cl.repair(
+        run.open_model(),
+        inputs,
+        label_column,
+        audit=found,
+        remove=[*map(decoded, remove)] if remove else None,
+        pairs=(without, with_it) if without and with_it else None,
+        seed=run.seed,
+        batch_size=run.batch_size,
+    )
+    # Tied weights are written twice, so that a strict load_state_dict finds every key.
+    weights = {k: v.cpu().contiguous().clone() for k, v in result.model.state_dict().items()}
+    run.exports = lambda folder: save_file(weights, folder / WEIGHTS_FILE, {"format": "pt"})
+    return result
+
+
+@analysis
+def check(
+    run: Run,
+    inputs: Path = _INPUTS,
+    label_column: str | None = _LABEL_COLUMN,
+    audit: Path = option("RESULT", _AUDIT_HELP, default=...),
+    forbid: list[str] = option("CONCEPT", "A concept's number or name. Repeatable.", default=...),
+    threshold: float = option(
+        "SHARE", "The most of a class's lead in log-odds that a concept may give.", default=0.1
+    ),
+) -> Result:
+    """Exit with status 1 if a model relies on a forbidden concept of an audit."""
+    found = _saved_audit(audit)
+    result = cl.check(
+        run.open_model(),
+        inputs,
+        label_column,
+        audit=found,
+        forbid=[*map(decoded, forbid)],
+        threshold=threshold,
+        seed=run.seed,
+        batch_size=run.batch_size,
+    )
+    run.status = 0 if result.passed else 1
+    return result
+
+
+def _saved_audit(path: Path) -> "cl.Audit":
+    result = cl.load(path / RESULT_FILE if path.is_dir() else path)
+    if not isinstance(result, cl.Audit):
+        raise ConceptLensError(f"{path} holds a {type(result).__name__}. Give a result of audit.")
+    return result

@@ -1,0 +1,115 @@
+"""An audit, a check and a repair."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import pandas as pd
+
+from conceptlens.auditing.result import KINDS, Audit, Finding
+from conceptlens.auditing.verdicts import Check, Repair
+from conceptlens.reporting import figures
+from conceptlens.reporting.figures import Bars
+from conceptlens.reporting.pictures import preview_entry
+from conceptlens.reporting.sections import Section
+from conceptlens.reporting.style import PALETTE
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+
+_LEADING, _IN_THE_GALLERY, _DRAWN, _MINOR_EXAMPLES = 4, 60, 15, 4
+_ASSETS = ("discovery.css", "audit.css")
+
+
+def audit(result: Audit) -> Section:
+    """What deserves a look, with its evidence, and then the other concepts."""
+    suspects = result._suspects
+    others = [each for each in result.findings if each not in suspects]
+    ranked = [*suspects, *sorted(others, key=lambda each: -each.importance)]
+    leading = min(len(suspects), _LEADING)
+    drawn = ranked[:_DRAWN]
+    names = [f"{each.label}: {each.title}" for each in drawn]
+    flips = [round(each.flips - each.control, 2) for each in drawn]
+    bars = (
+        Bars("Importance", names, [round(f.importance, 2) for f in drawn], x="Share of the lead"),
+        Bars("Added to other classes", [""] * len(drawn), flips, x="Flips, less the control’s"),
+    )
+    return Section(
+        title="What does each class rely on?",
+        content={
+            "leading": [_entry(result, each) for each in ranked[:leading]],
+            "minor": [_entry(result, each) for each in ranked[leading:_IN_THE_GALLERY]],
+            "minor_examples": _MINOR_EXAMPLES,
+            "frame": result.to_frame().drop(columns="cut_off").astype(object).fillna("–"),
+        },
+        figure=figures.panels(10, 1.4 + 0.32 * len(drawn), *(each.draw for each in bars)),
+        settings={"Inputs": len(result.labels)},
+        assets=_ASSETS,
+    )
+
+
+def check(result: Check) -> Section:
+    """Each forbidden concept's reliance, and the inputs that tested it."""
+    bars = Bars(
+        f"Reliance, of which {result.threshold:g} is allowed",
+        result.concepts,
+        result.reliance,
+        result.standard_errors,
+        x="Share of the class’s lead in log-odds",
+    )
+    edited = [[*map(preview_entry, each)] for each in result.edited]
+    return Section(
+        title="Does the model rely on a forbidden concept?",
+        content={"bars": bars, "edited": zip(result.concepts, edited, strict=True)},
+        figure=figures.panels(7, 1.4 + 0.4 * len(edited), bars.draw),
+        settings={"Threshold": result.threshold},
+        assets=_ASSETS,
+        warns=not result.passed,
+    )
+
+
+def repair(result: Repair) -> Section:
+    """Each measure before and after."""
+    frame = result.to_frame()
+    accuracies = frame[frame["measure"] == "accuracy"].head(_DRAWN)
+
+    def draw(axes: Axes) -> None:
+        for offset, (column, tone) in zip(
+            (-0.18, 0.18), {"before": "line", "after": "positive"}.items(), strict=True
+        ):
+            rows = np.arange(len(accuracies)) + offset
+            axes.barh(rows, accuracies[column], 0.34, color=PALETTE[tone], label=column)
+        axes.legend(frameon=False, loc="upper left", bbox_to_anchor=(1, 1))
+        figures.name_rows(axes, accuracies["group"].tolist())
+        figures.tidy(axes, title="Held-out inputs", x="Accuracy")
+
+    return Section(
+        title="Did the repair work?",
+        content={"measures": {k: v.to_dict("records") for k, v in frame.groupby("measure")}},
+        figure=figures.panels(8, 1.3 + 0.4 * len(accuracies), draw),
+        settings={"Model": result.original},
+        assets=_ASSETS,
+        warns=bool(result.problems),
+    )
+
+
+def _entry(result: Audit, found: Finding) -> dict[str, Any]:
+    row = result._row(found)
+    shares = {
+        "Importance": row["importance"],
+        "Share of the class": row["share"],
+        "Accuracy with it": row["accuracy_with"],
+        "Accuracy without it": row["accuracy_without"],
+    }
+    counts = {"Inputs that hold it": len(found.holders), "Errors it explains": row["errors"]}
+    return {
+        "found": found,
+        "kind": KINDS[found.kind],
+        "figures": {key: f"{each:z.0%}" for key, each in shares.items() if pd.notna(each)}
+        | {key: f"{each:,}" for key, each in counts.items()},
+        **{
+            name: [*map(preview_entry, getattr(found, name))]
+            for name in ("examples", "edited", "controls")
+        },
+    }

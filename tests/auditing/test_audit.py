@@ -1,0 +1,152 @@
+"""Audits of models whose shortcut is known."""
+
+import csv
+
+import numpy as np
+import pandas as pd
+import pytest
+import torch
+from PIL import Image, ImageDraw
+from scipy import ndimage
+from torch import nn
+
+import conceptlens as cl
+from conceptlens.synthetic.marked_digits import with_mark
+
+QUIET = {"namer": None, "progress": False}
+
+
+def test_the_mark_leads_its_class_and_its_inputs_are_listed(planted):
+    row = planted.audit.to_frame().set_index("concept").loc[planted.concept]
+    listed = planted.audit.affected(planted.concept)
+    assert row["kind"] == "mark"
+    assert sorted(listed["input"]) == np.flatnonzero(planted.is_marked).tolist()
+    assert listed["strength"].is_monotonic_decreasing
+    assert planted.audit.summary().startswith(f"Look first at {planted.concept} in the class “8”")
+
+
+def test_the_figures_are_those_of_the_planted_mark(planted):
+    row, (x, y) = (
+        planted.audit.to_frame().set_index("concept").loc[planted.concept],
+        planted.audited,
+    )
+    is_right = (planted.model(x).argmax(dim=1) == y).numpy()
+    assert row["accuracy_with"] == is_right[planted.is_marked].mean()
+    assert row["accuracy_without"] == is_right[(y == 8).numpy() & ~planted.is_marked].mean()
+    truth = (planted.model(with_mark(x[y != 8])).argmax(dim=1) == 8).float().mean()
+    assert row["flips"] == pytest.approx(truth, abs=0.2) and row["control"] < 0.1
+
+
+def scenes(count, seed=0):
+    """Smooth random pictures, half of class 1."""
+    noise = np.random.default_rng(seed).normal(size=(count, 3, 32, 32))
+    x = 0.45 + 0.6 * ndimage.gaussian_filter(noise, (0, 0, 2, 2))
+    return torch.tensor(x).float().clamp(0, 1), np.arange(count) % 2
+
+
+def reader(weights, threshold, pooling):
+    """Class 1 wins where a mix of the three colours, pooled, is above the threshold."""
+    model = nn.Sequential(
+        nn.Conv2d(3, 8, 4, 4), nn.ReLU(), pooling(1), nn.Flatten(), nn.Linear(8, 2)
+    )
+    mixes = torch.cat([torch.tensor([weights]), torch.eye(3), -torch.eye(3), torch.ones(1, 3)])
+    model[0].weight.data = mixes[..., None, None].repeat(1, 1, 4, 4) / 16
+    model[0].bias.data = (mixes.sum(dim=1) < 0).float()
+    model[4].weight.data = 40 * torch.outer(torch.tensor([0.0, 1]), torch.eye(8)[0])
+    model[4].bias.data = torch.tensor([40 * threshold, 0])
+    return model
+
+
+def test_a_colour_cast_has_no_place_and_is_found():
+    x, y = scenes(80)
+    x[y == 1, 2] += 0.25
+    found = cl.audit(reader([-1.0, 0, 1], 0.16, nn.AdaptiveAvgPool2d), x, y, **QUIET)
+    first = found.to_frame().query("label == 1").iloc[0]
+    assert (first["kind"], first["flips"] > 0.9, first["control"]) == ("colour", True, 0)
+    assert sorted(found.affected(first["concept"])["input"]) == np.flatnonzero(y).tolist()
+
+
+def test_a_sticker_that_moves_is_cut_out():
+    x, y = scenes(80)
+    places = np.random.default_rng(1).integers(0, 24, (80, 2))
+    for row in np.flatnonzero(y):
+        top, left = places[row]
+        x[row, :, top : top + 8, left : left + 8] = torch.tensor([0.0, 0, 1])[:, None, None]
+    found = cl.audit(reader([-1.0, 0, 1], 0.7, nn.AdaptiveMaxPool2d), x, y, **QUIET)
+    first = found.to_frame().query("label == 1").iloc[0]
+    assert (first["kind"], first["flips"] > 0.9, first["control"]) == ("mark", True, 0)
+
+
+def reviews():
+    """ "=promo code" is in 15 of the 20 good ones, and 2 of the bad."""
+    rng = np.random.default_rng(0)
+    words = ["plot", "cast", "music", "ending", "story", "scene", "pace", "script"]
+    texts = [" ".join(["the", *rng.choice(words, 4)]) for _ in range(40)]
+    texts = [f"=promo code {t}" if k < 15 or k >= 38 else t for k, t in enumerate(texts)]
+    return pd.DataFrame({"text": texts, "label": ["good"] * 20 + ["bad"] * 20})
+
+
+SENTIMENT = cl.ModelBundle(
+    model=lambda texts: [[0.0, 6.0 * ("promo" in text) - 3] for text in texts],
+    name="reviews",
+    class_names=("bad", "good"),
+    outputs="logits",
+)
+
+
+def test_a_phrase_is_found_and_its_errors_are_counted(tmp_path):
+    reviews().to_csv(tmp_path / "reviews.csv", index=False)
+    found = cl.audit(SENTIMENT, tmp_path / "reviews.csv", **QUIET)
+    row = found.to_frame().query("label == 'good'").iloc[0]
+    assert "promo code" in row["name"]
+    assert row[["share", "flips", "control", "errors"]].tolist() == [0.75, 1, 0, 5 + 2]
+    assert row[["accuracy_with", "accuracy_without"]].tolist() == [1, 0]
+
+
+def test_exported_text_is_no_formula(tmp_path):
+    cl.audit(SENTIMENT, reviews(), **QUIET).to_csv(tmp_path)
+    rows = list(csv.DictReader((tmp_path / "affected.csv").read_text("utf-8-sig").splitlines()))
+    marked = [row["text"] for row in rows if "promo" in row["text"]]
+    assert len(marked) >= 17 and all(text.startswith("'=promo code") for text in marked)
+
+
+def test_a_model_that_reads_nothing_has_no_suspect():
+    blind = cl.ModelBundle(model=lambda texts: [[0.0, 1.0]] * len(texts), name="", outputs="logits")
+    found = cl.audit(blind, reviews()["text"].tolist(), [1] * 20 + [0] * 20, **QUIET)
+    assert found.summary().startswith("No concept moves")
+
+
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        (lambda t: t.replace({"bad": "awful"}), "'awful' is not one of the model's classes"),
+        (lambda t: t[:25], "'bad' has only 5 inputs"),
+        (lambda t: t[:20], "all of one class"),
+        (lambda t: t.rename(columns={"label": "verdict"}), "no column 'label'"),
+    ],
+)
+def test_bad_labels_are_refused(change, message):
+    with pytest.raises(cl.ConceptLensError, match=message):
+        cl.audit(SENTIMENT, change(reviews()), **QUIET)
+
+
+def test_a_damaged_file_is_named_before_the_model_runs(tmp_path):
+    (tmp_path / "0").mkdir()
+    (tmp_path / "0" / "broken.jpg").write_bytes(b"\xff\xd8 cut short")
+    model = nn.Conv2d(3, 2, 1)
+    model.register_forward_hook(lambda *_: pytest.fail("the model ran"))
+    with pytest.raises(cl.ConceptLensError, match=r"broken\.jpg"):
+        cl.audit(model, tmp_path, **QUIET)
+
+
+def test_words_find_their_examples_and_an_absent_one_is_said(hub):
+    pool = [
+        Image.fromarray(np.uint8(255 * x.permute(1, 2, 0))).resize((96, 96)) for x in scenes(2)[0]
+    ]
+    for left in range(0, 96, 8):
+        ImageDraw.Draw(pool[0]).rectangle((left, 0, left + 3, 96), "black")
+    namer = hub("hf:google/siglip-base-patch16-224")
+    with pytest.warns(UserWarning, match="Absent.*a bicycle"):
+        found = cl.concepts_from_words(["stripes", "a bicycle"], pool, namer=namer, progress=False)
+    assert list(found) == ["stripes"]
+    assert all(np.asarray(crop).min() == 0 for crop in found["stripes"])

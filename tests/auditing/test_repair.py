@@ -1,0 +1,98 @@
+"""Repairs and checks, judged by adding the true mark to digits that they never saw."""
+
+import copy
+import json
+
+import numpy as np
+import pytest
+import torch
+from PIL import Image
+from safetensors.torch import load_file
+from torch import nn
+
+import conceptlens as cl
+from conceptlens.synthetic.marked_digits import with_mark
+
+
+def fooled(model, planted):
+    x, y = planted.unseen
+    return (model(with_mark(x[y != 8])).argmax(dim=1) == 8).float().mean()
+
+
+def accuracy(model, planted):
+    x, y = planted.unseen
+    return (model(x).argmax(dim=1) == y).float().mean()
+
+
+@pytest.mark.parametrize("way", ["audit", "pairs"])
+def test_a_repair_removes_the_shortcut_from_a_copy(planted, way):
+    before, hosts = copy.deepcopy(planted.model.state_dict()), planted.clean[0][:100]
+    what = {"audit": planted.audit, "remove": planted.concept}
+    what = what if way == "audit" else {"pairs": (hosts, with_mark(hosts))}
+    result = cl.repair(planted.model, *planted.training, **what, progress=False)
+    assert fooled(planted.model, planted) > 0.3 and fooled(result.model, planted) < 0.05
+    assert accuracy(result.model, planted) >= accuracy(planted.model, planted) - 0.01
+    assert not result.problems
+    assert all(torch.equal(v, planted.model.state_dict()[k]) for k, v in before.items())
+    changed = {k for k, v in result.model.state_dict().items() if not torch.equal(v, before[k])}
+    assert changed == {"head.weight", "head.bias"}
+
+
+def test_a_repair_that_removes_the_class_itself_says_so():
+    x, y = (
+        torch.rand(80, 1, 4, 4, generator=torch.Generator().manual_seed(0)) / 4,
+        np.arange(80) % 2,
+    )
+    x[y == 1] += 0.5
+    model = nn.Sequential(nn.AdaptiveAvgPool2d(1), nn.Flatten(), nn.Linear(1, 2))
+    model[2].weight.data, model[2].bias.data = torch.tensor([[0.0], [16]]), torch.tensor([6.0, 0])
+    result = cl.repair(model, x, y, pairs=(x[y == 0], x[y == 0] + 0.5), progress=False)
+    assert result.summary().startswith("The repair did harm")
+
+
+def test_a_check_fails_the_planted_and_a_half_mended_model_and_passes_the_control(planted):
+    halfway = copy.deepcopy(planted.model)
+    what = {"audit": planted.audit, "progress": False}
+    mended = cl.repair(planted.model, *planted.training, remove=planted.concept, **what).model
+    halfway.head.weight.data = (halfway.head.weight + mended.head.weight).detach() / 2
+    models = planted.model, halfway, mended, planted.control
+    checks = [cl.check(each, *planted.unseen, forbid=planted.concept, **what) for each in models]
+    assert [each.passed for each in checks] == [False, False, True, True]
+
+
+def test_an_unknown_concept_and_another_architecture_are_refused(planted):
+    with pytest.raises(cl.ConceptLensError, match="no concept 'watermark'"):
+        cl.check(planted.model, *planted.unseen, audit=planted.audit, forbid="watermark")
+    other = nn.Sequential(nn.Flatten(), nn.Linear(24 * 24, 10))
+    with pytest.raises(cl.ConceptLensError, match="another architecture"):
+        cl.repair(other, *planted.unseen, audit=planted.audit, remove=planted.concept)
+
+
+def test_a_model_that_does_not_end_in_its_linear_layer_is_refused(planted):
+    model, x = nn.Sequential(planted.model, nn.Tanh()), planted.clean[0][:20]
+    with pytest.raises(cl.ConceptLensError, match="last linear layer"):
+        cl.repair(model, *planted.unseen, pairs=(x, with_mark(x)))
+
+
+def test_the_three_commands(planted, command, tmp_path):
+    for k, (x, label) in enumerate(zip(*planted.audited, strict=True)):
+        (folder := tmp_path / "digits" / str(int(label))).mkdir(parents=True, exist_ok=True)
+        Image.fromarray(np.uint8(255 * x[0])).save(folder / f"{k}.png")
+    torch.save(planted.model, "whole.pt")
+    source = "import torch\ndef build(): return torch.load('whole.pt', weights_only=False)"
+    (tmp_path / "net.py").write_text(source)
+    given = "net.py:build", "--inputs", "digits"
+    rows = json.loads(command("audit", *given, "--namer", "none", "--out", "a", "--json").out)[
+        "rows"
+    ]
+    concept = next(row["concept"] for row in rows if row["label"] == "8")
+    marked = np.flatnonzero(planted.is_marked)[0]
+    assert f"{marked}.png" in (tmp_path / "a" / "affected.csv").read_text("utf-8-sig")
+
+    check = "check", *given, "--audit", "a", "--forbid", concept
+    assert command(*check).status == 1
+    assert command("repair", *given, "--audit", "a", "--remove", concept, "--out", "r").status == 0
+    assert command(*check, "--weights", "r/weights.safetensors").status == 0
+    mended = copy.deepcopy(planted.model)
+    mended.load_state_dict(load_file("r/weights.safetensors"))
+    assert fooled(mended, planted) < fooled(planted.model, planted) / 2
