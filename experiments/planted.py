@@ -9,6 +9,7 @@ import numpy as np
 import torch
 from PIL import Image
 from sklearn.linear_model import LogisticRegression
+from timm.layers import freeze_batch_norm_2d
 from torch import nn
 
 import conceptlens as cl
@@ -118,6 +119,7 @@ def photo_task(setup: Setup, seed: int, *, fine_tuned: bool) -> Task:
     )
     backbone = pretrained(f"timm:{name}").model
     backbone.reset_classifier(0)
+    freeze_batch_norm_2d(backbone)  # A few hundred photos cannot estimate its statistics.
     parts = [datasets.tiny_imagenet(setup.data, split, classes=10) for split in ("train", "val")]
     images, labels = (torch.cat(each) for each in zip(*parts, strict=True))
     rng = np.random.default_rng(seed)
@@ -128,7 +130,7 @@ def photo_task(setup: Setup, seed: int, *, fine_tuned: bool) -> Task:
         larger = nn.functional.interpolate(images[some.ravel()] / 255, side, mode="bicubic")
         splits += [larger.clamp(0, 1).numpy(), np.repeat(np.arange(3), some.shape[1])]
     body = nn.Sequential(Normalise(), backbone).to(setup.device)
-    return Task(body, *splits, epochs=4 * fine_tuned, rate=5e-4, seed=seed)
+    return Task(body, *splits, epochs=4 * fine_tuned, rate=7e-5, seed=seed)
 
 
 def sentence_task(setup: Setup, seed: int, *, fine_tuned: bool) -> Task:

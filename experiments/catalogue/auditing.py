@@ -1,7 +1,8 @@
 """Whether planted shortcuts are found, named, listed, removed, and caught by a check.
 
 Each run plants one artefact in 95% of one class's training inputs. Its control is the same model
-trained without it. P-ClArC (Anders et al., 2022) and LEACE (Belrose et al., 2023) are the baselines.
+trained without it. The baselines are P-ClArC (Anders et al., 2022) and LEACE (Belrose et al.,
+2023).
 """
 
 import copy

@@ -34,7 +34,7 @@ def test_the_figures_are_those_of_the_planted_mark(planted):
     assert row["accuracy_with"] == is_right[planted.is_marked].mean()
     assert row["accuracy_without"] == is_right[(y == 8).numpy() & ~planted.is_marked].mean()
     truth = (planted.model(with_mark(x[y != 8])).argmax(dim=1) == 8).float().mean()
-    assert row["flips"] == pytest.approx(truth, abs=0.2) and row["control"] < 0.1
+    assert row["flips"] == pytest.approx(float(truth), abs=0.2) and row["control"] < 0.1
 
 
 def scenes(count, seed=0):

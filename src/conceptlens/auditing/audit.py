@@ -64,10 +64,9 @@ def audit(
     naming = None if data.is_text else open_namer(namer, progress=progress)
     search = TextSearch(data) if data.is_text else PictureSearch(data, layer)
     findings: list[Finding] = []
-    with track(
-        "Auditing the classes", len(targets := np.unique(data.classes)), enabled=progress
-    ) as advance:
-        for target in targets.tolist():
+    targets = np.unique(data.classes).tolist()
+    with track("Auditing the classes", len(targets), enabled=progress) as advance:
+        for target in targets:
             hosts = data.take(data.drawn(data.classes != target, _SHOWN, "shown"))
             for candidate in search.candidates(target):
                 if naming is not None:
@@ -76,7 +75,7 @@ def audit(
                 findings.append(_finding(data, candidate, f"concept {len(findings) + 1}", hosts))
             if (recall := (search.seen.predicted[data.classes == target] == target).mean()) < 0.25:
                 note(
-                    f"The model is right on only {recall:.0%} of the class “{data.label_of(target)}”. "
+                    f"The model is right on only {recall:.0%} of “{data.label_of(target)}”. "
                     "Check that the labels match its outputs, and its preprocessing."
                 )
             advance(1)
@@ -116,7 +115,7 @@ def chosen_findings(data: Labelled, found: Audit, concepts: Any) -> list[Finding
     for each in chosen:
         if each.target not in data.classes:
             raise ConceptLensError(
-                f"{each.concept} belongs to the class {each.label!r}, which has no inputs. Add some."
+                f"{each.concept} is of the class {each.label!r}, which has no inputs. Add some."
             )
     return chosen
 

@@ -11,7 +11,7 @@ from typing import Self
 
 import numpy as np
 from PIL import Image
-from scipy import fft
+from scipy import fft, ndimage
 
 BANDS = 8
 
@@ -23,15 +23,18 @@ class Paste:
     Attributes:
         cuttings: PNG files, each with its channels and then its mask, one above the other.
         low, high: the values that the levels 0 and 255 stand for.
+        is_mark: whether the outline is part of the concept, as a border's is. The control then
+            blurs what lies under it, and so has no seam of that shape.
     """
 
     cuttings: tuple[bytes, ...]
     channels: int
     low: float
     high: float
+    is_mark: bool
 
     @classmethod
-    def of(cls, donors: np.ndarray, masks: np.ndarray) -> Self:
+    def of(cls, donors: np.ndarray, masks: np.ndarray, *, is_mark: bool = False) -> Self:
         """From pictures and their boolean masks ``(m, h, w)``."""
         low, high = float(donors.min()), float(donors.max())
         levels = np.rint(255 * (donors - low) / (high - low or 1)) * masks[:, None]
@@ -39,13 +42,17 @@ class Paste:
         for planes in np.concatenate([levels, 255 * masks[:, None]], axis=1).astype(np.uint8):
             Image.fromarray(np.vstack(planes)).save(content := io.BytesIO(), "png")
             cuttings.append(content.getvalue())
-        return cls(tuple(cuttings), donors.shape[1], low, high)
+        return cls(tuple(cuttings), donors.shape[1], low, high, is_mark)
 
     def __call__(self, hosts: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """The hosts with the concept, and with the control."""
         pixels, masks = self.opened(hosts.shape[2:])
         turns = np.arange(len(hosts)) % len(masks)
-        pasted = pixels[turns].astype(hosts.dtype), np.roll(hosts, 1, axis=0)
+        if self.is_mark:
+            neutral = ndimage.gaussian_filter(hosts, max(hosts.shape[2:]) / 32, axes=(2, 3))
+        else:
+            neutral = np.roll(hosts, 1, axis=0)
+        pasted = pixels[turns].astype(hosts.dtype), neutral
         edited, control = (np.where(masks[turns, None], each, hosts) for each in pasted)
         return edited, control
 

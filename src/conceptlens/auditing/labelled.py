@@ -36,7 +36,7 @@ from conceptlens.readers.tables import read_table
 Capture = Callable[[Batch], tuple[Output, torch.Tensor]]
 
 FEWEST_IN_A_CLASS = 10
-_LEAST_PROBABILITY = 1e-12
+_AT_A_TIME, _LEAST_PROBABILITY = 32, 1e-12
 
 
 @dataclass(frozen=True)
@@ -114,6 +114,11 @@ class Labelled:
         """A list of texts, or an array of pictures."""
         some = [self.examples[row] for row in rows.tolist()]
         return some if self.is_text else torch.stack(some).float().cpu().numpy()
+
+    def measured(self, measure: Callable[[np.ndarray], np.ndarray]) -> np.ndarray:
+        """A function of pictures on all the inputs, a few at a time."""
+        parts = np.array_split(np.arange(len(self.classes)), 1 + len(self.classes) // _AT_A_TIME)
+        return np.concatenate([measure(self.take(rows)) for rows in parts])
 
     def previews(self, inputs: Any) -> tuple[bytes | str, ...]:
         """Thumbnails or lines of text, of what ``take`` gives."""

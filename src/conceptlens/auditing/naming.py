@@ -1,4 +1,4 @@
-"""Between words and pictures, by an image-text model: names for concepts, and examples for words."""
+"""An image-text model gives names to concepts, and finds examples for words."""
 
 import os
 from collections.abc import Sequence
@@ -69,7 +69,7 @@ class Namer:
         if isinstance(edit, Paste):
             masks = edit.opened(hosts.shape[2:])[1]
             boxes = [_around(masks[k % len(masks)]) for k in range(len(hosts))]
-        else:
+        if not isinstance(edit, Paste) or edit.is_mark:
             control = hosts
         crops = [
             Image.fromarray(input_to_pixels(bundle, torch.as_tensor(x))).crop(box)

@@ -20,8 +20,8 @@ from conceptlens.auditing.candidates import (
 from conceptlens.auditing.edits import Edit, Paste
 from conceptlens.auditing.labelled import Labelled
 from conceptlens.auditing.stamps import DONORS, Stamps
-from conceptlens.auditing.styles import styles
-from conceptlens.auditing.trial import Hosts
+from conceptlens.auditing.styles import described, styles
+from conceptlens.auditing.trial import Hosts, Trial
 from conceptlens.discovery.evaluation.ablation import Ablation, encode
 from conceptlens.discovery.methods import METHODS
 from conceptlens.discovery.pieces import pieces_of
@@ -43,7 +43,7 @@ Strength = Callable[[np.ndarray], np.ndarray]
 
 @dataclass(frozen=True)
 class _Factor:
-    """One concept of the factorisation, with its ``heat`` ``(m, h, w)`` in its strongest ``rows``."""
+    """One concept of the factorisation, with ``heat`` ``(m, h, w)`` in its strongest ``rows``."""
 
     importance: float
     strength: Strength
@@ -68,6 +68,7 @@ class PictureSearch:
         self.width = first.values.shape[2]
         self.seen = data.run(capture=self._capture)
         self._detectors = Detectors(self.seen.rows, data.classes)
+        self._styles = data.measured(described)
 
     def candidates(self, target: int) -> list[Candidate]:
         """Exact edits are tried first. Each absorbs the concepts that it turns out to add."""
@@ -78,9 +79,7 @@ class PictureSearch:
         others = data.take(data.drawn(~is_own, _OTHERS, "others"))
         hosts = Hosts.of(data, self.seen, target, _HOSTS, self._capture)
         factors = self._factors(own, hosts)
-        tested = [
-            self._exact(kind, edit, hosts) for kind, edit in _exact_edits(own, others, factors)
-        ]
+        tested = list(self._exact(own, others, factors, hosts))
         found: list[Candidate] = []
 
         def is_new(strength: Strength) -> bool:
@@ -92,9 +91,10 @@ class PictureSearch:
                 for t in trials
             )
 
-        for candidate, strength in sorted(tested, key=lambda pair: -pair[0].importance):
-            if candidate.importance >= LEAST_IMPORTANCE and is_new(strength):
-                found.append(candidate)
+        for each in sorted(tested, key=lambda each: -each.importance):
+            sides = each.trial.plain.rows, each.trial.edited.rows
+            if each.importance >= LEAST_IMPORTANCE and is_new(self._detectors.of_pairs(*sides)):
+                found.append(each)
         for factor in factors:
             stronger = sum(each.importance > factor.importance for each in found)
             matters = stronger < MOST_IN_A_CLASS and (
@@ -163,12 +163,23 @@ class PictureSearch:
 
         return [factor(k) for k in np.argsort(-drops).tolist()]
 
-    def _exact(self, kind: str, edit: Edit, hosts: Hosts) -> tuple[Candidate, Strength]:
-        trial, is_own = hosts.tried(edit), self._data.classes == hosts.target
-        strength = self._detectors.of_pairs(trial.plain.rows, trial.edited.rows)
-        cut = cut_between(values := strength(self.seen.rows))
-        importance = trial.reliance * (values[is_own] >= cut).mean()
-        return Candidate(kind, float(importance), edit, trial, values, cut), strength
+    def _exact(
+        self, own: np.ndarray, others: np.ndarray, factors: list[_Factor], hosts: Hosts
+    ) -> Iterator[Candidate]:
+        """Their holders are told by the pixels. A layer would also respond to the class."""
+        is_own = self._data.classes == hosts.target
+
+        def candidate(kind: str, edit: Edit, trial: Trial, values: np.ndarray) -> Candidate:
+            importance = trial.reliance * (values[is_own] >= (cut := cut_between(values))).mean()
+            return Candidate(kind, float(importance), edit, trial, values, cut)
+
+        stamps = Stamps(own, others)
+        moving = sorted((stamps.around(f.rows, f.heat) for f in factors), key=lambda pair: -pair[0])
+        for mark in (stamps.in_place(), *(mark for _, mark in moving[:_MOVING_MARKS])):
+            if mark and (trial := hosts.tried(mark.edit)).reliance >= LEAST_IMPORTANCE:
+                yield candidate("mark", mark.edit, trial, self._data.measured(mark.strengths))
+        for kind, edit, values in styles(own, others, self._styles):
+            yield candidate(kind, edit, hosts.tried(edit), values)
 
     def _region(self, factor: _Factor, own: np.ndarray, hosts: Hosts) -> Candidate:
         edit = Paste.of(own[factor.rows[:DONORS]], factor.heat[:DONORS] > 0.5)
@@ -178,16 +189,3 @@ class PictureSearch:
         weighed = np.r_[values[is_own], np.resize(values[~is_own], is_own.sum())]
         cut = max(float(threshold_otsu(np.sqrt(weighed))) ** 2, 1e-6)
         return Candidate("region", factor.importance, edit, hosts.tried(edit), values, cut)
-
-
-def _exact_edits(
-    own: np.ndarray, others: np.ndarray, factors: list[_Factor]
-) -> Iterator[tuple[str, Edit]]:
-    stamps = Stamps(own, others)
-    moving = sorted(
-        (stamps.around(each.rows, each.heat) for each in factors), key=lambda pair: -pair[0]
-    )
-    for edit in (stamps.in_place(), *(edit for _, edit in moving[:_MOVING_MARKS])):
-        if edit is not None:
-            yield "mark", edit
-    yield from styles(own, others)

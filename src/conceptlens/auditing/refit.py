@@ -15,10 +15,10 @@ from conceptlens.layers.naming import module_of
 from conceptlens.network.batches import Batch
 from conceptlens.network.outputs import Output
 
-_PENALTIES, _FOLDS = (1e-1, 1e-2, 1e-3, 1e-4), 3
 # The cost, in nats, of moving a logit by 1 when the concept is added.
-_INVARIANCE = 0.3
-_KEPT = 0.5
+_INVARIANCE = 1.0
+# Cross-validation would set the ridge too low, since every fold holds the shortcut too.
+_RIDGE, _KEPT = 0.3, 0.5
 _POOLINGS = {
     "mean": lambda values: values.mean(dim=1),
     "last": lambda values: values[:, -1],
@@ -86,8 +86,8 @@ def refitted(
 ) -> Weights:
     """Project each concept's mean shift out, and fit the labelled classes again.
 
-    The loss is the cross-entropy, plus a ridge penalty that cross-validation sets, plus the mean
-    square of what the remaining ``shifts`` ``(pairs, d)`` do to the logits.
+    The loss is the cross-entropy, plus a ridge penalty towards part of the old weights, plus the
+    mean square of what the remaining ``shifts`` ``(pairs, d)`` do to the logits.
     """
     means = np.array([each.mean(axis=0) for each in shifts])
     projection = np.eye(rows.shape[1]) - np.linalg.pinv(means) @ means
@@ -104,8 +104,7 @@ def refitted(
     )
     matrix, level = whole.matrix @ projection, whole.matrix @ centre + whole.bias
     known = torch.from_numpy(matrix[present] - matrix[present].mean(axis=0)) * scale
-    problem = _Problem(x, torch.from_numpy(y), moves, known, has_bias)
-    fitted, offsets = problem.solved(problem.best_penalty())
+    fitted, offsets = _solved(x, torch.from_numpy(y), moves, _KEPT * known, has_bias)
     # The labelled classes keep their mean, and with it their standing against any others.
     matrix[present] = matrix[present].mean(axis=0) + fitted.numpy() @ projection / scale
     level[present] = level[present].mean() + offsets.numpy()
@@ -117,46 +116,22 @@ def refitted(
     )
 
 
-@dataclass(frozen=True)
-class _Problem:
-    """Logistic regression whose weights are drawn towards ``_KEPT`` of the ``known`` ones."""
+def _solved(
+    x: torch.Tensor, y: torch.Tensor, moves: torch.Tensor, start: torch.Tensor, has_bias: bool
+) -> tuple[torch.Tensor, torch.Tensor]:
+    change = torch.zeros_like(start, requires_grad=True)
+    offsets = start.new_zeros(len(start), requires_grad=True)
+    optimizer = torch.optim.LBFGS([change, offsets], max_iter=200, line_search_fn="strong_wolfe")
 
-    x: torch.Tensor
-    y: torch.Tensor
-    moves: torch.Tensor
-    known: torch.Tensor
-    has_bias: bool
+    def loss() -> torch.Tensor:
+        optimizer.zero_grad()
+        weights = start + change
+        total = functional.cross_entropy(x @ weights.T + offsets * has_bias, y)
+        total = total + _INVARIANCE * (moves @ weights.T).square().sum(dim=1).mean()
+        total = total + _RIDGE / len(x) * change.square().sum()
+        total.backward()
+        return total
 
-    def best_penalty(self) -> float:
-        folds = torch.empty_like(self.y)
-        folds[self.y.argsort(stable=True)] = torch.arange(len(self.y)) % _FOLDS
-
-        def error(penalty: float, fold: int) -> float:
-            weights, offsets = self.solved(penalty, folds != fold)
-            logits = self.x[folds == fold] @ weights.T + offsets
-            return float(functional.cross_entropy(logits, self.y[folds == fold]))
-
-        return min(_PENALTIES, key=lambda each: sum(error(each, k) for k in range(_FOLDS)))
-
-    def solved(
-        self, penalty: float, rows: torch.Tensor | slice = slice(None)
-    ) -> tuple[torch.Tensor, torch.Tensor]:
-        x, y, start = self.x[rows], self.y[rows], _KEPT * self.known
-        change = torch.zeros_like(start, requires_grad=True)
-        offsets = start.new_zeros(len(start), requires_grad=True)
-        optimizer = torch.optim.LBFGS(
-            [change, offsets], max_iter=100, line_search_fn="strong_wolfe"
-        )
-
-        def loss() -> torch.Tensor:
-            optimizer.zero_grad()
-            weights = start + change
-            total = functional.cross_entropy(x @ weights.T + offsets * self.has_bias, y)
-            total = total + _INVARIANCE * (self.moves @ weights.T).square().sum(dim=1).mean()
-            total = total + penalty / 10 * change.square().sum()
-            total.backward()
-            return total
-
-        with torch.enable_grad():
-            optimizer.step(loss)
-        return (start + change).detach(), offsets.detach()
+    with torch.enable_grad():
+        optimizer.step(loss)
+    return (start + change).detach(), offsets.detach()

@@ -29,6 +29,7 @@ Row = tuple[str, str, int, float, float]
 _HELD_OUT = 4  # One in this many.
 _FITTED_HOSTS, _TESTED_HOSTS, _OTHER_HOSTS, _OTHER_CONCEPTS = 160, 96, 24, 8
 _FEWEST_PAIRS, _SMALLEST_GROUP = 8, 5
+_LARGE_FALL = 1 / 3
 
 
 @dataclass(frozen=True)
@@ -139,9 +140,7 @@ def repair(
         data, (last.weights, new), rows[is_held], data.classes[is_held], holds[is_held]
     )
     if len(np.unique(data.classes)) < data.task.count:
-        note(
-            "Some of the model's classes have no inputs here, so the effect on them was not measured."
-        )
+        note("Some of the model's classes have no inputs here. The effect on them is not known.")
     return Repair(
         model=_with_weights(data, last, new),
         original=data.network.bundle.name,
@@ -168,8 +167,8 @@ def _sides(data: Labelled, last: LastLayer, pairs: tuple[Inputs, Inputs]) -> lis
     ]
     if len(sets[0]) != len(sets[1]) or len(sets[0]) < _FEWEST_PAIRS:
         raise ConceptLensError(
-            f"The pairs have {len(sets[0]):,} inputs without the artefact and {len(sets[1]):,} with "
-            f"it. Give as many of each, and at least {_FEWEST_PAIRS}; 100 work well."
+            f"The pairs have {len(sets[0]):,} inputs without the artefact and {len(sets[1]):,} "
+            f"with it. Give as many of each, and at least {_FEWEST_PAIRS}; 100 work well."
         )
     return [data.run(each, last.capture).rows for each in sets]
 
@@ -218,7 +217,8 @@ class _Comparison:
                     groups.append(
                         row := _accuracy(f"class {label}, {word} it", right[:, is_own & side])
                     )
-                    yield from [row] * (row[2] < is_own.sum())
+                    if row[2] < is_own.sum():
+                        yield row
         for test in removed:
             if test.classes is not None:
                 groups.append(
@@ -247,9 +247,11 @@ class _Comparison:
         for test in removed:
             old, new = self._trials(test)
             if new.reliance > THRESHOLD:
-                yield f"The repair did not work: {test.name} still gives {new.reliance:.0%} of its class's lead."
+                left = f"{new.reliance:.0%} of its class's lead"
+                yield f"The repair did not work: {test.name} still gives {left}."
             elif old.reliance <= THRESHOLD:
-                yield f"There was little to repair: {test.name} gave only {old.reliance:z.0%} of its class's lead."
+                given = f"{old.reliance:z.0%} of its class's lead"
+                yield f"There was little to repair: {test.name} gave only {given}."
         # Inputs that the shortcut helped get harder without it, which is no harm.
         unhelped = ~(self.holds & np.isin(self.classes, [each.target for each in removed]))
         before, after = self._right(self.rows, self.classes)[:, unhelped]
@@ -259,11 +261,22 @@ class _Comparison:
                 f"The repair did harm: on inputs that the concept did not help, accuracy fell from "
                 f"{before.mean():.0%} to {after.mean():.0%}."
             )
+        else:
+            yield from self._lost_classes()
         for test in others:
             old, new = self._trials(test)
             if new.reliance > old.reliance + THRESHOLD:
-                note(
-                    f"The model now leans more on {test.name}: {old.reliance:.0%} became {new.reliance:.0%}."
+                change = f"{old.reliance:.0%} became {new.reliance:.0%}"
+                note(f"The model now leans more on {test.name}: {change}.")
+
+    def _lost_classes(self) -> Iterator[str]:
+        right = self._right(self.rows, self.classes)
+        for target in np.unique(self.classes).tolist():
+            before, after = right[:, self.classes == target].mean(axis=1)
+            if before - after > _LARGE_FALL:
+                yield (
+                    f"The repair did harm: accuracy on “{self.data.label_of(target)}” fell from "
+                    f"{before:.0%} to {after:.0%}. The model knows little else about that class."
                 )
 
     def _right(self, rows: np.ndarray, classes: np.ndarray) -> np.ndarray:

@@ -118,7 +118,7 @@ class Audit(Result):
         return pd.DataFrame(columns | ({"text": [self.inputs[k] for k in rows]} if is_text else {}))
 
     def to_csv(self, folder: PathLike) -> None:
-        """Write ``concepts.csv`` and ``affected.csv``, in which no text is a spreadsheet formula."""
+        """Write ``concepts.csv`` and ``affected.csv``, where no text is a spreadsheet formula."""
         lists = {each.concept: self.affected(each.concept) for each in self.findings}
         affected = pd.concat(lists, names=["concept"]).reset_index(0) if lists else pd.DataFrame()
         for name, frame in (("concepts", self.to_frame()), ("affected", affected)):
@@ -138,8 +138,8 @@ class Audit(Result):
         return (
             f"Look first at {first.title} in the class “{first.label}”: adding it to other classes "
             f"flips {first.flips:.0%} of them, and a control {first.control:.0%}. It is "
-            f"{KINDS[first.kind]}, found in {row['share']:.0%} of the class.{more} A real part of a "
-            f"class flips predictions too, so judge by the examples. {scope}"
+            f"{KINDS[first.kind]}, found in {row['share']:.0%} of the class.{more} A real part "
+            f"of a class flips predictions too, so judge by the examples. {scope}"
         )
 
     def _shown_frame(self) -> pd.DataFrame:

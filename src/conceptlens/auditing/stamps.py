@@ -12,11 +12,29 @@ from scipy import fft, ndimage
 
 from conceptlens.auditing.edits import Paste
 
-DONORS = 8
+DONORS = 12
 _COMPARED, _FEWEST = 32, 6
 # Unrelated photos agree at about 1/n. Those that were shifted to match agree more by chance.
-_IN_PLACE, _SHIFTED, _OF_THE_PEAK = 0.3, 0.6, 0.6
-_FLAT = 0.15
+_IN_PLACE, _SHIFTED = 0.3, 0.6
+_OF_THE_PEAK, _FRINGE, _FLAT, _SHARED = 0.6, 0.2, 0.15, 0.75
+
+
+@dataclass(frozen=True)
+class Mark:
+    """``template`` ``(channels, h, w)`` is the detail that its pictures share, and else zero."""
+
+    edit: Paste
+    template: np.ndarray
+    moves: bool
+
+    def strengths(self, pictures: np.ndarray) -> np.ndarray:
+        """How well each picture matches. Those that it was cut from are near 1."""
+        details = _details(pictures)
+        if self.moves:
+            products = _correlations(fft.rfft2(details), self.template).max(axis=(1, 2))
+        else:
+            products = np.tensordot(details, self.template, 3)
+        return np.asarray(products / (np.square(self.template).sum() or 1))
 
 
 @dataclass(frozen=True)
@@ -26,10 +44,10 @@ class Stamps:
     own: np.ndarray
     others: np.ndarray
 
-    def in_place(self) -> Paste | None:
+    def in_place(self) -> Mark | None:
         """A mark that many of the pictures have at the same place."""
-        shared = self._detail(self.others).mean(axis=0)
-        details = (self._details - shared).reshape(len(self.own), -1)
+        elsewhere = _details(self.others)
+        details = (self._own_details - elsewhere.mean(axis=0)).reshape(len(self.own), -1)
         products = details @ details.T
         np.fill_diagonal(products, 0)
         chosen = np.ones(len(products), dtype=bool)
@@ -39,73 +57,93 @@ class Stamps:
             if chosen.sum() < _FEWEST:
                 return None
         rows = np.flatnonzero(chosen)[:_COMPARED]
-        agreement = self._agreement(self._details[rows]) - self._agreement(
-            self._detail(self.others)
-        )
+        own, others = map(_agreement, (self._own_details[rows], elsewhere))
+        # What the other classes have too, such as a frame, is no mark of this one.
+        agreement = np.where(others < _SHARED * own, own, 0)
         return self._cut(rows, np.zeros((len(rows), 2), int), agreement, _IN_PLACE + 1 / len(rows))
 
-    def around(self, rows: np.ndarray, heat: np.ndarray) -> tuple[float, Paste | None]:
-        """A mark near the peaks of ``heat`` ``(m, h, w)`` in the pictures ``rows``, and its agreement."""
-        if len(rows) < 2 * _FEWEST:
-            return 0, None
-        windows = self._details[rows] * (heat > 0.3)[:, None]
+    def around(self, rows: np.ndarray, heat: np.ndarray) -> tuple[float, Mark | None]:
+        """How well ``rows`` agree near the peaks of ``heat`` ``(m, h, w)``, and their mark."""
+        best: tuple[float, Mark | None] = 0, None
+        if len(rows) < 2 * _FEWEST or self._is_centred:
+            return best
+        windows = self._own_details[rows] * (heat > 0.3)[:, None]
         spectra = fft.rfft2(windows)
-        best: tuple[float, Paste | None] = 0, None
-        for template in spectra[:2]:
+        for template in windows[:2]:
             for _ in range(2):  # The mean of the matches is a cleaner template than one picture.
-                matches = fft.irfft2((spectra.conj() * template).sum(axis=1), heat.shape[1:])
+                matches = _correlations(spectra, template)
                 kept = np.argsort(-matches.max(axis=(1, 2)))[: max(2 * len(rows) // 3, _FEWEST)]
                 peaks = matches[kept].reshape(len(kept), -1).argmax(axis=1)
                 shifts = np.column_stack(np.unravel_index(peaks, heat.shape[1:]))
-                template = fft.rfft2(_rolled(windows[kept], shifts).mean(axis=0))
-            agreement = self._agreement(_rolled(self._details[rows[kept]], shifts))
+                template = _rolled(windows[kept], shifts).mean(axis=0)
+            agreement = _agreement(_rolled(self._own_details[rows[kept]], shifts))
             if agreement.max() > best[0]:
                 best = float(agreement.max()), self._cut(rows[kept], shifts, agreement, _SHIFTED)
         return best
 
     @cached_property
-    def _width(self) -> float:
-        return float(max(max(self.own.shape[2:]) / 96, 0.8))
+    def _own_details(self) -> np.ndarray:
+        return _details(self.own)
 
     @cached_property
-    def _details(self) -> np.ndarray:
-        return self._detail(self.own)
-
-    def _blurred(self, values: np.ndarray, widths: float = 1) -> np.ndarray:
-        return np.asarray(ndimage.gaussian_filter(values, widths * self._width, axes=(-2, -1)))
-
-    def _detail(self, pictures: np.ndarray) -> np.ndarray:
-        """Edges at an even contrast, so that every picture has one vote."""
-        detail = pictures - self._blurred(pictures)
-        energy = self._blurred(np.square(detail).sum(axis=1, keepdims=True), 2)
-        return np.asarray(detail / np.sqrt(energy + 0.1 * energy.mean() + 1e-12))
-
-    def _agreement(self, details: np.ndarray) -> np.ndarray:
-        """``(h, w)``: the share of the local detail that the pictures have in common."""
-        common = self._blurred(np.square(details.mean(axis=0)).sum(axis=0))
-        return np.asarray(
-            common / (self._blurred(np.square(details).mean(axis=0).sum(axis=0)) + 0.05)
-        )
+    def _is_centred(self) -> bool:
+        """Whether the pictures agree nearly all over, as scanned digits or portraits do."""
+        details = self._own_details[:_COMPARED]
+        weights = np.square(details).sum(axis=(0, 1)) + 1e-12
+        usual = np.quantile(_agreement(details), 0.25, weights=weights, method="inverted_cdf")
+        return bool(usual > _FRINGE + 1 / len(details))
 
     def _cut(
         self, rows: np.ndarray, shifts: np.ndarray, agreement: np.ndarray, least: float
-    ) -> Paste | None:
+    ) -> Mark | None:
         if agreement.max() < least:
             return None
-        edges = agreement >= _OF_THE_PEAK * agreement.max()
-        # Inside a plain mark there is no detail, but every picture has the same colour.
-        own, others = (_spread(each) for each in (_rolled(self.own[rows], shifts), self.others))
-        is_flat = own < _FLAT * (others if not shifts.any() else np.median(others))
-        mask = ndimage.binary_propagation(edges, mask=edges | is_flat)
+        aligned = _rolled(self.own[rows], shifts)
+        centre = np.median(aligned, axis=0)
+        own, others = (np.abs(each - centre).sum(axis=1) for each in (aligned, self.others))
+        spread = np.quantile(own, 0.75, axis=0)
+        if self._is_centred:
+            # Agreement says little there. A mark has exact values, which other classes never have.
+            ink = np.abs(centre - np.median(self.others, axis=(0, 2, 3))[:, None, None]).sum(axis=0)
+            is_exact = spread < _FLAT * np.minimum(others.min(axis=0), ink)
+            mask = ndimage.binary_opening(is_exact, np.ones((2, 2)))
+        else:
+            # It grows into parts that vary, such as a date's digits, and into plain ones.
+            is_flat = spread < _FLAT * np.quantile(others, 0.75, axis=0)
+            fringe = agreement >= min(_FRINGE * agreement.max() + 2 / len(rows), least)
+            edges = agreement >= _OF_THE_PEAK * agreement.max()
+            mask = ndimage.binary_propagation(edges, mask=edges | fringe | is_flat)
+        if not mask.any():
+            return None
         masks = _rolled(np.repeat(mask[None], len(rows), axis=0), -shifts)
-        return Paste.of(self.own[rows[:DONORS]], masks[:DONORS])
+        template = _rolled(self._own_details[rows], shifts).mean(axis=0) * mask
+        edit = Paste.of(self.own[rows[:DONORS]], masks[:DONORS], is_mark=True)
+        return Mark(edit, template, moves=bool(shifts.any()))
+
+
+def _blurred(values: np.ndarray, widths: float = 1) -> np.ndarray:
+    width = widths * max(max(values.shape[-2:]) / 96, 0.8)
+    return np.asarray(ndimage.gaussian_filter(values, width, axes=(-2, -1)))
+
+
+def _details(pictures: np.ndarray) -> np.ndarray:
+    """Edges at an even contrast, so that every picture has one vote."""
+    detail = pictures - _blurred(pictures)
+    energy = _blurred(np.square(detail).sum(axis=1, keepdims=True), 2)
+    return np.asarray(detail / np.sqrt(energy + 0.1 * energy.mean((2, 3), keepdims=True) + 1e-12))
+
+
+def _agreement(details: np.ndarray) -> np.ndarray:
+    """``(h, w)``: the share of the local detail that the pictures have in common."""
+    common = _blurred(np.square(details.mean(axis=0)).sum(axis=0))
+    return np.asarray(common / (_blurred(np.square(details).mean(axis=0).sum(axis=0)) + 0.05))
+
+
+def _correlations(spectra: np.ndarray, template: np.ndarray) -> np.ndarray:
+    """``(m, h, w)``: each picture's product with the template, once it is rolled that far."""
+    products = (spectra.conj() * fft.rfft2(template)).sum(axis=1)
+    return np.asarray(fft.irfft2(products, template.shape[1:]))
 
 
 def _rolled(arrays: np.ndarray, shifts: np.ndarray) -> np.ndarray:
     return np.stack([np.roll(a, by, (-2, -1)) for a, by in zip(arrays, shifts, strict=True)])
-
-
-def _spread(pictures: np.ndarray) -> np.ndarray:
-    """``(h, w)``: how far three in four of the pictures lie from their median."""
-    distances = np.abs(pictures - np.median(pictures, axis=0)).sum(axis=1)
-    return np.asarray(np.quantile(distances, 0.75, axis=0))

@@ -11,7 +11,7 @@ from conceptlens.core.result import Result
 from conceptlens.core.text import listed
 from conceptlens.core.version import versions
 
-THRESHOLD = 0.1
+THRESHOLD = 0.2
 _COLUMNS = ["measure", "group", "inputs", "before", "after"]
 
 
@@ -22,7 +22,7 @@ class Check(Result):
     Attributes:
         concepts, labels: each forbidden concept, and the class that it belongs to.
         reliance: the share of the class's lead in log-odds that adding it gives to other inputs.
-        flips, control: the share of those inputs that move to the class with it, and with its control.
+        flips, control: the share of those inputs that it moves to the class, and its control does.
         edited: previews of some of them.
     """
 
@@ -66,8 +66,9 @@ class Check(Result):
         )
         return (
             f"{verdict} {listed(named)}. Adding {self.concepts[k]} to other classes gives them "
-            f"{self.reliance[k]:z.0%} of the lead of “{self.labels[k]}”, where {self.threshold:.0%} "
-            f"is allowed. It flips {self.flips[k]:.0%} of them, and a control {self.control[k]:.0%}."
+            f"{self.reliance[k]:z.0%} of the lead of “{self.labels[k]}”, where "
+            f"{self.threshold:.0%} is allowed. It flips {self.flips[k]:.0%} of them, and a control "
+            f"{self.control[k]:.0%}."
         )
 
 

@@ -89,7 +89,7 @@ def check(
     audit: Path = option("RESULT", _AUDIT_HELP, default=...),
     forbid: list[str] = option("CONCEPT", "A concept's number or name. Repeatable.", default=...),
     threshold: float = option(
-        "SHARE", "The most of a class's lead in log-odds that a concept may give.", default=0.1
+        "SHARE", "The most of a class's lead in log-odds that a concept may give.", default=0.2
     ),
 ) -> Result:
     """Exit with status 1 if a model relies on a forbidden concept of an audit."""

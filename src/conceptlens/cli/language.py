@@ -14,7 +14,7 @@ from conceptlens.network.network import Network
 from conceptlens.readers.text import normalised, read_text
 
 _LONG_WORDS, _LONG_SENTENCES = 40, 3
-_CLOSER_WORDS, _CLOSER_BUDGET = 30, 512
+_CLOSER_WORDS, _CLOSER_BUDGET = 20, 384
 
 
 def read_chat(path: Path, sources: list[Path]) -> tuple[list[dict[str, str]], cl.Spans | None]:
