@@ -86,8 +86,9 @@ def refitted(
 ) -> Weights:
     """Project each concept's mean shift out, and fit the labelled classes again.
 
-    The loss is the cross-entropy, plus a ridge penalty towards part of the old weights, plus the
-    mean square of what the remaining ``shifts`` ``(pairs, d)`` do to the logits.
+    The loss is the cross-entropy, plus a ridge penalty towards the old weights, plus the
+    mean square of what the remaining ``shifts`` ``(pairs, d)`` do to the logits. Classes with no
+    inputs are only projected, and compete in the cross-entropy as they are.
     """
     means = np.array([each.mean(axis=0) for each in shifts])
     projection = np.eye(rows.shape[1]) - np.linalg.pinv(means) @ means
@@ -103,11 +104,12 @@ def refitted(
         else old
     )
     matrix, level = whole.matrix @ projection, whole.matrix @ centre + whole.bias
-    known = torch.from_numpy(matrix[present] - matrix[present].mean(axis=0)) * scale
-    fitted, offsets = _solved(x, torch.from_numpy(y), moves, _KEPT * known, has_bias)
-    # The labelled classes keep their mean, and with it their standing against any others.
-    matrix[present] = matrix[present].mean(axis=0) + fitted.numpy() @ projection / scale
-    level[present] = level[present].mean() + offsets.numpy()
+    others = np.delete((rows - centre) @ matrix.T + level, present, axis=1)
+    start = torch.from_numpy(np.c_[matrix[present] * scale, level[present]])
+    # The old weights lean on the shortcut, but classes that are not refitted hold them to scale.
+    start = start if others.size else _KEPT * start
+    fitted = _solved(x, torch.from_numpy(y), moves, start, torch.from_numpy(others), has_bias)
+    matrix[present], level[present] = fitted[:, :-1] @ projection / scale, fitted[:, -1]
     bias = level - matrix @ centre
     return (
         Weights(np.diff(matrix, axis=0), np.diff(bias))
@@ -117,21 +119,31 @@ def refitted(
 
 
 def _solved(
-    x: torch.Tensor, y: torch.Tensor, moves: torch.Tensor, start: torch.Tensor, has_bias: bool
-) -> tuple[torch.Tensor, torch.Tensor]:
+    x: torch.Tensor,
+    y: torch.Tensor,
+    moves: torch.Tensor,
+    start: torch.Tensor,
+    others: torch.Tensor,
+    has_bias: bool,
+) -> np.ndarray:
+    """The labelled classes' weights, with their biases last. ``others`` are the other logits."""
     change = torch.zeros_like(start, requires_grad=True)
-    offsets = start.new_zeros(len(start), requires_grad=True)
-    optimizer = torch.optim.LBFGS([change, offsets], max_iter=200, line_search_fn="strong_wolfe")
+    optimizer = torch.optim.LBFGS(
+        [change], max_iter=300, history_size=20, line_search_fn="strong_wolfe"
+    )
 
     def loss() -> torch.Tensor:
         optimizer.zero_grad()
-        weights = start + change
-        total = functional.cross_entropy(x @ weights.T + offsets * has_bias, y)
-        total = total + _INVARIANCE * (moves @ weights.T).square().sum(dim=1).mean()
-        total = total + _RIDGE / len(x) * change.square().sum()
-        total.backward()
+        weights, biases = (start + change)[:, :-1], (start + change)[:, -1] * has_bias
+        total = functional.cross_entropy(torch.cat([x @ weights.T + biases, others], dim=1), y)
+        moved = moves @ (weights - weights.mean(dim=0)).T
+        total = total + _INVARIANCE * moved.square().sum(dim=1).mean()
+        # Nothing else stops the labelled classes from rising together above the others.
+        ridge = change[:, :-1].square().sum() + change[:, -1].sum().square()
+        total = total + _RIDGE / len(x) * ridge
+        torch.autograd.backward(total)
         return total
 
     with torch.enable_grad():
-        optimizer.step(loss)
-    return (start + change).detach(), offsets.detach()
+        optimizer.step(loss)  # type: ignore[no-untyped-call]
+    return (start + change).numpy(force=True)

@@ -16,7 +16,7 @@ DONORS = 12
 _COMPARED, _FEWEST = 32, 6
 # Unrelated photos agree at about 1/n. Those that were shifted to match agree more by chance.
 _IN_PLACE, _SHIFTED = 0.3, 0.6
-_OF_THE_PEAK, _FRINGE, _FLAT, _SHARED = 0.6, 0.2, 0.15, 0.75
+_OF_THE_PEAK, _FRINGE, _FLAT, _SHARED, _ALIKE = 0.6, 0.2, 0.15, 0.75, 0.3
 
 
 @dataclass(frozen=True)
@@ -39,7 +39,7 @@ class Mark:
 
 @dataclass(frozen=True)
 class Stamps:
-    """Searches the pictures ``own`` of one class. ``others`` show what all classes share."""
+    """Searches the pictures ``own`` of one class. ``others`` come class by class."""
 
     own: np.ndarray
     others: np.ndarray
@@ -87,11 +87,10 @@ class Stamps:
 
     @cached_property
     def _is_centred(self) -> bool:
-        """Whether the pictures agree nearly all over, as scanned digits or portraits do."""
-        details = self._own_details[:_COMPARED]
-        weights = np.square(details).sum(axis=(0, 1)) + 1e-12
-        usual = np.quantile(_agreement(details), 0.25, weights=weights, method="inverted_cdf")
-        return bool(usual > _FRINGE + 1 / len(details))
+        """Whether the other classes' pictures are alike too, as scanned digits or portraits are."""
+        rows = _details(self.others).reshape(len(self.others), -1)
+        rows /= np.linalg.norm(rows, axis=1, keepdims=True) + 1e-12
+        return bool(np.median((rows[1:] * rows[:-1]).sum(axis=1)) > _ALIKE)
 
     def _cut(
         self, rows: np.ndarray, shifts: np.ndarray, agreement: np.ndarray, least: float
