@@ -123,10 +123,9 @@ def chosen_findings(data: Labelled, found: Audit, concepts: Any) -> list[Finding
 def _finding(data: Labelled, candidate: Candidate, concept: str, hosts: Any) -> Finding:
     trial, strengths = candidate.trial, candidate.strengths
     holders = np.argsort(-strengths, kind="stable")[: (strengths >= candidate.cut_off).sum()]
+    own = holders[data.classes[holders] == trial.target]
     # From the strongest down to the cut-off, so that a reader sees whether that is too low.
-    spread = (
-        np.unique(np.linspace(0, len(holders) - 1, 2 * _SHOWN).astype(int)) if len(holders) else []
-    )
+    shown = own[np.linspace(0, len(own) - 1, min(len(own), 2 * _SHOWN)).astype(int)]
     edited, controls = map(data.previews, candidate.edit(hosts))
     return Finding(
         concept=concept,
@@ -142,7 +141,7 @@ def _finding(data: Labelled, candidate: Candidate, concept: str, hosts: Any) -> 
         holders=holders,
         strengths=strengths[holders].astype(np.float32),
         edit=candidate.edit,
-        examples=tuple(data.examples.preview(int(holders[k])) for k in spread),
+        examples=tuple(map(data.examples.preview, shown.tolist())),
         edited=edited,
         controls=controls,
     )

@@ -43,7 +43,7 @@ def check(
         threshold: the largest share of a class's lead in log-odds that a concept may give.
     """
     if not 0 < threshold < np.inf:
-        raise ConceptLensError(f"The threshold is {threshold}. Give a share above 0, such as 0.1.")
+        raise ConceptLensError(f"The threshold is {threshold}. Give a share above 0, such as 0.2.")
     data = Labelled(
         model,
         inputs,
@@ -58,7 +58,7 @@ def check(
     for each in findings:
         hosts = Hosts.of(data, seen, each.target, _HOSTS)
         trials.append(trial := hosts.tried(each.edit))
-        edited = each.edit(hosts.inputs[:_SHOWN])[0]
+        edited = each.edit(hosts.inputs[:: -(-len(hosts.inputs) // _SHOWN)])[0]
         shown.append(data.previews(edited))
         if abs(trial.reliance - threshold) < 2 * trial.standard_error:
             note(f"The reliance on {each.concept} is within two standard errors of the threshold.")

@@ -41,7 +41,7 @@ def audit(result: Audit) -> Section:
             "leading": [_entry(result, each) for each in ranked[:leading]],
             "minor": [_entry(result, each) for each in ranked[leading:_IN_THE_GALLERY]],
             "minor_examples": _MINOR_EXAMPLES,
-            "frame": result.to_frame().drop(columns="cut_off").astype(object).fillna("–"),
+            "frame": result.to_frame().drop(columns="cut_off").fillna({"name": "–"}),
         },
         figure=figures.panels(10, 1.4 + 0.32 * len(drawn), *(each.draw for each in bars)),
         settings={"Inputs": len(result.labels)},
