@@ -22,6 +22,7 @@ PAGE = Path(__file__).with_name("api.md")
 
 # A name belongs to the topic with the longest matching start of its module.
 _TOPICS = {
+    "Auditing": ["auditing"],
     "Interactive concepts": ["interactions", "inputs"],
     "Dividends": ["games"],
     "Studies by order": ["interactions.study"],

@@ -61,7 +61,7 @@ class Namer:
         return self._each("Reading pictures", len(pictures), work)
 
     def names(
-        self, bundle: ModelBundle, edit: Edit, hosts: np.ndarray, words: Sequence[str]
+        self, bundle: ModelBundle, edit: Edit, hosts: Any, words: Sequence[str]
     ) -> tuple[str, ...]:
         """The words that best describe what the edit adds beyond its control, if any fits."""
         edited, control = edit(hosts)
@@ -168,7 +168,7 @@ def concepts_from_words(
 
 def crops_of(pool: Any, seed: int) -> list[Image.Image]:
     """Whole pictures in a random order, then their centres and quarters, up to a limit."""
-    sources = []
+    sources: list[Any] = []
     for each in [pool] if isinstance(pool, str | os.PathLike) else pool:
         is_folder = isinstance(each, str | os.PathLike) and Path(each).is_dir()
         sources += list_images(each) if is_folder else [each]

@@ -145,5 +145,5 @@ def _solved(
         return total
 
     with torch.enable_grad():
-        optimizer.step(loss)  # type: ignore[no-untyped-call]
+        optimizer.step(loss)
     return (start + change).numpy(force=True)
