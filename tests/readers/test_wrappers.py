@@ -10,7 +10,7 @@ from PIL import Image
 from torch import nn
 
 import conceptlens as cl
-from conceptlens.readers.huggingface import is_language_model
+from conceptlens.network.network import Network
 from conceptlens.readers.models import as_bundle
 from tests.readers.test_models import WORDS, bert
 
@@ -128,7 +128,7 @@ def test_an_adapter_of_a_language_model(tmp_path, kind):
     model.save_pretrained(tmp_path / "adapter")
     bundle = cl.load_model(f"hf:{tmp_path / 'adapter'}", device="cpu")
     torch.testing.assert_close(bundle.model(IDS).logits, model(IDS).logits, rtol=1e-6, atol=0)
-    assert is_language_model(bundle.model)
+    assert Network(bundle).outputs == "next_token"
     assert bundle.class_names[-1] == ("good" if kind == "added word" else "bad")
 
 
