@@ -1,6 +1,7 @@
 """Audits of models whose shortcut is known."""
 
 import csv
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -103,6 +104,26 @@ def test_a_phrase_is_found_and_its_errors_are_counted(tmp_path):
     assert row[["accuracy_with", "accuracy_without"]].tolist() == [1, 0]
 
 
+def test_listed_texts_keep_their_rows_and_their_files(tmp_path):
+    table = reviews()
+    for row, (text, label) in table.iterrows():
+        (tmp_path / label).mkdir(exist_ok=True)
+        (tmp_path / label / f"{row}.txt").write_text(text)
+    table.loc[3, "text"] = None
+    found = [cl.audit(SENTIMENT, each, **QUIET) for each in (table, tmp_path)]
+    rows, files = (a.affected(a.to_frame().query("flips == 1")["concept"].iloc[0]) for a in found)
+    assert sorted(rows["input"]) == [0, 1, 2, *range(4, 15), 38, 39]
+    assert sorted(int(Path(each).stem) for each in files["input"]) == [*range(15), 38, 39]
+
+
+def test_pictures_of_several_sizes_are_resized():
+    x, y = scenes(20)
+    pictures = [Image.fromarray(np.uint8(255 * each.permute(1, 2, 0))) for each in x]
+    pictures[0] = pictures[0].resize((40, 48))
+    found = cl.audit(reader([-1.0, 0, 1], 0.16, nn.AdaptiveAvgPool2d), pictures, y, **QUIET)
+    assert "resized to 32 × 32" in " ".join(found.notes)
+
+
 def test_exported_text_is_no_formula(tmp_path):
     cl.audit(SENTIMENT, reviews(), **QUIET).to_csv(tmp_path)
     rows = list(csv.DictReader((tmp_path / "affected.csv").read_text("utf-8-sig").splitlines()))
@@ -113,7 +134,7 @@ def test_exported_text_is_no_formula(tmp_path):
 def test_a_model_that_reads_nothing_has_no_suspect():
     blind = cl.ModelBundle(model=lambda texts: [[0.0, 1.0]] * len(texts), name="", outputs="logits")
     found = cl.audit(blind, reviews()["text"].tolist(), [1] * 20 + [0] * 20, **QUIET)
-    assert found.summary().startswith("No concept moves")
+    assert found.summary().startswith("No concept flips")
 
 
 @pytest.mark.parametrize(

@@ -2,6 +2,7 @@
 
 import copy
 import json
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -9,6 +10,8 @@ import torch
 from PIL import Image
 from safetensors.torch import load_file
 from torch import nn
+from torch.nn.utils import prune
+from torch.utils.data import DataLoader, TensorDataset
 
 import conceptlens as cl
 from conceptlens.synthetic.marked_digits import with_mark
@@ -90,9 +93,50 @@ def test_the_three_commands(planted, command, tmp_path):
     assert f"{marked}.png" in (tmp_path / "a" / "affected.csv").read_text("utf-8-sig")
 
     check = "check", *given, "--audit", "a", "--forbid", concept
+    assert "replace the audit" in command(*check, "--out", "a").err
     assert command(*check).status == 1
     assert command("repair", *given, "--audit", "a", "--remove", concept, "--out", "r").status == 0
     assert command(*check, "--weights", "r/weights.safetensors").status == 0
     mended = copy.deepcopy(planted.model)
     mended.load_state_dict(load_file("r/weights.safetensors"))
     assert fooled(mended, planted) < fooled(planted.model, planted) / 2
+
+
+def test_a_check_follows_a_change_of_units_and_of_the_classes_order(planted):
+    x, y = planted.audited
+    names, labels = [f"digit {k}" for k in range(10)], [f"digit {k}" for k in y]
+    known = {"name": "digits", "outputs": "logits"}
+    old = cl.ModelBundle(model=planted.model, class_names=names, normalisation=([0], [1]), **known)
+    audit = cl.audit(old, x, labels, namer=None, progress=False)
+    new = cl.ModelBundle(
+        model=lambda x: planted.model(torch.as_tensor(x) * 0.2 + 0.5).flip(1).detach(),
+        class_names=names[::-1],
+        normalisation=([0.5], [0.2]),
+        **known,
+    )
+    what = {"audit": audit, "forbid": planted.concept, "progress": False}
+    before, after = cl.check(old, x, labels, **what), cl.check(new, (x - 0.5) / 0.2, labels, **what)
+    assert not after.passed and after.reliance == pytest.approx(before.reliance, abs=0.05)
+    with pytest.raises(cl.ConceptLensError, match="would not fit"):
+        cl.check(replace(new, normalisation=None), (x - 0.5) / 0.2, labels, **what)
+
+
+def test_a_model_with_no_weights_does_not_pass(planted):
+    blank = copy.deepcopy(planted.model)
+    blank.head.weight.data.zero_()
+    with pytest.raises(cl.ConceptLensError, match="cannot tell the class"):
+        cl.check(blank, *planted.unseen, audit=planted.audit, forbid=planted.concept)
+
+
+def test_a_pruned_last_layer_is_refused(planted):
+    pruned = copy.deepcopy(planted.model)
+    prune.l1_unstructured(pruned.head, "weight", 0.1)
+    with pytest.raises(cl.ConceptLensError, match=r"prune\.remove"):
+        cl.repair(pruned, *planted.unseen, audit=planted.audit, remove=planted.concept)
+
+
+def test_a_dataset_brings_its_own_labels(planted):
+    (x, y), what = planted.unseen, {"audit": planted.audit, "forbid": planted.concept}
+    loader = DataLoader(TensorDataset(x, y.float()), 32, shuffle=True)
+    found = cl.check(planted.model, loader, **what)
+    assert found.reliance == pytest.approx(cl.check(planted.model, x, y, **what).reliance)

@@ -1,7 +1,6 @@
 """``audit``: what does each class rely on, and what does that cost?"""
 
 from collections.abc import Sequence
-from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
@@ -15,11 +14,9 @@ from conceptlens.auditing.naming import DEFAULT_NAMER, checked_words, open_namer
 from conceptlens.auditing.pictures import PictureSearch
 from conceptlens.auditing.result import Audit, Finding
 from conceptlens.auditing.texts import TextSearch
-from conceptlens.core.errors import ConceptLensError
 from conceptlens.core.notes import note, with_notes
 from conceptlens.core.progress import track
 from conceptlens.inputs.types import Inputs, Tokenizer
-from conceptlens.layers.hooks import HookedLayers
 from conceptlens.layers.naming import LayerSpec
 from conceptlens.readers.bundle import Model
 
@@ -67,7 +64,7 @@ def audit(
     targets = np.unique(data.classes).tolist()
     with track("Auditing the classes", len(targets), enabled=progress) as advance:
         for target in targets:
-            hosts = data.take(data.drawn(data.classes != target, _SHOWN, "shown"))
+            hosts = data.take(data.hosts(target, _SHOWN, "shown"))
             for candidate in search.candidates(target):
                 if naming is not None:
                     names = naming.names(data.network.bundle, candidate.edit, hosts, words)
@@ -81,7 +78,10 @@ def audit(
             advance(1)
     return Audit(
         findings=tuple(findings),
-        inputs=tuple(data.examples.label(row) or "" for row in range(len(data.labels))),
+        inputs=tuple(data.origins),
+        texts=tuple(data.take(np.arange(len(data.labels))) if data.is_text else ()),
+        normalisation=data.network.bundle.normalisation,
+        levels=None if data.is_text else data.levels,
         labels=tuple(data.labels),
         classes=data.classes,
         predicted=search.seen.predicted,
@@ -90,34 +90,6 @@ def audit(
         model=data.network.bundle.name,
         seed=seed,
     )
-
-
-def chosen_findings(data: Labelled, found: Audit, concepts: Any) -> list[Finding]:
-    """The named concepts of an audit, once it is known to be of a model like this one."""
-    if not isinstance(found, Audit):
-        raise ConceptLensError(f"audit is a {type(found).__name__}. Give the result of audit.")
-    named = [concepts] if np.ndim(concepts) == 0 else list(concepts)
-    if not named or named == [None]:
-        raise ConceptLensError("No concept was named. Give one from the audit's table.")
-    chosen = list(dict.fromkeys(found._finding(each) for each in named))
-    width = 0
-    if found.layer is not None and not data.is_text:
-        with suppress(ConceptLensError):
-            hooks = HookedLayers(data.network, found.layer)
-            width = hooks.read(data.examples.first(), lambda seen: seen.channels)[found.layer]
-    if (data.task.count, width) != found.architecture or data.is_text != (found.layer is None):
-        outputs, channels = found.architecture
-        where = f", and {channels} channels in the layer {found.layer!r}" * bool(channels)
-        raise ConceptLensError(
-            f"The audit is of another architecture: {found.model} has {outputs} outputs{where}. "
-            "Audit this model, and use that result."
-        )
-    for each in chosen:
-        if each.target not in data.classes:
-            raise ConceptLensError(
-                f"{each.concept} is of the class {each.label!r}, which has no inputs. Add some."
-            )
-    return chosen
 
 
 def _finding(data: Labelled, candidate: Candidate, concept: str, hosts: Any) -> Finding:

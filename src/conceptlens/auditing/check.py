@@ -5,9 +5,9 @@ from collections.abc import Sequence
 import numpy as np
 from numpy.typing import ArrayLike
 
-from conceptlens.auditing.audit import chosen_findings
 from conceptlens.auditing.labelled import Labelled
 from conceptlens.auditing.result import Audit
+from conceptlens.auditing.reuse import Reused
 from conceptlens.auditing.trial import Hosts
 from conceptlens.auditing.verdicts import THRESHOLD, Check
 from conceptlens.core.errors import ConceptLensError
@@ -15,7 +15,7 @@ from conceptlens.core.notes import note, with_notes
 from conceptlens.inputs.types import Inputs, Tokenizer
 from conceptlens.readers.bundle import Model
 
-_HOSTS, _SHOWN = 128, 4
+_HOSTS, _SHOWN, _LEAST_SKILL = 128, 4, 0.1
 
 
 @with_notes
@@ -53,11 +53,19 @@ def check(
         batch_size=batch_size,
         progress=progress,
     )
-    findings, seen = chosen_findings(data, audit, forbid), data.run()
+    findings, seen = Reused(data, audit).named(forbid), data.run()
     trials, shown = [], []
     for each in findings:
         hosts = Hosts.of(data, seen, each.target, _HOSTS)
         trials.append(trial := hosts.tried(each.edit))
+        is_own, is_chosen = data.classes == each.target, seen.predicted == each.target
+        recall, false = is_chosen[is_own].mean(), is_chosen[~is_own].mean()
+        # A model with no weights, or the wrong preprocessing, relies on nothing.
+        if trial.reliance <= threshold and recall - false < _LEAST_SKILL:
+            raise ConceptLensError(
+                f"The model cannot tell the class {each.label!r}: it gives it to {recall:.0%} of "
+                f"its inputs, and {false:.0%} of the others. Check its weights and preprocessing."
+            )
         edited = each.edit(hosts.inputs[:: -(-len(hosts.inputs) // _SHOWN)])[0]
         shown.append(data.previews(edited))
         if abs(trial.reliance - threshold) < 2 * trial.standard_error:

@@ -1,42 +1,36 @@
 """Pictures or texts with their classes, checked before any long work, and runs of the model."""
 
-import os
 from collections.abc import Callable
 from dataclasses import dataclass
-from pathlib import Path
+from functools import cached_property
 from typing import Any
 
 import numpy as np
-import pandas as pd
 import torch
 from scipy.special import logsumexp
 
+from conceptlens.auditing.reading import check_files, with_labels
 from conceptlens.core.arrays import one_each
-from conceptlens.core.errors import ConceptLensError, check_count, suggest
+from conceptlens.core.errors import ConceptLensError, check_count
 from conceptlens.core.notes import note
-from conceptlens.core.progress import track
 from conceptlens.core.seeding import generator
-from conceptlens.core.text import decoded
+from conceptlens.core.text import listed
 from conceptlens.discovery.searched import at_one_size
 from conceptlens.inputs.examples import Examples
 from conceptlens.inputs.kinds import preview
-from conceptlens.inputs.labels import texts_in
-from conceptlens.inputs.sources import read_source
 from conceptlens.network.batches import Batch, in_order
 from conceptlens.network.network import Network
 from conceptlens.network.outputs import Output, output_matrix
 from conceptlens.network.tasks import classifier_task
-from conceptlens.readers.bundle import Model, ModelBundle
-from conceptlens.readers.frames import as_table
-from conceptlens.readers.images import images_by_class, list_images, read_image
+from conceptlens.network.tokens import accepted
+from conceptlens.readers.bundle import Model
 from conceptlens.readers.models import as_bundle
-from conceptlens.readers.tables import read_table
 
 # Runs a batch, and gives the model's output with one row of features an example.
 Capture = Callable[[Batch], tuple[Output, torch.Tensor]]
 
 FEWEST_IN_A_CLASS = 10
-_AT_A_TIME, _LEAST_PROBABILITY = 32, 1e-12
+_AT_A_TIME, _ROOM, _LEAST_PROBABILITY = 32, 64, 1e-12
 
 
 @dataclass(frozen=True)
@@ -63,6 +57,7 @@ class Labelled:
 
     Attributes:
         labels: each input's, as the user wrote it.
+        origins: each input's file, or else its position among those given.
         classes: ``(n,)``, the output that each label stands for.
     """
 
@@ -79,16 +74,22 @@ class Labelled:
     ) -> None:
         self.seed, self.progress = check_count("seed", seed, least=0), progress
         bundle = as_bundle(model, tokenizer=tokenizer)
-        inputs, labels = _with_labels(bundle, inputs, labels)
-        _check_files(inputs, progress)
-        bundle, resized = at_one_size(bundle, inputs)
+        read = with_labels(inputs, labels)
+        check_files(read.inputs, progress)
+        bundle, resized = at_one_size(bundle, read.inputs)
         for text in resized:
             note(text)
         self.network = Network(bundle, batch_size=batch_size)
-        self.examples = Examples(self.network, inputs, name="the inputs", seed=seed, labelled=True)
-        self.labels: list[Any] = one_each("labels", labels, len(self.examples)).tolist()
+        self.examples = Examples(
+            self.network, read.inputs, name="the inputs", seed=seed, labelled=True
+        )
+        given = one_each("labels", read.labels, len(self.examples)).tolist()
+        self.labels = [int(y) if isinstance(y, float) and y.is_integer() else y for y in given]
         first = self.examples[0]
         self.is_text = isinstance(first, str)
+        self.origins = read.origins or [
+            (None if self.is_text else self.examples.label(k)) or k for k in range(len(given))
+        ]
         if not (self.is_text or (torch.is_tensor(first) and first.ndim == 3 and len(first) <= 4)):
             raise ConceptLensError(
                 "This works on pictures, as files or of shape (channels, h, w), and on single "
@@ -113,6 +114,11 @@ class Labelled:
     def take(self, rows: np.ndarray) -> Any:
         """A list of texts, or an array of pictures."""
         some = [self.examples[row] for row in rows.tolist()]
+        if not self.is_text and len(shapes := {tuple(each.shape) for each in some}) > 1:
+            raise ConceptLensError(
+                f"The pictures have the shapes {listed([*map(str, sorted(shapes))], limit=3)}. "
+                "Resize them to one, or give their files."
+            )
         return some if self.is_text else torch.stack(some).float().cpu().numpy()
 
     def measured(self, measure: Callable[[np.ndarray], np.ndarray]) -> np.ndarray:
@@ -128,6 +134,27 @@ class Labelled:
         """Up to ``count`` of the inputs that are true in ``among``, by class."""
         rows = generator(self.seed, purpose).permutation(np.flatnonzero(among))[:count]
         return rows[np.argsort(self.classes[rows], kind="stable")]
+
+    def hosts(self, target: int, count: int, purpose: str, among: Any = True) -> np.ndarray:
+        """Inputs of other classes, to add a concept to. Texts must have room for it."""
+        others = (self.classes != target) & among
+        roomy = others & self._has_room
+        return self.drawn(roomy if roomy.sum() > 1 else others, count, purpose)
+
+    @cached_property
+    def levels(self) -> tuple[float, float]:
+        """The mean and the standard deviation of the pictures' values."""
+        some = self.take(self.drawn(self.classes >= 0, _AT_A_TIME, "levels"))
+        return float(some.mean()), float(some.std())
+
+    @cached_property
+    def _has_room(self) -> Any:
+        if not self.is_text or (tokenizer := self.network.bundle.tokenizer) is None:
+            return True
+        texts = self.take(np.arange(len(self.classes)))
+        tokens = np.array([*map(len, tokenizer(texts, verbose=False)["input_ids"])])
+        limit = accepted(self.network.bundle, 2 * int(tokens.max()))
+        return tokens <= limit - min(limit // 4, _ROOM)
 
     def run(self, inputs: Any = None, capture: Capture | None = None) -> Seen:
         """The model on some texts or pictures; by default on all the inputs."""
@@ -173,55 +200,3 @@ class Labelled:
                     f"{FEWEST_IN_A_CLASS}, or leave it out; 50 or more work well."
                 )
         return classes
-
-
-def _with_labels(bundle: ModelBundle, inputs: Any, labels: Any) -> tuple[Any, Any]:
-    """Reads the labels from a folder's subfolders, or from a table's column."""
-    if isinstance(inputs, str | os.PathLike):
-        if (path := Path(inputs).expanduser()).is_dir() and labels is None:
-            is_text = bundle.tokenizer is not None and not Network(bundle).towers
-            return _texts_by_class(Network(bundle), path) if is_text else images_by_class(path)
-        inputs = list_images(path) if path.is_dir() or not path.suffix else read_table(path)
-    if isinstance(table := as_table(inputs), pd.DataFrame):
-        table = table.reset_index(drop=True)
-        if labels is None or isinstance(labels, str):
-            name = labels or "label"
-            if not (found := [c for c in table if str(c).casefold() == name.casefold()]):
-                raise ConceptLensError(
-                    f"The table has no column {name!r}. Name that of the labels with labels= "
-                    f"(--label-column). {suggest(name, table.columns)}"
-                )
-            labels, table = table[found[0]], table.drop(columns=found[0])
-        texts = texts_in(table)
-        return texts.tolist(), one_each("labels", labels, len(table))[texts.index]
-    if labels is None:
-        raise ConceptLensError(
-            "Give each input's label, or a folder with one folder for each class."
-        )
-    return inputs, labels
-
-
-def _texts_by_class(network: Network, path: Path) -> tuple[list[Any], list[str]]:
-    folders = sorted(each for each in path.glob("[!.]*") if each.is_dir())
-    pairs = [(text, decoded(each.name)) for each in folders for text in read_source(network, each)]
-    return [text for text, _ in pairs], [name for _, name in pairs]
-
-
-def _check_files(inputs: Any, progress: bool) -> None:
-    files = (
-        [each for each in inputs if isinstance(each, os.PathLike)]
-        if isinstance(inputs, list)
-        else []
-    )
-    faults = []
-    with track("Checking the files", len(files), enabled=progress) as advance:
-        for file in files:
-            try:
-                read_image(file)
-            except ConceptLensError as error:
-                faults.append(str(error))
-            advance(1)
-    if faults:
-        raise ConceptLensError(
-            f"{len(faults):,} of {len(files):,} files are unreadable. {' '.join(faults[:3])}"
-        )

@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 import torch
 from PIL import Image
+from torch.utils.data import DataLoader
 
 from conceptlens.auditing.edits import Edit, Paste
 from conceptlens.core.batching import map_batches
@@ -169,7 +170,9 @@ def concepts_from_words(
 def crops_of(pool: Any, seed: int) -> list[Image.Image]:
     """Whole pictures in a random order, then their centres and quarters, up to a limit."""
     sources: list[Any] = []
-    for each in [pool] if isinstance(pool, str | os.PathLike) else pool:
+    pool = pool.dataset if isinstance(pool, DataLoader) else pool
+    for item in [pool] if isinstance(pool, str | os.PathLike | Image.Image) else pool:
+        each: Any = item[0] if isinstance(item, tuple) else item  # A dataset's items have labels.
         is_folder = isinstance(each, str | os.PathLike) and Path(each).is_dir()
         sources += list_images(each) if is_folder else [each]
     if not sources:
@@ -212,8 +215,7 @@ def _cropped(source: Any, box: Sequence[float]) -> Image.Image:
                 "The pool must hold pictures, their paths, or arrays (channels, h, w)."
             )
         source = Image.fromarray(input_to_pixels(ModelBundle(model=None, name=""), source))
-    crop: Image.Image = source.crop(
-        tuple(np.rint(np.multiply(box, source.size * 2)).astype(int).tolist())
-    )
+    corners = np.multiply(box, source.size * 2)
+    crop: Image.Image = source.crop((*np.floor(corners[:2]), *np.ceil(corners[2:])))
     crop.thumbnail((384, 384))
     return crop

@@ -42,11 +42,22 @@ class LastLayer:
     """The linear layer, or 1 × 1 convolution, whose outputs are the model's logits."""
 
     def __init__(self, data: Labelled) -> None:
+        if data.network.module is None:
+            raise ConceptLensError(
+                f"{data.network.bundle.name} is not a PyTorch module, so it has no layer to refit. "
+                "Train it again without the inputs that the audit lists, or without the words."
+            )
         self._network, self._root = data.network, module_of(data.network)
         calls = [call for _, call in trace(data.network, data.examples.first()).walk()]
         last = next((c for c in reversed(calls) if c.has_weights and not c.children), None)
         if last is not None and isinstance(last.module, torch.nn.Linear | torch.nn.Conv2d):
             self.name, self.module = last.name, last.module
+            if not isinstance(last.module.weight, torch.nn.Parameter):
+                raise ConceptLensError(
+                    f"The weights of {last.name!r} are computed from others, as after pruning or "
+                    "weight normalisation, so new ones would be overwritten. Make them permanent "
+                    "first, as with torch.nn.utils.prune.remove."
+                )
             matrix = to_numpy(last.module.weight)
             bias = np.zeros(len(matrix)) if last.module.bias is None else to_numpy(last.module.bias)
             self.weights = Weights(

@@ -2,18 +2,18 @@
 
 import copy
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import torch
 from numpy.typing import ArrayLike
 from scipy.stats import binomtest
 
-from conceptlens.auditing.audit import chosen_findings
 from conceptlens.auditing.candidates import Detectors, cut_between
 from conceptlens.auditing.labelled import Labelled
 from conceptlens.auditing.refit import LastLayer, Weights, refitted
 from conceptlens.auditing.result import Audit, Finding
+from conceptlens.auditing.reuse import Reused
 from conceptlens.auditing.trial import Trial, gap_of
 from conceptlens.auditing.verdicts import THRESHOLD, Repair
 from conceptlens.core.errors import ConceptLensError
@@ -29,7 +29,7 @@ Row = tuple[str, str, int, float, float]
 _HELD_OUT = 4  # One in this many.
 _FITTED_HOSTS, _TESTED_HOSTS, _OTHER_HOSTS, _OTHER_CONCEPTS = 160, 96, 24, 8
 _FEWEST_PAIRS, _SMALLEST_GROUP = 8, 5
-_LARGE_FALL = 1 / 3
+_LARGE_FALL, _STILL_FLIPS = 1 / 3, 1 / 3
 
 
 @dataclass(frozen=True)
@@ -87,7 +87,9 @@ def repair(
         batch_size=batch_size,
         progress=progress,
     )
-    findings = [] if audit is None or remove is None else chosen_findings(data, audit, remove)
+    reused = None if audit is None else Reused(data, audit)
+    findings = [] if reused is None or remove is None else reused.named(remove)
+    others = [] if reused is None else reused.suspects(findings)[:_OTHER_CONCEPTS]
     last = LastLayer(data)
     sides = None if pairs is None else _sides(data, last, pairs)
     rows, is_held = data.run(capture=last.capture).rows, _held_out(data)
@@ -96,36 +98,18 @@ def repair(
         is_tested = generator(seed, "pairs").permutation(len(sides[0])) % _HELD_OUT == 0
         fitted.append((sides[0][~is_tested], sides[1][~is_tested]))
         without, with_it = (each[is_tested] for each in sides)
-        target = int(
-            (last.weights(sides[1]).logits - last.weights(sides[0]).logits)
-            .mean(axis=0)[present := np.unique(data.classes)]
-            .argmax()
-        )
-        tests.append(_Test("the artefact", int(present[target]), without, with_it, without))
-    others = [
-        each
-        for each in (audit._suspects if audit else ())
-        if each not in findings and each.target in data.classes
-    ]
-    others = others[:_OTHER_CONCEPTS]
+        present, (plain, edited) = np.unique(data.classes), map(last.weights, sides)
+        target = int(present[(edited.logits - plain.logits).mean(axis=0)[present].argmax()])
+        tests.append(_Test("the artefact", target, without, with_it, without))
     with track("Editing inputs", len(findings) + len(others), enabled=progress) as advance:
         for each in (*findings, *others):
             if each in findings:
-                hosts = data.drawn(
-                    ~is_held & (data.classes != each.target), _FITTED_HOSTS, "fitted"
-                )
-                edited = data.run(each.edit(data.take(hosts))[0], last.capture).rows
-                fitted.append((rows[hosts], edited))
+                hosts = data.hosts(each.target, _FITTED_HOSTS, "fitted", ~is_held)
+                edited_rows = data.run(each.edit(data.take(hosts))[0], last.capture).rows
+                fitted.append((rows[hosts], edited_rows))
             count = _TESTED_HOSTS if each in findings else _OTHER_HOSTS
-            tests.append(
-                _edited(
-                    data,
-                    last,
-                    each,
-                    rows,
-                    data.drawn(is_held & (data.classes != each.target), count, "tested"),
-                )
-            )
+            hosts = data.hosts(each.target, count, "tested", is_held)
+            tests.append(_edited(data, last, each, rows, hosts))
             advance(1)
     shifts = [with_it - without for without, with_it in fitted]
     if not all(each.any() for each in shifts):
@@ -141,8 +125,10 @@ def repair(
     )
     if len(np.unique(data.classes)) < data.task.count:
         note("Some of the model's classes have no inputs here. The effect on them is not known.")
+    mended = _with_weights(data, last, new)
     return Repair(
-        model=_with_weights(data, last, new),
+        model=mended,
+        bundle=replace(data.network.bundle, model=mended),
         original=data.network.bundle.name,
         removed=tuple(each.name for each in tests[: len(fitted)]),
         layer=last.name,
@@ -235,10 +221,11 @@ class _Comparison:
         for test in tests:
             before, after = self._trials(test)
             yield "reliance", test.name, len(test.plain), before.reliance, after.reliance
+            movable = int((before.plain.predicted != test.target).sum())
             yield (
                 "flips",
                 test.name,
-                len(test.plain),
+                movable,
                 before.flips(before.edited),
                 after.flips(after.edited),
             )
@@ -249,14 +236,15 @@ class _Comparison:
             if new.reliance > THRESHOLD:
                 left = f"{new.reliance:.0%} of its class's lead"
                 yield f"The repair did not work: {test.name} still gives {left}."
+            elif (flips := new.flips(new.edited)) > _STILL_FLIPS + new.flips(new.control):
+                yield f"The repair did not work: {test.name} still flips {flips:.0%} of the inputs."
             elif old.reliance <= THRESHOLD:
                 given = f"{old.reliance:z.0%} of its class's lead"
                 yield f"There was little to repair: {test.name} gave only {given}."
         # Inputs that the shortcut helped get harder without it, which is no harm.
         unhelped = ~(self.holds & np.isin(self.classes, [each.target for each in removed]))
         before, after = self._right(self.rows, self.classes)[:, unhelped]
-        lost, won = int((before & ~after).sum()), int((after & ~before).sum())
-        if lost > won and binomtest(lost, lost + won, alternative="greater").pvalue < 0.05:
+        if _is_worse(before, after):
             yield (
                 f"The repair did harm: on inputs that the concept did not help, accuracy fell from "
                 f"{before.mean():.0%} to {after.mean():.0%}."
@@ -272,11 +260,11 @@ class _Comparison:
     def _lost_classes(self) -> Iterator[str]:
         right = self._right(self.rows, self.classes)
         for target in np.unique(self.classes).tolist():
-            before, after = right[:, self.classes == target].mean(axis=1)
-            if before - after > _LARGE_FALL:
+            before, after = right[:, self.classes == target]
+            if before.mean() - after.mean() > _LARGE_FALL and _is_worse(before, after):
                 yield (
                     f"The repair did harm: accuracy on “{self.data.label_of(target)}” fell from "
-                    f"{before:.0%} to {after:.0%}. The model knows little else about that class."
+                    f"{before.mean():.0%} to {after.mean():.0%}."
                 )
 
     def _right(self, rows: np.ndarray, classes: np.ndarray) -> np.ndarray:
@@ -291,6 +279,12 @@ class _Comparison:
             )
             for w in self.both
         ]
+
+
+def _is_worse(before: np.ndarray, after: np.ndarray) -> bool:
+    """McNemar's exact test, one-sided, on which inputs were right."""
+    lost, won = int((before & ~after).sum()), int((after & ~before).sum())
+    return lost > won and bool(binomtest(lost, lost + won, alternative="greater").pvalue < 0.05)
 
 
 def _accuracy(group: str, right: np.ndarray) -> Row:

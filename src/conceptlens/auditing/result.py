@@ -68,21 +68,27 @@ class Audit(Result):
     """The concepts that each class relies on, the inputs that hold them, and what they cost.
 
     Attributes:
-        inputs: each one's path, or its text; empty where it has neither.
+        inputs: each one's file, or else its position among those given.
+        texts: the inputs themselves, if they are texts.
         labels: each input's, as it was given.
         classes, predicted: each input's true and predicted output, ``(n,)``.
         findings: the record behind each row of ``to_frame``, with the edit that tests it.
         architecture: the model's number of outputs, and the width of ``layer``.
         layer: where the concepts of pictures were sought.
+        normalisation, levels: the units of the edits of pictures: the model's, if it is known, and
+            the mean and standard deviation of the inputs' values.
     """
 
     findings: tuple[Finding, ...]
-    inputs: tuple[str, ...]
+    inputs: tuple[str | int, ...]
+    texts: tuple[str, ...]
     labels: tuple[Any, ...]
     classes: np.ndarray
     predicted: np.ndarray
     architecture: tuple[int, ...]
     layer: str | None
+    normalisation: Any
+    levels: tuple[float, float] | None
     model: str
     seed: int
     notes: tuple[str, ...] = ()
@@ -108,14 +114,16 @@ class Audit(Result):
         ``correct``, and for texts ``text``.
         """
         found = self._finding(concept)
-        rows, is_text = found.holders.tolist(), found.kind == "words"
+        rows = found.holders.tolist()
         columns = {
-            "input": [row if is_text else self.inputs[row] or row for row in rows],
+            "input": [self.inputs[row] for row in rows],
             "label": [self.labels[row] for row in rows],
             "strength": found.strengths,
             "correct": (self.predicted == self.classes)[rows],
         }
-        return pd.DataFrame(columns | ({"text": [self.inputs[k] for k in rows]} if is_text else {}))
+        return pd.DataFrame(
+            columns | ({"text": [self.texts[k] for k in rows]} if self.texts else {})
+        )
 
     def to_csv(self, folder: PathLike) -> None:
         """Write ``concepts.csv`` and ``affected.csv``, where no text is a spreadsheet formula."""
@@ -132,7 +140,7 @@ class Audit(Result):
             f"{len(np.unique(self.classes))} classes."
         )
         if not (suspects := self._suspects):
-            return f"No concept moves other classes' inputs when it is added to them. {scope}"
+            return f"No concept flips other classes' inputs more than its control does. {scope}"
         first, row = suspects[0], self._row(suspects[0])
         more = f" {len(suspects) - 1} more can flip other classes too." * (len(suspects) > 1)
         return (
@@ -162,9 +170,8 @@ class Audit(Result):
             )
         if not named:
             known = [each.concept for each in self.findings]
-            raise ConceptLensError(
-                f"The audit has no concept {concept!r}. {suggest(concept, known)}"
-            )
+            hint = suggest(concept, known) if known else "It found none."
+            raise ConceptLensError(f"The audit has no concept {concept!r}. {hint}")
         return named[0]
 
     def _row(self, found: Finding) -> dict[str, Any]:

@@ -61,7 +61,7 @@ class Hosts:
         cls, data: Labelled, seen: Seen, target: int, count: int, capture: Capture | None = None
     ) -> "Hosts":
         """``seen`` is the model on all the inputs."""
-        rows = data.drawn(data.classes != target, count, "hosts")
+        rows = data.hosts(target, count, "hosts")
         gap = gap_of(seen, data.classes, target)
         return cls(data, target, gap, data.take(rows), seen[rows], capture)
 

@@ -78,6 +78,8 @@ class Repair(Result):
 
     Attributes:
         model: the new module, called like the old one. A saved result does not hold it.
+        bundle: that module with the old one's preprocessing, tokenizer and class names, which is
+            what ``check`` and the other calls need. It is not saved either.
         original: the old model's name.
         removed: the concepts.
         layer: the last linear layer, whose weights alone have changed.
@@ -86,6 +88,7 @@ class Repair(Result):
     """
 
     model: Any = field(default=None, metadata={"stored": False})
+    bundle: Any = field(default=None, metadata={"stored": False})
     original: str
     removed: tuple[str, ...]
     layer: str

@@ -64,7 +64,7 @@ def repair(
 
     if (without is None) != (with_it is None):
         raise ConceptLensError("Pairs have two sides. Give both --without and --with.")
-    found = None if audit is None else _saved_audit(audit)
+    found = None if audit is None else _saved_audit(audit, run.out)
     result = cl.repair(
         run.open_model(),
         inputs,
@@ -93,7 +93,7 @@ def check(
     ),
 ) -> Result:
     """Exit with status 1 if a model relies on a forbidden concept of an audit."""
-    found = _saved_audit(audit)
+    found = _saved_audit(audit, run.out)
     result = cl.check(
         run.open_model(),
         inputs,
@@ -108,8 +108,11 @@ def check(
     return result
 
 
-def _saved_audit(path: Path) -> "cl.Audit":
-    result = cl.load(path / RESULT_FILE if path.is_dir() else path)
+def _saved_audit(path: Path, out: Path | None) -> "cl.Audit":
+    path = path / RESULT_FILE if path.is_dir() else path
+    if out is not None and (out / RESULT_FILE).resolve() == path.resolve():
+        raise ConceptLensError(f"The result would replace the audit in {out}. Give another --out.")
+    result = cl.load(path)
     if not isinstance(result, cl.Audit):
         raise ConceptLensError(f"{path} holds a {type(result).__name__}. Give a result of audit.")
     return result

@@ -9,6 +9,7 @@ from typing import Any, cast
 
 import numpy as np
 import torch
+from PIL.Image import Image
 from torch import Tensor
 from torch.utils.data import Dataset, Subset
 from torch.utils.flop_counter import FlopCounterMode
@@ -25,7 +26,7 @@ from conceptlens.layers.pooled import read_each
 from conceptlens.network.batches import in_order, leaves
 from conceptlens.network.tasks import Score, Target, task_of
 from conceptlens.readers.bundle import ModelBundle
-from conceptlens.readers.images import list_images, picture_to_input, read_image
+from conceptlens.readers.images import is_image_file, list_images, picture_to_input, read_image
 
 _CHEAP_OPERATIONS = 5e7
 _MOST_INPUTS = 1000
@@ -117,9 +118,9 @@ def at_one_size(bundle: ModelBundle, inputs: Any) -> tuple[ModelBundle, tuple[st
     if bundle.preprocess is not None or bundle.tokenizer is not None:
         return bundle, ()
     files = list_images(inputs) if is_folder else inputs
-    if not isinstance(files, list) or not all(isinstance(file, os.PathLike) for file in files):
+    if not isinstance(files, list) or not all(map(is_unread_picture, files)):
         return bundle, ()
-    sizes = [read_image(file).size for file in files]
+    sizes = [(each if isinstance(each, Image) else read_image(each)).size for each in files]
     if len(set(sizes)) < 2:
         return bundle, ()
     width, height = map(int, np.median(sizes, axis=0))
@@ -127,6 +128,12 @@ def at_one_size(bundle: ModelBundle, inputs: Any) -> tuple[ModelBundle, tuple[st
         bundle, preprocess=lambda picture: picture_to_input(bundle, picture.resize((width, height)))
     )
     return resizing, (f"The pictures differ in size, so all were resized to {width} × {height}.",)
+
+
+def is_unread_picture(value: object) -> bool:
+    """A Pillow picture, or the path of one."""
+    is_named = isinstance(value, str) and is_image_file(value[-255:]) and Path(value).is_file()
+    return is_named or isinstance(value, os.PathLike | Image)
 
 
 def default_layer(examples: Examples) -> str:

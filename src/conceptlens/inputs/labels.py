@@ -131,7 +131,7 @@ def texts_of(network: Network, items: Sequence[Any]) -> list[Text]:
 
 
 def texts_in(table: pd.DataFrame) -> pd.Series:
-    """The texts of a table, by its index: pairs if two columns are named so, else the longest."""
+    """The texts of a table, by its index: two columns named as a pair, ``text``, or the longest."""
     texts = [name for name in text_columns(table) if any(isinstance(c, str) for c in table[name])]
     labels = [name for name in texts if str(name).casefold() in _LABEL_KEYS]
     names = {str(name).casefold(): name for name in [n for n in texts if n not in labels] or texts}
@@ -139,14 +139,14 @@ def texts_in(table: pd.DataFrame) -> pd.Series:
         raise ConceptLensError("The model reads text, but the table has none. Give sentences.")
     pairs = ([names[key] for key in pair] for pair in _PAIR_COLUMNS if set(pair) <= names.keys())
     longest = max(names.values(), key=lambda name: table[name].astype(str).str.len().mean())
-    read = next(pairs, [longest])
+    read = next(pairs, [names.get("text", longest)])
     sentences = [
         n for n in texts if n not in labels or table[n].astype(str).str.count(" ").max() > 1
     ]
     _note_unread(read, sentences, " For pairs, name the columns text and text_pair.")
     if len(rows := table[read].dropna()) < len(table):
         note(f"Rows with no text were left out: {len(table) - len(rows):,} of {len(table):,}.")
-    return rows.apply(tuple, axis=1, result_type="reduce") if len(read) > 1 else rows[longest]
+    return rows.apply(tuple, axis=1, result_type="reduce") if len(read) > 1 else rows[read[0]]
 
 
 def _are_labels(network: Network, seconds: list[str]) -> bool:

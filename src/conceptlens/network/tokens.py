@@ -57,8 +57,8 @@ def tokenize(bundle: ModelBundle, texts: Batch, *, special: bool = True) -> dict
     }
 
 
-def check_length(bundle: ModelBundle, tokens: int, text: str) -> None:
-    """Refuse a text that is longer than the model accepts."""
+def accepted(bundle: ModelBundle, tokens: int) -> int:
+    """How many tokens the model accepts; exactly, if that is near ``tokens`` or fewer."""
     model = getattr(bundle.model, "module", bundle.model)
     places = getattr(getattr(model, "config", None), "max_position_embeddings", None)
     limits = [getattr(bundle.tokenizer, "model_max_length", None), places]
@@ -69,7 +69,12 @@ def check_length(bundle: ModelBundle, tokens: int, text: str) -> None:
             for name, table in model.named_modules()
             if name.endswith("position_embeddings") and getattr(table, "padding_idx", None)
         ]
-    if tokens > (limit := min((each for each in limits if each and each > 0), default=tokens)):
+    return int(min((each for each in limits if each and each > 0), default=tokens))
+
+
+def check_length(bundle: ModelBundle, tokens: int, text: str) -> None:
+    """Refuse a text that is longer than the model accepts."""
+    if tokens > (limit := accepted(bundle, tokens)):
         raise ConceptLensError(
             f"The text that starts {text[:40]!r} has {tokens:,} tokens, and the model accepts "
             f"{limit:,}. Shorten it: nothing is truncated for you."
