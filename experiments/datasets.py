@@ -5,6 +5,7 @@ Images are uint8 ``(m, channels, height, width)`` and labels int64 ``(m,)``.
 
 import csv
 import gzip
+from itertools import pairwise
 from pathlib import Path
 
 import numpy as np
@@ -19,10 +20,10 @@ Labelled = tuple[torch.Tensor, torch.Tensor]
 _ADDRESSES = {
     "adult": "https://archive.ics.uci.edu/static/public/2/adult.zip",
     "cifar10": "https://www.cs.toronto.edu/~kriz/cifar-10-python.tar.gz",
-    "cola": "https://dl.fbaipublicfiles.com/glue/data/CoLA.zip",
     "dtd": "https://www.robots.ox.ac.uk/~vgg/data/dtd/",
     "imagenet": "https://image-net.org/download.php",
     "mnist": "https://ossci-datasets.s3.amazonaws.com/mnist/",
+    "shapenet-motorbike": "https://github.com/sjtu-xai-lab/interaction-concept",
     "sst2": "https://dl.fbaipublicfiles.com/glue/data/SST-2.zip",
     "tiny-imagenet": "http://cs231n.stanford.edu/tiny-imagenet-200.zip",
     "tv-news": "https://archive.ics.uci.edu/dataset/326",
@@ -84,11 +85,15 @@ def sst2(folder: Path, split: str) -> pd.DataFrame:
     return pd.read_csv(locate(folder, f"sst2/{split}.tsv"), sep="\t", quoting=csv.QUOTE_NONE)
 
 
-def cola(folder: Path, split: str) -> pd.DataFrame:
-    """The columns ``sentence`` and ``label`` of CoLA's ``train`` or ``dev`` split."""
-    columns = ["source", "label", "mark", "sentence"]
-    path = locate(folder, f"cola/{split}.tsv")
-    return pd.read_csv(path, sep="\t", quoting=csv.QUOTE_NONE, names=columns)[["sentence", "label"]]
+def motorbikes(
+    folder: Path, *, points: int, seed: int
+) -> tuple[torch.Tensor, torch.Tensor, list[str]]:
+    """ShapeNet's motorbikes ``(m, points, 3)``, each point's part, and the parts' names."""
+    data = dict(np.load(locate(folder, "shapenet-motorbike/motorbike.npz")))
+    rng, offsets = np.random.default_rng(seed), data["offsets"]
+    rows = np.array([a + rng.permutation(b - a)[:points] for a, b in pairwise(offsets)])
+    clouds, parts = (torch.from_numpy(data[key][rows]) for key in ("points", "parts"))
+    return clouds, parts, data["part_names"].tolist()
 
 
 def mnist(folder: Path, split: str) -> Labelled:

@@ -19,7 +19,7 @@ from experiments.training import accuracy, fit, seeded
 from experiments.trends import claims_about
 
 _NETWORKS = {"alexnet": alexnet, "vgg11": vgg11, "resnet18": resnet18, "resnet20": resnet20}
-_CENTRAL_CELLS = [8 * row + column for row in range(1, 7) for column in range(1, 7)]
+CENTRAL_CELLS = [8 * row + column for row in range(1, 7) for column in range(1, 7)]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -77,7 +77,7 @@ def study_images(
         ((images / 255).sub_(mean).div_(deviation), labels)
         for images, labels in ((train[0][rows], train[1][rows]), test)
     ]
-    cells = np.random.default_rng(setup.seed).choice(_CENTRAL_CELLS, scale.cells, replace=False)
+    cells = np.random.default_rng(setup.seed).choice(CENTRAL_CELLS, scale.cells, replace=False)
     small = {"resnet20": partial(resnet20, stride=scale.stride)}
     claims = []
     for network, build in setup.choose(smoke=small, laptop=small, paper=_NETWORKS).items():

@@ -1,4 +1,4 @@
-"""Generated point clouds in classes, which stand in for ShapeNet."""
+"""Generated point clouds in classes, which stand in for ShapeNet's other categories."""
 
 import math
 

@@ -63,6 +63,7 @@ RANDOM_WITHOUT_A_MODEL = {
     "leakage",
     "learn_detector",
     "paste_objects",
+    "theory.sampled_dividends",
 }
 
 

@@ -13,7 +13,9 @@ COMMAND = """
 import sys
 site, optional, *arguments = sys.argv[1:]
 sys.path.insert(0, site)
-sys.modules.update(dict.fromkeys(optional.split()))
+from importlib.machinery import PathFinder
+find = PathFinder.find_spec
+PathFinder.find_spec = lambda name, *rest: None if name in optional.split() else find(name, *rest)
 import conceptlens.cli
 assert conceptlens.cli.__file__.startswith(site)
 conceptlens.cli.main(arguments)

@@ -137,3 +137,17 @@ def expand(score=polynomial, x=X, **options):
 def test_bad_input_is_refused(call, message):
     with pytest.raises(cl.ConceptLensError, match=message):
         call()
+
+
+def test_sampled_dividends_of_sixty_players_have_their_closed_form():
+    """v(T) = Π_{i ∈ T} (1 + wᵢ) has I(S) = Π_{i ∈ S} wᵢ."""
+    weights = {f"p{k}": w for k, w in enumerate(np.linspace(-1, 2, 60))}
+    factors = np.array([*weights.values()])
+    frame = cl.theory.sampled_dividends(
+        lambda masks: (1 + masks * factors).prod(axis=1), players=[*weights], max_order=5, count=200
+    )
+    assert frame["order"].value_counts().tolist() == [200] * 5
+    expected = [np.prod([weights[name] for name in names]) for names in frame["players"]]
+    np.testing.assert_allclose(frame["dividend"], expected, atol=1e-12)
+    singles = frame.query("order == 1")["dividend"]
+    assert abs(singles.mean() - factors.mean()) < 3 * factors.std() / 200**0.5

@@ -4,6 +4,8 @@ After the 3D Shapes experiment of Ghandeharioun et al. (2022), on flat scenes of
 The factors of a generated picture are read by fitting the renderer to it, without the classifier.
 """
 
+from dataclasses import replace
+
 import numpy as np
 import torch
 from torch import Tensor
@@ -16,8 +18,9 @@ from experiments.training import accuracy, seeded
 FACTORS = ("box colour", "floor colour", "wall brightness", "box position")
 SIDE, HORIZON, BOX = 16, 11, 6
 THRESHOLD = 0.7
+STEPS = {"autoencoder": 1_500, "gan": 3_000}
 LEAST_MOVE, MOST_STRAY, MOST_UNEXPLAINED = 0.25, 0.2, 0.2
-LEAST_INFLUENCE, MOST_ERROR, LEAST_DISTINCTNESS = 0.9, 0.1, 0.95
+LEAST_SUBSTITUTABILITY, MOST_ERROR, LEAST_DISTINCTNESS = 0.8, 0.1, 0.95
 
 # The colours at 0 and at 1 of the first three factors.
 _ENDS = torch.tensor(
@@ -36,15 +39,16 @@ def run(setup: Setup) -> list[Claim]:
         images = render(factors) + 0.01 * torch.randn(2 * count, 3, SIDE, SIDE)
     labels = (factors[:, :2] > THRESHOLD).any(dim=1).long()
     model = trained_cnn(images[:count], labels[:count], epochs=8, seed=setup.seed)
-    result = cl.dissect(
-        model.to(setup.device),
-        images[count:],
-        training_steps=setup.choose(smoke=5, laptop=1_500, paper=10_000),
-        seed=setup.seed,
-    )
-    setup.keep(cl.plot(result), "dissect")
-    cl.report(result).save(setup.path("dissect.html"))
-    return _claims(result, accuracy(model, images[count:], labels[count:]))
+    claims, correct = [], accuracy(model, images[count:], labels[count:])
+    for method in ("autoencoder", "gan"):
+        steps = setup.choose(smoke=5, laptop=STEPS[method], paper=30_000)
+        options = {"method": method, "training_steps": steps, "seed": setup.seed}
+        result = cl.dissect(model.to(setup.device), images[count:], **options)
+        if setup.preset != "smoke":
+            setup.keep(cl.plot(result), method)
+            cl.report(result).save(setup.path(f"{method}.html"))
+        claims += [replace(c, claim=f"{method}: {c.claim}") for c in _claims(result, correct)]
+    return claims
 
 
 def render(factors: Tensor) -> Tensor:
@@ -99,14 +103,19 @@ def _claims(result: cl.Dissection, correct: float) -> list[Claim]:
         Claim(
             "follows-the-request",
             {
-                "influence": result.influence,
-                "error": result.error,
-                "uncorrected error": result.uncorrected_error,
+                "own error": result.uncorrected_error,
+                "after any correction": result.error,
+                "instability": result.instability,
                 "accuracy": correct,
             },
-            result.influence.min() >= LEAST_INFLUENCE and result.error.max() <= MOST_ERROR,
-            f"each has a correlation of at least {LEAST_INFLUENCE} and a mean absolute error of "
-            f"at most {MOST_ERROR}",
+            result.uncorrected_error.max() <= MOST_ERROR,
+            f"the generator alone has a mean absolute error of at most {MOST_ERROR}",
+        ),
+        Claim(
+            "substitutable",
+            {"substitutability": result.substitutability, "error out": result.reverse_error},
+            result.substitutability >= LEAST_SUBSTITUTABILITY,
+            f"a classifier of generated pictures gets {LEAST_SUBSTITUTABILITY} on real ones",
         ),
         Claim(
             "no-hidden-marks",

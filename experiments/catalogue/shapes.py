@@ -8,6 +8,7 @@ from collections import OrderedDict
 import numpy as np
 import torch
 from scipy.optimize import linear_sum_assignment
+from skimage.filters import threshold_otsu
 from torch import nn
 
 import conceptlens as cl
@@ -60,6 +61,14 @@ def run(setup: Setup) -> list[Claim]:
     shares["discovered"][shapes] = cl.concept_shap(
         model, test.images, test.labels, concepts=found[ours], **options
     ).values[partners]
+    # A score's weak values can reveal other shapes. One threshold for each concept hides those.
+    peaks = _peaks(model, test, found[ours])[:, partners, 0]
+    fires = torch.from_numpy(peaks > [*map(threshold_otsu, peaks.T)]).float()
+    named = cl.Concepts(np.eye(len(partners)), layer="shapes")
+    shares["thresholded"] = np.zeros(TRUE_SHAPES)
+    shares["thresholded"][shapes] = cl.concept_shap(
+        None, fires, test.labels, concepts=named, **options
+    ).values
     _draw(test, scores, alignments, shares, setup)
     near = f"every ConceptSHAP value is within {SHAP_TOLERANCE} of the enumerated one"
     return [
@@ -83,7 +92,8 @@ def run(setup: Setup) -> list[Claim]:
         ),
         Claim(
             "best-aligned",
-            {method: each.max(axis=1) for method, each in matches.items()},
+            {method: each.max(axis=1) for method, each in matches.items()}
+            | {f"{ours}, by shape and concept": matches[ours]},
             alignments[ours] == max(alignments.values()),
             "no other method has a higher alignment",
         ),
@@ -97,6 +107,7 @@ def run(setup: Setup) -> list[Claim]:
             for kind, subject in {
                 "true shapes": "with the shapes' presence as the concepts",
                 "discovered": "with the discovered concepts matched one to one to the shapes",
+                "thresholded": "with only whether each discovered concept fires",
             }.items()
         ),
     ]

@@ -32,7 +32,11 @@ _FITS = {"salient": "salient set", "largest": "30 largest", "refitted": "30 refi
 
 @dataclass(frozen=True)
 class Task:
-    """A network to train, and the held-out inputs to explain with ``options``."""
+    """A network to train, and the held-out inputs to explain with ``options``.
+
+    Attributes:
+        players: each explained input's own, where they differ.
+    """
 
     name: str
     build: Callable[[], nn.Module]
@@ -41,27 +45,28 @@ class Task:
     epochs: int
     explained: list[tuple[torch.Tensor, torch.Tensor]]
     options: dict[str, Any]
+    players: list[cl.Regions] | None = None
 
 
 def run(setup: Setup) -> list[Claim]:
-    tasks = [_census(setup), *_texts("sst2", setup), *_texts("cola", setup)]
-    tasks += [_mnist(setup), _clouds(setup)]
+    tasks = [_census(setup), *_texts(setup), _mnist(setup), _clouds(setup)]
     claims, curves, medians = [], {}, {}
     for task in tasks:
         with seeded(setup.seed):
             model = task.build().to(setup.device)
         fit(model, *task.train, epochs=task.epochs, seed=setup.seed, **_TRAINING)
-        found = [
-            cl.explain(model, x, target=int(y), max_concepts=CONCEPTS, **task.options)
-            for x, y in task.explained
-        ]
+        found = []
+        for k, (x, y) in enumerate(task.explained):
+            options = task.options | ({"players": task.players[k]} if task.players else {})
+            found.append(cl.explain(model, x, target=int(y), max_concepts=CONCEPTS, **options))
         strengths = np.array([each.interactions.sparsity_curve() for each in found])
         curves[task.name] = (strengths / strengths[:, :1]).mean(axis=0)
         medians[task.name] = pd.DataFrame(map(_matching, found)).median()
         context = {"accuracy": accuracy(model, *task.test), "inputs": len(found)}
         claims += _claims(task.name, curves[task.name], medians[task.name], context)
     _draw(curves, pd.DataFrame(medians), setup)
-    return [*claims, Claim("celeba: sparse", "this experiment has no CelebA task", None)]
+    missing = {"celeba": "there is no such task", "cola": "small networks do not learn the task"}
+    return [*claims, *(Claim(f"{name}: sparse", why, None) for name, why in missing.items())]
 
 
 def _matching(explanation: cl.Explanation) -> dict[str, float]:
@@ -101,9 +106,9 @@ def _census(setup: Setup) -> Task:
     return Task("census MLP", partial(mlp, x.shape[1]), train, test, epochs, explained, options)
 
 
-def _texts(name: str, setup: Setup) -> list[Task]:
+def _texts(setup: Setup) -> list[Task]:
     """Both text networks. An input is a sentence's first words, and rare words' token masks."""
-    train, test = (getattr(datasets, name)(setup.data, split) for split in ("train", "dev"))
+    train, test = (datasets.sst2(setup.data, split) for split in ("train", "dev"))
     train = train[: setup.choose(smoke=64, laptop=20_000, paper=None)]
     counts = Counter(word for sentence in train["sentence"] for word in _words(sentence))
     common = [word for word, count in counts.most_common(8000) if count > 1]
@@ -117,7 +122,7 @@ def _texts(name: str, setup: Setup) -> list[Task]:
     epochs = setup.choose(smoke=1, laptop=3, paper=20)
     shared = train, test, epochs, explained, {"baseline": UNKNOWN}
     return [
-        Task(f"{name} {kind}", partial(network, len(common) + 2), *shared)
+        Task(f"sst2 {kind}", partial(network, len(common) + 2), *shared)
         for kind, network in (("LSTM", TextLSTM), ("CNN", TextCNN))
     ]
 
@@ -148,14 +153,26 @@ def _mnist(setup: Setup) -> Task:
 
 
 def _clouds(setup: Setup) -> Task:
-    points = setup.choose(smoke=16, laptop=96, paper=1024)
-    train = shapes(setup.choose(smoke=4, laptop=200, paper=1000), points=points, seed=setup.seed)
-    test = shapes(40, points=points, seed=setup.seed + 1)
-    build = partial(PointNet, len(SHAPES), features=setup.choose(smoke=16, laptop=128, paper=1024))
-    explained = _some(test, setup.choose(smoke=1, laptop=2, paper=20), setup)
-    options = {"players": cl.Clusters(setup.choose(smoke=4, laptop=12, paper=12))}
-    epochs = setup.choose(smoke=1, laptop=6, paper=50)
-    return Task("shapes PointNet", build, train, test, epochs, explained, options)
+    """ShapeNet's motorbikes, by their labelled parts. Generated shapes are the other classes."""
+    points = setup.choose(smoke=16, laptop=256, paper=1024)
+    bikes, parts, names = datasets.motorbikes(setup.data, points=points, seed=setup.seed)
+    held, count = len(bikes) // 4, setup.choose(smoke=4, laptop=75, paper=75)
+    splits = []
+    for k, some in enumerate((bikes[held:][:count], bikes[:held])):
+        x, y = shapes(len(some), points=points, seed=setup.seed + k)
+        splits.append((torch.cat([x, some]), torch.cat([y, torch.full((len(some),), len(SHAPES))])))
+    # Games of one size can be averaged, so these are the bikes with the commonest number of parts.
+    sizes = torch.tensor([len(each.unique()) for each in parts[:held]])
+    rows = (sizes == sizes.mode().values).nonzero()[: setup.choose(smoke=1, laptop=10, paper=25), 0]
+    explained = [(bikes[row], torch.tensor(len(SHAPES))) for row in rows]
+    players = [
+        cl.Regions({names[k]: (parts[row] == k).numpy() for k in parts[row].unique()})
+        for row in rows
+    ]
+    features = setup.choose(smoke=16, laptop=128, paper=1024)
+    build = partial(PointNet, len(SHAPES) + 1, features=features)
+    epochs = setup.choose(smoke=1, laptop=10, paper=50)
+    return Task("motorbike PointNet", build, *splits, epochs, explained, {}, players)
 
 
 def _some(data: Labelled, per_class: int, setup: Setup) -> list[tuple[torch.Tensor, torch.Tensor]]:

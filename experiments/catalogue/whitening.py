@@ -1,6 +1,7 @@
 """Concept whitening in a trained MNIST network: white, aligned, and as accurate as batch norm."""
 
 from collections import OrderedDict
+from dataclasses import replace
 
 import torch
 from sklearn.metrics import roc_auc_score
@@ -13,6 +14,7 @@ from experiments.training import accuracy, fit, outputs, seeded
 
 # The concepts cut across the classes, and each is given by its digits.
 _CONCEPTS = {"loop": (0, 6, 8, 9), "straight": (1, 4, 7), "open curve": (2, 3, 5)}
+_CONCEPT_WEIGHTS = {"with a concept loss": 0.3, "as published": 0.0}
 
 
 def run(setup: Setup) -> list[Claim]:
@@ -22,12 +24,22 @@ def run(setup: Setup) -> list[Claim]:
     training = {"rate": 3e-3, "seed": setup.seed, "batch_size": 64, "adam": True, "anneal": True}
     plain = fit(_network(setup.seed), x, y, epochs=epochs, **training)
     examples = {name: x[_has(y, name)][:256] for name in _CONCEPTS}
-    white = cl.add_whitening(plain, layers="norm", concepts=examples)
-    losses = cl.fit_whitening(
-        white, x, y, concepts=examples, epochs=epochs, learning_rate=3e-3, seed=setup.seed
-    )
-    fit(plain, x, y, epochs=len(losses), **training)  # Both have now trained for equally long.
+    variants = {}
+    for name, weight in _CONCEPT_WEIGHTS.items():
+        variants[name] = white = cl.add_whitening(plain, layers="norm", concepts=examples)
+        options = {"epochs": epochs, "learning_rate": 3e-3, "concept_weight": weight}
+        losses = cl.fit_whitening(white, x, y, concepts=examples, **options, seed=setup.seed)
+    fit(plain, x, y, epochs=len(losses), **training)  # All have now trained for equally long.
+    return [
+        replace(claim, claim=f"{name}: {claim.claim}")
+        for name, white in variants.items()
+        for claim in _claims(white, plain, x, test, truth)
+    ]
 
+
+def _claims(
+    white: nn.Module, plain: nn.Module, x: torch.Tensor, test: torch.Tensor, truth: torch.Tensor
+) -> list[Claim]:
     errors = {"training": _covariance_error(white, x), "held out": _covariance_error(white, test)}
     scores = cl.whitening_scores(white, test)
     channels = outputs(plain[:2], test).mean(dim=(2, 3))

@@ -19,8 +19,10 @@ import pandas as pd
 from conceptlens.core.arrays import finite_numbers
 from conceptlens.core.errors import ConceptLensError, check_count
 from conceptlens.core.progress import track
+from conceptlens.core.seeding import generator
 from conceptlens.games.dividends import Interactions
-from conceptlens.games.transform import bitmask_of, orders
+from conceptlens.games.game import Game, check_enumerable, player_names
+from conceptlens.games.transform import bitmask_of, coalitions_of, mobius, orders
 from conceptlens.inputs.baselines import Tau
 
 if TYPE_CHECKING:
@@ -29,6 +31,7 @@ if TYPE_CHECKING:
 __all__ = [
     "linear_form",
     "optimal_weights",
+    "sampled_dividends",
     "taylor_expansion",
     "taylor_term",
     "term_moments",
@@ -165,6 +168,42 @@ def optimal_weights(
     if means.shape != variances.shape or (variances <= 0).any():
         raise ConceptLensError(f"Give one positive variance for each of the {len(means)} means.")
     return target * means / variances / (1 + np.sum(means**2 / variances))
+
+
+def sampled_dividends(
+    game: Callable[[np.ndarray], npt.ArrayLike],
+    *,
+    players: int | Sequence[str],
+    max_order: int = 8,
+    count: int = 20,
+    seed: int = 0,
+    progress: bool = True,
+) -> pd.DataFrame:
+    """The dividends of random coalitions of each order, for any number of players (appendix H).
+
+    Each is exact, since I(S) needs only the 2^|S| values within S. A random chain of coalitions
+    shares those, so the whole costs ``count`` · 2^``max_order`` values. The columns are ``order``,
+    ``players`` and ``dividend``. Within an order, the rows are independent uniform draws.
+
+    Args:
+        game: from boolean coalitions ``(m, n)`` to values ``(m,)``.
+        players: a count or a list of names.
+    """
+    whole = Game(player_names(players), game)
+    check_enumerable(size := min(check_count("max_order", max_order), len(whole.players)))
+    random, rows = generator(seed, "coalitions"), []
+    with track("Coalitions", check_count("count", count), enabled=progress) as advance:
+        for _ in range(count):
+            chain = random.permutation(len(whole.players))[:size]
+            masks = np.zeros((1 << size, len(whole.players)), dtype=bool)
+            masks[:, chain] = coalitions_of(np.arange(1 << size), size)
+            dividends = mobius(whole(masks))
+            for order in range(1, size + 1):
+                names = tuple(whole.players[k] for k in sorted(chain[:order]))
+                rows.append((order, names, dividends[(1 << order) - 1]))
+            advance(1)
+    frame = pd.DataFrame(rows, columns=["order", "players", "dividend"])
+    return frame.sort_values("order", kind="stable", ignore_index=True)
 
 
 def _derivatives(

@@ -97,7 +97,21 @@ def paint(batch, value):
     return batch
 
 
+def audited(s, call=None, **options):
+    found = cl.audit(s.model, s.x, s.y, layer="1", namer=None)
+    return found if call is None else call(s.model, s.x, s.y, audit=found, **options)
+
+
 CALLS = {
+    "audit": lambda s: audited(s).to_frame()[["importance", "flips", "control"]],
+    "check": lambda s: audited(s, cl.check, forbid=1),
+    "repair": lambda s: audited(s, cl.repair, remove=1),
+    "discover in the input": lambda s: (
+        discover(s, layer="1", mask_inputs=True).input_curves.keep_score
+    ),
+    "dissect by a GAN": lambda s: cl.dissect(
+        s.model, torch.cat([s.x, s.x.flip(2), s.x.flip(3)]), method="gan", training_steps=2
+    ).reached[:, 0],
     "ConceptBottleneck.calibrate": lambda s: after(
         s, bottleneck(s), cl.ConceptBottleneck.calibrate, s.x, s.known
     ),

@@ -51,6 +51,14 @@ def test_each_concept_of_a_or_b_moves_a_different_single_factor(found):
     assert found.notes == ()
 
 
+def test_the_published_generator_leads_into_the_class_and_out_of_it(rows):
+    result = cl.dissect(EitherOf(), rows, method="gan", training_steps=800, progress=False)
+    np.testing.assert_allclose(result.error, result.uncorrected_error, atol=1e-5)
+    unedited = np.abs(result.requested[:, 1:] - result.requested[:, :1]).mean()
+    assert (result.error < unedited / 2).all() and (result.reverse_error < unedited / 2).all()
+    assert result.changes[:, :2].max(axis=1).min() > 1 > 5 * np.abs(result.changes[:, 2:]).max()
+
+
 def test_the_record_is_the_inputs_and_the_models_own_output(found, rows):
     np.testing.assert_array_equal(found.trajectories[:, 1, 0], rows[found.rows])
     chances = EitherOf().eval()(torch.tensor(found.trajectories).flatten(0, 2)).sigmoid().detach()

@@ -62,12 +62,12 @@ def test_tiny_imagenet_in_its_official_layout(tmp_path):
 
 def test_the_published_counts(data):
     assert datasets.census(data)[0].shape == (30_162, 12)
-    assert len(datasets.cola(data, "dev")) == 1043
+    assert datasets.motorbikes(data, points=8, seed=0)[0].shape == (99, 8, 3)
     images, labels = datasets.mnist(data, "test")
     assert images.shape == (10_000, 1, 28, 28) and labels[:5].tolist() == [7, 2, 1, 0, 4]
 
 
-@pytest.mark.parametrize("name", ["sst2", "cola", "mnist", "cifar10", "tiny_imagenet"])
+@pytest.mark.parametrize("name", ["sst2", "mnist", "cifar10", "tiny_imagenet"])
 def test_absent_data_gives_its_address(name, tmp_path):
     with pytest.raises(MissingData, match=r"Download it from https?://"):
         getattr(datasets, name)(tmp_path, "train")

@@ -63,8 +63,8 @@ def test_a_model_from_a_bare_config_seeks_nothing(monkeypatch):
 
 
 def test_a_fresh_head_is_refused(folder):
-    bert(transformers.BertForMaskedLM).save_pretrained(folder)
-    with pytest.raises(ConceptLensError, match=r"BertForMaskedLM.*noise"):
+    bert(transformers.BertModel).save_pretrained(folder)
+    with pytest.raises(ConceptLensError, match=r"BertModel.*noise"):
         load_model(folder)
     config = json.loads((folder / "config.json").read_text())
     config["architectures"] = ["BertForSequenceClassification"]

@@ -47,7 +47,7 @@ def test_the_terminal_gets_no_control_character(command, path):
 
 
 def test_a_preview_is_opened_only_as_a_jpeg():
-    found = cl.load(FILES[0].with_stem("discovery"))
+    found = cl.load(next(file for file in FILES if file.stem == "discovery"))
     other = io.BytesIO()
     Image.new("RGB", (8, 8)).save(other, "png")
     found = replace(found, input_previews=dict.fromkeys(found.input_previews, other.getvalue()))

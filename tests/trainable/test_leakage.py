@@ -85,3 +85,26 @@ def test_penalty_of_a_constant_score():
     penalty = cl.dependence_penalty(scores)
     penalty.backward()
     assert penalty == 0 and scores.grad.isfinite().all()
+
+
+@pytest.mark.parametrize("correlation", [0.5, 0.9])
+def test_mutual_information_of_gaussians_is_near_its_closed_form(correlation):
+    x, noise = torch.randn(2, 2000, generator=torch.Generator().manual_seed(0))
+    found, floor = (
+        float(cl.dependence_penalty(torch.stack([x, 100 * y], dim=1), measure="mutual_information"))
+        for y in (correlation * x + (1 - correlation**2) ** 0.5 * noise, noise)
+    )
+    # The density estimates have a variance of 1 + m^(−1/3), and are read at the true samples.
+    variance = 1 + 2000 ** (-1 / 3)
+    squared = (correlation / variance) ** 2
+    expected = -np.log(1 - squared) / 2 + squared * (1 - 1 / variance) / (1 - squared)
+    assert found - floor == pytest.approx(expected, abs=0.04)
+
+
+def test_mutual_information_sees_what_correlation_misses_and_has_a_gradient():
+    x = torch.linspace(-2, 2, 200)
+    scores = torch.stack([x, x**2], dim=1).requires_grad_()
+    penalty = cl.dependence_penalty(scores, measure="mutual_information")
+    penalty.backward()
+    after = cl.dependence_penalty(scores - scores.grad, measure="mutual_information")
+    assert penalty > 0.3 and after < penalty

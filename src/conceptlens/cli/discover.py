@@ -3,7 +3,7 @@
 from pathlib import Path
 
 import conceptlens as cl
-from conceptlens.cli.options import LABEL_COLUMNS, TARGET, Run, analysis, option
+from conceptlens.cli.options import LABEL_COLUMNS, TARGET, Run, analysis, option, switch
 from conceptlens.core.result import Result
 from conceptlens.discovery.methods import METHODS
 
@@ -27,6 +27,8 @@ def discover(
     ),
     label_column: list[str] | None = LABEL_COLUMNS,
     score: str | None = option("KIND", "log_odds, logit, log_probability or probability."),
+    rank: str = option("KIND", "importance; or tcav, for ace with --random.", default="importance"),
+    mask_inputs: bool = switch("--mask-inputs", "Also delete the concepts from the inputs."),
 ) -> Result:
     """Find the concepts that a model uses, with no concept labels."""
     from conceptlens.cli.inputs import saved_concepts, without_columns
@@ -45,6 +47,8 @@ def discover(
         random=random,
         name_from=name_from or None,
         score=score,
+        rank=rank,
+        mask_inputs=mask_inputs,
         seed=run.seed,
         batch_size=run.batch_size,
     )

@@ -1,14 +1,15 @@
 """``discover``: which concepts does a model use, when nobody has named any?"""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 import torch
 from scipy.stats import false_discovery_control
 
 from conceptlens.core.errors import ConceptLensError, check_choice, check_count
-from conceptlens.core.notes import with_notes
+from conceptlens.core.notes import note, with_notes
 from conceptlens.core.seeding import generator
 from conceptlens.directions.checks import concept_layer
 from conceptlens.directions.concepts import Concepts
@@ -16,6 +17,7 @@ from conceptlens.directions.sets import ConceptSets, beside, concept_sets, open_
 from conceptlens.directions.tcav.result import ALPHA
 from conceptlens.discovery.evaluation import evidence, significance
 from conceptlens.discovery.evaluation.ablation import Ablation, cancellation_note, encode
+from conceptlens.discovery.evaluation.masking import input_curves
 from conceptlens.discovery.methods import METHODS, Dictionary
 from conceptlens.discovery.pieces import pieces_of
 from conceptlens.discovery.result import BYPASSED, Discovery
@@ -34,6 +36,10 @@ _MOST_GIVEN = 25
 _MOST_TESTED = 256
 _FEW_CHANNELS = 32
 _SAME_DIRECTION = 0.9999
+_BY_TCAV = (
+    "The concepts are ranked and tested by TCAV, against the random examples. Patches differ from "
+    "whole inputs in more than their concept, so this test passes more than the default one."
+)
 
 
 @torch.inference_mode(False)
@@ -50,6 +56,8 @@ def discover(
     random: Inputs | None = None,
     name_from: ConceptSets | None = None,
     score: Score | None = None,
+    rank: str = "importance",
+    mask_inputs: bool = False,
     tokenizer: Tokenizer | None = None,
     seed: int = 0,
     batch_size: int | None = None,
@@ -74,10 +82,19 @@ def discover(
         name_from: a dictionary from names to sets of examples, or a list of paths, from which
             names are suggested.
         score: as in ``tcav``. By default the log-odds, or the probability if the model gives that.
+        rank: ``"tcav"`` ranks and tests ACE's clusters as its paper does: by ``tcav``, with their
+            members as the examples. It needs ``method="ace"`` and ``random``.
+        mask_inputs: also keep and delete the concepts in the pictures or texts themselves.
     """
     if isinstance(method, Concepts):
         raise ConceptLensError("Give a dictionary of your own as concepts=, not as the method.")
     check_choice("method", method, ("auto", *METHODS))
+    check_choice("rank", rank, ("importance", "tcav"))
+    if rank == "tcav" and (method != "ace" or random is None):
+        raise ConceptLensError(
+            'Ranking by TCAV sets ACE\'s clusters against random examples. Give method="ace" and '
+            "random= (--method ace, --random)."
+        )
     if count is not None:
         check_count("count", count)
     if score is not None:
@@ -98,6 +115,8 @@ def discover(
         seed=seed,
         progress=progress,
     )
+    if mask_inputs and searched.kind == "other":
+        raise ConceptLensError("Only pictures and single texts can be masked. Leave that out.")
     shuffled = generator(seed, "halves").permutation(len(searched.places))
     forming, held_out = np.array_split(shuffled, 2)
     if concepts is None:
@@ -113,7 +132,10 @@ def discover(
 
     ranking = Ablation(searched, forming, found.directions[shown], found.coding)
     importance, drops = ranking.sobol(), ranking.drops()
-    order = np.lexsort((-importance, drops <= 0))
+    order, test = np.lexsort((-importance, drops <= 0)), None
+    if rank == "tcav":
+        test = significance.by_tcav(searched, held_out[:_MOST_TESTED], found, pool)
+        order = np.lexsort((-test.effects[:, 0], -test.scores[:, 0], test.q_values[:, 0] > ALPHA))
     shown, directions = shown[order], ranking.directions[order]
     names = tuple(
         f"concept {place}" if concepts is None else concepts.names[k]
@@ -174,6 +196,16 @@ def discover(
         **searched.scorer.about(),
         seed=seed,
     )
+    if mask_inputs:
+        masked = chosen if len(chosen) else held_out
+        curves = input_curves(searched, masked, directions, found.coding, with_wins=len(chosen) > 0)
+        result = replace(result, input_curves=curves)
+    if test is not None:
+        figures = {
+            name: getattr(test, name)[order, 0] for name in ("effects", "p_values", "q_values")
+        }
+        result = replace(result, tcav_scores=test.scores[order, 0], **figures)
+        note(_BY_TCAV)
     notes = _notes(searched, result, len(examples), len(found.directions))
     cancelling = cancellation_note(searched.values, directions, found.coding)
     return replace(result, notes=(*resized, *found.notes, *cancelling, *notes))
@@ -211,11 +243,15 @@ def _distinct(found: Dictionary) -> Dictionary:
     lengths = np.linalg.norm(found.directions.astype(np.float64), axis=1, keepdims=True)
     units = found.directions / np.where(lengths > 0, lengths, 1)
     repeats = np.triu(units @ units.T > _SAME_DIRECTION, 1).any(axis=0)
-    kept, closest = np.flatnonzero((lengths[:, 0] > 0) & ~repeats), found.closest
+    kept = np.flatnonzero((lengths[:, 0] > 0) & ~repeats)
     if not len(kept):
         raise ConceptLensError("No direction was found. Give more varied inputs, or another layer.")
-    renumbered = None if closest is None else lambda k: closest(int(kept[k]))
-    return replace(found, directions=units[kept], closest=renumbered)
+
+    def renumbered(of: Callable[[int], Any] | None) -> Callable[[int], Any] | None:
+        return None if of is None else lambda k: of(int(kept[k]))
+
+    closest, members = renumbered(found.closest), renumbered(found.members)
+    return replace(found, directions=units[kept], closest=closest, members=members)
 
 
 def _strongest(

@@ -24,6 +24,7 @@ _MOST_CELLS_A_SIDE = 14
 _MOST_VALUES = 2**25
 _MOST_RUNS = 4000
 _CROPS: list[Box] = [(y, x, y + 0.5, x + 0.5) for y in (0, 0.25, 0.5) for x in (0, 0.25, 0.5)]
+_GREY = 117 / 255
 _PHRASE_WORDS, _PHRASE_STRIDE = 5, 3
 _CLAUSE_END = re.compile(r"([,;:.!?]|--|—)[\"')”’]*$")
 
@@ -81,6 +82,16 @@ def picture(layer: SearchedLayer, row: int) -> torch.Tensor:
     return leaves(layer.examples[int(row)])[0].cpu()
 
 
+def grey_of(layer: SearchedLayer, whole: torch.Tensor) -> torch.Tensor:
+    """ACE's filling, in the units of the picture ``whole``."""
+    known = layer.network.bundle.normalisation
+    if known and len(known[0]) in (1, len(whole)):
+        mean, deviation = (torch.tensor(part)[:, None, None] for part in known)
+        return ((_GREY - mean) / deviation).to(whole)
+    ends = whole.min().clamp(max=0).float(), whole.max().clamp(min=1).float()
+    return torch.lerp(*ends, _GREY).to(whole)
+
+
 def patch_vectors(
     layer: SearchedLayer, rows: np.ndarray, kind: str, cut: Callable[[int], list[torch.Tensor]]
 ) -> tuple[torch.Tensor, np.ndarray]:
@@ -90,13 +101,14 @@ def patch_vectors(
     with track(f"Reading {kind}", len(new), enabled=layer.progress) as advance:
         for row in new:
             example = layer.examples[row]
-            stretched = [_in_place(patch, example) for patch in cut(row)]
+            stretched = [in_place(patch, example) for patch in cut(row)]
             known[row] = layer.vectors(stretched, name="the patches")
             advance(1)
     return torch.cat([known[row] for row in rows]), rows.repeat([len(known[row]) for row in rows])
 
 
-def _in_place(patch: torch.Tensor, example: object) -> object:
+def in_place(patch: torch.Tensor, example: object) -> object:
+    """The example, with the patch stretched over its picture."""
     whole = leaves(example)[0]
     values = functional.interpolate(patch[None].float(), whole.shape[1:], mode="bicubic")[0]
     values = values.clamp(float(patch.min()), float(patch.max())).to(whole)

@@ -98,6 +98,7 @@ class Discovery(ScoreResult):
         random_completeness: the same for each of several sets of as many random directions.
         interactions: the game among the leading concepts, whose value is the mean held-out score
             with the absent ones deleted. ``interactions.salient()`` lists the strongest groups.
+        curves, input_curves: as concepts are kept or deleted in the layer, and in the input.
         method: the method's name, or ``"given"`` for the user's own dictionary.
         inputs, held_out: how many inputs there were, and how many formed no concept.
     """
@@ -122,6 +123,7 @@ class Discovery(ScoreResult):
     method: str
     inputs: int
     held_out: int
+    input_curves: Curves | None = None
 
     @property
     def names(self) -> tuple[str, ...]:
@@ -289,6 +291,7 @@ class Discovery(ScoreResult):
             random_completeness=None,
             interactions=None,
             curves=None,
+            input_curves=None,
             notes=tuple(dict.fromkeys((*self.notes, _EDITED))),
             **fields,
         )

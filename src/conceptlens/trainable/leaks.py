@@ -9,7 +9,7 @@ from sklearn.linear_model import LinearRegression
 from sklearn.model_selection import PredefinedSplit, cross_val_predict
 
 from conceptlens.core.arrays import one_each
-from conceptlens.core.errors import ConceptLensError
+from conceptlens.core.errors import ConceptLensError, check_choice
 from conceptlens.core.progress import Advance, track
 from conceptlens.core.seeding import generator, random_state
 from conceptlens.trainable.annotations import (
@@ -125,14 +125,19 @@ def _held_out(features: np.ndarray, codes: np.ndarray, seed: int, advance: Advan
     return np.asarray(predicted == codes)
 
 
-def dependence_penalty(scores: torch.Tensor) -> torch.Tensor:
-    """The mean normalised HSIC over pairs of columns of ``scores`` ``(m, k)``, from 0 to 1.
+def dependence_penalty(scores: torch.Tensor, *, measure: str = "hsic") -> torch.Tensor:
+    """The mean dependence between pairs of columns of ``scores`` ``(m, k)``, with a gradient.
 
-    With Kᵢ the centred Gaussian kernel matrix of standardised column i, a pair gives
-    ⟨Kᵢ, Kⱼ⟩ / (‖Kᵢ‖‖Kⱼ‖) (Gretton et al., 2005). Unlike correlation, it sees nonlinear dependence,
-    and shrinking the scores does not lower it. Independent columns give a few times 1/m, and a
+    Unlike correlation, it sees nonlinear dependence, and shrinking the scores does not lower it. A
     constant column gives 0. Time and memory grow as k·m².
+
+    Args:
+        measure: ``"hsic"`` is ⟨Kᵢ, Kⱼ⟩ / (‖Kᵢ‖‖Kⱼ‖), from 0 to 1, where Kᵢ is the centred Gaussian
+            kernel matrix of standardised column i (Gretton et al., 2005). ``"mutual_information"``
+            is the mean of log p(sᵢ, sⱼ) / p(sᵢ)p(sⱼ), in nats, with kernel density estimates.
+            Independent columns give slightly more than 0 by either, and less as m grows.
     """
+    check_choice("measure", measure, ("hsic", "mutual_information"))
     if not isinstance(scores, torch.Tensor):
         raise ConceptLensError(f"The scores are a {type(scores).__name__}. Give a tensor.")
     if scores.ndim != 2 or min(scores.shape) < 2:
@@ -149,10 +154,22 @@ def dependence_penalty(scores: torch.Tensor) -> torch.Tensor:
     with torch.autocast(scores.device.type, enabled=False):
         columns = scores.T.to(torch.promote_types(scores.dtype, torch.float32))
         columns = _unit(columns - columns.mean(dim=1, keepdim=True)) * size**0.5
-        kernels = (-(columns[:, :, None] - columns[:, None, :]).square() / 2).exp()
+        halved_squares = (columns[:, :, None] - columns[:, None, :]).square() / 2
+        if measure == "mutual_information":
+            return _mutual_information(halved_squares)
+        kernels = (-halved_squares).exp()
         kernels = kernels - kernels.mean(dim=1, keepdim=True)
         kernels = _unit((kernels - kernels.mean(dim=2, keepdim=True)).flatten(1))
         return (kernels @ kernels.T).triu(1).sum() / (count * (count - 1) / 2)
+
+
+def _mutual_information(halved_squares: torch.Tensor) -> torch.Tensor:
+    """From ``(k, m, m)`` distances. The kernels' width is m^(−1/6), by Scott's rule for a plane."""
+    count, size, _ = halved_squares.shape
+    kernels = (-halved_squares * size ** (1 / 3)).exp().transpose(0, 1)
+    joint, alone = kernels @ kernels.mT / size, kernels.mean(dim=2)
+    pairs = (joint / (alone[:, :, None] * alone[:, None])).log().mean(dim=0)
+    return pairs.triu(1).sum() / (count * (count - 1) / 2)
 
 
 def _unit(rows: torch.Tensor) -> torch.Tensor:

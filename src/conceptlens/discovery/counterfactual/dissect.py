@@ -1,18 +1,26 @@
 """DISSECT (Ghandeharioun et al., ICLR 2022): the different ways into a class."""
 
-from dataclasses import replace
+from dataclasses import dataclass, replace
+from functools import partial
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from conceptlens.core.errors import ConceptLensError, check_count
+from conceptlens.core.errors import ConceptLensError, check_choice, check_count
 from conceptlens.core.notes import with_notes
 from conceptlens.core.progress import track
 from conceptlens.core.seeding import generator as random_generator
 from conceptlens.directions.causal.vae import as_numbers, read_data
 from conceptlens.discovery.counterfactual import measures
-from conceptlens.discovery.counterfactual.generator import Classifier, Generator, overlaps, requests
+from conceptlens.discovery.counterfactual.adversarial import AdversarialGenerator
+from conceptlens.discovery.counterfactual.generator import (
+    Classifier,
+    Generator,
+    overlaps,
+    requests,
+    unit_of,
+)
 from conceptlens.discovery.counterfactual.result import FOLLOWS, Dissection
 from conceptlens.inputs.examples import Examples
 from conceptlens.inputs.types import Inputs
@@ -31,6 +39,7 @@ _MEASURED_VALUES = 2**25
 _KEPT_VALUES = 2**21
 _PICTURED = 4
 _EDITED_AT_ONCE = 32
+_NOISE = 0.05  # In standard deviations.
 _SAME = 0.5
 _REALISTIC = 0.5
 
@@ -43,6 +52,7 @@ def dissect(
     *,
     target: Target | None = None,
     count: int = 2,
+    method: str = "autoencoder",
     training_steps: int = 1500,
     seed: int = 0,
     batch_size: int | None = None,
@@ -57,8 +67,11 @@ def dissect(
             needed. A quarter is held out for the measures and the trajectories.
         target: the class to lead into; class 1 of a binary classifier if left out.
         count: how many different ways to look for.
-        training_steps: for the autoencoder, and again for the concepts; rounded to whole epochs.
+        method: ``"gan"`` is DISSECT as published. ``"autoencoder"``, inspired by it, moves the
+            code of a frozen autoencoder and corrects each step's length against the model.
+        training_steps: for the concepts, and again for an autoencoder; rounded to whole epochs.
     """
+    check_choice("method", method, ("autoencoder", "gan"))
     if check_count("count", count) > _MOST_CONCEPTS:
         raise ConceptLensError(f"count is {count}. Give at most {_MOST_CONCEPTS}.")
     check_count("training_steps", training_steps)
@@ -69,24 +82,31 @@ def dissect(
     log_odds = classifier.log_odds
     fitted, held = _split(log_odds, seed)
 
-    generator = Generator(data[fitted], log_odds[fitted], count, seed).to(network.device)
-    generator.learn_inputs(data[fitted], training_steps, progress=progress)
-    starts = fitted[log_odds[fitted] < 0]
-    generator.learn_concepts(
-        classifier, data[starts], log_odds[starts], training_steps, progress=progress
-    )
+    generator: Generator | AdversarialGenerator
+    if method == "gan":
+        generator = AdversarialGenerator(data[fitted], count, seed).to(network.device)
+        generator.learn(
+            classifier, data[fitted], log_odds[fitted], training_steps, progress=progress
+        )
+    else:
+        generator = Generator(data[fitted], log_odds[fitted], count, seed).to(network.device)
+        generator.learn_inputs(data[fitted], training_steps, progress=progress)
+        starts = fitted[log_odds[fitted] < 0]
+        generator.learn_concepts(
+            classifier, data[starts], log_odds[starts], training_steps, progress=progress
+        )
 
     values = count * _STEPS * data[0].numel()
     rows = held[log_odds[held] < 0][: min(max(_MEASURED_VALUES // values, 12), _MOST_MEASURED)]
-    requested = requests(log_odds[rows, None], torch.linspace(0, 1, _STEPS))
-    paths, uncorrected = _trajectories(
-        generator, classifier, data[rows], log_odds[rows], requested, progress
-    )
+    inside, shares = held[log_odds[held] >= 0][: len(rows)], torch.linspace(0, 1, _STEPS)
+    requested = requests(log_odds[rows, None], shares)
+    paths = _trajectories(generator, classifier, data[rows], log_odds[rows], requested, progress)
+    alone = _Alone(generator, classifier, data, unit_of(data[fitted]), seed)
     reached = classifier.score(paths.flatten(0, 2)).sigmoid().view(paths.shape[:3])
     ends = paths[:, :, -1]
     gradients = classifier.gradient(ends.flatten(0, 1)).view_as(ends)
 
-    unit = generator.unit.cpu()
+    unit = alone.unit
     scaled, originals = (paths / unit).flatten(3), (data / unit).flatten(1)
     edited, edits = scaled[:, :, 1:].numpy(), scaled[:, :, 1:] - scaled[:, :, :1]
     is_picture = data.ndim == 4
@@ -101,7 +121,13 @@ def dissect(
         features=() if is_picture else tuple(map(str, features)),
         changes=edits[:, :, -1].mean(0).view(count, *data.shape[1:]).numpy(),
         influence=measures.influence(requested[:, 1:].numpy(), reached[..., 1:].numpy()),
-        uncorrected_error=uncorrected.numpy(),
+        uncorrected_error=alone.error(rows, requested[:, 1:]),
+        reverse_error=alone.error(inside, 1 - requests(-log_odds[inside, None], shares[1:])),
+        instability=alone.instability(rows, requested[:, -1]),
+        substitutability=measures.substitutability(
+            edited, requested[:, 1:].numpy(), originals[held].numpy(), log_odds[held].numpy(), seed
+        ),
+        method=method,
         distinctness=measures.distinctness(edits.numpy(), seed),
         overlap=overlaps(ends - paths[:, :, 0], gradients).amax(1).numpy(),
         realism=measures.realism(edited, originals[held].numpy(), originals[fitted].numpy()),
@@ -148,27 +174,59 @@ def _split(log_odds: Tensor, seed: int) -> tuple[Tensor, Tensor]:
     return torch.cat([side[at:] for side, at in cuts]), torch.cat([side[:at] for side, at in cuts])
 
 
+@dataclass(frozen=True)
+class _Alone:
+    """Measures of the generator's own edits, ``(K,)`` each, on the inputs ``rows`` of ``data``."""
+
+    generator: Generator | AdversarialGenerator
+    classifier: Classifier
+    data: Tensor
+    unit: Tensor
+    seed: int
+
+    def error(self, rows: Tensor, requested: Tensor) -> np.ndarray:
+        """The mean gap between the ``requested`` probabilities ``(n, S)`` and those reached."""
+        gaps = [self._reached(self.data[rows], each) - each[:, None] for each in requested.T]
+        return torch.stack(gaps).abs().mean((0, 1)).numpy()
+
+    def instability(self, rows: Tensor, requested: Tensor) -> np.ndarray:
+        """The mean change of the reached probability when the input gets slight noise."""
+        x = self.data[rows]
+        noise = torch.from_numpy(random_generator(self.seed, "noise").normal(0, _NOISE, x.shape))
+        plain, noisy = (self._reached(each, requested) for each in (x, x + noise.to(x) * self.unit))
+        return (plain - noisy).abs().mean(0).numpy()
+
+    def _reached(self, x: Tensor, requested: Tensor) -> Tensor:
+        parts = []
+        for rows in torch.arange(len(x)).split(_EDITED_AT_ONCE):
+            own, wanted = self.classifier.score(x[rows]), requested[rows].logit()
+            parts.append(
+                self.classifier.score(self.generator.edited(x[rows], own, wanted).flatten(0, 1))
+            )
+        return torch.cat(parts).sigmoid().view(len(x), -1)
+
+
 def _trajectories(
-    generator: Generator,
+    generator: Generator | AdversarialGenerator,
     classifier: Classifier,
     x: Tensor,
     log_odds: Tensor,
     requested: Tensor,
     progress: bool,
-) -> tuple[Tensor, Tensor]:
-    """``(n, K, S, ...)``, from the inputs themselves; and the uncorrected error ``(K,)``."""
+) -> Tensor:
+    """``(n, K, S, ...)``, from the inputs themselves."""
     paths = x[:, None, None].expand(-1, generator.concepts, _STEPS, *x.shape[1:]).clone()
-    errors = torch.zeros(generator.concepts)
+    edit = (
+        partial(generator.corrected, classifier)
+        if isinstance(generator, Generator)
+        else generator.edited
+    )
     with track("Making the trajectories", len(x), enabled=progress) as advance:
         for rows in torch.arange(len(x)).split(_EDITED_AT_ONCE):
             for step in range(1, _STEPS):
-                wanted = requested[rows, step]
-                paths[rows, :, step], first = generator.corrected(
-                    classifier, x[rows], log_odds[rows], wanted.logit()
-                )
-                errors += (first.sigmoid() - wanted[:, None]).abs().sum(0)
+                paths[rows, :, step] = edit(x[rows], log_odds[rows], requested[rows, step].logit())
             advance(len(rows))
-    return paths, errors / requested[:, 1:].numel()
+    return paths
 
 
 def _pictures(bundle: ModelBundle, paths: Tensor) -> np.ndarray:

@@ -134,7 +134,7 @@ class Generator(nn.Module):
         super().__init__()
         self.concepts, self._seed = concepts, seed
         self._usual_gap = float(log_odds.std().clamp_min(1))
-        self.register_buffer("unit", _unit_of(data))
+        self.register_buffer("unit", unit_of(data))
         axes = (0, 2, 3) if data.ndim == 4 else (0,)
         self.register_buffer("low", data.amin(axes, keepdim=True))
         self.register_buffer("high", data.amax(axes, keepdim=True))
@@ -165,21 +165,27 @@ class Generator(nn.Module):
         return edited.clamp(low, high), shifts
 
     @torch.no_grad()
+    def edited(self, x: Tensor, log_odds: Tensor, wanted: Tensor) -> Tensor:
+        """``(m, K, ...)`` for the ``wanted`` log-odds, on the CPU, with no correction."""
+        edited: Tensor = self(*(each.to(self.unit.device) for each in (x, log_odds, wanted)))[0]
+        return edited.cpu()
+
+    @torch.no_grad()
     def corrected(
         self, classifier: Classifier, x: Tensor, log_odds: Tensor, wanted: Tensor
-    ) -> tuple[Tensor, Tensor]:
-        """The edited inputs ``(m, K, ...)``, and the log-odds ``(m, K)`` before any correction.
+    ) -> Tensor:
+        """As ``edited``, with each step's length corrected against the model.
 
         Bisection rescales each step, by at most two either way, to meet the request. Asking that
         precision of training instead makes the concepts borrow from each other.
         """
         x, log_odds, wanted = (each.to(self.unit.device) for each in (x, log_odds, wanted))
-        powers, tried = x.new_zeros(len(x), self.concepts), []
+        powers = x.new_zeros(len(x), self.concepts)
         for turn in range(1, _CORRECTIONS + 1):
-            edited = self(x, log_odds, wanted, 2**powers)[0]
-            tried.append(classifier.score(edited.flatten(0, 1)).view_as(powers))
-            powers += (wanted[:, None] - tried[-1].to(powers)).sign() / 2**turn
-        return self(x, log_odds, wanted, 2**powers)[0].cpu(), tried[0]
+            reached = classifier.score(self(x, log_odds, wanted, 2**powers)[0].flatten(0, 1))
+            powers += (wanted[:, None] - reached.view_as(powers).to(powers)).sign() / 2**turn
+        edited: Tensor = self(x, log_odds, wanted, 2**powers)[0]
+        return edited.cpu()
 
     def learn_inputs(self, data: Tensor, steps: int, *, progress: bool) -> None:
         """Train the autoencoder, and freeze it."""
@@ -188,7 +194,7 @@ class Generator(nn.Module):
             x = data[rows]
             return x, _unconditional(x), _DIVERGENCE * min(3 * step / steps, 1)
 
-        epochs = _epochs(steps, len(data), BATCH)
+        epochs = epochs_for(steps, len(data), BATCH)
         self.vae.fit(warming, len(data), epochs, seed=self._seed, progress=progress)
         self.vae.requires_grad_(False)
 
@@ -223,7 +229,7 @@ class Generator(nn.Module):
                 loss,
                 torch.optim.Adam(weights, 1e-2, betas=(0.9, 0.99), fused=True),
                 examples=len(starts),
-                epochs=_epochs(steps, len(starts), size),
+                epochs=epochs_for(steps, len(starts), size),
                 batch_size=size,
                 seed=self._seed,
                 progress=progress,
@@ -278,14 +284,14 @@ class Generator(nn.Module):
         return self.vae.decode(z, _unconditional(z))
 
 
-def _unit_of(data: Tensor) -> Tensor:
+def unit_of(data: Tensor) -> Tensor:
     """What a change is measured in: one deviation for all pixels, or each feature's own."""
     variances = data.var(0)
     spread = (variances.mean() if data.ndim == 4 else variances).sqrt()
     return torch.where(spread > 0, spread, 1)
 
 
-def _epochs(steps: int, examples: int, batch_size: int) -> int:
+def epochs_for(steps: int, examples: int, batch_size: int) -> int:
     return max(round(steps / -(-examples // batch_size)), 1)
 
 

@@ -8,7 +8,7 @@ import math
 import numpy as np
 from scipy.optimize import linear_sum_assignment
 from sklearn.ensemble import ExtraTreesClassifier
-from sklearn.metrics import pairwise_distances_argmin_min
+from sklearn.metrics import balanced_accuracy_score, pairwise_distances_argmin_min
 from sklearn.model_selection import GroupKFold, cross_val_predict
 
 from conceptlens.core.seeding import generator, random_state
@@ -68,6 +68,20 @@ def detectability(
     features = np.concatenate([held_out[unsure[first]], edited[chosen][second]])
     truth, pairs = np.indices((2, len(first))).reshape(2, -1)
     return float(np.mean(_fresh_guesses(features, truth, pairs, seed) == truth))
+
+
+def substitutability(
+    edited: np.ndarray, requested: np.ndarray, held_out: np.ndarray, log_odds: np.ndarray, seed: int
+) -> float:
+    """How well a classifier of generated inputs alone repeats the model's decisions on real ones.
+
+    It learns which side of 0.5 was ``requested (n, S)`` of ``edited (n, K, S, D)``. The result is
+    its balanced accuracy on the ``held_out`` inputs.
+    """
+    sides = np.broadcast_to(requested[:, None] >= 0.5, edited.shape[:3]).ravel()
+    forest = ExtraTreesClassifier(50, random_state=random_state(seed, "substitute"))
+    guesses = forest.fit(edited.reshape(len(sides), -1), sides).predict(held_out)
+    return float(balanced_accuracy_score(log_odds >= 0, guesses))
 
 
 def _fresh_guesses(

@@ -34,6 +34,9 @@ class Dissection(ScoreResult):
         realism: ``(K,)``, the share of generated inputs that are as near to a training input as
             95% of real held-out ones are.
         detectability: the accuracy of a fresh classifier of real against generated inputs.
+        reverse_error: ``(K,)``, the generator's own error when it leads inputs out of the class.
+        instability: ``(K,)``, how far slight noise on an input moves the probability reached.
+        substitutability: the balanced accuracy on real inputs of a classifier of generated ones.
     """
 
     names: tuple[str, ...]
@@ -52,6 +55,10 @@ class Dissection(ScoreResult):
     detectability: float
     inputs: int
     training_steps: int
+    method: str = "autoencoder"
+    reverse_error: np.ndarray | None = None
+    instability: np.ndarray | None = None
+    substitutability: float | None = None
 
     @property
     def error(self) -> np.ndarray:
@@ -71,6 +78,9 @@ class Dissection(ScoreResult):
             f"On {len(self.rows):,} held-out inputs, it misses the request by "
             f"{self.error.mean():.2f} on average."
         )
+        if self.method == "autoencoder":
+            alone = f"{self.uncorrected_error.mean():.2f}"
+            finding += f" That is after a correction: the generator alone misses it by {alone}."
         if count == 1:
             return finding
         return (

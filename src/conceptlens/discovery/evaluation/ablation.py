@@ -4,7 +4,7 @@ A mask m fades concept k to mₖ: at every position, a becomes a − Σ (1 − m
 Shapes: k concepts, n inputs, p positions, d channels.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import cached_property
 
 import numpy as np
@@ -64,6 +64,32 @@ def _non_negative(products: np.ndarray, gram: np.ndarray) -> np.ndarray:
         if np.abs(scores - before).max(initial=0) <= _SETTLED * size:
             break
     return scores
+
+
+def firsts_of(inputs: int, width: int, random_orders: int, seed: int) -> np.ndarray:
+    """``(n, orders · (k + 1), k)``: the first j concepts of the top, reversed and random orders."""
+    ranks = np.tile(np.arange(width), (inputs, 2 + random_orders, 1))
+    ranks[:, 1] = ranks[:, 0, ::-1]
+    ranks[:, 2:] = generator(seed, "orders").permuted(ranks[:, 2:], axis=2)
+    return (ranks[:, :, None] < np.arange(width + 1)[:, None]).reshape(inputs, -1, width)
+
+
+def curves_of(
+    kept: Sequence[np.ndarray], deleted: Sequence[np.ndarray], width: int, *, with_wins: bool
+) -> Curves:
+    """From the scores and the wins under the masks of ``firsts_of``, and under their opposites."""
+
+    def by_order(values: np.ndarray) -> dict[str, np.ndarray]:
+        means = values.mean(axis=0).reshape(-1, width + 1)
+        return {"top": means[0], "random": means[2:].mean(axis=0), "reversed": means[1]}
+
+    unit = 1 if with_wins else np.nan
+    return Curves(
+        keep=by_order(kept[1] * unit),
+        delete=by_order(deleted[1] * unit),
+        keep_score=by_order(kept[0]),
+        delete_score=by_order(deleted[0]),
+    )
 
 
 class Ablation:
@@ -128,27 +154,11 @@ class Ablation:
 
     def curves(self, *, with_wins: bool) -> Curves:
         """For the concepts in their own order. Each input has random orders of its own."""
-        inputs, width = len(self.rows), len(self.directions)
-        ranks = np.tile(
-            np.arange(width), (inputs, 2 + (_RANDOM_ORDERS if self._is_cheap else 1), 1)
-        )
-        ranks[:, 1] = ranks[:, 0, ::-1]
-        ranks[:, 2:] = generator(self._layer.seed, "orders").permuted(ranks[:, 2:], axis=2)
-        firsts = (ranks[:, :, None] < np.arange(width + 1)[:, None]).reshape(inputs, -1, width)
-
-        def by_order(values: np.ndarray) -> dict[str, np.ndarray]:
-            means = values.mean(axis=0).reshape(-1, width + 1)
-            return {"top": means[0], "random": means[2:].mean(axis=0), "reversed": means[1]}
-
+        orders = _RANDOM_ORDERS if self._is_cheap else 1
+        firsts = firsts_of(len(self.rows), len(self.directions), orders, self._layer.seed)
         kept = self.scores(firsts, "Keeping concepts", alone=True)
         deleted = self.scores(~firsts, "Deleting concepts")
-        unit = 1 if with_wins else np.nan
-        return Curves(
-            keep=by_order(kept[1] * unit),
-            delete=by_order(deleted[1] * unit),
-            keep_score=by_order(kept[0]),
-            delete_score=by_order(deleted[0]),
-        )
+        return curves_of(kept, deleted, len(self.directions), with_wins=with_wins)
 
     def interactions(self, names: tuple[str, ...]) -> Interactions:
         """The game among the first few concepts, in which the others stay."""

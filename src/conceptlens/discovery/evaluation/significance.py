@@ -3,7 +3,9 @@
 Shapes: k concepts, n inputs, N pieces, d channels.
 """
 
+import warnings
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 import torch
@@ -12,7 +14,9 @@ from scipy.special import betainc
 from conceptlens.core.notes import note
 from conceptlens.core.text import listed
 from conceptlens.directions.checks import without_rounding
-from conceptlens.directions.tcav.result import ALPHA
+from conceptlens.directions.tcav.call import tcav
+from conceptlens.directions.tcav.result import ALPHA, TCAVResult
+from conceptlens.discovery.methods import Dictionary
 from conceptlens.discovery.searched import SearchedLayer
 from conceptlens.layers.pooled import Gradients
 
@@ -121,3 +125,21 @@ def of_both(
             "find what that is, add inputs that lack it, such as those of other classes."
         )
     return p_values
+
+
+def by_tcav(layer: SearchedLayer, rows: np.ndarray, found: Dictionary, random: Any) -> TCAVResult:
+    """ACE's own test, on the inputs ``rows``: each cluster's members against random examples."""
+    assert found.members is not None
+    scorer = layer.scorer
+    with warnings.catch_warnings(action="ignore"):  # They name the clusters before they are ranked.
+        return tcav(
+            layer.network.bundle,
+            [layer.examples[row] for row in rows.tolist()],
+            concepts={str(k): found.members(k) for k in range(len(found.directions))},
+            random=[random[k] for k in range(len(random))],
+            layers=[layer.name],
+            target=scorer.about()["target"],
+            score=scorer.name,
+            seed=layer.seed,
+            progress=layer.progress,
+        )

@@ -27,12 +27,14 @@ class Dictionary:
         closest: ``closest(k)`` gives previews of concept k's examples. By default they are the
             patches or phrases on which it scores highest.
         notes: sentences for the reader of the result.
+        members: ``members(k)`` gives concept k's own patches or phrases, as inputs of the model.
     """
 
     directions: np.ndarray
     coding: str = "non_negative"
     closest: Callable[[int], tuple[bytes | str, ...]] | None = None
     notes: tuple[str, ...] = ()
+    members: Callable[[int], list[Any]] | None = None
 
 
 @dataclass(frozen=True)

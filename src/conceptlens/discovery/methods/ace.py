@@ -9,7 +9,14 @@ from skimage.segmentation import slic
 from conceptlens.core.errors import ConceptLensError
 from conceptlens.discovery.methods import Dictionary
 from conceptlens.discovery.methods.factors import clusters
-from conceptlens.discovery.pieces import Pieces, patch_vectors, picture, pieces_of
+from conceptlens.discovery.pieces import (
+    Pieces,
+    grey_of,
+    in_place,
+    patch_vectors,
+    picture,
+    pieces_of,
+)
 from conceptlens.discovery.searched import SearchedLayer
 from conceptlens.inputs.kinds import preview
 from conceptlens.readers.images import input_to_pixels
@@ -20,7 +27,6 @@ _MOST_PICTURES = 50
 _MEMBERS = 40
 _PHRASES_A_CLUSTER = 60
 _SHOWN = 8
-_GREY = 117 / 255
 
 
 def ace(layer: SearchedLayer, rows: np.ndarray, *, count: int, seed: int) -> Dictionary:
@@ -51,8 +57,18 @@ def ace(layer: SearchedLayer, rows: np.ndarray, *, count: int, seed: int) -> Dic
             "with count= (--count), give more inputs of one class, or leave the method out."
         )
     cavs = [vectors[each].mean(axis=0) - np.delete(vectors, each, 0).mean(axis=0) for each in kept]
+    patches = cache(partial(_patches, layer))
+
+    def member(piece: int) -> object:
+        row = int(pieces.owners[piece])
+        if not is_pictures:
+            return pieces.show(piece) if layer.kind == "text" else layer.examples[row]
+        first = int((pieces.owners == row).argmax())
+        return in_place(patches(row)[piece - first], layer.examples[row])
+
     return Dictionary(
         np.array(cavs),
+        members=lambda k: [member(piece) for piece in kept[k].tolist()],
         closest=lambda k: tuple(pieces.show(int(piece)) for piece in kept[k][:_SHOWN]),
         notes=(f"{len(kept)} of ACE's {count} clusters recur in enough of the inputs.",),
     )
@@ -95,14 +111,10 @@ def _segments(layer: SearchedLayer, rows: np.ndarray) -> Pieces:
 def _patches(layer: SearchedLayer, row: int) -> list[torch.Tensor]:
     """Each superpixel on grey, cut to its box."""
     whole, bundle = picture(layer, row), layer.network.bundle
-    if bundle.normalisation and len(bundle.normalisation[0]) in (1, len(whole)):
-        mean, deviation = (torch.tensor(part)[:, None, None] for part in bundle.normalisation)
-        grey = (_GREY - mean) / deviation
-    else:
-        grey = torch.lerp(whole.min().clamp(max=0).float(), whole.max().clamp(min=1).float(), _GREY)
+    grey = grey_of(layer, whole)
     patches = []
     for mask in superpixels(input_to_pixels(bundle, whole)):
         ys, xs = (np.flatnonzero(mask.any(axis=axis)) for axis in (1, 0))
         box = (..., slice(ys[0], ys[-1] + 1), slice(xs[0], xs[-1] + 1))
-        patches.append(torch.where(torch.from_numpy(mask[box]), whole[box], grey.to(whole)))
+        patches.append(torch.where(torch.from_numpy(mask[box]), whole[box], grey))
     return patches

@@ -119,6 +119,8 @@ def dissection(result: Dissection) -> Section:
         figure=partial(_draw_dissection, result, concepts),
         settings={
             "Held-out trajectories": len(result.rows),
+            "Method": result.method,
+            "Substitutability": result.substitutability,
             "Real told from generated": result.detectability,
             "Training steps": result.training_steps,
         },
@@ -131,7 +133,7 @@ def _draw_discovery(result: Discovery, curves: list[Chart], figure: Figure) -> N
     drops = np.nan_to_num(result.drops)
     # By size, since the concepts that oppose the score come last however strong they are.
     rows = sorted(figures.strongest(np.nan_to_num(result.drops, nan=np.inf), _DRAWN))
-    top, *below = figures.strips(figure, 10, 0.9 + 0.75 * len(rows), *([2.9] if curves else []))
+    top, *below = figures.strips(figure, 10, 0.9 + 0.75 * len(rows), *[2.9] * (len(curves) // 2))
     bars, examples = top.subplots(1, 2, width_ratios=[1, 1.35])
     names = ["✓ " * bool(result.q_values[k] <= ALPHA) + result.names[k] for k in rows]
     which = "Concepts" if len(rows) == len(drops) else f"The {len(rows)} strongest of {len(drops)}"
@@ -144,9 +146,8 @@ def _draw_discovery(result: Discovery, curves: list[Chart], figure: Figure) -> N
         _draw_closest(examples, row, result.closest[k])
     examples.set(xlim=(0, _DRAWN_PATCHES), ylim=bars.get_ylim())
     examples.set_axis_off()
-    for strip in below:
-        for axes, chart in zip(strip.subplots(1, 2), curves, strict=True):
-            chart.draw(axes)
+    for axes, chart in zip((a for each in below for a in each.subplots(1, 2)), curves, strict=True):
+        chart.draw(axes)
 
 
 def _draw_closest(axes: Axes, row: int, closest: tuple[bytes | str, ...]) -> None:
@@ -170,12 +171,18 @@ def _completeness(result: Discovery) -> list[tuple[str, float]]:
 
 
 def _curves(result: Discovery) -> list[Chart]:
-    if (curves := result.curves) is None:
-        return []
-    return [
-        _curve("Keeping only some", "Concepts kept", curves.keep, curves.keep_score),
-        _curve("Deleting some", "Concepts deleted", curves.delete, curves.delete_score),
-    ]
+    charts = []
+    for curves, where in ((result.curves, ""), (result.input_curves, " in the input")):
+        if curves is not None:
+            charts += [
+                _curve(
+                    f"Keeping only some{where}", "Concepts kept", curves.keep, curves.keep_score
+                ),
+                _curve(
+                    f"Deleting some{where}", "Concepts deleted", curves.delete, curves.delete_score
+                ),
+            ]
+    return charts
 
 
 def _curve(title: str, x: str, shares: dict[str, Any], scores: dict[str, Any]) -> Chart:
