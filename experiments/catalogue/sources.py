@@ -1,6 +1,6 @@
 """Whether a chat's explanation finds the one source, the OR and the AND that were planted.
 
-A fact is stated once, stated twice, or split over two of eight sources. Deleting sources shows
+A fact is stated once, stated twice, or split over two of the sources. Deleting sources shows
 whether the model behaves accordingly. The comparison is ContextCite's method: a lasso on 64 masks.
 """
 
@@ -8,7 +8,7 @@ import time
 from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass
-from itertools import islice
+from itertools import islice, product
 
 import numpy as np
 import torch
@@ -26,7 +26,7 @@ PEOPLE = "Anna Boris Clara David Elena Frank Grace Henry Irene Jack Karen Leo".s
 TOWNS = "Paris Boston Madrid Berlin Dublin Tokyo Vienna Denver Rome Sydney Oslo".split()  # noqa: SIM905
 FIRMS = "Apex Nova Orbit Delta Vertex Atlas Echo Pixel".split()  # noqa: SIM905
 KINDS = ("once", "twice", "split")
-LASSO_MASKS, BUDGETS, LONGEST_REPLY, TRIES = 64, (192, 160, 128, 96, 64), 16, 200
+LASSO_MASKS, BUDGETS, LONGEST_REPLY, TRIES = 64, (192, 160, 128, 96, 64), 16, 8
 # Shares of the answer's probability that are left when sources are deleted.
 NEEDED, LOST = 0.5, 0.25
 
@@ -47,11 +47,12 @@ class Question:
 
 def run(setup: Setup) -> list[Claim]:
     model, rng = pretrained(MODEL, device=setup.device), np.random.default_rng(setup.seed)
-    count, sources = setup.choose(smoke=(1, 4), laptop=(14, 8), paper=(100, 8))
+    # A lasso needs more masks than it sees, so the first few questions of a kind have more sources.
+    sizes = setup.choose(smoke={4: 1}, laptop={8: 3, 6: 13}, paper={8: 100})
     found: dict[str, list[dict[str, bool]]] = defaultdict(list)
     errors, timing = [], None
-    for kind in KINDS:
-        for question, reply in islice(answered(model, kind, sources, rng), count):
+    for kind, (sources, count) in product(KINDS, sizes.items()):
+        for question, reply in islice(answered(model, kind, sources, rng, TRIES * count), count):
             e = explained(model, question, reply)
             table = e.interactions.values
             by_chance = looked_up(expit(table), seed=setup.seed)
@@ -104,7 +105,8 @@ def generated(kind: str, count: int, rng: np.random.Generator) -> Question:
         text = f"In which city does {people[0]} work?"
     else:
         facts = [f"{a} lives in {b}." for a, b in zip(people, towns, strict=False)]
-        facts[1:1] = [f"{people[0]}'s home is in {towns[0]}."] * (kind == "twice")
+        facts[1:1] = [f"Note that {facts[0]}"] * (kind == "twice")
+        facts[0] = f"Today {facts[0]}" if kind == "twice" else facts[0]
         text = f"Where does {people[0]} live?"
     order = rng.permutation(count)
     planted = np.flatnonzero(order < (1 if kind == "once" else 2))
@@ -112,10 +114,10 @@ def generated(kind: str, count: int, rng: np.random.Generator) -> Question:
 
 
 def answered(
-    model: cl.ModelBundle, kind: str, sources: int, rng: np.random.Generator
+    model: cl.ModelBundle, kind: str, sources: int, rng: np.random.Generator, tries: int
 ) -> Iterator[tuple[Question, str]]:
     """The questions whose greedy reply names the right town first, with the reply up to there."""
-    for _ in range(TRIES):
+    for _ in range(tries):
         question = generated(kind, sources, rng)
         prompt = tokens_of(model, question.messages())[None].to(model.model.device)
         said = model.model.generate(
@@ -160,8 +162,12 @@ def behaves(chances: np.ndarray, kind: str, planted: tuple[int, ...]) -> bool:
 
 
 def gives(e: cl.Explanation, kind: str, question: Question) -> bool:
-    """The single source must lead the brief, and the OR or the AND be in it, raising the score."""
-    concepts = e.brief().concepts[: 1 if kind == "once" else None]
+    """The single source must lead the brief, and the OR or the AND be in it, raising the score.
+
+    As in the headline, an OR of every source does not count as leading.
+    """
+    concepts = [each for each in e.brief().concepts if len(each.indices) < len(e.players)]
+    concepts = concepts[: 1 if kind == "once" else None]
     wanted = ("or" if kind == "twice" else "and", question.planted)
     return any((each.kind, each.indices) == wanted and each.effect > 0 for each in concepts)
 

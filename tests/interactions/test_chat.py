@@ -81,6 +81,14 @@ def test_an_unlikely_answer_is_named(writer):
         assert "very unlikely: it gives “cat”" in notes("dog cat")
 
 
+def test_having_any_text_at_all_is_no_headline():
+    def model(texts):
+        return [9.0 * bool(text.strip()) + 4 * ("Two" in text) for text in texts]
+
+    e = cl.explain(model, "One is. Two is. Three is. Four is. Five is.", players=cl.Sentences())
+    assert e.summary().startswith("Sentence 2 supports the answer by itself")
+
+
 @pytest.mark.parametrize(
     ("rule", "said"),
     [

@@ -138,7 +138,10 @@ def _strongest(result: Explanation) -> str:
 
 def _is_filler(result: Explanation, concept: InteractiveConcept) -> bool:
     is_wide = result.sampling is not None and len(concept.indices) > LONGEST_NAME
-    undoes_blanks = result.score == "cosine" and concept.kind == "or"
+    # An OR of every source only says that the model answers differently with none at all.
+    is_in_units = isinstance(result.view, TextView) and bool(result.view.unit)
+    is_any = result.score == "cosine" or (is_in_units and len(concept.indices) > _SHOWN_VALUES)
+    undoes_blanks = is_any and concept.kind == "or"
     return (is_wide or undoes_blanks) and len(concept.indices) == len(result._active)
 
 
