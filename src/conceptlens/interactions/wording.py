@@ -25,6 +25,7 @@ _AS_EXTREME = 0.8
 _SURE_LOG_ODDS = 1.0
 _SMALL_GAP = 0.25
 _EXCERPT = 50
+_NEARLY_ALL = 0.85
 
 
 def summary(whole: Explanation, brief: Explanation) -> str:
@@ -142,7 +143,8 @@ def _is_filler(result: Explanation, concept: InteractiveConcept) -> bool:
     is_in_units = isinstance(result.view, TextView) and bool(result.view.unit)
     is_any = result.score == "cosine" or (is_in_units and len(concept.indices) > _SHOWN_VALUES)
     undoes_blanks = is_any and concept.kind == "or"
-    return (is_wide or undoes_blanks) and len(concept.indices) == len(result._active)
+    least = _NEARLY_ALL if result.score == "cosine" else 1
+    return (is_wide or undoes_blanks) and len(concept.indices) >= least * len(result._active)
 
 
 def _ends(result: Explanation) -> str:
