@@ -238,7 +238,7 @@ class _Comparison:
                 yield f"The repair did not work: {test.name} still gives {left}."
             elif (flips := new.flips(new.edited)) > _STILL_FLIPS + new.flips(new.control):
                 yield f"The repair did not work: {test.name} still flips {flips:.0%} of the inputs."
-            elif old.reliance <= THRESHOLD:
+            elif old.reliance <= THRESHOLD / 2:
                 given = f"{old.reliance:z.0%} of its class's lead"
                 yield f"There was little to repair: {test.name} gave only {given}."
         # Inputs that the shortcut helped get harder without it, which is no harm.

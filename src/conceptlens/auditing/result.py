@@ -25,6 +25,8 @@ KINDS = {
 }
 # An edit deserves a look if it flips this share of the hosts more than its control does.
 _MANY_FLIPS = 0.1
+# So does a mark of this importance, since few classes have one by nature.
+_NOTABLE_MARK = 0.1
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -156,13 +158,19 @@ class Audit(Result):
     @property
     def _suspects(self) -> list[Finding]:
         """Those whose edit flips many hosts. A region is the likeliest to be part of its class."""
-        found = [each for each in self.findings if each.flips - each.control >= _MANY_FLIPS]
+        found = [
+            each
+            for each in self.findings
+            if each.flips - each.control >= _MANY_FLIPS
+            or (each.kind == "mark" and each.importance >= _NOTABLE_MARK)
+        ]
         return sorted(found, key=lambda each: (each.kind == "region", -each.importance))
 
     def _finding(self, concept: str | int) -> Finding:
         """By ``concept 3``, 3, or a name that only one concept has."""
         named = [f for f in self.findings if f.concept in (str(concept), f"concept {concept}")]
         named = named or [each for each in self.findings if each.names[:1] == (concept,)]
+        named = named or [each for each in self.findings if concept in each.names]
         if len(named) > 1:
             raise ConceptLensError(
                 f"Several concepts are called {concept!r}. "
