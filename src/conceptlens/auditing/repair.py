@@ -29,7 +29,7 @@ Row = tuple[str, str, int, float, float]
 _HELD_OUT = 4  # One in this many.
 _FITTED_HOSTS, _TESTED_HOSTS, _OTHER_HOSTS, _OTHER_CONCEPTS = 160, 96, 24, 8
 _FEWEST_PAIRS, _SMALLEST_GROUP = 8, 5
-_LARGE_FALL, _STILL_FLIPS = 1 / 3, 1 / 3
+_LARGE_FALL, _STILL_FLIPS, _FLATTERED = 1 / 3, 1 / 3, 0.05
 
 
 @dataclass(frozen=True)
@@ -244,7 +244,9 @@ class _Comparison:
         # Inputs that the shortcut helped get harder without it, which is no harm.
         unhelped = ~(self.holds & np.isin(self.classes, [each.target for each in removed]))
         before, after = self._right(self.rows, self.classes)[:, unhelped]
-        if _is_worse(before, after):
+        # A model that makes no error on them was probably trained on them, which flatters it.
+        margin = _FLATTERED if before.all() else 0
+        if _is_worse(before, after) and before.mean() - after.mean() > margin:
             yield (
                 f"The repair did harm: on inputs that the concept did not help, accuracy fell from "
                 f"{before.mean():.0%} to {after.mean():.0%}."

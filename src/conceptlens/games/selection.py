@@ -6,6 +6,7 @@ The search minimises the mean squared error plus ``penalty`` times the cost of t
 """
 
 from collections.abc import Callable, Iterable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cache, cached_property, reduce
 from operator import or_
@@ -19,6 +20,7 @@ from conceptlens.games.transform import indices_of
 
 # A candidate with less than this share of its norm outside the chosen terms' span adds nothing.
 _IN_SPAN = 1e-9
+_SINGULAR = 1e12
 _SWAP_CANDIDATES = 1024
 
 
@@ -239,6 +241,8 @@ class Selection:
         rows = self._rows
         coefficients = self._inverse @ rows
         outside = self.pool.norms - np.einsum("km,km->m", rows, coefficients)
+        # Known exactly, where rounding could let a term enter twice.
+        coefficients[1:, self._chosen], outside[self._chosen] = np.eye(len(self._chosen)), 0
         return coefficients, outside, self.pool.correlations - self._solution @ rows
 
     @staticmethod
@@ -246,11 +250,17 @@ class Selection:
         return residual**2 / np.where(outside > _IN_SPAN * (1 + norms), outside, np.inf)
 
     def _replace(self, slot: int, position: int | None) -> None:
-        entering = [] if position is None else [position]
-        self._chosen[slot : slot + 1] = entering
+        before, entering = dict(vars(self)), [] if position is None else [position]
+        self._chosen = [*self._chosen[:slot], *entering, *self._chosen[slot + 1 :]]
         rows = self._rows[: slot + 1], *map(self.pool.products, entering), self._rows[slot + 2 :]
         self._rows = np.vstack(rows)
-        self._solve()
+        with suppress(np.linalg.LinAlgError):
+            self._solve()
+            if position is None or np.abs(self._inverse).max() < _SINGULAR:
+                return
+        # Rounding made a sum of the chosen terms look new.
+        vars(self).update(before)
+        self.pool = self.pool.without(self.pool.terms[each] for each in entering)
 
     def _solve(self) -> None:
         system = np.zeros((len(self._rows),) * 2)
