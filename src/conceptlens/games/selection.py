@@ -254,13 +254,16 @@ class Selection:
         self._chosen = [*self._chosen[:slot], *entering, *self._chosen[slot + 1 :]]
         rows = self._rows[: slot + 1], *map(self.pool.products, entering), self._rows[slot + 2 :]
         self._rows = np.vstack(rows)
+        if position is None:
+            self._solve()
+            return
         with suppress(np.linalg.LinAlgError):
             self._solve()
-            if position is None or np.abs(self._inverse).max() < _SINGULAR:
+            if np.abs(self._inverse).max() < _SINGULAR:
                 return
         # Rounding made a sum of the chosen terms look new.
         vars(self).update(before)
-        self.pool = self.pool.without(self.pool.terms[each] for each in entering)
+        self.pool = self.pool.without([self.pool.terms[position]])
 
     def _solve(self) -> None:
         system = np.zeros((len(self._rows),) * 2)
