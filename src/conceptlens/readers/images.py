@@ -76,7 +76,6 @@ def without_pillows_warnings() -> Iterator[None]:
         yield
 
 
-@with_notes
 def images_by_class(folder: Path) -> tuple[list[Path], list[str]]:
     """The images in a folder of classes, and the name of each one's class."""
     files = list_images(folder)
@@ -85,6 +84,7 @@ def images_by_class(folder: Path) -> tuple[list[Path], list[str]]:
     return files, [decoded(file.relative_to(folder).parts[0]) for file in files]
 
 
+@with_notes
 def read_image(path: PathLike) -> Image.Image:
     """The picture as a viewer shows it: upright, in 8-bit RGB, and over white where transparent.
 
