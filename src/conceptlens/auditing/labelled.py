@@ -10,7 +10,7 @@ import torch
 from scipy.special import logsumexp
 
 from conceptlens.auditing.reading import check_files, with_labels
-from conceptlens.core.arrays import one_each
+from conceptlens.core.arrays import class_labels
 from conceptlens.core.errors import ConceptLensError, check_count
 from conceptlens.core.notes import note
 from conceptlens.core.seeding import generator
@@ -83,12 +83,11 @@ class Labelled:
         self.examples = Examples(
             self.network, read.inputs, name="the inputs", seed=seed, labelled=True
         )
-        given = one_each("labels", read.labels, len(self.examples)).tolist()
-        self.labels = [int(y) if isinstance(y, float) and y.is_integer() else y for y in given]
+        self.labels = class_labels(read.labels, len(self.examples))
         first = self.examples[0]
         self.is_text = isinstance(first, str)
         self.origins = read.origins or [
-            (None if self.is_text else self.examples.label(k)) or k for k in range(len(given))
+            (None if self.is_text else self.examples.label(k)) or k for k in range(len(self.labels))
         ]
         if not (self.is_text or (torch.is_tensor(first) and first.ndim == 3 and len(first) <= 4)):
             raise ConceptLensError(

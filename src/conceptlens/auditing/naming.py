@@ -104,19 +104,22 @@ class Namer:
 _loaded = lru_cache(1)(Namer)
 
 
+def _opened(model: Model, progress: bool) -> Namer:
+    """The default one is kept for the next call."""
+    namer = _loaded(model) if model == DEFAULT_NAMER else Namer(model)
+    namer.progress = progress
+    return namer
+
+
 def open_namer(model: Model | None, *, progress: bool) -> Namer | None:
-    """The default one is kept for the next call. If it cannot be loaded, the work goes on."""
-    if model is None:
-        return None
+    """If the default one cannot be loaded, the work goes on without it."""
     try:
-        namer = _loaded(model) if model == DEFAULT_NAMER else Namer(model)
+        return None if model is None else _opened(model, progress)
     except ConceptLensError as error:
         if model != DEFAULT_NAMER:
             raise
         note(f"The concepts have no names. {error}")
         return None
-    namer.progress = progress
-    return namer
 
 
 def checked_words(words: Sequence[str] | None) -> list[str]:
@@ -149,8 +152,7 @@ def concepts_from_words(
     """
     words, count = checked_words(words), check_count("count", count, least=_FEWEST_EXAMPLES)
     crops = crops_of(pool, seed)
-    model = _loaded(namer) if namer == DEFAULT_NAMER else Namer(namer)
-    model.progress = progress
+    model = _opened(namer, progress)
     found = {}
     for word, scores in zip(words, model.scores(model.embedded(crops), words).T, strict=True):
         best = np.argsort(-scores)[: min(count, (scores >= _IS_SHOWN).sum())].tolist()

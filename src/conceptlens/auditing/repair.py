@@ -118,7 +118,8 @@ def repair(
         )
     has_bias = last.module.bias is not None
     new = refitted(last.weights, rows[~is_held], data.classes[~is_held], shifts, has_bias=has_bias)
-    strengths = [Detectors(rows, data.classes).of_pairs(*each)(rows) for each in fitted]
+    detectors = Detectors(rows, data.classes)
+    strengths = [detectors.of_pairs(*each)(rows) for each in fitted]
     holds = np.any([each >= cut_between(each) for each in strengths], axis=0)
     comparison = _Comparison(
         data, (last.weights, new), rows[is_held], data.classes[is_held], holds[is_held]

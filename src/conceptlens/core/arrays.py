@@ -51,3 +51,9 @@ def one_each(what: str, values: Any, count: int) -> np.ndarray:
             "Fill it in, or remove the input."
         )
     return np.asarray(series.to_numpy())
+
+
+def class_labels(labels: Any, count: int) -> list[Any]:
+    """One label an example. Whole floats, as a table's column gives them, become indices."""
+    given = one_each("labels", labels, count).tolist()
+    return [int(each) if isinstance(each, float) and each.is_integer() else each for each in given]

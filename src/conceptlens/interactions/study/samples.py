@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 import torch
 
-from conceptlens.core.arrays import one_each, to_numpy
+from conceptlens.core.arrays import class_labels, to_numpy
 from conceptlens.core.errors import ConceptLensError
 from conceptlens.core.seeding import generator
 from conceptlens.inputs import references
@@ -58,7 +58,7 @@ class Samples:
         # Arrays and tables stay as they are, since a plain function expects its own kind.
         is_numbers = isinstance(inputs, np.ndarray) and inputs.dtype.kind in "biuf"
         self._as_given = is_numbers or self._inputs.columns is not None
-        self.labels = _labels(labels, len(self._inputs))
+        self.labels = class_labels(labels, len(self._inputs))
         first = self._input(0)
         if is_average(baseline):
             raise ConceptLensError(
@@ -101,11 +101,6 @@ class Samples:
 
     def _input(self, index: int) -> Any:
         return self._inputs.given(index) if self._as_given else self._inputs[index]
-
-
-def _labels(labels: Any, count: int) -> list[Any]:
-    listed = one_each("labels", labels, count).tolist()
-    return [int(each) if isinstance(each, float) and each.is_integer() else each for each in listed]
 
 
 def _shared_cells(network: Network, first: Any, seed: int) -> Patches | None:
