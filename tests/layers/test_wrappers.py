@@ -112,8 +112,9 @@ def test_overlapping_calls_give_the_serial_result_and_restore_the_model():
 
     model.register_forward_pre_hook(overlap)
     with ThreadPoolExecutor(2) as threads:
-        for found in threads.map(call, (False, True)):
-            np.testing.assert_allclose(found, by_hand(), atol=1e-6)
+        results = list(threads.map(call, (False, True)))
+    # Only now: ``by_hand`` draws its weights from the generator that a running call restores.
+    np.testing.assert_allclose(results, [by_hand()] * 2, atol=1e-6)
     assert all(each.training for each in model.modules())
     assert all(each.requires_grad for each in model.parameters())
 
