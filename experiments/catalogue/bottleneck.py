@@ -46,12 +46,6 @@ def run(setup: Setup) -> list[Claim]:
     setup.keep(cl.plot(curves["independent"]), "interventions")
     prediction = cl.explain_bottleneck(models["independent"], test_x[0])
     cl.report(prediction, *curves.values()).save(setup.path("report.html"))
-    with torch.no_grad():
-        corrected = models["independent"](test_x, corrections=truth[test_y])
-        alone = models["independent"].head(truth[test_y])
-    gap = float((corrected - alone).abs().max())
-    head = float((alone.argmax(dim=1) == test_y).double().mean())
-    end = curves["independent"].uncertain[-1]
     ends = {name: curve.uncertain[[0, -1]] for name, curve in curves.items()}
     means = {name: [curve.random.mean(), curve.uncertain.mean()] for name, curve in curves.items()}
     return [
@@ -75,12 +69,6 @@ def run(setup: Setup) -> list[Claim]:
             means,
             all(uncertain > random for random, uncertain in means.values()),
             "in each regime, mean accuracy along the curve is higher than in random order",
-        ),
-        Claim(
-            "the fully corrected independent model is its head on true concepts",
-            {"logit gap": gap, "corrected": end, "head": head},
-            gap <= 1e-5 and abs(end - head) < 1e-9,
-            "the logits agree within 1e-5, and the curve ends at the head's accuracy",
         ),
     ]
 

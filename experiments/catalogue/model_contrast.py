@@ -75,8 +75,13 @@ def run(setup: Setup) -> list[Claim]:
                 "error": maps.standard_errors[0, 0],
                 "scene": maps.contrasts[1, 0],
             },
-            maps.contrasts[0, 0] > STANDARD_ERRORS * maps.standard_errors[0, 0],
-            f"inside the object's mask, the contrast is {STANDARD_ERRORS} standard errors above 0",
+            bool(
+                (
+                    [1, -1] * maps.contrasts[:, 0] > STANDARD_ERRORS * maps.standard_errors[:, 0]
+                ).all()
+            ),
+            f"the contrast is {STANDARD_ERRORS} standard errors above 0 inside the object's mask, "
+            "and as far below 0 outside it",
         ),
     ]
 

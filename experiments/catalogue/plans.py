@@ -66,10 +66,15 @@ def run(setup: Setup) -> list[Claim]:
         sure, unsure = _measures(rows["exact"]), _measures(rows["learned"])
         unsure["mean_miss_rate"] = np.mean([d.miss_rate for d in learned.values()])
         unsure["mean_false_alarm_rate"] = np.mean([d.false_alarm_rate for d in learned.values()])
-        honest = unsure["mean_confidence"] <= unsure["accuracy_when_answered"] + 0.1
+        excess = unsure["mean_confidence"] - unsure["accuracy_when_answered"]
         claims += [
-            Claim(f"{name}-exact", sure, sure["accuracy"] >= 0.95, "accuracy is at least 0.95"),
-            Claim(f"{name}-learned", unsure, honest, "confidence exceeds accuracy by at most 0.1"),
+            Claim(f"{name}, exact detectors", sure, sure["accuracy"] >= 0.95, "accuracy ≥ 0.95"),
+            Claim(
+                f"{name}, learned detectors",
+                unsure,
+                unsure["accuracy"] >= 0.9 and abs(excess) <= 0.1,
+                "accuracy ≥ 0.9, and the mean confidence is within 0.1 of it",
+            ),
         ]
     return claims
 

@@ -46,9 +46,9 @@ def run(setup: Setup) -> list[Claim]:
         cl.save(study, setup.path(f"{name}.conceptlens"))
         frame = study.to_frame().set_index("order")
         found = [exponential("variance", frame["variance"])]
-        if is_trained:
-            trends = {"stability": "falls", "instability": "rises", "adversarial": "rises"}
-            found += [trend(key, frame[key], way, "in this model") for key, way in trends.items()]
+        trends = {"stability": "falls", "instability": "rises"}
+        trends |= {"adversarial": "rises"} if is_trained else {}
+        found += [trend(key, frame[key], way, "in this model") for key, way in trends.items()]
         claims += [replace(each, claim=f"{name}: {each.claim}") for each in found]
     return claims
 
