@@ -1,7 +1,6 @@
 """The protocol of Liu et al., appendix H: train, keep checkpoints, and study them."""
 
 import copy
-import json
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
@@ -16,7 +15,7 @@ from experiments.architectures import alexnet, mlp, resnet18, resnet20, vgg11
 from experiments.datasets import Labelled, per_class
 from experiments.frame import Claim, Setup
 from experiments.training import accuracy, fit, seeded
-from experiments.trends import claims_about
+from experiments.trends import claims_about, steeper
 
 _NETWORKS = {"alexnet": alexnet, "vgg11": vgg11, "resnet18": resnet18, "resnet20": resnet20}
 CENTRAL_CELLS = [8 * row + column for row in range(1, 7) for column in range(1, 7)]
@@ -92,7 +91,7 @@ def study_images(
                 "batch_size": 64,
                 "decay": 5e-4,
                 "anneal": True,
-                "alter": _flipped,
+                "alter": _augmented,
             },
             options={"baseline": cl.Tau(2.0), "players": cl.Patches(8, sorted(cells.tolist()))},
             normalisation=tuple(tuple(each.flatten().tolist()) for each in (mean, deviation)),
@@ -124,9 +123,7 @@ def _train_and_study(
             checkpoints[str(epoch)] = copy.deepcopy(model)
 
     fit(model, x, y, epochs=scale.epochs, seed=setup.seed, after_epoch=keep, **training)
-    scores = {"train": accuracy(model, x[:2000], y[:2000]), "test": accuracy(model, *test)}
-    print(f"{name}: accuracy {scores['train']:.3f} in training, {scores['test']:.3f} held out")
-    setup.path(f"{name}-accuracy.json").write_text(json.dumps(scores))
+    accuracies = {k: accuracy(each, *test) for k, each in (checkpoints | {"final": model}).items()}
     rows = per_class(y, scale.studied, seed=setup.seed)
     rows = rows[torch.isin(y[rows], classes)]
     study = cl.study(
@@ -144,9 +141,12 @@ def _train_and_study(
     if setup.preset != "smoke" or x.ndim == 2:  # Drawing is most of a smoke run; tables test it.
         setup.keep(cl.plot(study), name)
         cl.report(study).save(setup.path(f"{name}.html"))
-    return claims_about(study.to_frame(), study.curve[-1])
+    frame = study.to_frame()
+    return [*claims_about(frame, study.curve[-1]), steeper(frame, accuracies)]
 
 
-def _flipped(images: torch.Tensor, labels: torch.Tensor) -> torch.Tensor:
+def _augmented(images: torch.Tensor, labels: torch.Tensor) -> torch.Tensor:
+    """Half are mirrored, and all are shifted by up to three pixels."""
+    images = images.roll(torch.randint(-3, 4, (2,)).tolist(), dims=(2, 3))
     mirrored = (torch.rand(len(images), 1, 1, 1) < 0.5).to(images.device)
     return images.flip(3).where(mirrored, images).contiguous(memory_format=torch.channels_last)

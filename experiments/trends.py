@@ -12,6 +12,7 @@ SPARSE = 0.1
 # For twelve orders, chance reaches this rank correlation in one direction about one time in twenty.
 CORRELATION = 0.5
 STRAIGHT = 0.9
+STEEPER = 0.2
 
 
 def claims_about(frame: pd.DataFrame, curve: np.ndarray) -> list[Claim]:
@@ -61,6 +62,21 @@ def exponential(name: str, by_order: pd.Series) -> Claim:
         {"factor_per_order": factor, "r2": r2, "by_order": by_order.tolist()},
         factor > 1 and r2 >= STRAIGHT,
         f"in the final model, its logarithm rises along a line with R² of at least {STRAIGHT}",
+    )
+
+
+def steeper(frame: pd.DataFrame, accuracies: dict[str, float]) -> Claim:
+    """Whether variance grows faster with the order as training goes on, by checkpoint."""
+    name, variances = "training steepens the variance", frame.set_index(["checkpoint", "order"])
+    fits = [exponential(name, variances.loc[each, "variance"]) for each in accuracies]
+    if any(each.holds is None for each in fits):
+        return Claim(name, "fewer than three orders have a positive value", None)
+    factors = [each.measured["factor_per_order"] for each in fits]
+    return Claim(
+        name,
+        {"epoch": [*accuracies], "test_accuracy": [*accuracies.values()], "factor": factors},
+        factors[-1] >= factors[0] + STEEPER,
+        f"the factor per order rises by {STEEPER} from the first checkpoint to the final model",
     )
 
 

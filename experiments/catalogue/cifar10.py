@@ -4,7 +4,7 @@ from experiments.datasets import cifar10
 from experiments.frame import Claim, Setup
 from experiments.protocol import Scale, study_images
 
-LAPTOP = Scale(epochs=8, checkpoints=(2, 5), trained=400, studied=5, classes=3, draws=3, cells=10)
+LAPTOP = Scale(epochs=24, checkpoints=(2, 8), trained=1000, studied=5, classes=3, draws=3, cells=10)
 
 
 def run(setup: Setup) -> list[Claim]:

@@ -4,7 +4,7 @@ from experiments.datasets import tiny_imagenet
 from experiments.frame import Claim, Setup
 from experiments.protocol import Scale, study_images
 
-LAPTOP = Scale(epochs=10, checkpoints=(2, 5), studied=5, classes=3, draws=3, cells=10, stride=2)
+LAPTOP = Scale(epochs=30, checkpoints=(2, 10), studied=5, classes=3, draws=3, cells=10, stride=2)
 
 
 def run(setup: Setup) -> list[Claim]:
