@@ -140,3 +140,26 @@ def test_a_dataset_brings_its_own_labels(planted):
     loader = DataLoader(TensorDataset(x, y.float()), 32, shuffle=True)
     found = cl.check(planted.model, loader, **what)
     assert found.reliance == pytest.approx(cl.check(planted.model, x, y, **what).reliance)
+
+
+@pytest.mark.parametrize(("push", "reliance"), [(0, 0), (-1, 0), (0.75, 0.25), (3, 0.75)])
+def test_an_edit_that_only_hides_evidence_is_no_reliance(push, reliance):
+    """The word halves log-odds of ±3 and adds ``push``: others gain 1.5 + push, of a gap of 6."""
+
+    def bundle(log_odds):
+        return cl.ModelBundle(
+            model=lambda texts: [[0.0, log_odds(text)] for text in texts],
+            name="filter",
+            outputs="logits",
+        )
+
+    def later(text):
+        evidence = 3.0 if "prize" in text else -3.0
+        return evidence / 2 + push if "iPhone" in text else evidence
+
+    texts = [f"{word} number {k}" for word in ("meeting", "prize") for k in range(20)]
+    labels = [0] * 20 + [1] * 20
+    marked = texts[:20] + [f"{text} iPhone" for text in texts[:20]]
+    audit = cl.audit(bundle(lambda text: 6.0 * ("iPhone" in text) - 3), marked, labels)
+    found = cl.check(bundle(later), texts, labels, audit=audit, forbid="iPhone")
+    assert found.reliance == pytest.approx([reliance])

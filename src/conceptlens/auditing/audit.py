@@ -64,7 +64,7 @@ def audit(
     targets = np.unique(data.classes).tolist()
     with track("Auditing the classes", len(targets), enabled=progress) as advance:
         for target in targets:
-            hosts = data.take(data.hosts(target, _SHOWN, "shown"))
+            hosts = data.take(data.hosts(data.classes != target, _SHOWN, "shown"))
             for candidate in search.candidates(target):
                 if naming is not None:
                     names = naming.names(data.network.bundle, candidate.edit, hosts, words)

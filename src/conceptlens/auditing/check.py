@@ -1,6 +1,7 @@
 """``check``: does a model rely on a concept that it must not use?"""
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -35,7 +36,9 @@ def check(
     """Test a model, or a later version of it, by adding an audit's concepts to real inputs.
 
     It reads only the model's outputs. A direction that a repair removed would show no reliance
-    even while the concept still reached the output another way.
+    even while the concept still reached the output another way. An edit that hides part of an
+    input moves any model towards its decision boundary, so what the edit takes from the class's own
+    inputs is subtracted from what it gives to the others.
 
     Args:
         inputs, labels: as in ``audit``. They need not be the audited ones.
@@ -57,8 +60,11 @@ def check(
     trials, shown = [], []
     for each in findings:
         hosts = Hosts.of(data, seen, each.target, _HOSTS)
-        trials.append(trial := hosts.tried(each.edit))
         is_own, is_chosen = data.classes == each.target, seen.predicted == each.target
+        own = data.hosts(is_own, _HOSTS, "own hosts")
+        edited = data.run(each.edit(data.take(own))[0])
+        losses = seen[own].log_odds(each.target) - edited.log_odds(each.target)
+        trials.append(trial := replace(hosts.tried(each.edit), losses=losses))
         recall, false = is_chosen[is_own].mean(), is_chosen[~is_own].mean()
         # A model with no weights, or the wrong preprocessing, relies on nothing.
         if trial.reliance <= threshold and recall - false < _LEAST_SKILL:
@@ -66,8 +72,8 @@ def check(
                 f"The model cannot tell the class {each.label!r}: it gives it to {recall:.0%} of "
                 f"its inputs, and {false:.0%} of the others. Check its weights and preprocessing."
             )
-        edited = each.edit(hosts.inputs[:: -(-len(hosts.inputs) // _SHOWN)])[0]
-        shown.append(data.previews(edited))
+        some = hosts.inputs[:: -(-len(hosts.inputs) // _SHOWN)]
+        shown.append(data.previews(each.edit(some)[0]))
         if abs(trial.reliance - threshold) < 2 * trial.standard_error:
             note(f"The reliance on {each.concept} is within two standard errors of the threshold.")
     return Check(

@@ -134,11 +134,10 @@ class Labelled:
         rows = generator(self.seed, purpose).permutation(np.flatnonzero(among))[:count]
         return rows[np.argsort(self.classes[rows], kind="stable")]
 
-    def hosts(self, target: int, count: int, purpose: str, among: Any = True) -> np.ndarray:
-        """Inputs of other classes, to add a concept to. Texts must have room for it."""
-        others = (self.classes != target) & among
-        roomy = others & self._has_room
-        return self.drawn(roomy if roomy.sum() > 1 else others, count, purpose)
+    def hosts(self, among: np.ndarray, count: int, purpose: str) -> np.ndarray:
+        """As ``drawn``, for inputs to add a concept to. Texts must have room for it."""
+        roomy = among & self._has_room
+        return self.drawn(roomy if roomy.sum() > 1 else among, count, purpose)
 
     @cached_property
     def levels(self) -> tuple[float, float]:

@@ -103,12 +103,13 @@ def repair(
         tests.append(_Test("the artefact", target, without, with_it, without))
     with track("Editing inputs", len(findings) + len(others), enabled=progress) as advance:
         for each in (*findings, *others):
+            is_other = data.classes != each.target
             if each in findings:
-                hosts = data.hosts(each.target, _FITTED_HOSTS, "fitted", ~is_held)
+                hosts = data.hosts(is_other & ~is_held, _FITTED_HOSTS, "fitted")
                 edited_rows = data.run(each.edit(data.take(hosts))[0], last.capture).rows
                 fitted.append((rows[hosts], edited_rows))
             count = _TESTED_HOSTS if each in findings else _OTHER_HOSTS
-            hosts = data.hosts(each.target, count, "tested", is_held)
+            hosts = data.hosts(is_other & is_held, count, "tested")
             tests.append(_edited(data, last, each, rows, hosts))
             advance(1)
     shifts = [with_it - without for without, with_it in fitted]

@@ -15,6 +15,7 @@ class Trial:
 
     Attributes:
         gap: the target's mean log-odds on its own inputs, less that on the other classes'.
+        losses: the fall in those log-odds when the target's own inputs get the edit.
     """
 
     target: int
@@ -22,27 +23,40 @@ class Trial:
     plain: Seen
     edited: Seen
     control: Seen
+    losses: np.ndarray | None = None
 
     @property
     def reliance(self) -> float:
-        """The share of the gap that the edit closes, less any that the control closes."""
-        return float(self._gains().mean())
+        """The share of the gap that the edit closes, less what any edit like it would close."""
+        return float(sum(each.mean() for each in self._parts()))
 
     @property
     def standard_error(self) -> float:
-        return float(self._gains().std(ddof=1) / len(self.plain.logits) ** 0.5)
+        return float(sum(each.var(ddof=1) / len(each) for each in self._parts()) ** 0.5)
 
     def flips(self, seen: Seen) -> float:
         """The share of the hosts, of those not already there, that move to the target."""
         elsewhere = self.plain.predicted != self.target
         return float((seen.predicted == self.target)[elsewhere].sum() / max(elsewhere.sum(), 1))
 
-    def _gains(self) -> np.ndarray:
+    def _parts(self) -> list[np.ndarray]:
+        """Independent samples, whose means add up to the reliance.
+
+        An edit that hides evidence moves every input towards the boundary, in any model: other
+        classes up, and the target's own down. The control and the losses each measure that drift.
+        The larger is taken off, and neither if it points the other way.
+        """
         plain, edited, control = (
-            each.log_odds(self.target) for each in (self.plain, self.edited, self.control)
+            each.log_odds(self.target) / self.gap
+            for each in (self.plain, self.edited, self.control)
         )
-        # A control that pushes the other way says nothing for the concept.
-        return (edited - (control if control.mean() > plain.mean() else plain)) / self.gap
+        gains = edited - plain
+        ways = [[gains], [edited - control]]
+        if self.losses is not None and (loss := self.losses.mean() / self.gap) > 0:
+            # Drift can explain a gain away, but not reverse it.
+            share = np.clip(gains.mean() / loss, 0, 1)
+            ways.append([gains, -share * self.losses / self.gap])
+        return min(ways, key=lambda parts: sum(each.mean() for each in parts))
 
 
 @dataclass(frozen=True)
@@ -61,7 +75,7 @@ class Hosts:
         cls, data: Labelled, seen: Seen, target: int, count: int, capture: Capture | None = None
     ) -> "Hosts":
         """``seen`` is the model on all the inputs."""
-        rows = data.hosts(target, count, "hosts")
+        rows = data.hosts(data.classes != target, count, "hosts")
         gap = gap_of(seen, data.classes, target)
         return cls(data, target, gap, data.take(rows), seen[rows], capture)
 

@@ -101,7 +101,8 @@ class Repair(Result):
     def to_frame(self) -> pd.DataFrame:
         """``measure``, ``group``, the number of ``inputs``, and the value ``before`` and ``after``.
 
-        The measures are ``accuracy``, and ``reliance`` and ``flips`` as in ``check``.
+        The measures are ``accuracy``, and ``reliance`` and ``flips`` as in ``check``, but with no
+        correction for the evidence that an edit hides.
         """
         return pd.DataFrame(self.rows, columns=_COLUMNS)
 
