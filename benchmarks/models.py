@@ -80,7 +80,7 @@ def images(bundle: cl.ModelBundle, count: int) -> torch.Tensor:
 
 
 def noise(seed: int) -> Image.Image:
-    """A picture of a photo's size, whose JPEG file is about as large as a photo's."""
+    """An image of a photo's size, whose JPEG file is about as large as a photo's."""
     coarse = np.random.default_rng(seed).integers(256, size=(94, 125, 3), dtype=np.uint8)
     return Image.fromarray(coarse).resize((500, 375))
 

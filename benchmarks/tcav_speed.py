@@ -1,6 +1,6 @@
-"""TCAV on ResNet-18: 3 layers, 3 concepts of 50 pictures, 500 random photos and 50 zebras.
+"""TCAV on ResNet-18: 3 layers, 3 concepts of 50 images, 500 random photos and 50 zebras.
 
-Each function does its set-up, and returns the work to be timed. All of them decode the pictures.
+Each function does its set-up, and returns the work to be timed. All of them decode the images.
 """
 
 import tempfile

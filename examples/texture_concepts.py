@@ -1,7 +1,7 @@
 """Test which textures a ResNet-50 and a vision transformer use for a class.
 
 Without folders it draws zebras, and asks whether the models use stripes or dots for them.
-The sets are small, for speed: real work needs about 50 pictures a concept and 300 random ones.
+The sets are small, for speed: real work needs about 50 images a concept and 300 random ones.
 """
 
 import argparse
@@ -53,7 +53,7 @@ def crop_photos(count: int) -> list[Image.Image]:
 parser = argparse.ArgumentParser(description=__doc__)
 parser.add_argument("--model", action="append", help="repeatable (default: both)")
 parser.add_argument("--target", default="zebra", help="the class in question")
-parser.add_argument("--inputs", type=Path, help="a folder of pictures of that class")
+parser.add_argument("--inputs", type=Path, help="a folder of images of that class")
 parser.add_argument("--concept", type=Path, action="append", help="a folder; repeatable")
 parser.add_argument("--random", type=Path, help="a folder of ordinary photos")
 args = parser.parse_args()

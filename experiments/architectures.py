@@ -1,6 +1,6 @@
 """The networks of Liu et al., who name them without their sizes; these are the usual small ones.
 
-The image networks take pictures of 32 pixels a side or more, and all return logits.
+The image networks take images of 32 pixels a side or more, and all return logits.
 """
 
 from itertools import pairwise

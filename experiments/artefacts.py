@@ -1,4 +1,4 @@
-"""Artefacts to plant in photos. Each takes a Pillow picture and a generator, and gives a new one.
+"""Artefacts to plant in photos. Each takes a Pillow image and a generator, and gives a new one.
 
 The audit's constants were set on ``FOR_DEVELOPMENT``. Its figures are those on ``REPORTED``.
 """

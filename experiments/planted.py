@@ -63,7 +63,7 @@ class TextClassifier(nn.Module):
 
 @dataclass(frozen=True)
 class Task:
-    """A backbone with data. Inputs are arrays of pictures ``(m, 3, h, w)`` or of sentences.
+    """A backbone with data. Inputs are arrays of images ``(m, 3, h, w)`` or of sentences.
 
     Attributes:
         epochs: of fine-tuning throughout; with 0, only a head is fitted.

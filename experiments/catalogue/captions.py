@@ -1,4 +1,4 @@
-"""Captioned pictures: as the captions get noisier, importance moves from caption to picture.
+"""Captioned images: as the captions get noisier, importance moves from caption to image.
 
 After Kim et al. (2018), on three classes of CIFAR-10. With a probability called the noise, a
 training caption is replaced by a random word. Accuracy without captions shows what a network uses.
@@ -106,7 +106,7 @@ def _claims(table: pd.DataFrame) -> list[Claim]:
             "importance-moves",
             {"picture_share": share.to_dict(), "rank_correlation": ranks},
             share.iloc[0] < 0.5 < share.iloc[-1] and ranks >= IN_STEP,
-            "the picture's share of the mean sensitivity is under half at noise 0 and over half "
+            "the image's share of the mean sensitivity is under half at noise 0 and over half "
             f"at noise 1, and its rank correlation with noise is at least {IN_STEP}",
         ),
         Claim(
@@ -119,7 +119,7 @@ def _claims(table: pd.DataFrame) -> list[Claim]:
             "tcav-scores-move",
             table[["picture_score", "caption_score"]].to_dict(),
             gap.iloc[0] < 0 < gap.iloc[-1],
-            "the caption has the higher TCAV score at noise 0 and the picture at noise 1, "
+            "the caption has the higher TCAV score at noise 0 and the image at noise 1, "
             "counting an insignificant score as 0",
         ),
     ]
@@ -134,7 +134,7 @@ def _pictures(setup: Setup, split: str, most: int | None) -> Labelled:
 
 
 def _captioned(pictures: torch.Tensor, words: torch.Tensor | None) -> torch.Tensor:
-    """Pictures above a black strip, which holds a word or nothing."""
+    """Images above a black strip, which holds a word or nothing."""
     strips = torch.zeros(len(pictures), STRIP, SIDE) if words is None else _strips()[words]
     return torch.cat([pictures, strips[:, None].expand(-1, 3, -1, -1)], dim=2)
 
@@ -160,8 +160,8 @@ def _draw(table: pd.DataFrame, image: torch.Tensor, maps: list[torch.Tensor], se
     figure, (left, right) = panels(1, 2, height=3.6)
     for column, title in (
         ("accuracy_without_captions", "accuracy without captions"),
-        ("picture_share", "picture's share of concept sensitivity"),
-        ("saliency_share", "picture's share of gradient saliency"),
+        ("picture_share", "image's share of concept sensitivity"),
+        ("saliency_share", "image's share of gradient saliency"),
     ):
         left.plot(table[column], "o-", label=title)
     left.set(xlabel="Caption noise", ylim=(0, 1.02))

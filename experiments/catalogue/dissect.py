@@ -1,7 +1,7 @@
 """DISSECT on a classifier of "a red box or a cyan floor": one true factor for each trajectory.
 
 After the 3D Shapes experiment of Ghandeharioun et al. (2022), on flat scenes of 16 × 16 pixels.
-The factors of a generated picture are read by fitting the renderer to it, without the classifier.
+The factors of a generated image are read by fitting the renderer to it, without the classifier.
 """
 
 from dataclasses import replace
@@ -52,7 +52,7 @@ def run(setup: Setup) -> list[Claim]:
 
 
 def render(factors: Tensor) -> Tensor:
-    """Pictures ``(m, 3, 16, 16)`` of a box before a wall and a floor, from factors in [0, 1]."""
+    """Images ``(m, 3, 16, 16)`` of a box before a wall and a floor, from factors in [0, 1]."""
     box, floor, wall = (
         _ENDS[:, 0].lerp(_ENDS[:, 1], factors[:, :3, None])[..., None, None].unbind(1)
     )
@@ -115,7 +115,7 @@ def _claims(result: cl.Dissection, correct: float) -> list[Claim]:
             "substitutable",
             {"substitutability": result.substitutability, "error out": result.reverse_error},
             result.substitutability >= LEAST_SUBSTITUTABILITY,
-            f"a classifier of generated pictures gets {LEAST_SUBSTITUTABILITY} on real ones",
+            f"a classifier of generated images gets {LEAST_SUBSTITUTABILITY} on real ones",
         ),
         Claim(
             "no-hidden-marks",

@@ -1,7 +1,7 @@
 """Networks trained on A AND B, A OR B and A XOR B are told apart by their concepts' interactions.
 
-A picture may hold stripes (A), a red square (B) and a blue ring that no rule uses. The CAVs are
-learned from examples in each network's last map. For a picture with all three, the dividends of
+An image may hold stripes (A), a red square (B) and a blue ring that no rule uses. The CAVs are
+learned from examples in each network's last map. For an image with all three, the dividends of
 the probability are ideally (A, B, AB) = (0, 0, 1), (1, 1, −1) and (1, 1, −2).
 """
 
@@ -73,7 +73,7 @@ def _told_apart(method: str, dividends: dict[str, list]) -> Claim:
 
 
 def _pictures(present: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
-    """Noisy pictures of 2 × 2 cells, and the cell that is set aside for each object."""
+    """Noisy images of 2 × 2 cells, and the cell that is set aside for each object."""
     objects, places = torch.zeros(3, 3, 6, 6), torch.rand(len(present), 4).argsort(dim=1)[:, :3]
     objects[0, :, ::2], objects[1, 0], objects[2, 2] = 1, 1, 1
     objects[2, :, 1:-1, 1:-1] = 0
@@ -120,7 +120,7 @@ def _cavs(
 def _dividends(
     model: nn.Module, pictures: torch.Tensor, cavs: cl.Concepts, plain: torch.Tensor
 ) -> list[list[float]]:
-    """For each picture: the dividends of A, B and AB, and the ring's Shapley value."""
+    """For each image: the dividends of A, B and AB, and the ring's Shapley value."""
     options = {"target": 1, "score": "probability", "progress": False}
     many = cl.explain_many(
         model, pictures, players=cl.ConceptPlayers(cavs), reference=plain, **options
@@ -154,7 +154,7 @@ def _draw(setup: Setup, dividends: dict[str, list]) -> None:
     for panel, (rule, rows) in zip(axes, dividends.items(), strict=True):
         panel.bar(["striped", "red", "both"], IDEAL[rule], color="#dddddd", label="ideal")
         spread = np.linspace(-0.25, 0.25, len(rows))[:, None] + np.arange(3)
-        panel.plot(spread.ravel(), np.array(rows)[:, :3].ravel(), ".", label="one picture")
+        panel.plot(spread.ravel(), np.array(rows)[:, :3].ravel(), ".", label="one image")
         panel.set(title=f"striped {rule} red", ylim=(-2.2, 1.2))
     axes[0].set_ylabel("Dividend of the probability")
     axes[0].legend(frameon=False)

@@ -1,6 +1,6 @@
 """Objects pasted into scenes: each kind of concept scores higher in the model that needs it.
 
-After Yang and Kim (2019). Two networks see the same pictures, one with the objects' labels and one
+After Yang and Kim (2019). Two networks see the same images, one with the objects' labels and one
 with the scenes'.
 """
 
@@ -48,13 +48,13 @@ def run(setup: Setup) -> list[Claim]:
     contrasts = {name: first - second for name, (first, second) in scores.items()}
     objects = {name: contrasts[name] for name in test.object_names if name in contrasts}
     scenes = {name: contrasts[name] for name in test.scene_names if name in contrasts}
-    each = "averaged over layers and over the pictures that hold it, every"
+    each = "averaged over layers and over the images that hold it, every"
     return [
         Claim(
             "models-learn",
             accuracies,
             bool(accuracies.min() > LEAST_ACCURACY),
-            f"both models are more than {LEAST_ACCURACY:.0%} accurate on new pictures",
+            f"both models are more than {LEAST_ACCURACY:.0%} accurate on new images",
         ),
         Claim(
             "objects-in-object-model",
@@ -89,7 +89,7 @@ def run(setup: Setup) -> list[Claim]:
 def _concept_scores(
     models: list[nn.Module], test: cl.PastedScenes, pool: cl.PastedScenes, setup: Setup
 ) -> dict[str, np.ndarray]:
-    """Each concept's mean TCAV score in the two models, over the pictures that hold it."""
+    """Each concept's mean TCAV score in the two models, over the images that hold it."""
     half, found = len(pool) // 2, {}
     kinds = product(enumerate(test.object_names), enumerate(test.scene_names))
     for (thing, thing_name), (place, place_name) in list(kinds)[

@@ -1,6 +1,6 @@
 """Five of fifteen shapes decide the labels, and completeness-aware discovery finds those five.
 
-After Yeh et al. (2020), with smaller pictures and a smaller network.
+After Yeh et al. (2020), with smaller images and a smaller network.
 """
 
 from collections import OrderedDict
@@ -76,13 +76,13 @@ def run(setup: Setup) -> list[Claim]:
             "model-learns",
             accuracy,
             accuracy >= LEAST_ACCURACY,
-            f"the network gets at least {LEAST_ACCURACY:.0%} of new pictures' labels right",
+            f"the network gets at least {LEAST_ACCURACY:.0%} of new images' labels right",
         ),
         Claim(
             "complete",
             scores,
             scores[ours] >= LEAST_COMPLETENESS,
-            f"on new pictures, the method {ours!r} scores at least {LEAST_COMPLETENESS}",
+            f"on new images, the method {ours!r} scores at least {LEAST_COMPLETENESS}",
         ),
         Claim(
             "aligned",
@@ -130,7 +130,7 @@ def enumerated_shapley(scenes: cl.ShapeScenes) -> np.ndarray:
 def agreement(peaks: np.ndarray, scenes: cl.ShapeScenes) -> np.ndarray:
     """``(shapes, concepts)``: how often a threshold on a concept's peak tells a shape's presence.
 
-    ``peaks`` is ``(n, concepts, signs)``. Half the pictures choose the sign and the threshold, and
+    ``peaks`` is ``(n, concepts, signs)``. Half the images choose the sign and the threshold, and
     the others are scored.
     """
     half = len(peaks) // 2
@@ -190,7 +190,7 @@ def _discovered(model: nn.Module, given: cl.ShapeScenes, method: str, setup: Set
 
 
 def _peaks(model: nn.Module, scenes: cl.ShapeScenes, concepts: cl.Concepts) -> np.ndarray:
-    """Each concept's highest score in each picture, under both signs, since PCA's is arbitrary."""
+    """Each concept's highest score in each image, under both signs, since PCA's is arbitrary."""
     scores = outputs(model[:2], scenes.images).flatten(2).mT.numpy() @ concepts.directions.T
     return np.stack([scores.max(axis=1), -scores.min(axis=1)], axis=-1)
 

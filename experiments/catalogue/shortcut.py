@@ -1,7 +1,7 @@
 """A mark planted in one class of CIFAR-10 comes out as the top discovered concept.
 
-Every training picture of an aeroplane gets a small magenta square at a random place. A second
-network learns from the same pictures without it. Discovery is told nothing of the mark.
+Every training image of an aeroplane gets a small magenta square at a random place. A second
+network learns from the same images without it. Discovery is told nothing of the mark.
 """
 
 import torch
@@ -56,7 +56,7 @@ def run(setup: Setup) -> list[Claim]:
             "the top concept is the mark",
             table,
             table[default.method]["on_mark"] >= 0.9,
-            "the default method's top concept peaks on the mark in at least 90% of unseen pictures",
+            "the default method's top concept peaks on the mark in at least 90% of unseen images",
         ),
         Claim(
             "deleting it hurts only the network that saw it",
@@ -69,7 +69,7 @@ def run(setup: Setup) -> list[Claim]:
 
 
 def _marked(images: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
-    """The pictures with the mark, and its centres ``(m, 2)``."""
+    """The images with the mark, and its centres ``(m, 2)``."""
     centres = torch.randint(SIDE - MARK + 1, (len(images), 2)) + (MARK - 1) / 2
     magenta = torch.tensor([1.0, 0, 1])[:, None, None]
     return torch.where(_squares(centres, MARK / 2), magenta, images), centres

@@ -39,7 +39,7 @@ def test_the_figures_are_those_of_the_planted_mark(planted):
 
 
 def scenes(count, seed=0):
-    """Smooth random pictures, half of class 1."""
+    """Smooth random images, half of class 1."""
     noise = np.random.default_rng(seed).normal(size=(count, 3, 32, 32))
     x = 0.45 + 0.6 * ndimage.gaussian_filter(noise, (0, 0, 2, 2))
     return torch.tensor(x).float().clamp(0, 1), np.arange(count) % 2

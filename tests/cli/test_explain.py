@@ -18,7 +18,7 @@ def table():
 def words():
     return lambda texts: [float("not" in text and "bad" in text) for text in texts]
 
-def picture():
+def image():
     return lambda images: images[:, 0, :4, :4].mean(dim=(1, 2))
 """
 ROW = ("explain", "models.py:table", "--table", "people.csv", "--label-column", "rich", "--row")
@@ -46,7 +46,7 @@ def test_an_image(command):
     picture.paste((255, 0, 0), (0, 0, 4, 4))
     picture.save("red.png")
     options = ("--image", "red.png", "--players", "patches:2", "--baseline", "0", "--json")
-    (concept,) = json.loads(command("explain", "models.py:picture", *options).out)["concepts"]
+    (concept,) = json.loads(command("explain", "models.py:image", *options).out)["concepts"]
     assert (concept["players"], concept["effect"]) == (["cell 0"], pytest.approx(1))
 
 

@@ -16,7 +16,7 @@ from torch import nn
 def rows():
     return nn.Sequential(nn.Linear(3, 8), nn.Tanh(), nn.Linear(8, 2))
 
-def pictures():
+def images():
     return nn.Sequential(nn.Flatten(), nn.Linear(3 * 64, 2))
 """
 ROWS = ("study", "m.py:rows", "--weights", "late.pt", "--table", "t.csv", "--label-column", "y")
@@ -61,10 +61,10 @@ def test_two_models_side_by_side(command):
 def test_folders_of_pictures(command):
     rng = np.random.default_rng(0)
     for number in range(6):
-        Path(f"pictures/{number % 2}").mkdir(parents=True, exist_ok=True)
+        Path(f"images/{number % 2}").mkdir(parents=True, exist_ok=True)
         Image.fromarray(rng.integers(256, size=(8, 8, 3), dtype=np.uint8)).save(
-            f"pictures/{number % 2}/{number}.png"
+            f"images/{number % 2}/{number}.png"
         )
     options = ("--images", "pictures", "--players", "patches:2", "--per-class", 2, "--out", "out")
-    assert "Over 4 samples" in command("study", "m.py:pictures", *options).out
+    assert "Over 4 samples" in command("study", "m.py:images", *options).out
     assert cl.load("out/result.conceptlens").omitted == {}

@@ -12,7 +12,7 @@ MODELS = """
 import torch
 from torch import nn
 
-def pictures():
+def images():
     model = nn.Sequential(nn.Conv2d(3, 3, 1), nn.ReLU(), nn.Flatten(), nn.Linear(48, 2))
     model[0].weight.data = torch.eye(3)[:, :, None, None]
     model[0].bias.data[:] = 0
@@ -40,7 +40,7 @@ def files(tmp_path):
     return tmp_path
 
 
-FOLDERS = ["tcav", "m.py:pictures", "--inputs", "inputs", "--random", "random", "--target", "1"]
+FOLDERS = ["tcav", "m.py:images", "--inputs", "inputs", "--random", "random", "--target", "1"]
 
 
 def test_folders_of_pictures(command, files):
@@ -113,8 +113,8 @@ def test_layers_with_and_without_an_input(command, files):
         ("1", [1, 32], True),
         ("2", [1, 2], False),
     ]
-    assert "Give --inputs" in command("layers", "m.py:pictures").out
-    assert "1 × 3 × 4 × 4" in command("layers", "m.py:pictures", "--inputs", "red").out
+    assert "Give --inputs" in command("layers", "m.py:images").out
+    assert "1 × 3 × 4 × 4" in command("layers", "m.py:images", "--inputs", "red").out
 
 
 def test_pairs_of_folders(command, files):
@@ -122,7 +122,7 @@ def test_pairs_of_folders(command, files):
     for path in (files / "random").iterdir():
         pixels = np.array(Image.open(path)) + np.uint8([100, 0, 0])
         Image.fromarray(pixels).save(files / "reddened" / path.name)
-    start = ["tcav", "m.py:pictures", "--inputs", "red", "--target", "1", "--with", "reddened"]
+    start = ["tcav", "m.py:images", "--inputs", "red", "--target", "1", "--with", "reddened"]
     assert command(*start, "--without", "random").out.startswith("“reddened” raises")
     assert "one --without for each --with" in command(*start).err
     (files / "reddened" / "0.png").rename(files / "reddened" / "stray.png")

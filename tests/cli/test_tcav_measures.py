@@ -18,7 +18,7 @@ def rows():
     model[2].weight.data[1, 0] = 4
     return model
 
-def pictures():
+def images():
     model = nn.Sequential(nn.Identity(), nn.AdaptiveAvgPool2d(1), nn.Flatten(), nn.Linear(3, 2))
     model[3].weight.data = torch.tensor([[0.0, 0, 0], [20, 0, 0]])
     model[3].bias.data = torch.tensor([9.0, 0])
@@ -93,7 +93,7 @@ def test_folders_of_pictures(command, files, labelled):
     sets = ["--inputs", "classes/1", "--random", "classes/0", "--concept", "red", *labelled]
     options = ["--layer", "0", "--pooling", "mean", "--shuffles", "99", "--json"]
     done = command(
-        "tcav", "m.py:pictures", *sets, *options, *measures("completeness", "interactions")
+        "tcav", "m.py:images", *sets, *options, *measures("completeness", "interactions")
     )
     assert done.status == 0, done.err
     printed = json.loads(done.out)

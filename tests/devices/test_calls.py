@@ -29,7 +29,7 @@ def short_fits(monkeypatch):
 
 
 def setting(device="cpu", data="cpu"):
-    """Pictures ``x`` of class ``y``, which are redder or greener as ``known`` says."""
+    """Images ``x`` of class ``y``, which are redder or greener as ``known`` says."""
     torch.manual_seed(0)
     layers = [nn.Conv2d(3, 8, 3, padding=1), nn.Sequential(nn.BatchNorm2d(8), nn.ReLU())]
     layers += [nn.Conv2d(8, 8, 3, 2), nn.Tanh()]

@@ -143,7 +143,7 @@ def test_the_reconstruction_cancels_an_untrained_vae():
     rows = torch.arange(len(red))
     options["concept_labels"] = (
         rows % 7 == 0
-    )  # It has no trace in the pictures, and is mostly absent.
+    )  # It has no trace in the images, and is mostly absent.
 
     def sharpness(images):
         return images.amax((1, 2, 3))

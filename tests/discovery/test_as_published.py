@@ -20,7 +20,7 @@ def scene():
     model[4].weight.data.zero_()[1, 0], model[4].bias.data = 20, torch.tensor([2.0, 0])
     marked = plain[:12].clone()
     marked[:, :, 2:8, 2:8] = torch.tensor([1.0, 0, 0])[:, None, None]
-    plain[-2:] = marked[:2].flip(3)  # Random pictures hold a little of everything.
+    plain[-2:] = marked[:2].flip(3)  # Random images hold a little of everything.
     return model, marked, plain[12:]
 
 

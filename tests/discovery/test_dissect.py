@@ -150,7 +150,7 @@ def test_results_survive_a_file_and_show_names_as_text(found, tmp_path):
         (lambda x: {"model": LogisticRegression().fit(x, x[:, 0] > 0)}, "PyTorch"),
         (lambda x: {"inputs": ["a sentence", "another"]}, "not text"),
         (lambda x: {"inputs": x / (torch.arange(len(x)) != 7)[:, None]}, "example 7"),
-        (lambda x: {"inputs": torch.zeros(2, 3, 224, 224)}, "smaller pictures"),
+        (lambda x: {"inputs": torch.zeros(2, 3, 224, 224)}, "smaller images"),
     ],
 )
 def test_bad_input_names_its_remedy(rows, change, message):

@@ -1,4 +1,4 @@
-"""Pictures of more than eight bits, bands or pages, and formats that are not read at all."""
+"""Images of more than eight bits, bands or pages, and formats that are not read at all."""
 
 import struct
 import zlib

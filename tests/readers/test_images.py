@@ -30,7 +30,7 @@ def saved(picture, file, **options):
     st.sampled_from(["PNG", "tiff", "bmp", "webp"]),
 )
 def test_lossless_formats_round_trip(tmp_path_factory, pixels, suffix):
-    file = tmp_path_factory.getbasetemp() / f"picture.{suffix}"
+    file = tmp_path_factory.getbasetemp() / f"image.{suffix}"
     assert np.array_equal(saved(Image.fromarray(pixels), file, lossless=True), pixels)
 
 

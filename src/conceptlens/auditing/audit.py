@@ -41,10 +41,10 @@ def audit(
     """Find the concepts that each class relies on, list their inputs, and test them by edits.
 
     Args:
-        model: a classifier of pictures or of texts. For pictures it must be a PyTorch module.
-        inputs: pictures or texts; a folder with one folder for each class; or a table of texts.
+        model: a classifier of images or of texts. For images it must be a PyTorch module.
+        inputs: images or texts; a folder with one folder for each class; or a table of texts.
         labels: each input's class, or a table's column. A folder of classes needs none.
-        layer: where to seek the concepts of pictures. By default the last stage that has a map.
+        layer: where to seek the concepts of images. By default the last stage that has a map.
         namer: the image-text model that suggests names for them, or None for no names.
         vocabulary: the names to choose from, in place of the built-in ones.
     """

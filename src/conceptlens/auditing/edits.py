@@ -1,7 +1,7 @@
 """Edits that add a concept to real inputs, each with a control that should add nothing.
 
 An audit keeps them, so that a later model can be tested without the inputs that they came from.
-Pictures are ``(m, channels, h, w)``, in the model's input units.
+Images are ``(m, channels, h, w)``, in the model's input units.
 """
 
 import io
@@ -35,7 +35,7 @@ class Paste:
 
     @classmethod
     def of(cls, donors: np.ndarray, masks: np.ndarray, *, is_mark: bool = False) -> Self:
-        """From pictures and their boolean masks ``(m, h, w)``."""
+        """From images and their boolean masks ``(m, h, w)``."""
         low, high = float(donors.min()), float(donors.max())
         levels = np.rint(255 * (donors - low) / (high - low or 1)) * masks[:, None]
         cuttings = []
@@ -67,7 +67,7 @@ class Paste:
 
 @dataclass(frozen=True, eq=False)
 class Restyle:
-    """A change of the whole picture. The control is the same change in reverse.
+    """A change of the whole image. The control is the same change in reverse.
 
     Attributes:
         matrix, offset: each pixel's colour x becomes ``matrix @ x + offset``.

@@ -1,4 +1,4 @@
-"""Pictures or texts with their classes, checked before any long work, and runs of the model."""
+"""Images or texts with their classes, checked before any long work, and runs of the model."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -91,7 +91,7 @@ class Labelled:
         ]
         if not (self.is_text or (torch.is_tensor(first) and first.ndim == 3 and len(first) <= 4)):
             raise ConceptLensError(
-                "This works on pictures, as files or of shape (channels, h, w), and on single "
+                "This works on images, as files or of shape (channels, h, w), and on single "
                 "texts. For a table use explain_many, and for anything else discover."
             )
         with self.network.running():
@@ -111,17 +111,17 @@ class Labelled:
         return self.labels[int(np.argmax(self.classes == target))]
 
     def take(self, rows: np.ndarray) -> Any:
-        """A list of texts, or an array of pictures."""
+        """A list of texts, or an array of images."""
         some = [self.examples[row] for row in rows.tolist()]
         if not self.is_text and len(shapes := {tuple(each.shape) for each in some}) > 1:
             raise ConceptLensError(
-                f"The pictures have the shapes {listed([*map(str, sorted(shapes))], limit=3)}. "
+                f"The images have the shapes {listed([*map(str, sorted(shapes))], limit=3)}. "
                 "Resize them to one, or give their files."
             )
         return some if self.is_text else torch.stack(some).float().cpu().numpy()
 
     def measured(self, measure: Callable[[np.ndarray], np.ndarray]) -> np.ndarray:
-        """A function of pictures on all the inputs, a few at a time."""
+        """A function of images on all the inputs, a few at a time."""
         parts = np.array_split(np.arange(len(self.classes)), 1 + len(self.classes) // _AT_A_TIME)
         return np.concatenate([measure(self.take(rows)) for rows in parts])
 
@@ -141,7 +141,7 @@ class Labelled:
 
     @cached_property
     def levels(self) -> tuple[float, float]:
-        """The mean and the standard deviation of the pictures' values."""
+        """The mean and the standard deviation of the images' values."""
         some = self.take(self.drawn(self.classes >= 0, _AT_A_TIME, "levels"))
         return float(some.mean()), float(some.std())
 
@@ -155,7 +155,7 @@ class Labelled:
         return tokens <= limit - min(limit // 4, _ROOM)
 
     def run(self, inputs: Any = None, capture: Capture | None = None) -> Seen:
-        """The model on some texts or pictures; by default on all the inputs."""
+        """The model on some texts or images; by default on all the inputs."""
         examples, parts, features = self.examples if inputs is None else inputs, [], []
         if not isinstance(examples, Examples):
             examples = Examples(self.network, inputs, name="the edited inputs")

@@ -27,7 +27,7 @@ from conceptlens.readers.two_towers import LABEL_TEMPLATE, ImageTextTowers
 DEFAULT_NAMER = "hf:google/siglip-base-patch16-224"
 
 _SUGGESTIONS, _BATCH, _MOST_CROPS, _FEWEST_EXAMPLES = 3, 8, 600, 5
-# In standard deviations of the built-in words' scores for the same picture.
+# In standard deviations of the built-in words' scores for the same image.
 _FITS, _IS_SHOWN = 2.5, 2.0
 _BOXES = [(0, 0, 1, 1), (0.25, 0.25, 0.75, 0.75)] + [
     (x, y, x + 0.5, y + 0.5) for y in (0, 0.5) for x in (0, 0.5)
@@ -35,7 +35,7 @@ _BOXES = [(0, 0, 1, 1), (0.25, 0.25, 0.75, 0.75)] + [
 
 
 class Namer:
-    """Scores pictures against words. A word's embedding is taken less that of the empty caption."""
+    """Scores images against words. A word's embedding is taken less that of the empty caption."""
 
     def __init__(self, model: Model) -> None:
         self._network, self.progress = Network(model), True
@@ -59,7 +59,7 @@ class Namer:
             )
             return self._towers.embed(0, self._network.prepare(pixels))
 
-        return self._each("Reading pictures", len(pictures), work)
+        return self._each("Reading images", len(pictures), work)
 
     def names(
         self, bundle: ModelBundle, edit: Edit, hosts: Any, words: Sequence[str]
@@ -140,13 +140,13 @@ def concepts_from_words(
     seed: int = 0,
     progress: bool = True,
 ) -> dict[str, list[Image.Image]]:
-    """Find examples of each word among crops of your pictures, as the ``concepts`` of ``tcav``.
+    """Find examples of each word among crops of your images, as the ``concepts`` of ``tcav``.
 
     A word that too few crops show is left out, with a warning that it is absent.
 
     Args:
-        pool: a folder, or a list of pictures, paths, or tensors with values in [0, 1]. Up to 600
-            crops are searched: whole pictures first, then their centres and quarters.
+        pool: a folder, or a list of images, paths, or tensors with values in [0, 1]. Up to 600
+            crops are searched: whole images first, then their centres and quarters.
         count: the most examples of a word.
         namer: an image-text model.
     """
@@ -160,8 +160,8 @@ def concepts_from_words(
             found[word] = [crops[k] for k in best]
     if absent := [f"“{word}”" for word in words if word not in found]:
         said = (
-            f"Absent from the pictures, and so not tested: {listed(absent, limit=10)}. Fewer than "
-            f"{_FEWEST_EXAMPLES} of {len(crops):,} crops show it. Add pictures that do."
+            f"Absent from the images, and so not tested: {listed(absent, limit=10)}. Fewer than "
+            f"{_FEWEST_EXAMPLES} of {len(crops):,} crops show it. Add images that do."
         )
         if not found:
             raise ConceptLensError(said)
@@ -170,7 +170,7 @@ def concepts_from_words(
 
 
 def crops_of(pool: Any, seed: int) -> list[Image.Image]:
-    """Whole pictures in a random order, then their centres and quarters, up to a limit."""
+    """Whole images in a random order, then their centres and quarters, up to a limit."""
     sources: list[Any] = []
     pool = pool.dataset if isinstance(pool, DataLoader) else pool
     for item in [pool] if isinstance(pool, str | os.PathLike | Image.Image) else pool:
@@ -178,9 +178,9 @@ def crops_of(pool: Any, seed: int) -> list[Image.Image]:
         is_folder = isinstance(each, str | os.PathLike) and Path(each).is_dir()
         sources += list_images(each) if is_folder else [each]
     if not sources:
-        raise ConceptLensError("The pool holds no pictures. Give a folder or a list of them.")
+        raise ConceptLensError("The pool holds no images. Give a folder or a list of them.")
     if len(sources) > _MOST_CROPS:
-        note(f"A random {_MOST_CROPS} of the {len(sources):,} pictures were searched for words.")
+        note(f"A random {_MOST_CROPS} of the {len(sources):,} images were searched for words.")
     order = generator(seed, "pool").permutation(len(sources)).tolist()
     places = [(k, box) for box in _BOXES for k in order][:_MOST_CROPS]
     return [_cropped(sources[k], box) for k, box in places]
@@ -195,7 +195,7 @@ def _built_in() -> list[str]:
 
 
 def _around(mask: np.ndarray) -> Any:
-    """A square box around a mask, with a margin, within the picture."""
+    """A square box around a mask, with a margin, within the image."""
     (height, width), (rows, columns) = mask.shape, np.nonzero(mask if mask.any() else ~mask)
     side = 1.3 * max(np.ptp(rows), np.ptp(columns), min(height, width) / 6)
 
@@ -214,7 +214,7 @@ def _cropped(source: Any, box: Sequence[float]) -> Image.Image:
     elif not isinstance(source, Image.Image):
         if np.ndim(source) != 3 or len(source) > 4:
             raise ConceptLensError(
-                "The pool must hold pictures, their paths, or arrays (channels, h, w)."
+                "The pool must hold images, their paths, or arrays (channels, h, w)."
             )
         source = Image.fromarray(input_to_pixels(ModelBundle(model=None, name=""), source))
     corners = np.multiply(box, source.size * 2)

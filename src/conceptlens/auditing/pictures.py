@@ -1,4 +1,4 @@
-"""The concepts of each class of pictures: ``discover``'s, marks that recur, and styles."""
+"""The concepts of each class of images: ``discover``'s, marks that recur, and styles."""
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
@@ -34,7 +34,7 @@ from conceptlens.network.batches import Batch
 from conceptlens.network.outputs import Output
 
 _FACTORS, _HOSTS, _OTHERS, _MATCHED, _MOVING_MARKS = 12, 32, 64, 18, 2
-# A layer with no map runs nine crops of each picture.
+# A layer with no map runs nine crops of each image.
 _SEARCHED, _SEARCHED_IN_CROPS = 120, 32
 _WIDEST_WITH_PEAKS = 1024
 

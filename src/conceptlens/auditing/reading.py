@@ -48,7 +48,7 @@ def with_labels(inputs: Any, labels: Any) -> Read:
 
 
 def check_files(inputs: Any, progress: bool) -> None:
-    """Refuse damaged pictures, all at once."""
+    """Refuse damaged images, all at once."""
     pictures = filter(is_unread_picture, inputs if isinstance(inputs, list) else [])
     files, faults = [each for each in pictures if not isinstance(each, Image)], []
     with track("Checking the files", len(files), enabled=progress) as advance:

@@ -19,8 +19,8 @@ Previews = tuple[bytes | str, ...]
 KINDS = {
     "mark": "a mark that recurs pixel for pixel",
     "region": "a kind of region",
-    "colour": "the colours of the whole picture",
-    "texture": "the sharpness or grain of the whole picture",
+    "colour": "the colours of the whole image",
+    "texture": "the sharpness or grain of the whole image",
     "words": "words",
 }
 # An edit deserves a look if it flips this share of the hosts more than its control does.
@@ -76,8 +76,8 @@ class Audit(Result):
         classes, predicted: each input's true and predicted output, ``(n,)``.
         findings: the record behind each row of ``to_frame``, with the edit that tests it.
         architecture: the model's number of outputs, and the width of ``layer``.
-        layer: where the concepts of pictures were sought.
-        normalisation, levels: the units of the edits of pictures: the model's, if it is known, and
+        layer: where the concepts of images were sought.
+        normalisation, levels: the units of the edits of images: the model's, if it is known, and
             the mean and standard deviation of the inputs' values.
     """
 

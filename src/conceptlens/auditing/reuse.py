@@ -77,7 +77,7 @@ class Reused:
             )
 
     def _units(self) -> tuple[Any, Any]:
-        """x · scale + shift takes this model's pictures to the units of the edits."""
+        """x · scale + shift takes this model's images to the units of the edits."""
         old, new = self._audit.normalisation, self._data.network.bundle.normalisation
         if self._audit.levels is None:
             return 1, 0
@@ -88,7 +88,7 @@ class Reused:
         least, most = sorted([old_spread, spread])
         if most > _SPREADS * least or abs(level - old_level) > _APART * most:
             raise ConceptLensError(
-                f"The audit's pictures have values of {old_level:.2g} ± {old_spread:.2g}, and "
+                f"The audit's images have values of {old_level:.2g} ± {old_spread:.2g}, and "
                 f"these {level:.2g} ± {spread:.2g}, so its edits would not fit them. Preprocess "
                 "them alike, or give both models their normalisation in a ModelBundle."
             )

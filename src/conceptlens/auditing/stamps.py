@@ -21,14 +21,14 @@ _OF_THE_PEAK, _FRINGE, _FLAT, _SHARED, _ALIKE = 0.6, 0.2, 0.15, 0.75, 0.3
 
 @dataclass(frozen=True)
 class Mark:
-    """``template`` ``(channels, h, w)`` is the detail that its pictures share, and else zero."""
+    """``template`` ``(channels, h, w)`` is the detail that its images share, and else zero."""
 
     edit: Paste
     template: np.ndarray
     moves: bool
 
     def strengths(self, pictures: np.ndarray) -> np.ndarray:
-        """How well each picture matches. Those that it was cut from are near 1."""
+        """How well each image matches. Those that it was cut from are near 1."""
         details = _details(pictures)
         if self.moves:
             products = _correlations(fft.rfft2(details), self.template).max(axis=(1, 2))
@@ -39,13 +39,13 @@ class Mark:
 
 @dataclass(frozen=True)
 class Stamps:
-    """Searches the pictures ``own`` of one class. ``others`` come class by class."""
+    """Searches the images ``own`` of one class. ``others`` come class by class."""
 
     own: np.ndarray
     others: np.ndarray
 
     def in_place(self) -> Mark | None:
-        """A mark that many of the pictures have at the same place."""
+        """A mark that many of the images have at the same place."""
         elsewhere = _details(self.others)
         details = (self._own_details - elsewhere.mean(axis=0)).reshape(len(self.own), -1)
         products = details @ details.T
@@ -70,7 +70,7 @@ class Stamps:
         windows = self._own_details[rows] * (heat > 0.3)[:, None]
         spectra = fft.rfft2(windows)
         for template in windows[:2]:
-            for _ in range(2):  # The mean of the matches is a cleaner template than one picture.
+            for _ in range(2):  # The mean of the matches is a cleaner template than one image.
                 matches = _correlations(spectra, template)
                 kept = np.argsort(-matches.max(axis=(1, 2)))[: max(2 * len(rows) // 3, _FEWEST)]
                 peaks = matches[kept].reshape(len(kept), -1).argmax(axis=1)
@@ -87,7 +87,7 @@ class Stamps:
 
     @cached_property
     def _is_centred(self) -> bool:
-        """Whether the other classes' pictures are alike too, as scanned digits or portraits are."""
+        """Whether the other classes' images are alike too, as scanned digits or portraits are."""
         rows = _details(self.others).reshape(len(self.others), -1)
         rows /= np.linalg.norm(rows, axis=1, keepdims=True) + 1e-12
         return bool(np.median((rows[1:] * rows[:-1]).sum(axis=1)) > _ALIKE)
@@ -126,20 +126,20 @@ def _blurred(values: np.ndarray, widths: float = 1) -> np.ndarray:
 
 
 def _details(pictures: np.ndarray) -> np.ndarray:
-    """Edges at an even contrast, so that every picture has one vote."""
+    """Edges at an even contrast, so that every image has one vote."""
     detail = pictures - _blurred(pictures)
     energy = _blurred(np.square(detail).sum(axis=1, keepdims=True), 2)
     return np.asarray(detail / np.sqrt(energy + 0.1 * energy.mean((2, 3), keepdims=True) + 1e-12))
 
 
 def _agreement(details: np.ndarray) -> np.ndarray:
-    """``(h, w)``: the share of the local detail that the pictures have in common."""
+    """``(h, w)``: the share of the local detail that the images have in common."""
     common = _blurred(np.square(details.mean(axis=0)).sum(axis=0))
     return np.asarray(common / (_blurred(np.square(details).mean(axis=0).sum(axis=0)) + 0.05))
 
 
 def _correlations(spectra: np.ndarray, template: np.ndarray) -> np.ndarray:
-    """``(m, h, w)``: each picture's product with the template, once it is rolled that far."""
+    """``(m, h, w)``: each image's product with the template, once it is rolled that far."""
     products = (spectra.conj() * fft.rfft2(template)).sum(axis=1)
     return np.asarray(fft.irfft2(products, template.shape[1:]))
 

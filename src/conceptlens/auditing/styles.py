@@ -52,7 +52,7 @@ def styles(
 
 
 def _colours(pictures: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Each picture's mean colour, and the covariance of its pixels."""
+    """Each image's mean colour, and the covariance of its pixels."""
     pixels = pictures.reshape(*pictures.shape[:2], -1)
     centred = pixels - pixels.mean(axis=2, keepdims=True)
     return pixels.mean(axis=2), (centred @ centred.mT).astype(float) / pixels.shape[2]

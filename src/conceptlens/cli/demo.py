@@ -92,7 +92,7 @@ def _tell_the_story(seed: int) -> dict[str, Result]:
     )
     story = (
         f"Given the mark, {fooled:.0%} of the other held-out digits pass for an "
-        f"{_MARKED_DIGIT}. This picture is a 3 with the mark."
+        f"{_MARKED_DIGIT}. This image is a 3 with the mark."
     )
     return {
         "audit": replace(audit, notes=(_STORY, *audit.notes)),

@@ -122,7 +122,7 @@ def explain(
     _check_saveable(len(inputs), max_concepts)
     kinds = [b if has_text or chat else array_baseline(b, bool(image)) for b in baseline or ()]
     masking = {"baselines": kinds} if len(kinds) > 1 else {"baseline": next(iter(kinds), None)}
-    # What was asked for sets the form of the result, even if a folder holds one picture.
+    # What was asked for sets the form of the result, even if a folder holds one image.
     is_set = text_file or any(map(Path.is_dir, image or ())) or not "".join(row or "0").isdigit()
     call: Any = cl.compare_baselines if compares else cl.explain
     if len(inputs) > 1 and compares:

@@ -23,7 +23,7 @@ from conceptlens.readers.text import read_sentences
 
 
 def texts_or_images(texts: list[str], text_file: Path | None, images: list[Path]) -> list[Any]:
-    """The texts of a command line and of its file, or its pictures' files."""
+    """The texts of a command line and of its file, or its images' files."""
     files = [file for path in images for file in (list_images(path) if path.is_dir() else [path])]
     return [*map(decoded, texts), *(read_sentences(text_file) if text_file else ()), *files]
 
@@ -45,14 +45,14 @@ def features(
 def without_columns(
     network: Network, path: Path, labels: Sequence[str], *, required: bool = True
 ) -> Any:
-    """The pictures, sentences or rows at a path, less a table's label columns."""
+    """The images, sentences or rows at a path, less a table's label columns."""
     source = read_source(network, path)
     found = named_columns(source, labels, path, required=required)
     return source.drop(columns=found) if found else source
 
 
 def labelled(path: Path, labels: Sequence[str], model: Any) -> tuple[Any, list[Any]]:
-    """A table's rows and the first of its label columns, or pictures and their folders' names."""
+    """A table's rows and the first of its label columns, or images and their folders' names."""
     if not labels:
         return images_by_class(path)
     frame = read_table(path, model=model)

@@ -105,7 +105,7 @@ class Measurer:
         return (self._examples[self._typical] if measure.on == "median" else self.inputs,)
 
     def _joined(self, sources: Sequence[Any]) -> Any:
-        """One table, or one list of pictures' paths or of sentences."""
+        """One table, or one list of images' paths or of sentences."""
         columns = self._examples.columns
         sets = [
             read_source(self.network, each, columns) if isinstance(each, Path) else each

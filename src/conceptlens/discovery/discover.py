@@ -70,7 +70,7 @@ def discover(
 
     Args:
         model: a PyTorch module, a ``ModelBundle``, or a spec such as ``"timm:resnet18"``.
-        inputs: pictures, sentences or rows, usually of one class, in any form that ``tcav`` takes.
+        inputs: images, sentences or rows, usually of one class, in any form that ``tcav`` takes.
         target: a class's index or label. By default, the class predicted most often.
         layer: a name or a module. By default the last hidden stage that has positions.
         method: ``"nmf"``, ``"signed_nmf"``, ``"ace"``, ``"pca"``, ``"kmeans"`` or
@@ -84,7 +84,7 @@ def discover(
         score: as in ``tcav``. By default the log-odds, or the probability if the model gives that.
         rank: ``"tcav"`` ranks and tests ACE's clusters as its paper does: by ``tcav``, with their
             members as the examples. It needs ``method="ace"`` and ``random``.
-        mask_inputs: also keep and delete the concepts in the pictures or texts themselves.
+        mask_inputs: also keep and delete the concepts in the images or texts themselves.
     """
     if isinstance(method, Concepts):
         raise ConceptLensError("Give a dictionary of your own as concepts=, not as the method.")
@@ -116,7 +116,7 @@ def discover(
         progress=progress,
     )
     if mask_inputs and searched.kind == "other":
-        raise ConceptLensError("Only pictures and single texts can be masked. Leave that out.")
+        raise ConceptLensError("Only images and single texts can be masked. Leave that out.")
     shuffled = generator(seed, "halves").permutation(len(searched.places))
     forming, held_out = np.array_split(shuffled, 2)
     if concepts is None:

@@ -17,7 +17,7 @@ from conceptlens.discovery.searched import SearchedLayer
 from conceptlens.inputs.kinds import preview
 from conceptlens.network.batches import leaves, map_leaves
 
-Box = tuple[float, float, float, float]  # Top, left, bottom and right, as shares of a picture.
+Box = tuple[float, float, float, float]  # Top, left, bottom and right, as shares of an image.
 
 _CLOSEST, _FIRINGS = 8, 4
 _MOST_CELLS_A_SIDE = 14
@@ -83,7 +83,7 @@ def picture(layer: SearchedLayer, row: int) -> torch.Tensor:
 
 
 def grey_of(layer: SearchedLayer, whole: torch.Tensor) -> torch.Tensor:
-    """ACE's filling, in the units of the picture ``whole``."""
+    """ACE's filling, in the units of the image ``whole``."""
     known = layer.network.bundle.normalisation
     if known and len(known[0]) in (1, len(whole)):
         mean, deviation = (torch.tensor(part)[:, None, None] for part in known)
@@ -108,7 +108,7 @@ def patch_vectors(
 
 
 def in_place(patch: torch.Tensor, example: object) -> object:
-    """The example, with the patch stretched over its picture."""
+    """The example, with the patch stretched over its image."""
     whole = leaves(example)[0]
     values = functional.interpolate(patch[None].float(), whole.shape[1:], mode="bicubic")[0]
     values = values.clamp(float(patch.min()), float(patch.max())).to(whole)

@@ -43,9 +43,9 @@ class Firing:
 
     Attributes:
         input: the input's position, which is a key of ``Discovery.input_previews``.
-        heat: from 0 to 1, on one scale for all of a concept's maps. ``(h, w)`` to stretch over a
-            picture's preview, or one value for each of ``words``.
-        words: a text's words, to be joined by spaces; empty for a picture.
+        heat: from 0 to 1, on one scale for all of a concept's maps. ``(h, w)`` to stretch over an
+            image's preview, or one value for each of ``words``.
+        words: a text's words, to be joined by spaces; empty for an image.
     """
 
     input: int

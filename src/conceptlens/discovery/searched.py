@@ -113,7 +113,7 @@ class SearchedLayer(LayerActivations):
 
 
 def at_one_size(bundle: ModelBundle, inputs: Any) -> tuple[ModelBundle, tuple[str, ...]]:
-    """A bundle that resizes pictures of mixed sizes, if this one has no preprocessing."""
+    """A bundle that resizes images of mixed sizes, if this one has no preprocessing."""
     is_folder = isinstance(inputs, str | os.PathLike) and Path(inputs).is_dir()
     if bundle.preprocess is not None or bundle.tokenizer is not None:
         return bundle, ()
@@ -127,17 +127,17 @@ def at_one_size(bundle: ModelBundle, inputs: Any) -> tuple[ModelBundle, tuple[st
     resizing = replace(
         bundle, preprocess=lambda picture: picture_to_input(bundle, picture.resize((width, height)))
     )
-    return resizing, (f"The pictures differ in size, so all were resized to {width} × {height}.",)
+    return resizing, (f"The images differ in size, so all were resized to {width} × {height}.",)
 
 
 def is_unread_picture(value: object) -> bool:
-    """A Pillow picture, or the path of one."""
+    """A Pillow image, or the path of one."""
     is_named = isinstance(value, str) and is_image_file(value[-255:]) and Path(value).is_file()
     return is_named or isinstance(value, os.PathLike | Image)
 
 
 def default_layer(examples: Examples) -> str:
-    """The last hidden stage; for pictures, the last that still has a map."""
+    """The last hidden stage; for images, the last that still has a map."""
     network, one = examples.network, examples.first()
     tree = trace(network, one)
     stages, calls = default_layers(network, one, tree), [call for _, call in tree.walk()]

@@ -22,7 +22,7 @@ _LONGEST_FILE_NAME = 200
 
 
 def is_picture(value: object) -> bool:
-    """Whether it is a picture or its path, as opposed to an array of pixels."""
+    """Whether it is an image or its path, as opposed to an array of pixels."""
     return isinstance(value, Image | os.PathLike)
 
 
@@ -43,7 +43,7 @@ def is_record(value: object) -> bool:
 
 
 def as_path(network: Network, value: Any) -> Any:
-    """A string as a path, if it names a picture, or any file for a model that takes pixels."""
+    """A string as a path, if it names an image, or any file for a model that takes pixels."""
     if not isinstance(value, str) or network.bundle.tokenizer is not None:
         return value
     is_file = network.takes_pixels and os.access(value, os.F_OK)
@@ -51,7 +51,7 @@ def as_path(network: Network, value: Any) -> Any:
 
 
 def decode(network: Network, example: Any) -> Any:
-    """One example as tensors or text. Pictures are read and preprocessed here."""
+    """One example as tensors or text. Images are read and preprocessed here."""
 
     def leaf(value: Any) -> Any:
         value = _pixels(as_path(network, value), network.bundle)
@@ -61,7 +61,7 @@ def decode(network: Network, example: Any) -> Any:
 
 
 def as_array(value: Any, bundle: ModelBundle, what: str) -> np.ndarray:
-    """A tensor, array, list or picture as an array of numbers."""
+    """A tensor, array, list or image as an array of numbers."""
     if isinstance(value := _pixels(value, bundle), torch.Tensor):
         return to_numpy(value)
     try:
@@ -71,7 +71,7 @@ def as_array(value: Any, bundle: ModelBundle, what: str) -> np.ndarray:
     except (TypeError, ValueError) as error:
         raise ConceptLensError(
             f"The {what}, a {type(value).__name__}, is not an array of numbers. "
-            "Give a tensor, an array or a picture; give a table with text as a DataFrame."
+            "Give a tensor, an array or an image; give a table with text as a DataFrame."
         ) from error
 
 
@@ -84,7 +84,7 @@ def as_tensor(value: Any) -> torch.Tensor:
     except (TypeError, ValueError) as error:
         raise ConceptLensError(
             f"An example holds a {type(value).__name__} that is not an array of numbers. "
-            "Give tensors, arrays, pictures, paths of pictures, sentences or a table."
+            "Give tensors, arrays, images, paths of images, sentences or a table."
         ) from error
 
 

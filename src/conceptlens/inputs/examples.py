@@ -42,11 +42,11 @@ _TEXTS_SORTED_TOGETHER = 2048
 
 
 class Examples:
-    """Examples by position. Pictures and the items of a dataset are read only when needed.
+    """Examples by position. Images and the items of a dataset are read only when needed.
 
     Args:
         source: a tensor, array or DataFrame; a tuple or dictionary of them; a list or dataset of
-            examples; a loader or an iterator; a folder; a picture, sentence or table file.
+            examples; a loader or an iterator; a folder; an image, sentence or table file.
         name: what messages call the set, such as ``the inputs``.
         columns: for a table, the columns that the model takes. Others are dropped.
         seed: fixes a loader's shuffling and a dataset's random transforms.

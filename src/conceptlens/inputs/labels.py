@@ -78,7 +78,7 @@ def without_labels(network: Network, item: Any, *, batched: bool) -> Any:
 def _read_fields(
     network: Network, item: Mapping[str, Any], takes: Mapping[str, inspect.Parameter], batched: bool
 ) -> Any:
-    """A dictionary less its labels, and less the text beside its tokens; or its one picture."""
+    """A dictionary less its labels, and less the text beside its tokens; or its one image."""
     needed = [name for name, each in takes.items() if each.default is each.empty]
     kept = {key: part for key, part in item.items() if key not in _LABEL_KEYS or key in needed}
     if not is_huggingface(network.module):

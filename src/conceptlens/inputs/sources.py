@@ -69,7 +69,7 @@ def read_source(
     *,
     lines: bool = False,
 ) -> Any:
-    """The pictures' paths, the sentences or the table at a path; or a lone sentence itself.
+    """The images' paths, the sentences or the table at a path; or a lone sentence itself.
 
     Any other file holds sentences if the model has a tokenizer, or with ``lines``.
     """
@@ -226,7 +226,7 @@ def _fits_convolution(network: Network, shape: Sequence[int]) -> bool:
 
 
 def _is_lone(network: Network, shape: Sequence[int]) -> bool:
-    """Whether an array is one picture or vector, rather than examples along axis 0."""
+    """Whether an array is one image or vector, rather than examples along axis 0."""
     if len(shape) != 1:
         return _fits_convolution(network, shape)
     first = first_with_weights(network.module, named="weight")

@@ -1,4 +1,4 @@
-"""Small JPEG pictures of examples, for reports."""
+"""Small JPEG images of examples, for reports."""
 
 import io
 
@@ -22,7 +22,7 @@ def thumbnail(bundle: ModelBundle, tensor: torch.Tensor) -> bytes:
 
 
 def sketch(bundle: ModelBundle, values: torch.Tensor) -> bytes:
-    """A few channels as lines over the longer axis, on one scale; many as a grey picture."""
+    """A few channels as lines over the longer axis, on one scale; many as a grey image."""
     lines = (values if values.shape[1] > values.shape[0] else values.T).float().nan_to_num()
     if len(lines) > len(_LINE_COLOURS):
         return thumbnail(bundle, values[None])

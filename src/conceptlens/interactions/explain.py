@@ -39,7 +39,7 @@ def explain(
         model: a PyTorch module, a Hugging Face or timm model, a scikit-learn estimator, a function
             of a batch, a ``ModelBundle``, or a spec such as ``"hf:NAME"``.
         x: one sample with no batch axis: a tensor or array, a text or a pair of texts, chat
-            messages, a row of a table, a picture or its path, or a tuple or dictionary of tensors.
+            messages, a row of a table, an image or its path, or a tuple or dictionary of tensors.
         players: how to divide ``x``. By default each column, each word, or twelve regions.
         baseline: what replaces a masked player: ``"mean"``, ``"mode"``, ``"blur"``, ``"zero"``,
             ``Tau``, or given values; for text ``"mask"``, ``"remove"`` or a token. For a row,

@@ -1,4 +1,4 @@
-"""The global picture of many explanations: each player's Shapley values across the inputs."""
+"""The global image of many explanations: each player's Shapley values across the inputs."""
 
 import re
 from collections.abc import Sequence

@@ -115,7 +115,7 @@ class Explanations(Result):
                 f"The concepts are a poor fit for {poor:,} of {self._count}. Their fidelity is "
                 f"below {GOOD_FIDELITY} (R²): try more concepts, a larger budget or fewer players."
             )
-        findings = ["The inputs' players do not match, so there is no global picture."]
+        findings = ["The inputs' players do not match, so there is no global image."]
         if self._is_aligned:
             gap = [self._gap.summary(self.grouped_by)] if self._gap else []
             most, *readings = self._most_important()
@@ -176,7 +176,7 @@ class Explanations(Result):
 
     @property
     def _warns(self) -> bool:
-        """Shapley values do not rest on the fit, so a few poor ones do not spoil the picture."""
+        """Shapley values do not rest on the fit, so a few poor ones do not spoil the image."""
         return sum(not each.fidelity >= GOOD_FIDELITY for each in self) > _POOR_SHARE * len(self)
 
     @property

@@ -53,7 +53,7 @@ def label_interactions(
     """Label the regions or words in an explanation of ``x`` with the concepts that they express.
 
     A player's score for a concept is the mean over its positions in the layer. It is compared with
-    the same region of each reference picture, or a random run of as many tokens in each reference
+    the same region of each reference image, or a random run of as many tokens in each reference
     text. Its p-value is the share of all inputs whose largest standardised score, over all players
     and concepts, is at least as large.
 
@@ -118,7 +118,7 @@ def _weights(network: Network, x: Any, explanation: object, seed: int) -> tuple[
         return (_regions(view, len(explanation.players)),) * 2
     if not isinstance(view, TextView):
         raise ConceptLensError(
-            "Only regions of a picture and words of a text have positions in a layer. "
+            "Only regions of an image and words of a text have positions in a layer. "
             "Give an explanation of one of those, or use concept_interactions."
         )
     if not isinstance(x, str) or x != view.text:
@@ -146,7 +146,7 @@ def _regions(view: ImageView, players: int) -> Weights:
         shape = tuple(leaves(examples[row])[0].shape)
         if view.regions.shape not in (shape[-2:], shape[:2]):
             raise ConceptLensError(
-                f"The explanation is of a picture of shape {view.regions.shape}, and an input has "
+                f"The explanation is of an image of shape {view.regions.shape}, and an input has "
                 f"shape {shape}. Give the x that it explains, and a reference of the same size."
             )
         return found.setdefault(key, _region_weights(view.regions, players, positions))
@@ -223,6 +223,6 @@ def _patch_grid(picture: tuple[int, ...], positions: tuple[int, ...]) -> tuple[i
         if is_whole and 0 <= tokens - height * width <= min(_MOST_EXTRA_TOKENS, height * width - 1):
             return height, width
     raise ConceptLensError(
-        f"The layer's positions, of shape {positions}, are no grid over a picture of shape "
+        f"The layer's positions, of shape {positions}, are no grid over an image of shape "
         f"{picture}. Give concepts from a layer with a map, or with one token for each patch."
     )

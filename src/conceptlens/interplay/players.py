@@ -69,7 +69,7 @@ def concept_interactions(
     so the full coalition is the model itself. The other options are those of ``explain``.
 
     Args:
-        x: one picture, vector or text, with no batch axis.
+        x: one image, vector or text, with no batch axis.
         concepts: linearly independent directions, over a layer's channels or over all of it.
         baseline: the score that an absent concept takes: a number, one for each concept, a
             dictionary by name, or one for each position and concept. By default ``"mean"`` if

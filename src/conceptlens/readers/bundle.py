@@ -27,7 +27,7 @@ class ModelBundle:
         name: what reports call it.
         class_names: one name for each output, where known.
         tokenizer: a Hugging Face tokenizer, for a text model.
-        preprocess: from one RGB picture to the model's input, of shape ``(channels, h, w)``.
+        preprocess: from one RGB image to the model's input, of shape ``(channels, h, w)``.
         normalisation: the per-channel mean and deviation that ``preprocess`` applies to pixels
             in [0, 1], where known. Reports undo it to show what the model saw.
         outputs: what the outputs are: the ``"logits"`` or ``"probabilities"`` of classes that

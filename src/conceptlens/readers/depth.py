@@ -1,6 +1,6 @@
-"""The levels of pictures that have more than eight bits, as float32 ``(h, w, 1 or 3)`` in [0, 1].
+"""The levels of images that have more than eight bits, as float32 ``(h, w, 1 or 3)`` in [0, 1].
 
-The scale is fixed by the format, since stretching would erase differences between pictures.
+The scale is fixed by the format, since stretching would erase differences between images.
 """
 
 import re
@@ -17,7 +17,7 @@ from conceptlens.core.notes import note
 
 AS_ARRAY = "read it with a library such as tifffile or OpenCV, and give the array"
 CUT_TO_EIGHT_BITS = (
-    "A picture with more than 8 bits a channel was cut to 8, {}. To keep them all, "
+    "An image with more than 8 bits a channel was cut to 8, {}. To keep them all, "
     f"{AS_ARRAY} as the model takes it."
 )
 
@@ -31,7 +31,7 @@ def tags_of(picture: Image.Image) -> dict[int, Any]:
 
 
 def grey_levels(picture: Image.Image) -> np.ndarray | None:
-    """Of a deep grey picture, which Pillow's own conversion would clip to white."""
+    """Of a deep grey image, which Pillow's own conversion would clip to white."""
     if not re.fullmatch(r"F|I|I;16.?", picture.mode):
         return None
     if picture.mode == "I" and picture.format == "TIFF":
@@ -40,7 +40,7 @@ def grey_levels(picture: Image.Image) -> np.ndarray | None:
     white = 1 if picture.mode == "F" else 2 ** tags.get(Tag.BitsPerSample, (16,))[0] - 1
     if not (values.min() >= 0 and values.max() <= white):
         raise ConceptLensError(
-            f"The picture's values run from {values.min():g} to {values.max():g}, "
+            f"The image's values run from {values.min():g} to {values.max():g}, "
             f"but white is {white:,} in its format."
         )
     # Scans often store white as zero, which Pillow undoes only up to eight bits.
@@ -93,7 +93,7 @@ def _with_layout(tiles: list[Any], part: str, new: Callable[[re.Match[str]], str
 def _scaled(values: np.ndarray, white: int) -> np.ndarray:
     if white == _WHITE and 0 < values.max() < 2**14:
         note(
-            "A 16-bit picture stays below a quarter of 65,535, which was taken for white. If it "
+            "A 16-bit image stays below a quarter of 65,535, which was taken for white. If it "
             f"holds 10, 12 or 14-bit data, {AS_ARRAY} divided by its own white, such as 4,095."
         )
     return values / np.float32(white)

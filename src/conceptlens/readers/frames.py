@@ -18,7 +18,7 @@ _ORIGIN = "conceptlens_origin"
 def as_table(source: Any) -> Any:
     """Another library's frame or column, or a sparse matrix, as a dense one of pandas.
 
-    Anything else comes back as it is, and so does a Hugging Face data set that holds pictures or
+    Anything else comes back as it is, and so does a Hugging Face data set that holds images or
     tensors, or has a transform.
     """
     if issparse(source):
@@ -57,7 +57,7 @@ def as_given(batch: Any) -> Any:
 
 
 def _gives_raw_pixels(dataset: Any) -> bool:
-    """As tensors, its pictures would skip the model's preprocessing."""
+    """As tensors, its images would skip the model's preprocessing."""
     form = getattr(dataset, "format", None)
     if not isinstance(form, dict) or form.get("type") not in ("torch", "numpy"):
         return False

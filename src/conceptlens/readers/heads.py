@@ -54,7 +54,7 @@ def has_decoder(model: object) -> bool:
 
 
 def is_image_text(model: object) -> bool:
-    """Whether it embeds pictures and texts in one space, as CLIP and SigLIP do."""
+    """Whether it embeds images and texts in one space, as CLIP and SigLIP do."""
     model = unwrapped(model, adapters=True)
     parts = ("get_image_features", "get_text_features", "logit_scale")
     return is_stock(model) and all(hasattr(model, part) for part in parts)

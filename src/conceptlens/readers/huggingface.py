@@ -56,7 +56,7 @@ _PROBLEMS = {
 
 @dataclass(frozen=True)
 class ProcessorTransform:
-    """A Hugging Face image processor as a function from one picture to one tensor."""
+    """A Hugging Face image processor as a function from one image to one tensor."""
 
     processor: Any
 
@@ -67,12 +67,12 @@ class ProcessorTransform:
     def colours(self) -> tuple[Normalisation | None, list[int]]:
         """The normalisation, and the channels that hold red, green and blue.
 
-        They are measured on plain pictures, as some processors do more than their settings say.
+        They are measured on plain images, as some processors do more than their settings say.
         """
         stated = None
         if getattr(self.processor, "do_normalize", False):
             stated = normalisation_of(self.processor.image_mean, self.processor.image_std)
-        with suppress(Exception):  # One that gives no plain picture back keeps its settings.
+        with suppress(Exception):  # One that gives no plain image back keeps its settings.
             plain = (Image.new("RGB", (64, 64), each) for each in ("black", "white", (0, 51, 255)))
             seen = torch.stack([self(picture) for picture in plain]).double()
             black, white, blue = seen[:, :, seen.shape[2] // 2, seen.shape[3] // 2]

@@ -1,4 +1,4 @@
-"""Pictures: from files, to a model's input, and back for display."""
+"""Images: from files, to a model's input, and back for display."""
 
 import io
 import os
@@ -33,13 +33,13 @@ _SUFFIXES = frozenset(
 
 
 def is_image_file(path: PathLike) -> bool:
-    """Whether ``path`` has a picture's extension and is not hidden. The file is not opened."""
+    """Whether ``path`` has an image's extension and is not hidden. The file is not opened."""
     file = Path(path)
     return file.suffix.lower() in _SUFFIXES and not _is_hidden(file.name)
 
 
 def list_images(folder: PathLike) -> list[Path]:
-    """The pictures in ``folder`` and below it, sorted by path."""
+    """The images in ``folder`` and below it, sorted by path."""
     root = Path(folder).expanduser()
     if root.is_file():
         raise ConceptLensError(f"{root} is a file. Give the folder that holds the images.")
@@ -50,7 +50,7 @@ def list_images(folder: PathLike) -> list[Path]:
     # Path.rglob would pass over linked folders, and say nothing of unreadable ones.
     for parent, folders, names in os.walk(root, followlinks=True, onerror=_refuse_folder):
         target = Path(parent).resolve()
-        if target in visited:  # A link that leads back would repeat the pictures for ever.
+        if target in visited:  # A link that leads back would repeat the images for ever.
             folders.clear()
             continue
         visited.add(target)
@@ -69,7 +69,7 @@ def list_images(folder: PathLike) -> list[Path]:
 def without_pillows_warnings() -> Iterator[None]:
     """They concern metadata, or a size that is checked here.
 
-    Threads share the filters, so whoever starts threads that read pictures must enter this too.
+    Threads share the filters, so whoever starts threads that read images must enter this too.
     """
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", module=r"PIL\.|conceptlens\.readers\.depth")
@@ -86,7 +86,7 @@ def images_by_class(folder: Path) -> tuple[list[Path], list[str]]:
 
 @with_notes
 def read_image(path: PathLike) -> Image.Image:
-    """The picture as a viewer shows it: upright, in 8-bit RGB, and over white where transparent.
+    """The image as a viewer shows it: upright, in 8-bit RGB, and over white where transparent.
 
     One that has more bits also carries them all, for ``picture_to_input``.
     """
@@ -125,7 +125,7 @@ def read_image(path: PathLike) -> Image.Image:
 
 
 def picture_to_input(bundle: ModelBundle, picture: Image.Image) -> torch.Tensor:
-    """One picture as the model takes it, of shape ``(channels, h, w)``.
+    """One image as the model takes it, of shape ``(channels, h, w)``.
 
     Without ``bundle.preprocess`` these are its pixels in [0, 1] at their own size and depth, in
     grey if the model's first convolution takes one channel.
@@ -143,7 +143,7 @@ def picture_to_input(bundle: ModelBundle, picture: Image.Image) -> torch.Tensor:
         return channels.expand(1 if in_grey else 3, -1, -1).contiguous()
     if levels is not None and np.abs(255 * levels - np.asarray(picture)).max() > 1e-3:
         note(depth.CUT_TO_EIGHT_BITS.format("as preprocessing and resizing take 8-bit RGB"))
-    prepared = bundle.preprocess(picture.copy())  # It may draw on the caller's picture.
+    prepared = bundle.preprocess(picture.copy())  # It may draw on the caller's image.
     if not isinstance(prepared, torch.Tensor | np.ndarray):
         raise ConceptLensError(
             f"preprocess returned a {type(prepared).__name__}. "

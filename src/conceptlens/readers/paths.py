@@ -17,7 +17,7 @@ _OTHER_FORMATS = {
     "npy|npz": ("a NumPy file", "numpy.load(path)"),
     "pt|pth": ("a PyTorch file", "torch.load(path)"),
     "h5|hdf5": ("an HDF5 file", "h5py"),
-    "exr|hdr|jp2|jxl": ("a kind of picture", "OpenCV or imageio"),
+    "exr|hdr|jp2|jxl": ("a kind of image", "OpenCV or imageio"),
     "mp4|m4v|mov|avi|mkv|webm|mpe?g": ("a video", "imageio.v3.imread(path)"),
     "wav|mp3|flac|ogg": ("a sound file", "soundfile.read(path)"),
 }

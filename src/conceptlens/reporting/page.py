@@ -104,7 +104,7 @@ def _render(template: str, /, **variables: Any) -> Markup:
 
 
 def _policy(css: str, scripts: list[Markup]) -> str:
-    """Allow the page's own style, scripts and embedded pictures, and nothing else."""
+    """Allow the page's own style, scripts and embedded images, and nothing else."""
     allowed = " ".join(map(_digest, scripts)) or "'none'"
     return (
         f"default-src 'none'; img-src data:; style-src {_digest(css)}; script-src {allowed}; "

@@ -1,4 +1,4 @@
-"""Pictures embedded in a page, and heat maps over them."""
+"""Images embedded in a page, and heat maps over them."""
 
 import base64
 import io
@@ -20,7 +20,7 @@ _CLASS_TOKENS = (0, 1, 2, 5)  # What vision transformers put before their patche
 
 
 def picture_uri(pixels: np.ndarray) -> str:
-    """A data URI for uint8 pixels ``(h, w, 3)``. Small pictures keep every pixel, and crisply."""
+    """A data URI for uint8 pixels ``(h, w, 3)``. Small images keep every pixel, and crisply."""
     picture = Image.fromarray(pixels)
     content = io.BytesIO()
     if max(picture.size) <= _LOSSLESS_SIDE:
@@ -47,7 +47,7 @@ def open_preview(preview: bytes) -> Image.Image:
 
 
 def spotlight(preview: bytes, heat: np.ndarray) -> np.ndarray:
-    """The picture, dimmed where ``heat`` is 0 and outlined where it passes one half.
+    """The image, dimmed where ``heat`` is 0 and outlined where it passes one half.
 
     A tint would hide the colours that may be the concept itself.
     """
@@ -61,7 +61,7 @@ def spotlight(preview: bytes, heat: np.ndarray) -> np.ndarray:
 
 
 def overlay(heat: np.ndarray, preview: bytes | str) -> np.ndarray:
-    """Pixels of a map in [−1, 1], over the picture in pale grey where there is one."""
+    """Pixels of a map in [−1, 1], over the image in pale grey where there is one."""
     grid = _grid(heat, is_picture=isinstance(preview, bytes))
     size, ground = (_MAP_SIDE, _MAP_SIDE // (4 if len(grid) == 1 else 1)), np.array(245.0)
     if isinstance(preview, bytes) and len(grid) > 1:

@@ -79,7 +79,7 @@ def outlines_of(region: np.ndarray) -> list[np.ndarray]:
 
 
 def resampled(regions: np.ndarray) -> np.ndarray:
-    """``regions`` at the drawing's size, so that outlines cost the same for any picture."""
+    """``regions`` at the drawing's size, so that outlines cost the same for any image."""
     zoom = _WIDTH / max(regions.shape)
     sizes = [max(round(size * zoom), 1) for size in regions.shape]
     picks = [

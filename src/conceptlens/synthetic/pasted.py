@@ -27,11 +27,11 @@ _VARIANTS = 200
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
 class PastedScenes:
-    """Pictures in random order, with every kind of object in every kind of scene equally often.
+    """Images in random order, with every kind of object in every kind of scene equally often.
 
     Attributes:
         images: float32 ``(n, 3, size, size)`` in [0, 1].
-        backgrounds: the same pictures without their objects.
+        backgrounds: the same images without their objects.
         masks: booleans ``(n, size, size)``, true where the object is at least half opaque.
         object_labels: int64 ``(n,)``, positions in ``object_names``.
         scene_labels: int64 ``(n,)``, positions in ``scene_names``.
@@ -49,9 +49,7 @@ class PastedScenes:
         return len(self.images)
 
     def __repr__(self) -> str:
-        return (
-            f"<PastedScenes: {len(self):,} pictures of {self.object_names} in {self.scene_names}>"
-        )
+        return f"<PastedScenes: {len(self):,} images of {self.object_names} in {self.scene_names}>"
 
 
 def paste_objects(
@@ -72,8 +70,8 @@ def paste_objects(
         objects: cut-outs with transparency, by kind: a folder of folders, or a dictionary from
             names to a folder or a list of files, PIL images, arrays ``(h, w, 4)`` or tensors
             ``(4, h, w)``. By default, four drawn shapes.
-        scenes: pictures in the same forms, cropped to squares. By default, four drawn textures.
-        per_pair: the number of pictures for each kind of object in each kind of scene.
+        scenes: images in the same forms, cropped to squares. By default, four drawn textures.
+        per_pair: the number of images for each kind of object in each kind of scene.
         size: their side, in pixels.
         scale: the range of an object's longer side, as a share of ``size``.
     """
@@ -115,7 +113,7 @@ def _kinds(option: str, source: Any) -> dict[str, list[Any]]:
         for file in files:
             source.setdefault(Path(*file.relative_to(root).parts[:1]).name, []).append(file)
         if any(file.parent == root for file in files):
-            raise ConceptLensError(f"{root} holds loose pictures. Put each kind in its own folder.")
+            raise ConceptLensError(f"{root} holds loose images. Put each kind in its own folder.")
     if not isinstance(source, Mapping) or not source:
         raise ConceptLensError(
             f"No kind of {option} was named. Give a folder of folders, or {{name: pictures}}."
@@ -129,7 +127,7 @@ def _kinds(option: str, source: Any) -> dict[str, list[Any]]:
             is_one = is_path or isinstance(each, Image.Image) or getattr(each, "ndim", 0) == 3
             kinds[name] = [each] if is_one else list(each)
         if not kinds[name]:
-            raise ConceptLensError(f"There are no pictures of {name!r}. Give at least one.")
+            raise ConceptLensError(f"There are no images of {name!r}. Give at least one.")
     return kinds
 
 
@@ -138,7 +136,7 @@ def _sampler(
     read: Callable[[Any, str], Image.Image],
     random: np.random.Generator,
 ) -> Callable[[int], Image.Image]:
-    """A function that draws a picture of a kind. Only those that are drawn are read."""
+    """A function that draws an image of a kind. Only those that are drawn are read."""
     names = list(kinds)
     picture = cache(lambda name, index: read(kinds[name][index], name))
     return lambda kind: picture(names[kind], random.integers(len(kinds[names[kind]])))
@@ -154,7 +152,7 @@ def _cut_out(item: Any, name: str, size: int) -> Image.Image:
     box = picture.convert("RGBA").getbbox() if picture.has_transparency_data else None
     if box is None:
         raise ConceptLensError(
-            f"{where} has no transparency, or nothing but. Give RGBA pictures, such as PNG files, "
+            f"{where} has no transparency, or nothing but. Give RGBA images, such as PNG files, "
             "that are transparent around the object."
         )
     picture = picture.convert("RGBA").crop(box)
@@ -180,7 +178,7 @@ def _picture(item: Any, name: str) -> Image.Image:
         or not (is_unit or values.dtype == np.uint8)
     ):
         raise ConceptLensError(
-            f"A picture of {name!r} has shape {values.shape} and type {values.dtype}. Give arrays "
+            f"An image of {name!r} has shape {values.shape} and type {values.dtype}. Give arrays "
             "(h, w, channels) or tensors (channels, h, w), of uint8 or of floats in [0, 1]."
         )
     values = np.rint(values * 255).astype(np.uint8) if is_unit else values

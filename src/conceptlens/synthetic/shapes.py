@@ -33,12 +33,12 @@ _GLYPH_SIDE = 5
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
 class ShapeScenes:
-    """Pictures of coloured shapes on black, and the truth about them.
+    """Images of coloured shapes on black, and the truth about them.
 
     Attributes:
         images: float32 ``(n, 3, side, side)`` in [0, 1].
         labels: int64 ``(n, 15)`` of 0 and 1, Boolean functions of the first five shapes alone.
-        present: booleans ``(n, 15)``, which shapes each picture holds.
+        present: booleans ``(n, 15)``, which shapes each image holds.
         names: of the shapes.
     """
 
@@ -51,7 +51,7 @@ class ShapeScenes:
         return len(self.images)
 
     def __repr__(self) -> str:
-        return f"<ShapeScenes: {len(self):,} pictures, labelled by {self.names[:_RELEVANT]}>"
+        return f"<ShapeScenes: {len(self):,} images, labelled by {self.names[:_RELEVANT]}>"
 
 
 def draw_shapes(count: int, *, slot: int = 8, seed: int = 0) -> ShapeScenes:

@@ -77,7 +77,7 @@ class Generated:
         """``explained``, ``agreement`` and ``leakage``, as a ``CausalEffect`` defines them."""
         outcomes, data = self._outcomes, self._data
         variances, has_classes = data.var(0, correction=0), outcomes.scorer.task.has_classes
-        # A picture's pixels share one unit, and a vector's features do not.
+        # An image's pixels share one unit, and a vector's features do not.
         weights = 1 if data.ndim == 4 else torch.where(variances > 0, 1 / variances, 0)
 
         def work(rows: slice) -> tuple[Tensor, float, int]:

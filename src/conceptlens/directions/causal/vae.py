@@ -124,7 +124,7 @@ class VectorVAE(ConditionalVAE):
 
 
 class ImageVAE(ConditionalVAE):
-    """Convolutional, for pictures of any size. The condition rescales every decoder channel."""
+    """Convolutional, for images of any size. The condition rescales every decoder channel."""
 
     low: Tensor
     span: Tensor
@@ -188,7 +188,7 @@ def as_numbers(examples: Examples, batch: Batch, remedy: str) -> Tensor:
         batch = torch.tensor(batch.to_numpy(dtype=np.float64, na_value=np.nan))
     if not isinstance(batch, Tensor) or batch.ndim < 2 or takes_ids(examples.network.module):
         raise ConceptLensError(
-            "The VAE generates pictures and vectors of numbers, not text, categories or "
+            "The VAE generates images and vectors of numbers, not text, categories or "
             f"several arguments. {remedy}"
         )
     return batch

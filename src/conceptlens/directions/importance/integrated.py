@@ -55,10 +55,10 @@ def integrated_sensitivity(
     b = a − (a·c)c. At most one of the first four options chooses another.
 
     Args:
-        inputs: a set of examples, or one picture, sentence or vector.
+        inputs: a set of examples, or one image, sentence or vector.
         reference: ordinary examples. A concept is set to its mean over them, rather than to zero.
         shift: λ in b = a − λc; one number, or one for each concept.
-        baseline: an input, such as a black picture, or several, whose activations are averaged.
+        baseline: an input, such as a black image, or several, whose activations are averaged.
         baseline_activations: b itself: a number, a value for each channel, or the layer's values.
         steps: Gauss–Legendre points, for the last two. With the others a − b is parallel to c,
             so ICS is exactly h(a) − h(b).

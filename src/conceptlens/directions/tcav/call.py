@@ -265,7 +265,7 @@ def sensitivities(
 ) -> np.ndarray:
     """The derivative of each input's score along each direction, as an array ``(n, k)``.
 
-    ``inputs`` is a set of examples or one picture or vector. The options are those of ``tcav``.
+    ``inputs`` is a set of examples or one image or vector. The options are those of ``tcav``.
     """
     examples = open_inputs(model, inputs, tokenizer, batch_size)
     reader = concept_reader(examples, [concepts], progress=progress)

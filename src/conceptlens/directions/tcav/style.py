@@ -1,6 +1,6 @@
-"""Whether a concept's pictures or texts differ from the random ones in style.
+"""Whether a concept's images or texts differ from the random ones in style.
 
-A picture's traits are medians over 4 × 4 tiles, so that an object or a mark does not move them.
+An image's traits are medians over 4 × 4 tiles, so that an object or a mark does not move them.
 """
 
 from collections import defaultdict
@@ -20,7 +20,7 @@ _SMALLEST_SIDE = 16
 _SEPARATES = 0.8
 _BY_CHANCE = 1e-3
 # For each trait, the words for less and for more, and the least shift of its median that counts.
-# That is in units of the random pictures' contrast for colours, and a logarithm for the rest.
+# That is in units of the random images' contrast for colours, and a logarithm for the rest.
 _TRAITS = {
     "brightness": ("darker", "brighter", 0.5),
     "warmth": ("bluer", "redder", 0.25),

@@ -63,7 +63,7 @@ def dissect(
     Args:
         model: a differentiable PyTorch classifier. A single output that is not declared is the
             probability of class 1 if it always lies in [0, 1], and otherwise its logit.
-        inputs: small pictures or vectors, from inside and outside the class. No labels are
+        inputs: small images or vectors, from inside and outside the class. No labels are
             needed. A quarter is held out for the measures and the trajectories.
         target: the class to lead into; class 1 of a binary classifier if left out.
         count: how many different ways to look for.
@@ -155,7 +155,7 @@ def _read_inputs(examples: Examples, seed: int, progress: bool) -> Tensor:
         raise ConceptLensError(
             f"An input has the shape {tuple(first.shape[1:])}, and DISSECT's generator makes at "
             f"most {_MOST_VALUES:,} values (128 × 128 in colour). Use discover, or give smaller "
-            "pictures and a model that enlarges them."
+            "images and a model that enlarges them."
         )
     return read_data(examples, remedy, seed=seed, progress=progress)
 
@@ -230,7 +230,7 @@ def _trajectories(
 
 
 def _pictures(bundle: ModelBundle, paths: Tensor) -> np.ndarray:
-    """Converted as one tall picture, since stretching each alone would hide or invent changes."""
+    """Converted as one tall image, since stretching each alone would hide or invent changes."""
     tall = paths.movedim(3, 0).flatten(1, 4)
     return input_to_pixels(bundle, tall).reshape(*paths.shape[:3], *paths.shape[4:], 3)
 

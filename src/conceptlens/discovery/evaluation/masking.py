@@ -1,6 +1,6 @@
 """Keeping and deleting concepts in the input (Ghorbani et al., 2019).
 
-Each part of an input belongs to the concept that scores highest there. A deleted part of a picture
+Each part of an input belongs to the concept that scores highest there. A deleted part of an image
 turns grey, and a deleted word is left out.
 """
 

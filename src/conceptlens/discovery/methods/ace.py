@@ -38,13 +38,13 @@ def ace(layer: SearchedLayer, rows: np.ndarray, *, count: int, seed: int) -> Dic
     is_pictures = layer.kind == "pictures"
     pieces = _segments(layer, rows) if is_pictures else pieces_of(layer, rows)
     vectors = pieces.vectors.numpy()
-    if layer.kind == "text":  # A sentence has far fewer pieces than a picture has.
+    if layer.kind == "text":  # A sentence has far fewer pieces than an image has.
         count = min(count, max(2, len(vectors) // _PHRASES_A_CLUSTER))
     fitted = clusters(vectors, count, seed)
     distances = fitted.transform(vectors).min(axis=1)
     central = np.argsort(distances, kind="stable")
     groups = [central[fitted.labels_[central] == k][:_MEMBERS] for k in range(count)]
-    # The rule was made for 50 pictures: 40 members cannot come from half of many more inputs.
+    # The rule was made for 50 images: 40 members cannot come from half of many more inputs.
     inputs = min(len(set(pieces.owners)), _MOST_PICTURES)
     kept = [
         group
@@ -94,7 +94,7 @@ def superpixels(pixels: np.ndarray) -> list[np.ndarray]:
 
 
 def _segments(layer: SearchedLayer, rows: np.ndarray) -> Pieces:
-    # Refits use the pictures already segmented, as running the segments is nearly all the cost.
+    # Refits use the images already segmented, as running the segments is nearly all the cost.
     rows = np.array([k for k in rows if k in layer.cache.get(_KIND, ())] or rows[:_MOST_PICTURES])
     vectors, owners = patch_vectors(layer, rows, _KIND, partial(_patches, layer))
 

@@ -66,7 +66,7 @@ def masker_of(x: Any, network: Network, masking: Masking) -> Masker:
 
 
 def preview(network: Network, example: Any) -> bytes | str:
-    """A JPEG thumbnail of a decoded picture or series, or a line of text for anything else."""
+    """A JPEG thumbnail of a decoded image or series, or a line of text for anything else."""
     if isinstance(shown := kind_of(example, network).preview(example, network), bytes):
         return shown
     line = " ".join(shown.split())

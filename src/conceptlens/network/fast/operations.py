@@ -181,7 +181,7 @@ class Convolution(Operation):
                 windows = table.gather(index[rows]).flatten(1)
                 yield rows, kernels.linear(windows, weight.flatten(1), self._bias)
             else:
-                # As one picture that is a window high, with a column for each row.
+                # As one image that is a window high, with a column for each row.
                 picture = table.gather(index[rows].T)[None].permute(0, 3, 1, 2)
                 kernel = weight[:, :, None].permute(0, 3, 1, 2)
                 maps = functional.conv2d(picture, kernel, self._bias, groups=self._groups)

@@ -288,7 +288,7 @@ def _plane(result: Proposals) -> dict[str, Any]:
 
 
 def _trajectories(result: Dissection, k: int) -> dict[str, Any]:
-    """A concept's strips of pictures or else its features' changes, and how the model follows."""
+    """A concept's strips of images or else its features' changes, and how the model follows."""
     asked, reached = result.requested.mean(axis=0), result.reached[:, k]
     low, high = np.quantile(reached, [0.1, 0.9], axis=0)
     series = [

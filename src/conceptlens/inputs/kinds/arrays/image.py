@@ -1,4 +1,4 @@
-"""An image: ``(channels, h, w)``, ``(h, w, channels)``, ``(h, w)``, or a picture or its path."""
+"""An image: ``(channels, h, w)``, ``(h, w, channels)``, ``(h, w)``, or an image or its path."""
 
 from collections.abc import Sequence
 from dataclasses import KW_ONLY, dataclass, field
