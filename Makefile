@@ -2,7 +2,7 @@ PYTHON ?= python3
 DEVICE ?= cpu
 BIN := .venv/bin
 
-.PHONY: demo test lint bench
+.PHONY: demo test lint docs bench
 
 demo: .venv/.installed
 	$(BIN)/conceptlens demo
@@ -15,6 +15,11 @@ lint: .venv/.installed-dev
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+docs: .venv/.installed-dev
+	mkdir -p build
+	$(BIN)/typer conceptlens.cli utils docs --name conceptlens --output build/commands.md
+	PATH="$(BIN):$$PATH" zensical build --strict --clean
 
 bench: .venv/.installed-dev
 	$(BIN)/python -m benchmarks --device $(DEVICE) $(ROWS)

@@ -11,7 +11,7 @@ import pytest
 import torch
 
 import conceptlens as cl
-from docs.generate_api import commands, public_objects
+from tests.public import commands, public_objects
 
 HEAVY = {"torch", "numpy", "scipy", "sklearn", "skimage", "pandas", "PIL", "matplotlib"}
 HEAVY |= {"safetensors", "jinja2", "timm", "transformers"}

@@ -13,7 +13,8 @@ import torch
 from markdown_it import MarkdownIt
 
 import conceptlens as cl
-from docs import generate_api
+from conceptlens.storage import kinds
+from tests.public import commands, public_objects
 
 ROOT = Path(__file__).parents[1]
 DOCS = ROOT / "docs"
@@ -21,7 +22,7 @@ PAGES = [ROOT / "README.md", ROOT / "examples/README.md", *sorted(DOCS.glob("*.m
 EXPERIMENTS = {p.stem.replace("_", "-") for p in ROOT.glob("experiments/catalogue/[!_]*.py")}
 FLAGS = {
     name: {"--help", *(flag for p in command.params for flag in p.opts + p.secondary_opts)}
-    for name, command in generate_api.commands().items()
+    for name, command in commands().items()
 }
 LIMITS = {
     "Players, for exact dividends": "games.game.MOST_EXACT_PLAYERS",
@@ -139,9 +140,11 @@ def test_the_readme_lists_every_page():
     assert set(re.findall(r"\(docs/(\w+\.md)\)", manual)) == {p.name for p in DOCS.glob("*.md")}
 
 
-def test_the_api_reference_is_current():
-    is_current = text_of(generate_api.PAGE) == generate_api.page()
-    assert is_current, "docs/api.md is out of date: run python docs/generate_api.py"
+def test_the_api_reference_has_every_public_name_and_stored_class():
+    listed = set(re.findall(r"(?m)^::: conceptlens\.(\S+)", text_of(DOCS / "api.md")))
+    public = set(public_objects())
+    stored = {path for path in kinds._CLASSES.values() if path.rpartition(".")[2] not in public}
+    assert (public | stored) - listed == set()
 
 
 def test_the_size_limits_are_those_in_the_code():

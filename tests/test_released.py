@@ -12,7 +12,7 @@ import pytest
 
 import conceptlens as cl
 from conceptlens.storage import kinds
-from docs.generate_api import commands, public_objects
+from tests.public import commands, public_objects
 
 RECORD = Path(__file__).with_name("released.json")
 
