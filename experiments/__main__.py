@@ -8,9 +8,9 @@ import time
 from collections.abc import Sequence
 from contextlib import redirect_stdout
 from pathlib import Path
-from typing import Any
 
 import conceptlens as cl
+from experiments import records
 from experiments.frame import DEFAULT_FOLDER, PRESETS, Claim, Setup, catalogue, run
 
 
@@ -28,6 +28,10 @@ def main(arguments: Sequence[str] | None = None) -> int:
     started = time.monotonic()
     try:
         _check(setup)
+        if options.record and setup.preset == "smoke":
+            raise cl.ConceptLensError(
+                "A smoke run is too small to record. Choose another --preset."
+            )
         with redirect_stdout(sys.stderr):
             claims = run(options.name, setup)
     except cl.ConceptLensError as error:
@@ -42,6 +46,8 @@ def main(arguments: Sequence[str] | None = None) -> int:
     }
     text = json.dumps(record, indent=1)
     setup.path("claims.json").write_text(text, encoding="utf-8")
+    if options.record:
+        records.keep(record)
     print(text if options.json else "\n".join(map(_described, claims)))
     print(f"Figures and claims are in {setup.out}", file=sys.stderr)
     return 0
@@ -61,6 +67,7 @@ def _parser() -> argparse.ArgumentParser:
     add("--json", action="store_true", help="print one JSON object and nothing else")
     add("--data", metavar="DIR", type=Path, default=DEFAULT_FOLDER, help="the data sets' folder")
     add("--out", metavar="DIR", type=Path, help="by default a new folder in conceptlens-out")
+    add("--record", action="store_true", help="keep the claims, and update the manual's tables")
     add("--seed", type=int, default=0)
     add("--device", default="cpu", help="where networks are trained and run, such as cuda")
     return parser
@@ -87,15 +94,7 @@ def _described(claim: Claim) -> str:
     lines = [f"{claim.claim}: {claim.verdict}"]
     if claim.criterion:
         lines.append(f"  criterion: {claim.criterion}")
-    return "\n".join([*lines, f"  measured: {_shown(claim.to_json()['measured'])}"])
-
-
-def _shown(value: Any) -> str:
-    if isinstance(value, dict):
-        return "{" + ", ".join(f"{key}: {_shown(entry)}" for key, entry in value.items()) + "}"
-    if isinstance(value, list):
-        return "[" + ", ".join(map(_shown, value)) + "]"
-    return f"{value:.3g}" if isinstance(value, float) else str(value)
+    return "\n".join([*lines, f"  measured: {records.shown(claim.to_json()['measured'])}"])
 
 
 if __name__ == "__main__":

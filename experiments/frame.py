@@ -68,6 +68,10 @@ class Setup:
         """The value for this run's preset."""
         return {"smoke": smoke, "laptop": laptop, "paper": paper}[self.preset]
 
+    def seeds(self, count: int) -> range:
+        """For an experiment that repeats itself. Runs with different seeds share none of them."""
+        return range(self.seed * count, (self.seed + 1) * count)
+
     def path(self, name: str) -> Path:
         """Where to write the file ``name``."""
         self.out.mkdir(parents=True, exist_ok=True)

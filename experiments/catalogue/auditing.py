@@ -55,9 +55,9 @@ def run(setup: Setup) -> list[Claim]:
 
 
 def runs(setup: Setup, artefacts: dict[str, Artefact], token: str) -> Iterator[dict]:
-    seeds = setup.seed + np.arange(setup.choose(smoke=1, laptop=3, paper=10))
+    seeds = setup.seeds(setup.choose(smoke=1, laptop=3, paper=10))
     is_smoke = setup.preset == "smoke"
-    for seed, fine_tuned in product(seeds.tolist(), (False,) if is_smoke else (False, True)):
+    for seed, fine_tuned in product(seeds, (False,) if is_smoke else (False, True)):
         rng = np.random.default_rng(seed)
         photos = {name: (in_photos(each.draw, rng), each.names) for name, each in artefacts.items()}
         kinds = [(sentence_task, {"token": (in_sentences(token, rng), ())}), (photo_task, photos)]
@@ -83,15 +83,19 @@ def claims(table: pd.DataFrame) -> list[Claim]:
     }
     for way, bar in RECOVERED.items():
         beside = {name: recovered[name] for name in (way, *BASELINES)}
+        beside["accuracy"] = {k: mean[f"{k} contrary"] for k in ("planted", way, "control")}
         found.append(
             Claim(f"lost accuracy recovered, from {way}", beside, beside[way] >= bar, f"≥ {bar}")
         )
-        fall = {
-            other: mean[f"{other} clean"] - mean[f"{way} clean"] for other in ("planted", "control")
-        }
-        criterion = "at most 0.01 below the planted model"
+        clean = {name: mean[f"{name} clean"] for name in (way, "planted", "control", *BASELINES)}
+        falls = (table["planted clean"] - table[f"{way} clean"] > 0.01).sum()
         found.append(
-            Claim(f"clean accuracy lost, from {way}", fall, fall["planted"] <= 0.01, criterion)
+            Claim(
+                f"clean accuracy is kept, from {way}",
+                clean | {"runs that lose over 0.01": falls},
+                clean[way] >= clean["planted"] - 0.01,
+                "the mean is at most 0.01 below the planted model's",
+            )
         )
     return found
 

@@ -67,7 +67,7 @@ class _World:
 def run(setup: Setup) -> list[Claim]:
     seeds, rows = setup.choose(smoke=1, laptop=5, paper=20), []
     for name in setup.choose(smoke=["mlp"], laptop=_NETWORKS, paper=_NETWORKS):
-        for seed in range(setup.seed, setup.seed + seeds):
+        for seed in setup.seeds(seeds):
             with seeded(seed):
                 rows.append({"network": name, **_measure(name, seed, setup)})
     table = pd.DataFrame(rows).groupby("network", sort=False).mean()

@@ -40,7 +40,7 @@ class TwoHalves(nn.Module):
 
 
 def run(setup: Setup) -> list[Claim]:
-    seeds = range(setup.seed, setup.seed + setup.choose(smoke=1, laptop=15, paper=100))
+    seeds = setup.seeds(setup.choose(smoke=1, laptop=15, paper=100))
     cases = dict(list(CASES.items())[: setup.choose(smoke=1, laptop=3, paper=3)])
     found: dict[str, dict[str, list[float]]] = defaultdict(lambda: defaultdict(list))
     for case, has_decoys, seed in product(cases, (True, False), seeds):

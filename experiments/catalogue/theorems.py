@@ -1,7 +1,4 @@
-"""Theorems 1 to 4 and appendices G.4 and G.5 of Liu et al., against brute force or Monte Carlo.
-
-The claims named "erratum" hold when a statement as printed is shown to be false.
-"""
+"""Theorems 1 to 4 and appendices G.4 and G.5 of Liu et al., against brute force or Monte Carlo."""
 
 from collections.abc import Callable
 from itertools import combinations
@@ -22,7 +19,7 @@ Score = Callable[[torch.Tensor], torch.Tensor]
 EXACT = 1e-9
 STANDARD_ERRORS = 5
 _EXACTLY = f"the largest error is below {EXACT:g}"
-_WRONG = "the error is above 1% of the largest true value"
+_NEARLY = "the relative error is at most 0.01"
 _SAMPLED = f"every estimate is within {STANDARD_ERRORS} standard errors of the formula"
 
 
@@ -48,7 +45,7 @@ def _theorem_1(network: Score, x: torch.Tensor) -> Claim:
     error = max(
         abs(sum(dividends[s] for s in masks if s & t == s) - _value(network, x, t)) for t in masks
     )
-    return Claim("theorem-1", error, error < EXACT, f"over all masks, {_EXACTLY}")
+    return Claim("Theorem 1", error, error < EXACT, f"over all masks, {_EXACTLY}")
 
 
 def _theorem_2(axes: Axes, degree: int) -> list[Claim]:
@@ -65,9 +62,18 @@ def _theorem_2(axes: Axes, degree: int) -> list[Claim]:
     axes.legend(frameon=False, loc="center right", fontsize=9)
     quartic, tanh, relu = errors.values()
     return [
-        Claim("theorem-2-polynomial", quartic, quartic[3] < EXACT, f"at degree 4, {_EXACTLY}"),
-        Claim("theorem-2-smooth", tanh, tanh[-1] < tanh[0] / 100, "the error falls 100-fold"),
-        Claim("erratum-theorem-2-relu", relu, min(relu) > 0.01, f"at every degree, {_WRONG}"),
+        Claim(
+            "Theorem 2, on a polynomial", quartic, quartic[3] < EXACT, f"at degree 4, {_EXACTLY}"
+        ),
+        Claim(
+            "Theorem 2, on a tanh network",
+            tanh,
+            tanh[-1] < tanh[0] / 100,
+            "the error falls 100-fold",
+        ),
+        Claim(
+            "Theorem 2, on a ReLU network", relu, min(relu) <= 0.01, f"at some degree, {_NEARLY}"
+        ),
     ]
 
 
@@ -98,7 +104,7 @@ def _theorem_3(axes: Axes, draws: int) -> list[Claim]:
             for term, (mean, variance) in zip(terms, moments, strict=True)
         )
         measured = {"standard_errors": worst}
-        claims.append(Claim(f"theorem-3-{name}", measured, worst < STANDARD_ERRORS, _SAMPLED))
+        claims.append(Claim(f"Theorem 3, {name}", measured, worst < STANDARD_ERRORS, _SAMPLED))
         (line,) = axes.semilogy(orders[: len(group)], [v for _, v in moments], label=name)
         axes.plot(orders[: len(group)], [term.var() for term in terms], "o", color=line.get_color())
     axes.set(title="Theorem 3", xlabel="Order", ylabel="Variance of J (dots: sampled)")
@@ -106,7 +112,7 @@ def _theorem_3(axes: Axes, draws: int) -> list[Claim]:
     axes.legend(frameon=False)
     sampled = cl.theory.taylor_term(noisy, [1] * 12, baseline=0, tau=tau).var()
     error = abs((1 + (noise / tau) ** 4) ** 12 - 1 - sampled) / sampled
-    return [*claims, Claim("erratum-proposition-1", error, error > 0.01, _WRONG)]
+    return [*claims, Claim("Proposition 1 as printed", error, error <= 0.01, _NEARLY)]
 
 
 def _theorem_4(network: Score, x: torch.Tensor) -> list[Claim]:
@@ -121,8 +127,8 @@ def _theorem_4(network: Score, x: torch.Tensor) -> list[Claim]:
         for changed in x + 0.3 * torch.randn(20, len(x))
     )
     return [
-        Claim("theorem-4", binary, binary < EXACT, f"over all masks and concepts, {_EXACTLY}"),
-        Claim("equation-9", linear, linear < EXACT, f"over 20 noisy inputs, {_EXACTLY}"),
+        Claim("Theorem 4", binary, binary < EXACT, f"over all masks and concepts, {_EXACTLY}"),
+        Claim("Equation 9", linear, linear < EXACT, f"over 20 noisy inputs, {_EXACTLY}"),
     ]
 
 
@@ -148,8 +154,13 @@ def _multi_order(network: Score, x: torch.Tensor) -> list[Claim]:
     error = np.abs(computed - defined).max()
     misprint = np.abs(printed - defined).max() / np.abs(defined).max()
     return [
-        Claim("g4", error, error < EXACT, f"with the weights C(n−2−l, m−l), {_EXACTLY}"),
-        Claim("erratum-g4", misprint, misprint > 0.01, _WRONG),
+        Claim(
+            "Appendix G.4, corrected",
+            error,
+            error < EXACT,
+            f"with the weights C(n−2−l, m−l), {_EXACTLY}",
+        ),
+        Claim("Appendix G.4 as printed", misprint, misprint <= 0.01, _NEARLY),
     ]
 
 
@@ -167,7 +178,7 @@ def _optimal_weights(axes: Axes, draws: int) -> Claim:
     axes.set(title="Appendix G.5", xlabel="Variance of the concept", ylabel="Weight / mean")
     axes.minorticks_off()
     axes.legend(frameon=False)
-    return Claim("g5", {"standard_errors": worst}, worst < STANDARD_ERRORS, _SAMPLED)
+    return Claim("Appendix G.5", {"standard_errors": worst}, worst < STANDARD_ERRORS, _SAMPLED)
 
 
 def _distance(samples: np.ndarray, expected: float) -> float:

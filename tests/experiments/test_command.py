@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 from experiments import __main__ as command
+from experiments import records
 from experiments.datasets import locate
 from experiments.frame import DEFAULT_FOLDER, Claim, MissingData, Setup, catalogue, run
 
@@ -72,3 +73,47 @@ def test_a_bad_option_is_refused_before_the_work(toy, capsys, tmp_path, option):
     (tmp_path / "file").touch()
     assert toy(lambda setup: pytest.fail("the work began"), *option) == 2
     assert option[0] in capsys.readouterr().err
+
+
+@pytest.fixture
+def manual(monkeypatch, tmp_path):
+    page = tmp_path / "page.md"
+    page.write_text("Before.\n<!-- claims: a-toy -->\nstale\n<!-- end -->\nAfter.\n")
+    monkeypatch.setattr(records, "PAGE", page)
+    monkeypatch.setattr(records, "FOLDER", tmp_path)
+    monkeypatch.setattr(records, "catalogue", lambda: {"a-toy": "A toy."})
+    return page
+
+
+def test_every_recorded_claim_reaches_the_manual(toy, manual):
+    def claims(setup):
+        extra = [Claim("late", 2, False)] if setup.seed == 2 else []
+        shaky = Claim("shaky", {"a_b": 0.12345, "long": [0] * 9}, setup.seed != 1, "|x| < 1")
+        return [*three_verdicts(setup), shaky, *extra]
+
+    for seed in "2", "0", "1":
+        assert toy(claims, "--record", "--seed", seed) == 0
+    text = manual.read_text()
+    assert text.startswith("Before.") and text.endswith("After.\n") and "stale" not in text
+    assert [line for line in text.splitlines() if line.startswith("| ")][1:] == [
+        "| yes |  | preset: laptop, curve: (1, none) | holds |",
+        "| no | above 1 | 0.5 | **fails** |",
+        "| absent |  | no data | not run |",
+        "| shaky | \\|x\\| < 1 | a b: 0.123 | **fails** with seed 1 |",
+        "| late |  | in the record | **fails** |",
+    ]
+
+
+def test_an_experiment_cannot_be_left_out_of_the_manual(manual):
+    manual.write_text("Nothing.")
+    with pytest.raises(ValueError, match="a-toy"):
+        records.page()
+
+
+def test_a_smoke_run_is_not_recorded(toy, manual):
+    assert toy(three_verdicts, "--record", "--preset", "smoke") == 2
+
+
+def test_the_manual_has_the_recorded_claims():
+    is_current = records.PAGE.read_text(encoding="utf-8") == records.page()
+    assert is_current, "Run python -m experiments.records"
