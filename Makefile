@@ -1,14 +1,22 @@
 PYTHON ?= python3
 DEVICE ?= cpu
 BIN := .venv/bin
+# Two processes of one thread each are faster than one process of two threads.
+ONE_THREAD := OMP_NUM_THREADS=1 OPENBLAS_NUM_THREADS=1 MKL_NUM_THREADS=1
+PYTEST := -m pytest --numprocesses 2 --dist loadfile
+CORE_TESTS := core games inputs layers interactions directions discovery auditing interplay \
+	trainable plans storage reporting cli test_api.py test_docstrings.py test_released.py test_theory.py
 
-.PHONY: demo test lint docs bench
+.PHONY: demo test test-oldest lint docs bench
 
 demo: .venv/.installed
 	$(BIN)/conceptlens demo
 
 test: .venv/.installed-dev
-	$(BIN)/python -m pytest
+	$(ONE_THREAD) $(BIN)/python $(PYTEST)
+
+test-oldest: .venv-oldest/.installed
+	$(ONE_THREAD) .venv-oldest/bin/python $(PYTEST) $(addprefix tests/,$(CORE_TESTS))
 
 lint: .venv/.installed-dev
 	$(BIN)/ruff check .
@@ -34,3 +42,10 @@ $(BIN)/python:
 .venv/.installed-dev: pyproject.toml | $(BIN)/python
 	$(BIN)/python -m pip install --quiet --editable ".[dev]"
 	touch $@ .venv/.installed
+
+# Every required dependency is pinned to the lower bound that pyproject.toml gives it.
+.venv-oldest/.installed: pyproject.toml
+	$(PYTHON) -m venv --clear .venv-oldest
+	sed -n '/^dependencies = /,/^]/s/ *"\(.*\)>=\(.*\)",/\1==\2/p' $< >.venv-oldest/bounds.txt
+	.venv-oldest/bin/python -m pip install --quiet -r .venv-oldest/bounds.txt --editable ".[test]"
+	touch $@

@@ -6,6 +6,40 @@ validation:
   anchors: warn
   omitted_files: warn
 
+nav:
+  - Start: index.md
+  - Tutorials:
+      - tutorials/explain.md
+      - tutorials/audit.md
+      - tutorials/tcav.md
+      - tutorials/study.md
+  - Methods:
+      - explain.md
+      - many.md
+      - language.md
+      - dividends.md
+      - audit.md
+      - tcav.md
+      - importance.md
+      - interplay.md
+      - causal.md
+      - discovery.md
+      - study.md
+      - training.md
+      - plans.md
+  - Reference:
+      - models.md
+      - inputs.md
+      - results.md
+      - limits.md
+      - api.md
+      - commands.md
+  - Evidence:
+      - experiments.md
+      - performance.md
+      - papers.md
+  - contributing.md
+
 theme:
   font: false
   features: [content.code.copy, navigation.footer, navigation.sections]

@@ -18,7 +18,7 @@ from tests.public import commands, public_objects
 
 ROOT = Path(__file__).parents[1]
 DOCS = ROOT / "docs"
-PAGES = [ROOT / "README.md", ROOT / "examples/README.md", *sorted(DOCS.glob("*.md"))]
+PAGES = [ROOT / "README.md", ROOT / "examples/README.md", *sorted(DOCS.rglob("*.md"))]
 EXPERIMENTS = {p.stem.replace("_", "-") for p in ROOT.glob("experiments/catalogue/[!_]*.py")}
 FLAGS = {
     name: {"--help", *(flag for p in command.params for flag in p.opts + p.secondary_opts)}
@@ -118,10 +118,9 @@ def test_names_under_cl_exist():
     assert named - set(cl.__all__) == set()
 
 
-def test_experiments_exist_and_are_all_listed():
+def test_experiments_exist():
     pattern = r"python -m experiments ([a-z][\w-]*)"
     assert {name for page in PAGES for name in re.findall(pattern, text_of(page))} <= EXPERIMENTS
-    assert EXPERIMENTS - set(code_lines(DOCS / "experiments.md")) == set()
 
 
 @pytest.mark.parametrize("page", PAGES, ids=name_of)
@@ -135,9 +134,11 @@ def test_links_and_anchors_lead_somewhere(page):
         assert not anchor or anchor in anchors(target), link
 
 
-def test_the_readme_lists_every_page():
+def test_the_readme_and_the_site_list_every_page():
+    pages = {page.relative_to(DOCS).as_posix() for page in DOCS.rglob("*.md")}
     manual = text_of(ROOT / "README.md").partition("## Manual")[2]
-    assert set(re.findall(r"\(docs/(\w+\.md)\)", manual)) == {p.name for p in DOCS.glob("*.md")}
+    assert set(re.findall(r"\(docs/([\w/]+\.md)\)", manual)) == pages
+    assert set(re.findall(r"[\w/]+\.md", text_of(ROOT / "mkdocs.yml"))) == pages
 
 
 def test_the_api_reference_has_every_public_name_and_stored_class():

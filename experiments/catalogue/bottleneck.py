@@ -77,7 +77,7 @@ def _attributes(setup: Setup) -> pd.DataFrame:
     """A row a class, in the order of the labels, and a column for each attribute that varies."""
     path = setup.data / "tiny-imagenet/class_attributes.csv"
     if not path.exists():
-        raise MissingData(f"{path} is missing. docs/bottlenecks.md says how to make it.")
+        raise MissingData(f"{path} is missing. docs/experiments.md says how to make it.")
     table = pd.read_csv(path).sort_values("wnid")
     folders = sorted(folder.name for folder in path.parent.glob("train/n*"))
     if folders != list(table["wnid"]):

@@ -81,6 +81,8 @@ def run(setup: Setup) -> list[Claim]:
     return [
         claim("noise directions pass", 0.02, 0.08),
         claim("the used direction passes", 0.8, 1),
+        claim("the unused concept passes", 0, 0.08),
+        claim("the used concept passes", 0.8, 1),
         claim("the unused concept passes, held fixed", 0, 0.08),
         claim("the used concept passes, held fixed", 0.8, 1),
         claim("meaningless pairs pass", 0, 0.08),
