@@ -103,7 +103,7 @@ def test_files_of_sentences_and_a_hugging_face_folder(command, tmp_path):
 def test_an_empty_folder_is_named(command, files):
     (files / "empty").mkdir()
     done = command(*FOLDERS, "--concept", "empty")
-    assert done.status == 2 and "empty holds no images" in done.err
+    assert done.status == 2 and "empty contains no images" in done.err
 
 
 def test_layers_with_and_without_an_input(command, files):

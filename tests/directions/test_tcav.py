@@ -234,7 +234,7 @@ def test_a_long_table_with_a_label_column(case):
         ({"score": lambda output: output.detach()[:, 0]}, "zero for every input"),
         ({"score": lambda output: output.numpy()[:, 0]}, "PyTorch operations"),
         ({"score": lambda output: np.asarray(output)[:, 0]}, "PyTorch operations"),
-        ({"score": lambda output: (0 * output[:, 0]).sqrt()}, "gradients .* hold NaN"),
+        ({"score": lambda output: (0 * output[:, 0]).sqrt()}, "gradients .* contain NaN"),
     ],
 )
 def test_mistakes_are_named(case, options, message):
@@ -244,7 +244,7 @@ def test_mistakes_are_named(case, options, message):
 
 def test_nan_in_the_output_is_named(case):
     case.model[2].bias.data[0] = torch.nan
-    with pytest.raises(cl.ConceptLensError, match="output holds NaN"):
+    with pytest.raises(cl.ConceptLensError, match="output contains NaN"):
         case.run()
 
 

@@ -214,7 +214,7 @@ def test_categories_keep_their_type(people):
     ("options", "message"),
     [
         ({"x": torch.tensor([1.0, torch.nan, 0, 0])}, r"NaN or infinity in the input.*\(1,\)"),
-        ({"model": lambda x: x[:, 0] / x[:, 1]}, "output holds NaN"),
+        ({"model": lambda x: x[:, 0] / x[:, 1]}, "output contains NaN"),
         ({"target": 3}, "no class 3"),
         ({"target": "zebra"}, "no class 'zebra'"),
         ({"baseline": torch.zeros(3)}, "baseline has shape"),

@@ -130,7 +130,7 @@ def test_unreadable_images_are_named(tmp_path):
         read_image(tmp_path / "cut.jpg")
     with pytest.raises(ConceptLensError, match=r"depth\.tiff.*values run from"):
         saved(Image.fromarray(GREY.astype(np.float32)), tmp_path / "depth.tiff")
-    with pytest.raises(ConceptLensError, match=r"counts\.tiff.*no agreed white"):
+    with pytest.raises(ConceptLensError, match=r"counts\.tiff.*no standard value for white"):
         saved(Image.fromarray(GREY.astype(np.int32)), tmp_path / "counts.tiff")
 
 
@@ -151,7 +151,7 @@ def test_postscript_named_as_a_photo_is_not_run(tmp_path, monkeypatch):
 
 
 def test_listing_a_folder(tmp_path):
-    with pytest.raises(ConceptLensError, match="holds no images"):
+    with pytest.raises(ConceptLensError, match="contains no images"):
         list_images(tmp_path)
     with pytest.raises(ConceptLensError, match="absent does not exist"):
         list_images(tmp_path / "absent")

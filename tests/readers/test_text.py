@@ -78,7 +78,7 @@ def test_only_line_ends_split_and_repeats_stay(tmp_path):
         ("ok\nхороший фильм".encode("cp1251"), "Line 2.*UTF-8"),
         ("un café".encode("mac_roman"), "Line 1.*UTF-8"),
         ("café\n".encode() + "café".encode("cp1252"), "Line 2.*mixes"),
-        (b"ok\nnot\0ok", "line 2 holds a NUL"),
+        (b"ok\nnot\0ok", "line 2 contains a NUL"),
         (b"\x89PNG\r\n\x1a\n\0\0\0\rIHDR\0\0\0\x10", "not plain text"),
     ],
 )

@@ -47,7 +47,7 @@ def test_bad_input():
         "scores have shape": lambda: cl.leakage(x[1:], x, x > 0.5),
         "labels have shape": lambda: cl.leakage(x, x, np.eye(60)),
         "continuous": lambda: cl.leakage(x, x, x),
-        "hold NaN": lambda: cl.leakage(x * np.nan, x, x > 0.5),
+        "contain NaN": lambda: cl.leakage(x * np.nan, x, x > 0.5),
         "Only 9": lambda: cl.leakage(x[:9], x[:9], x[:9] > 0.1),
         "at least two": lambda: cl.dependence_penalty(torch.ones(9, 1)),
         "too much memory": lambda: cl.dependence_penalty(torch.ones(20_000, 2)),

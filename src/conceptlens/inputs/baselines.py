@@ -13,9 +13,20 @@ ARRAY_BASELINES = ("mean", "average", "mode", "blur", "zero")
 
 @dataclass(frozen=True)
 class Tau:
-    """Move each value at most ``tau`` deviations towards the reference mean (Liu et al., §3.2).
+    """A baseline that moves each value a limited way to the reference mean (Liu et al., §3.2).
 
-    b = x − clip(x − μ, −τσ, τσ), with the mean μ and population deviation σ of ``reference=``.
+    b = x − clip(x − μ, −τσ, τσ), where μ and σ are the mean and the population standard deviation
+    of ``reference=``.
+
+    Args:
+        tau: the furthest that a masked value moves, in standard deviations.
+
+    Examples:
+        >>> reference = np.array([[-1.0, -1.0], [1.0, 1.0]])  # mean 0, standard deviation 1
+        >>> x = np.array([5.0, 0.5])
+        >>> e = cl.explain(lambda rows: rows.sum(1), x, reference=reference, baseline=cl.Tau(2))
+        >>> e.view.baselines  # 5 moves by 2, and 0.5 stops at the mean
+        ('3', '0')
     """
 
     tau: float = 1.0

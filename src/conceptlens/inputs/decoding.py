@@ -83,8 +83,8 @@ def as_tensor(value: Any) -> torch.Tensor:
         return torch.from_numpy(np.array(value, order="C"))
     except (TypeError, ValueError) as error:
         raise ConceptLensError(
-            f"An example holds a {type(value).__name__} that is not an array of numbers. "
-            "Give tensors, arrays, images, paths of images, sentences or a table."
+            f"An example contains a {type(value).__name__}, which is not an array of numbers. Give "
+            "tensors, arrays, images, paths of images, sentences or a table."
         ) from error
 
 

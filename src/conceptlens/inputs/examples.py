@@ -270,6 +270,6 @@ def _check_order(source: Any, name: str) -> None:
         sampler = getattr(source.batch_sampler, "sampler", source.sampler)
         if not isinstance(sampler, SequentialSampler):
             raise ConceptLensError(
-                f"The loader shuffles or samples {name}, so they would not match their labels. "
-                "Give its dataset, or a loader with shuffle=False."
+                f"The loader shuffles or samples {name}, so their order would not match the "
+                "labels. Give its dataset, or a loader with shuffle=False."
             )

@@ -119,11 +119,16 @@ def texts_of(network: Network, items: Sequence[Any]) -> list[Text]:
     rows = [item if isinstance(item, tuple | list) else (item,) for item in items]
     if isinstance(rows[0][0], tuple | list):
         if any(map(is_group, rows[0][1:])):
-            raise ConceptLensError("A list holds batches of pairs. Give the loader, or the pairs.")
+            raise ConceptLensError(
+                "The list contains batches of pairs of texts. Give the loader itself, or a flat "
+                "list of pairs."
+            )
         rows = [(*row[0], *row[1:]) for row in rows]
     counts = {sum(isinstance(part, str) for part in row[:2]) for row in rows}
     if len(counts) > 1 or not all(isinstance(row[0], str) for row in rows):
-        raise ConceptLensError("Some examples are texts or pairs, and others not. Give one kind.")
+        raise ConceptLensError(
+            "The examples are of mixed kinds. Give only single texts, or only pairs of texts."
+        )
     count = 1 if counts == {1} or _are_labels(network, [row[1] for row in rows]) else 2
     if len(rest := rows[0][max(counts) :]) > 1 or not all(map(is_class, rest)):
         note("What follows the text in each example was taken for a label.")
@@ -158,7 +163,7 @@ def _are_labels(network: Network, seconds: list[str]) -> bool:
     are_labels = are_classes or 2 * len(set(seconds)) <= len(seconds)
     reading = "a label" if are_labels else "the second side of a pair"
     note(
-        f"The second text of each example was taken for {reading}. To settle it, give "
+        f"The second text of each example was taken for {reading}. To be explicit, give "
         '{"text": ..., "text_pair": ...} or {"text": ..., "label": ...}.'
     )
     return are_labels

@@ -53,12 +53,22 @@ class Players(ABC):
 
 @dataclass(frozen=True, eq=False)
 class Regions(Players):
-    """The user's own masks, or part labels, on an image, a cloud, a series or any array.
+    """Your own masks, or part labels, on an image, a point cloud, a series or any array.
 
     Args:
-        masks: an integer label for each pixel, point or step, or boolean masks in a list or by
-            name. What no mask covers, or has a negative label, is one more player, ``rest``.
-        names: a name for each mask, or for each label from 0 on.
+        masks: one integer label per pixel, point or step; or boolean masks, in a list or in a
+            dictionary by name. Whatever no mask covers, or has a negative label, is one more
+            player, called ``rest``.
+        names: one name per mask, or per label starting at 0.
+
+    Examples:
+        >>> sky = np.zeros((8, 8), dtype=bool)
+        >>> sky[:2] = True
+        >>> def model(images):  # reads only the top row
+        ...     return images[:, :, 0].mean(axis=(1, 2))
+        >>> e = cl.explain(model, np.ones((3, 8, 8)), players=cl.Regions({"sky": sky}), baseline=0)
+        >>> e.players, [concept.name for concept in e.concepts]
+        (('sky', 'rest'), ['sky'])
     """
 
     masks: ArrayLike | Mapping[str, ArrayLike]
@@ -92,7 +102,10 @@ class Regions(Players):
         if masks.dtype == bool:
             names = [f"region {k}" for k in range(len(masks))] if names is None else list(names)
             if len(names) != len(masks) or not all(mask.any() for mask in masks):
-                raise ConceptLensError("Give one name for each mask, and no empty mask.")
+                raise ConceptLensError(
+                    "A mask is empty, or the names and the masks differ in number. Give one name "
+                    "per mask, and no empty mask."
+                )
             if (masks.sum(axis=0) > 1).any():
                 raise ConceptLensError("The masks overlap. Give each element to one mask at most.")
             return np.where(masks.any(axis=0), masks.argmax(axis=0), -1), names
@@ -100,7 +113,9 @@ class Regions(Players):
             raise ConceptLensError(f"The masks are {masks.dtype}. Give booleans or integer labels.")
         found = np.unique(masks[masks >= 0])
         if names is not None and len(found) and found[-1] >= len(names):
-            raise ConceptLensError(f"Label {found[-1]} has no name. Give one for each from 0 on.")
+            raise ConceptLensError(
+                f"Label {found[-1]} has no name. Give one name per label, starting at 0."
+            )
         used = [f"region {label}" if names is None else names[label] for label in found]
         return np.where(masks < 0, -1, np.searchsorted(found, masks)), used
 
@@ -132,8 +147,8 @@ def column_partition(columns: list[Any], players: Any) -> Partition:
         return Partition(names, np.arange(len(columns)))
     if not isinstance(players, Mapping):
         raise ConceptLensError(
-            f"players={players!r} cannot divide a row. Leave it out for one player a column, "
-            "or give groups as {name: [columns]}."
+            f"players={players!r} cannot divide a row. Leave it out for one player per column, or "
+            "give groups as {name: [columns]}."
         )
     owners, groups = np.full(len(columns), -1), list(players)
     places = {name: k for k, name in enumerate(columns)}

@@ -144,7 +144,10 @@ def _batches(reference: Any, network: Network, axes: int) -> Iterator[np.ndarray
     if isinstance(reference, tuple) and reference and getattr(reference[0], "ndim", 0) > axes:
         are_chunks = len({np.shape(part)[1:] for part in reference}) == 1
         if are_chunks and len(reference) == 2:
-            note("The second of the reference's two parts was taken for labels. If not, join them.")
+            note(
+                "The reference is a tuple of two arrays, and the second was taken for labels. If "
+                "both are inputs, concatenate them."
+            )
         reference = reference if are_chunks and len(reference) > 2 else reference[0]
     if isinstance(reference, str | os.PathLike):
         reference = list_images(reference)

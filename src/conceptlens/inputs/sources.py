@@ -83,7 +83,9 @@ def read_source(
     if path.is_dir():
         texts = sorted(path.rglob("[!.]*.txt")) if takes_text else []
         if takes_text and not texts:
-            raise ConceptLensError(f"The folder {path} holds no .txt files. Put the texts in it.")
+            raise ConceptLensError(
+                f"The folder {path} contains no .txt files. Put the texts in it."
+            )
         if len(texts) == 1:
             return read_sentences(texts[0])
         return [read_text(file).strip() for file in texts] or list_images(path)
@@ -159,8 +161,8 @@ def _singles(network: Network, batch: Any) -> list[Any]:
         sizes = {len(part) if isinstance(part, Sized) else -1 for part in batch.values()}
         if len(sizes) > 1 or -1 in sizes or any(isinstance(part, str) for part in batch.values()):
             raise ConceptLensError(
-                "A dictionary of examples needs one value an example under every key. "
-                "Give a single example in a list."
+                "A dictionary of examples needs one value per example under every key. If this is "
+                "a single example, put it in a list."
             )
         columns = (
             each.tolist() if is_array(each) and each.ndim == 1 else each for each in batch.values()

@@ -15,8 +15,10 @@ class TableView:
     """Each player's value, and the value that replaces it, as text.
 
     Attributes:
-        baselines: where many reference rows take turns, such as ``mean 1078`` or ``often Private``.
-        categories: the positions of the players that are known to hold no quantity.
+        values: each player's own value.
+        baselines: what replaces it. With ``baseline="average"`` this summarises the reference's
+            rows, as in ``mean 1078`` or ``most often Private``.
+        categories: the positions of the players that are known to be categorical.
     """
 
     values: tuple[str, ...]
@@ -42,7 +44,7 @@ class TextView:
     """The text, and each player's ``(start, end)`` in Unicode code points.
 
     Attributes:
-        unit: for players too long to name by their words, what each is, such as ``source``.
+        unit: what to call a player that is too long to quote, such as ``source``.
         border: in a pair, where the second text starts.
         roles: in a chat, where each message starts, and its role.
     """

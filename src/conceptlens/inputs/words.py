@@ -20,7 +20,15 @@ _PHRASE_ENDS = frozenset(".,;:!?…。、，；：！？؟،।")
 
 @dataclass(frozen=True)
 class Words:
-    """Each word, and each run of punctuation. Where a script has no spaces, each token."""
+    """Each word, and each run of punctuation. In a script without spaces, each token.
+
+    Examples:
+        >>> def model(texts):
+        ...     return [float("not" in text and "bad" in text) for text in texts]
+        >>> e = cl.explain(model, "It's not bad!", players=cl.Words())
+        >>> e.players, [concept.name for concept in e.concepts]
+        (("It's", 'not', 'bad', '!'), ['not AND bad'])
+    """
 
     def _spans(self, text: str) -> list[Span]:
         """Each player's ``(start, end)`` in ``text``."""
@@ -35,8 +43,16 @@ class Phrases:
     """Runs of words that are masked together.
 
     Args:
-        phrases: the phrases themselves, in the text's order, with each other word a player of its
-            own; or the most words in a phrase, which also ends at punctuation.
+        phrases: a list of phrases in the text's order, which leaves every other word a player of
+            its own. Or a number: the most words in a phrase, which also ends at punctuation.
+
+    Examples:
+        >>> def model(texts):
+        ...     return [float("New York" in text) for text in texts]
+        >>> cl.explain(model, "I love New York", players=cl.Phrases(["New York"])).players
+        ('I', 'love', 'New York')
+        >>> cl.explain(model, "I love New York", players=cl.Phrases(2)).players
+        ('I love', 'New York')
     """
 
     phrases: Sequence[str] | int = 4
@@ -64,7 +80,15 @@ class Sentences:
     """Each sentence, found by sentencex. A masked one is deleted, unless a baseline is given.
 
     Args:
-        language: its ISO code, which tells the abbreviations that end no sentence.
+        language: the text's ISO language code. It decides which abbreviations do not end a
+            sentence.
+
+    Examples:
+        >>> def model(texts):
+        ...     return [float("late" in text) for text in texts]
+        >>> e = cl.explain(model, "Dr. Lee was late. The food was good.", players=cl.Sentences())
+        >>> e.players, [concept.name for concept in e.concepts]
+        (('Dr. Lee was late.', 'The food was good.'), ['Dr. Lee was late.'])
     """
 
     language: str = "en"
@@ -101,8 +125,9 @@ def _with_phrases(text: str, words: list[Span], phrases: Sequence[str]) -> list[
         start = next(places, None)
         if start is None or not phrase:
             raise ConceptLensError(
-                f"The phrase {phrase!r} is not in the text{' after the last' if found else ''}. "
-                "Give whole words as they are written, in the text's order."
+                f"The phrase {phrase!r} is not in the "
+                f"text{' after the previous phrase' if found else ''}. Give whole words as they "
+                "are written, in the text's order."
             )
         position = start + len(phrase)
         found.append((start, position))

@@ -159,7 +159,7 @@ def refuse_nan(
     for place in (~values.reshape(len(values), -1).sum(dim=1).isfinite()).nonzero():
         if not values[place].isfinite().all():  # A sum may also overflow.
             raise ConceptLensError(
-                f"The {kind} at the layer {layer!r} hold NaN or infinity for "
+                f"The {kind} at the layer {layer!r} contain NaN or infinity for "
                 f"{examples.describe(int(rows[int(place)]))}. Check the model's weights, and that "
                 "it can take this example."
             )

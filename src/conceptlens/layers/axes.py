@@ -117,8 +117,8 @@ class Activation:
         narrow = "" if flat == self.channels else f", or {self.channels:,} for its channels"
         raise ConceptLensError(
             f"The directions are {width:,} wide, but the layer {self.layer!r} has shape "
-            f"{tuple(self.values.shape[1:])}, which takes a width of {flat:,}{narrow}. "
-            "Give directions from this layer of this model, for inputs of this size."
+            f"{tuple(self.values.shape[1:])}, which needs a width of {flat:,}{narrow}. Give "
+            "directions from this layer of this model, for inputs of this size."
         )
 
     def ends_that_hold(self) -> torch.Tensor:

@@ -78,7 +78,7 @@ class HookedLayers:
         """That of the only layer."""
         if len(self.layers) > 1:
             raise ConceptLensError(
-                "This method works in one layer at a time. Call it once for each."
+                "This method works in one layer at a time. Call it once per layer."
             )
         return self.layers[0].name
 
@@ -200,8 +200,8 @@ class HookedLayers:
         axis, channels = self._axes[name]
         if tensor.ndim <= axis or tensor.shape[axis] != rows:
             raise ConceptLensError(
-                f"For {rows} examples the layer {name!r} has shape {tuple(tensor.shape)}, "
-                "which is not one activation an example. Choose another layer."
+                f"For {rows} examples the layer {name!r} has shape {tuple(tensor.shape)}, which is "
+                "not one activation per example. Choose another layer."
             )
         values = tensor.movedim(axis, 0)
         is_state = isinstance(layer.module, torch.nn.RNNBase) and layer.part > 0
@@ -228,9 +228,9 @@ def no_gradient(layer: Layer) -> ConceptLensError:
     if isinstance(layer.module, torch.nn.RNNBase) and layer.part == 0:
         remedy = f"If the model reads the final hidden state, choose '{layer.name}[1]'."
     return ConceptLensError(
-        f"The score has no gradient at the layer {layer.name!r}: it is zero for every input. The "
-        "score does not depend on it, or passes through detach, no_grad, NumPy or dead units. "
-        + remedy
+        f"The score has no gradient at the layer {layer.name!r}: it is zero for every input. "
+        "Either the score does not depend on this layer, or the path between them passes through "
+        "detach, no_grad, NumPy or dead units. " + remedy
     )
 
 
@@ -260,6 +260,6 @@ def _check_calls(layer: Layer, calls: int) -> None:
         path = layer.name.partition("[")[0].partition("@")[0]
         how = "once" if calls == 1 else f"{calls} times"
         raise ConceptLensError(
-            f"The module of the layer {layer.name!r} is called {how} in one pass. "
-            f"Choose a call, from '{path}@0' to '{path}@{calls - 1}'."
+            f"The module of the layer {layer.name!r} is called {how} in one forward pass. Choose a "
+            f"call, from '{path}@0' to '{path}@{calls - 1}'."
         )

@@ -51,8 +51,9 @@ def module_of(network: Network) -> torch.nn.Module:
     """The network's module, for work that has to look inside it."""
     if comes_from(unwrapped(network.bundle.model), "keras"):
         raise ConceptLensError(
-            "The layers of a Keras model cannot be read. With KERAS_BACKEND=torch, give those of "
-            "a sequential one as torch.nn.Sequential(*model.layers). Or use explain."
+            "The layers of a Keras model cannot be read. With KERAS_BACKEND=torch, you can give a "
+            "sequential model as torch.nn.Sequential(*model.layers). Otherwise use explain, which "
+            "needs no layers."
         )
     if network.module is None:
         raise ConceptLensError(

@@ -52,8 +52,7 @@ def length(batch: Batch) -> int:
     sizes = {len(leaf) if isinstance(leaf, list) or np.ndim(leaf) else -1 for leaf in leaves(batch)}
     if len(sizes) != 1 or -1 in sizes:
         raise ConceptLensError(
-            "The parts of a set of examples differ in length. "
-            "Give each part one row for every example."
+            "The parts of a set of examples differ in length. Give each part one row per example."
         )
     return sizes.pop()
 

@@ -61,8 +61,8 @@ class EstimatorCall:
         found = getattr(self._estimator, method)(as_argument(self._estimator, batch))
         if isinstance(found, list) and any(np.shape(each)[1:] > (2,) for each in found):
             raise ConceptLensError(
-                "The estimator predicts several targets, and not all are yes or no. Give a "
-                "function for one of them, such as lambda rows: model.predict_proba(rows)[0]."
+                "The estimator predicts several targets, and some have more than two classes. Give "
+                "a function for one of them, such as lambda rows: model.predict_proba(rows)[0]."
             )
         found = np.asarray(found)
         is_margin = method == "decision_function" and not self._given_method
@@ -106,6 +106,6 @@ def _check_one_margin_a_class(estimator: Any) -> None:
         _check_one_margin_a_class(getattr(estimator, "best_estimator_", None) or estimator[-1])
     elif getattr(estimator, "decision_function_shape", "") == "ovo" and len(estimator.classes_) > 2:
         raise ConceptLensError(
-            'With decision_function_shape="ovo" the estimator gives a margin for each pair of '
-            'classes, and none for a class. Set it to "ovr" with set_params; it needs no refit.'
+            'With decision_function_shape="ovo" the estimator gives one margin per pair of '
+            'classes, not one per class. Set it to "ovr" with set_params; it needs no refit.'
         )

@@ -171,7 +171,7 @@ class Network:
             if self.towers and not self.towers.takes(batch):
                 remedy = self.towers.usage
             if isinstance(error, OSError):  # As are timeouts and failed connections.
-                remedy = "Check that whatever it calls is answering."
+                remedy = "Check that any service or file that the model uses can be reached."
             if isinstance(self.module, torch.fx.GraphModule):
                 remedy += " Export it with a dynamic batch axis, by dynamic_shapes=."
             raise ModelFailure(
@@ -256,9 +256,9 @@ def _values_in(leaf: Any) -> int:
 def _numbers_of(frame: pd.DataFrame, *, whole: bool) -> np.ndarray:
     if words := text_columns(frame):
         raise ConceptLensError(
-            f"A PyTorch module takes numbers, but the column {words[0]!r} holds text. If it is the "
-            "label, leave it out (--label-column). Otherwise encode it first, or give a function "
-            "that takes the DataFrame and encodes it."
+            f"A PyTorch module takes numbers, but the column {words[0]!r} contains text. If it is "
+            "the label, leave it out (--label-column). Otherwise encode it first, or give a "
+            "function that takes the DataFrame and encodes it."
         )
     if whole and all(kind.kind in "iu" for kind in frame.dtypes) and frame.notna().all(axis=None):
         return frame.to_numpy(dtype=np.int64)

@@ -31,8 +31,9 @@ def disagreement(
     if network.is_random or np.abs(alone() - truth).max() > tolerance / 8:
         network.is_random = True
         note(
-            "The model is random: one input gave two scores, so this result holds noise and may "
-            "not repeat. If a function wraps a module with dropout, call the module's eval() first."
+            "The model is random: the same input gave two different scores, so this result is "
+            "noisy and may change between runs. If a function wraps a module with dropout, call "
+            "the module's eval() first."
         )
         return 0
     return gap
@@ -59,7 +60,7 @@ def check_batches(network: Network, batch: Batch, score: ScoreFunction | None = 
         output = network(map_leaves(_own_copy, pick(batch, slice(start, stop))))
         values = custom_scores(score, output, stop - start) if score else main_tensor(output)
         if values.numel() % (stop - start):
-            raise ConceptLensError("The output is not one row an example.")
+            raise ConceptLensError("The output is not one row per example.")
         return values.detach().cpu().double().reshape(stop - start, -1).nan_to_num(0, 0, 0).numpy()
 
     def alone() -> np.ndarray:

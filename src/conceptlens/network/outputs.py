@@ -14,7 +14,7 @@ Output = Any
 ScoreFunction = Callable[[Output], torch.Tensor | np.ndarray | Sequence[float]]
 
 _OUTPUT_KEYS = ("logits", "logit", "out", "output", "outputs", "scores", "prediction", "probs")
-_GIVE_A_CALLABLE = "Give score= a function from the model's output to one number an example."
+_GIVE_A_CALLABLE = "Give score= a function from the model's output to one number per example."
 _ENDINGS = ("sigmoid", "softmax", "log_softmax")
 
 
@@ -25,8 +25,8 @@ def output_matrix(output: Output, rows: int) -> torch.Tensor:
         tensor = tensor.reshape(1, -1)
     if tensor.shape[:1] != (rows,) or sum(size > 1 for size in tensor.shape[1:]) > 1:
         raise ConceptLensError(
-            f"For {rows} examples the model's output has shape {tuple(tensor.shape)}, which is "
-            f"not one row of class scores each. {_GIVE_A_CALLABLE}"
+            f"For {rows} examples the model's output has shape {tuple(tensor.shape)}, which is not "
+            f"one row of class outputs per example. {_GIVE_A_CALLABLE}"
         )
     return tensor.reshape(rows, -1)
 
@@ -36,8 +36,8 @@ def custom_scores(function: ScoreFunction, output: Output, rows: int) -> torch.T
     values = _as_tensor(function(output))
     if values.numel() != rows or (values.ndim > 0 and len(values) != rows):
         raise ConceptLensError(
-            f"For {rows} examples the score function returned shape {tuple(values.shape)}. "
-            "Make it return one number an example."
+            f"For {rows} examples the score function returned shape {tuple(values.shape)}. Make it "
+            "return one number per example."
         )
     return values.reshape(rows, 1)
 
@@ -109,5 +109,5 @@ def _as_tensor(values: Any) -> torch.Tensor:
     except (TypeError, ValueError, RuntimeError) as error:
         raise ConceptLensError(
             f"The model's output, a {type(values).__name__}, is not an array of numbers. If it "
-            f"holds labels, give the estimator itself or its predict_proba. {_GIVE_A_CALLABLE}"
+            f"contains labels, give the estimator itself or its predict_proba. {_GIVE_A_CALLABLE}"
         ) from error

@@ -20,19 +20,27 @@ Normalisation = tuple[tuple[float, ...], tuple[float, ...]]
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class ModelBundle:
-    """A model, unmodified, and its companions.
+    """An unmodified model, with its preprocessing and the meaning of its outputs.
 
     Attributes:
-        model: a PyTorch module, a scikit-learn estimator or a callable on a batch.
+        model: a PyTorch module, a scikit-learn estimator or a function of a batch.
         name: what reports call it.
-        class_names: one name for each output, where known.
+        class_names: one name per output, where known.
         tokenizer: a Hugging Face tokenizer, for a text model.
         preprocess: from one RGB image to the model's input, of shape ``(channels, h, w)``.
-        normalisation: the per-channel mean and deviation that ``preprocess`` applies to pixels
-            in [0, 1], where known. Reports undo it to show what the model saw.
+        normalisation: the per-channel mean and standard deviation that ``preprocess`` applies to
+            pixels in [0, 1], where known. Reports undo it to show what the model saw.
         outputs: what the outputs are: the ``"logits"`` or ``"probabilities"`` of classes that
             exclude each other, ``"multi_label_logits"``, ``"multi_label_probabilities"``, or
             regressed ``"values"``. By default it is read from the model, or else inferred.
+
+    Examples:
+        >>> bundle = cl.ModelBundle(
+        ...     model=nn.Identity(), name="pets", class_names=("cat", "dog"), outputs="logits"
+        ... )
+        >>> e = cl.explain(bundle, torch.tensor([1.0, 3.0]), baseline="zero")
+        >>> e.target_name, round(e.prediction, 2)  # the log-odds of "dog" are 3 − 1
+        ('dog', 2.0)
     """
 
     model: Any

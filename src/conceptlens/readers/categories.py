@@ -95,8 +95,8 @@ def _typed(column: pd.Series, categories: Categories) -> pd.Series:
         return column.astype(object).where(column.isin(known)).astype(pd.CategoricalDtype(known))
     if form == "label" and column.isna().any():
         raise ConceptLensError(
-            f"The column {name!r} has a missing value, which CatBoost does not take for a "
-            "category. Fill it in as you did for training."
+            f"The column {name!r} has a missing value, which CatBoost does not accept in a "
+            "categorical column. Fill it in as you did for training."
         )
     if column.dtype == "category" and form in (None, "category"):
         return column

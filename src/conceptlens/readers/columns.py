@@ -89,9 +89,9 @@ class _Column:
         if mark := _file_mark(proven, self.body, has_commas=any("," in c for c in self.filled)):
             return mark
         raise ConceptLensError(
-            f"{self._locate(doubtful)}, which may have decimals or a thousands separator. "
-            "Save the numbers without thousands separators, in a comma-separated file with "
-            "decimal points."
+            f"{self._locate(doubtful)}, where the mark could be a decimal mark or a thousands "
+            "separator. Save the numbers without thousands separators, in a comma-separated file "
+            "with decimal points."
         )
 
     def _numbers(self, mark: str) -> np.ndarray:

@@ -17,8 +17,8 @@ from conceptlens.core.notes import note
 
 AS_ARRAY = "read it with a library such as tifffile or OpenCV, and give the array"
 CUT_TO_EIGHT_BITS = (
-    "An image with more than 8 bits a channel was cut to 8, {}. To keep them all, "
-    f"{AS_ARRAY} as the model takes it."
+    f"An image with more than 8 bits per channel was cut to 8, {{}}. To keep every bit, {AS_ARRAY} "
+    "in the form that the model takes."
 )
 
 _WHITE = 65_535
@@ -35,7 +35,9 @@ def grey_levels(picture: Image.Image) -> np.ndarray | None:
     if not re.fullmatch(r"F|I|I;16.?", picture.mode):
         return None
     if picture.mode == "I" and picture.format == "TIFF":
-        raise ConceptLensError("Its signed or 32-bit integers have no agreed white.")
+        raise ConceptLensError(
+            "Its pixels are signed or 32-bit integers, which have no standard value for white."
+        )
     values, tags = np.array(picture, dtype=np.float32)[..., None], tags_of(picture)
     white = 1 if picture.mode == "F" else 2 ** tags.get(Tag.BitsPerSample, (16,))[0] - 1
     if not (values.min() >= 0 and values.max() <= white):
@@ -71,7 +73,7 @@ def colour_levels(
     codec, *_, layout = low[0]
     is_plain = re.search(r"\b(RGB[AX]?|R);16", str(layout)) and "transparency" not in picture.info
     if not is_plain or (in_planes and codec == "libtiff"):
-        note(CUT_TO_EIGHT_BITS.format("as Pillow reads no more of this kind of file"))
+        note(CUT_TO_EIGHT_BITS.format("as Pillow reads only 8 from this kind of file"))
         return None
     values = 256 * np.array(load_again(picture.tile), dtype=np.float32) + np.array(load_again(low))
     if picture.mode == "RGBA":
@@ -93,7 +95,8 @@ def _with_layout(tiles: list[Any], part: str, new: Callable[[re.Match[str]], str
 def _scaled(values: np.ndarray, white: int) -> np.ndarray:
     if white == _WHITE and 0 < values.max() < 2**14:
         note(
-            "A 16-bit image stays below a quarter of 65,535, which was taken for white. If it "
-            f"holds 10, 12 or 14-bit data, {AS_ARRAY} divided by its own white, such as 4,095."
+            "A 16-bit image is very dark: 65,535 was taken for white, and every value is below a "
+            f"quarter of that. If it contains 10, 12 or 14-bit data, {AS_ARRAY} divided by its own "
+            "value for white, such as 4,095."
         )
     return values / np.float32(white)

@@ -31,7 +31,9 @@ def loading(name: str) -> Iterator[None]:
         if "trust_remote_code" in str(error):
             problem = "It needs its repository's code. If you trust that, pass --trust-remote-code."
         elif "weights_only" in str(error):
-            problem = "Its weights hold more than tensors and could run code. Use safetensors."
+            problem = (
+                "Its checkpoint contains more than tensors and could run code. Use safetensors."
+            )
         raise ConceptLensError(f"Cannot load {name}. {problem}") from error
 
 

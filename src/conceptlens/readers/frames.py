@@ -81,8 +81,8 @@ def _dense(matrix: Any) -> pd.DataFrame:
     rows, columns = (1, *matrix.shape)[-2:]
     if rows * columns > _MOST_DENSE_CELLS:
         raise ConceptLensError(
-            f"The sparse matrix of {rows:,} rows and {columns:,} columns is too large to fill in. "
-            f"Give fewer rows, as matrix[:{max(_MOST_DENSE_CELLS // columns, 1)}]."
+            f"The sparse matrix of {rows:,} rows and {columns:,} columns is too large to make "
+            f"dense. Give fewer rows, as matrix[:{max(_MOST_DENSE_CELLS // columns, 1)}]."
         )
     values = matrix.astype(np.result_type(matrix.dtype, np.float32)).toarray().reshape(rows, -1)
     table = pd.DataFrame(values, columns=[f"x{k}" for k in range(columns)], copy=False)

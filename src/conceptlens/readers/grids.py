@@ -79,7 +79,8 @@ class Grid:
         except csv.Error as error:
             raise ConceptLensError(
                 f"{self.place(start)} has a quotation mark that does not enclose a whole cell, or "
-                f"too long a cell ({error}). Close the quotation, and double any mark within it."
+                f"a cell that is too long ({error}). Close the quotation, and double any quotation "
+                "mark within it."
             ) from error
 
     @cached_property
@@ -123,7 +124,7 @@ def read_delimited(file: Path) -> Grid:
     """A text file, with the separator that gives it the most regular rows."""
     content = read_text(file).encode()
     if re.match(rb"\s*(\{|\[[{\n]|<\?xml|<!|<html|<table)", content):
-        raise ConceptLensError(f"{file} holds JSON or markup. Save the table as CSV or Parquet.")
+        raise ConceptLensError(f"{file} contains JSON or markup. Save the table as CSV or Parquet.")
     if declared := re.match(rb'"?sep=([,;|:\t ])"?\n', content):  # Excel's own hint.
         separator, content = declared[1].decode(), content[declared.end() - 1 :]
     else:

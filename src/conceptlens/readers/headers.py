@@ -211,5 +211,5 @@ def _check_width(grid: Grid, row: Row, width: int) -> None:
         raise ConceptLensError(
             f"{grid.place(row.start)} has {count} cell{'s' * (count > 1)} "
             f"({grid.separator.join(row.cells)[:40]!r}) where most rows have {width}. Complete or "
-            f"remove it, and put quotation marks around any cell that holds {grid.separator!r}."
+            f"remove it, and put quotation marks around any cell that contains {grid.separator!r}."
         )

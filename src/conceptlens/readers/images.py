@@ -42,7 +42,7 @@ def list_images(folder: PathLike) -> list[Path]:
     """The images in ``folder`` and below it, sorted by path."""
     root = Path(folder).expanduser()
     if root.is_file():
-        raise ConceptLensError(f"{root} is a file. Give the folder that holds the images.")
+        raise ConceptLensError(f"{root} is a file. Give the folder that contains the images.")
     if not root.is_dir():
         raise ConceptLensError(f"The folder {root} does not exist. {path_hint(root)}")
     files: list[Path] = []
@@ -61,7 +61,7 @@ def list_images(folder: PathLike) -> list[Path]:
     for file in sorted(files):
         refuse_other_format(file)
     raise ConceptLensError(
-        f"The folder {root} holds no images. Put JPEG, PNG, WebP or TIFF files in it."
+        f"The folder {root} contains no images. Put JPEG, PNG, WebP or TIFF files in it."
     )
 
 
@@ -115,7 +115,7 @@ def read_image(path: PathLike) -> Image.Image:
         refuse_other_format(file)
         raise ConceptLensError(
             f"The image {file} is damaged or in a format that cannot be read, such as HEIC or a "
-            f"TIFF of many bands or of colours in floats. {remedy}"
+            f"TIFF with many bands or floating-point colours. {remedy}"
         ) from error
     except Exception as error:  # Pillow's decoders raise many types on damaged data.
         raise ConceptLensError(

@@ -57,13 +57,21 @@ def load_model(
         spec: ``hf:NAME``, ``timm:NAME``, ``torchvision:NAME``, a Hugging Face folder, or
             ``file.py:function``. ``NAME@REVISION`` pins a revision on the hub.
         weights: a safetensors or PyTorch file to use in place of the model's own weights.
-            ``FILE:KEY`` chooses among several sets in a checkpoint.
+            ``FILE:KEY`` chooses among several sets of weights in a checkpoint.
         device: where to put a PyTorch model. By default a published model goes to the GPU if CUDA
             has one, and a function's model stays where the function put it.
         trust_remote_code: allow a Hugging Face repository to run its own code.
-        outputs: what the outputs are, as in ``ModelBundle``. By default the model's metadata says.
-        class_names: a name for each output. An image-text model, such as SigLIP, becomes a
+        outputs: what the outputs are, as in ``ModelBundle``. By default, from the model's metadata.
+        class_names: one name per output. An image-text model, such as SigLIP, becomes a
             zero-shot classifier, with the captions "This is a photo of NAME.".
+
+    Examples:
+        >>> from pathlib import Path
+        >>> _ = Path("net.py").write_text("import torch; build = lambda: torch.nn.Linear(1, 2)")
+        >>> torch.save({"weight": torch.tensor([[1.0], [3.0]]), "bias": torch.zeros(2)}, "net.pt")
+        >>> bundle = cl.load_model("net.py:build", weights="net.pt", class_names=["cat", "dog"])
+        >>> bundle.name, bundle.class_names, bundle.model(torch.ones(1)).tolist()
+        ('net.py:build', ('cat', 'dog'), [1.0, 3.0])
     """
     spec = os.fspath(spec)
     _check_device(device)
@@ -81,7 +89,7 @@ def load_model(
     if device is not None and isinstance(bundle.model, torch.nn.Module):
         bundle.model.to(device)
     if isinstance(class_names, str):
-        raise ConceptLensError("class_names is one text. Give a list of names.")
+        raise ConceptLensError("class_names is a single string. Give a list of names.")
     names = bundle.class_names if class_names is None else tuple(class_names)
     return as_bundle(replace(bundle, outputs=outputs or bundle.outputs, class_names=names))
 
@@ -126,7 +134,7 @@ def _model_folder(spec: str) -> Path:
         problem = f"Name the function that returns the model, as in {spec}:build."
     elif path.is_file():
         problem = (
-            f"{spec} is not loaded alone, as that could run code from it. If you trust it, write "
+            f"{spec} is not loaded directly, as loading it could run code. If you trust it, write "
             f"model.py with `def build(): return joblib.load({path.name!r})`, or whatever loads "
             "it, and give model.py:build. PyTorch weights go in --weights."
         )

@@ -33,7 +33,8 @@ def read_text(path: PathLike) -> str:
         refuse_other_format(file)
         line = text.count("\n", 0, position) + 1
         raise ConceptLensError(
-            f"{file} is not plain text: line {line:,} holds a NUL character. Save it as UTF-8 text."
+            f"{file} is not plain text: line {line:,} contains a NUL character. Save it as UTF-8 "
+            "text."
         )
     # DOS tools end a file with Ctrl-Z.
     return normalised(text.removesuffix("\x1a"))
@@ -46,7 +47,7 @@ def read_sentences(path: PathLike) -> list[str]:
     text = read_text(path).replace("\u00a0", " ").replace("\u202f", " ")
     sentences = [sentence for line in text.split("\n") if (sentence := line.strip())]
     if not sentences:
-        raise ConceptLensError(f"{path} holds no sentences. Write one on each line.")
+        raise ConceptLensError(f"{path} contains no sentences. Write one on each line.")
     return sentences
 
 

@@ -73,7 +73,7 @@ class ImageTextTowers(Towers):
 
     sides, score = ("image", "text"), "logit"
     usage = (
-        'This model compares an image with a text. Give {"image": photo, "text": caption}, or '
+        'This model compares an image with a text. Give {"image": image, "text": caption}, or '
         "--image and --text. To use it as a classifier, give class_names= (--class-names)."
     )
 

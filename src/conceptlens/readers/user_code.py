@@ -72,8 +72,8 @@ def _running(file: Path) -> Iterator[None]:
         lines = [frame.lineno for frame in frames if frame.filename == str(file)]
         place = f"{file}, line {lines[-1]}," if lines else str(file)
         raise ConceptLensError(
-            f"{place} raised {type(error).__name__}: {first_line(error)}. "
-            "Mend it so that the function runs on its own."
+            f"{place} raised {type(error).__name__}: {first_line(error)}. Fix it so that the "
+            "function runs on its own."
         ) from error
     finally:
         sys.argv = arguments

@@ -67,8 +67,8 @@ def read_checkpoint(path: PathLike) -> dict[str, Weights]:
             raise pickle.UnpicklingError
     except pickle.UnpicklingError as error:
         raise ConceptLensError(
-            f"{file} holds something other than named tensors, such as a whole pickled model, and "
-            f"loading that could run code. {_HOW_TO_SAVE}"
+            f"{file} contains something other than named tensors, such as a whole pickled model, "
+            f"and loading that could run code. {_HOW_TO_SAVE}"
         ) from error
     except Exception as error:  # Both formats raise many types on damaged data.
         raise ConceptLensError(
@@ -142,7 +142,7 @@ def _weights_for(module: torch.nn.Module, path: PathLike) -> Weights:
     first, *others = sorted(best, key=_rank)
     if others:
         choice = f"Choose one by adding its key to the file's name, as in FILE:{others[0]}."
-        found = f"{path} holds several sets of weights ({listed([first, *others], limit=4)})"
+        found = f"{path} contains several sets of weights ({listed([first, *others], limit=4)})"
         if _rank(first) == _rank(others[0]):
             raise ConceptLensError(f"{found}. {choice}")
         note(f"{found}, and {first} was loaded. {choice}")

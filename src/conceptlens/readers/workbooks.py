@@ -87,7 +87,7 @@ def _fill_in(
                 continue
             if cell.value is None and cell.data_type == "n":
                 raise ConceptLensError(
-                    f"Cell {formulas[index, column]} of {file} holds a formula that was never "
+                    f"Cell {formulas[index, column]} of {file} contains a formula that was never "
                     "computed. Open the workbook in a spreadsheet program and save it."
                 )
             rows[index][column] = _text(cell.value)

@@ -48,7 +48,7 @@ class ArgumentsMasker(Kind):
         if len(maskers) == 1:
             (self.alternatives,) = (masker.alternatives for masker in maskers)
         if fixed := [self._label(key) for key in self._arguments if key not in self._maskers]:
-            self.notes += (f"Held fixed in every masked input: {', '.join(fixed)}.",)
+            self.notes += (f"These arguments were never masked: {', '.join(fixed)}.",)
 
     @classmethod
     def takes(cls, x: Any, network: Network, masking: Masking) -> bool:

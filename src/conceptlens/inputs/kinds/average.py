@@ -134,8 +134,8 @@ def _as_frames(x: Any, network: Network, reference: Any) -> tuple[pd.DataFrame, 
     rows = stack_reference(reference, network, 1, whole=True)
     if rows.shape[1:] != values.shape:
         raise ConceptLensError(
-            f"The reference has shape {rows.shape}, and the input {values.shape}. "
-            "Give a set of inputs like it, stacked along the first axis."
+            f"The reference has shape {rows.shape}, and the input {values.shape}. Give a set of "
+            "examples of the input's shape, stacked along the first axis."
         )
     if values.dtype.kind != "f" and (rows % 1 != 0).any():
         values = values.astype(np.float32 if torch.is_tensor(x) else np.float64)

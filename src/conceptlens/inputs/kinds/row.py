@@ -49,7 +49,8 @@ class RowMasker(Kind):
             if not expected and _differs_in_order(row, reference):
                 self.notes += (
                     "The row and the reference have their columns in different orders, and the "
-                    "model does not name them. It got the row's order, so check that it is right.",
+                    "model does not name its columns. They were passed in the row's order, so "
+                    "check that the model was trained on that order.",
                 )
             reference = with_fitted_categories(_as_reference(reference, row), model, respell=False)
             if not isinstance(x, pd.DataFrame):
@@ -74,7 +75,7 @@ class RowMasker(Kind):
         if missing:
             self.notes += (f"The row has no value in {', '.join(missing)}; the model got NaN.",)
         self.notes += tuple(
-            f"The model was not fitted on {value!r} in {name}, and so cannot know that category."
+            f"The model was not fitted on {value!r} in {name}, so that category is unknown to it."
             for name, value in dict.fromkeys(unknown_categories(self._pairs, model))
         )
 
@@ -165,7 +166,9 @@ def _as_reference(reference: Any, row: pd.DataFrame) -> pd.DataFrame:
         reference = as_table(reference[0])  # (inputs, labels)
     if not isinstance(reference, pd.DataFrame):
         if np.ndim(reference) != 2 or np.shape(reference)[1] != row.shape[1]:
-            raise ConceptLensError("The reference does not have the row's columns. Give a table.")
+            raise ConceptLensError(
+                "The reference does not have the row's columns. Give a table with the same columns."
+            )
         return pd.DataFrame(np.asarray(reference), columns=row.columns).infer_objects()
     return _aligned(reference, list(row.columns))
 
@@ -210,7 +213,7 @@ def _row_baseline(
     if isinstance(baseline, Real) or (isinstance(baseline, str) and baseline == "zero"):
         if words := list(row.columns.difference(_quantities(row), sort=False)):
             raise ConceptLensError(
-                f'The column {words[0]!r} holds categories, not numbers. Use baseline="mean" or '
+                f'The column {words[0]!r} contains categories, not numbers. Use baseline="mean" or '
                 '"mode", or give a value for each column.'
             )
         value = 0 if baseline == "zero" else baseline
@@ -229,7 +232,8 @@ def _row_baseline(
     empty, infinite = reference.isna().all(), np.isinf(numbers).any()
     if faulty := [*reference.columns[empty], *numbers.columns[infinite]]:
         raise ConceptLensError(
-            f"The reference's column {faulty[0]!r} is empty or holds infinity. Fill it in."
+            f"The reference's column {faulty[0]!r} is empty or contains infinity. Fill it with "
+            "finite values."
         )
     means = numbers.mean()[: 0 if kind == "mode" else None]
     if isinstance(kind, Tau):

@@ -22,9 +22,23 @@ _BETWEEN_MESSAGES = "\n\n"
 
 @dataclass(frozen=True)
 class Spans:
-    """Stretches of a text or of chat messages, such as retrieved documents, in the order given.
+    """Chosen stretches of a text or of chat messages, such as retrieved documents.
 
-    Each must occur once. A masked one is deleted, before any chat template is applied.
+    Only these are players, and the rest of the text always stays. A masked span is deleted, before
+    any chat template is applied.
+
+    Args:
+        spans: each stretch as it is written, in the order that the players should have. Each must
+            occur exactly once.
+
+    Examples:
+        >>> sources = ["Ada lives in Paris.", "Bob lives in Rome."]
+        >>> prompt = " ".join([*sources, "Where does Ada live?"])
+        >>> def model(texts):
+        ...     return [float("Paris" in text) for text in texts]
+        >>> e = cl.explain(model, prompt, players=cl.Spans(sources))
+        >>> [concept.name for concept in e.concepts]
+        ['Ada lives in Paris.']
     """
 
     spans: Sequence[str]
@@ -36,8 +50,8 @@ class Spans:
         for span in [self.spans] if isinstance(self.spans, str) else self.spans:
             if (count := sum(part.count(span) for part in parts)) != 1 or not span:
                 raise ConceptLensError(
-                    f"The span {span[:60]!r} occurs {count} times in the input. Give each "
-                    "exactly as it is written, with enough words to tell it from any repeat."
+                    f"The span {span[:60]!r} occurs {count} times in the input. It must occur "
+                    "exactly once. Copy it as it is written, and add words until it is unique."
                 )
             start = next(
                 k + part.find(span) for k, part in zip(starts, parts, strict=False) if span in part
@@ -60,8 +74,8 @@ class SpansMasker(Kind):
         players = Words() if masking.players is None else masking.players
         if not isinstance(players, Spans | Division) or masking.baseline not in (None, "remove"):
             raise ConceptLensError(
-                "Divide chat messages by Spans, Sentences, Phrases or Words, and give a chat or "
-                "Spans no baseline: a masked player is deleted."
+                "With chat messages or Spans, a masked player is always deleted. Leave baseline "
+                "out, and set players= to Spans, Sentences, Phrases or Words."
             )
         if self._messages and not getattr(self._bundle.tokenizer, "chat_template", None):
             raise ConceptLensError(
@@ -123,7 +137,10 @@ class SpansMasker(Kind):
             # A template writes the special tokens itself.
             batch = tokenize(self._bundle, [self._written(coalition)], special=not self._messages)
             if not batch["input_ids"].numel():
-                raise ConceptLensError("With every span deleted no text is left. Keep some out.")
+                raise ConceptLensError(
+                    "With every span deleted no text is left. Leave part of the text outside the "
+                    "spans."
+                )
             self._encoded[key] = {name: rows[0] for name, rows in batch.items()}
         return self._encoded[key]
 

@@ -32,8 +32,9 @@ from conceptlens.readers.heads import PLACED_HEADS, has_decoder
 
 _PLACED = [task for _, task, _ in PLACED_HEADS]
 _TWO_BLANKS = (
-    "Two fully masked texts are alike, so their cosine is high. An OR of every word only undoes "
-    "that, and it lowers every word's Shapley value equally."
+    "Two fully masked texts are alike, so their cosine similarity is high. An OR concept of all "
+    "the words only cancels that high starting value, and it lowers every word's Shapley value "
+    "equally."
 )
 
 
@@ -109,8 +110,8 @@ class TokenMasker(Kind):
         self._device = torch.as_tensor(x["input_ids"]).device
         if masking.players is not None or any(row.ndim != 1 for row in encoded.values()):
             raise ConceptLensError(
-                "A tokenizer's dictionary must hold one text, and its players are its tokens. "
-                "For words or phrases, give the text itself and tokenizer=."
+                "A tokenizer's dictionary must contain one text, and takes no players=, as each "
+                "token is a player. For words or phrases, give the text itself and tokenizer=."
             )
         ((_, unpadded),) = network.unpadded({key: row[None] for key, row in encoded.items()})
         encoded = {key: rows[0] for key, rows in unpadded.items()}
@@ -234,8 +235,8 @@ class TextMasker(TokenMasker):
             self.budget = affordable_budget(network, len(owners), len(self.players))
         if adds and tokenizer.sep_token_id in encoded["input_ids"].numpy()[is_special]:
             self.notes += (
-                f"The text holds {tokenizer.sep_token}, but was read as one text. For a pair with "
-                "the right segment ids, give (first, second), or --text and --text-pair.",
+                f"The text contains {tokenizer.sep_token}, but was read as one text. For a pair "
+                "with the right segment ids, give (first, second), or --text and --text-pair.",
             )
 
     @classmethod
@@ -314,7 +315,8 @@ def _filler_token(tokenizer: Any, baseline: Any) -> tuple[int | None, str]:
         return int(baseline), f"token {baseline}"
     if tokenizer is None:
         raise ConceptLensError(
-            "Masking tokens needs the mask token. Give tokenizer=, or baseline= a token's id."
+            "Masking tokens needs the mask token. Give tokenizer=, or set baseline= to a token's "
+            "id."
         )
     if baseline == "remove" or (baseline is None and tokenizer.mask_token_id is None):
         return None, "removal"
@@ -338,6 +340,6 @@ def _opening_token(tokenizer: Any) -> int:
         if (token := getattr(tokenizer, name, None)) is not None:
             return int(token)
     raise ConceptLensError(
-        "With every word removed no token is left, and the tokenizer has no special one. "
-        "Give baseline= a token to put in."
+        "With every word removed no token is left, and the tokenizer has no special token to stand "
+        "for an empty text. Set baseline= to a token that replaces the words."
     )

@@ -50,8 +50,8 @@ _ENDINGS = {
     "log_softmax": "logits",
 }
 _ASSUMED = (
-    "The model does not say what its outputs are, so they were read as {}. "
-    "If that is wrong, give ModelBundle(outputs=) or --outputs: {}."
+    "The model does not say what its outputs are, so they were read as {}. If that is wrong, set "
+    "ModelBundle(outputs=) or --outputs to {}."
 )
 
 
@@ -96,8 +96,8 @@ def classifier_task(
     independent = task.width > 1 and (task.independent if multi_label is None else multi_label)
     if not (task.has_classes or independent):
         raise ConceptLensError(
-            "The model's outputs are regressed values, and this method needs classes. "
-            "If it is a classifier, say what they are with outputs= (--outputs)."
+            "The model's outputs are regressed values, and this method needs classes. If it is a "
+            "classifier, say what its outputs are with outputs= (--outputs)."
         )
     if task.assumption and (independent or task.width == 1) and len(outputs) > 1:
         # Sigmoids that were not seen, such as one column of a softmax, show over a whole set.
@@ -134,7 +134,10 @@ def choose_scorer(
         if is_class or score.endswith("probability"):
             task = task_of(network, output, rows, classifies=True, beside=beside)
             if target in (0, "0"):
-                note("The target 0 was taken for the model's one output, which speaks for class 1.")
+                note(
+                    "The target 0 was taken for the index of the model's only output, so class 1 "
+                    "is explained."
+                )
             target = target if is_class else 1
     return task.scorer(output, rows, target=target, score=score, prompt=prompt)
 

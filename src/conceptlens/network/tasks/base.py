@@ -108,7 +108,7 @@ class Task(ABC):
         if self.assumption and name not in ("logit", "output"):
             note(self.assumption)
         if self.gives_probabilities and name == "logit" and not self.independent:
-            note("The model gives no logits, so the logarithm of its probability stands in.")
+            note("The model gives no logits, so the logarithm of its probability is used instead.")
         if target is None:
             votes = self.matrix(output, rows).argmax(dim=1).bincount()
             return Scorer(self, name, int(votes.argmax()) if self.count > 1 or self.names else None)
@@ -156,13 +156,13 @@ class Scorer:
         values = self.task.widened(values)
         if values.max().isnan():
             raise ConceptLensError(
-                "The model's output holds NaN. Check its weights, and that it can take the input "
-                "and the baseline: a masked input may divide by zero."
+                "The model's output contains NaN. Check its weights, and that it can take the "
+                "input and the baseline: a masked input may divide by zero."
             )
         if self.task.gives_probabilities and (values - 0.5).abs().max() > 0.5 + 1e-6:
             raise ConceptLensError(
-                "The model's outputs were read as probabilities, but some lie outside [0, 1]. "
-                "Give ModelBundle(outputs=) or --outputs: logits or values."
+                "The model's outputs were read as probabilities, but some lie outside [0, 1]. Set "
+                "ModelBundle(outputs=) or --outputs to logits or values."
             )
         scores = self._scores(values)
         if scores.isfinite().all():

@@ -31,7 +31,10 @@ def class_index(
         target = int(target)
     if isinstance(target, Integral) and 0 <= (index := int(target)) < count:
         if fitting and fitting[index] != str(index) and all(map(str.isdecimal, fitting)):
-            note(f"The target {index} was taken as a position: the class “{fitting[index]}”.")
+            note(
+                f"The target {index} was taken as an index, not as a name, so it means the class "
+                f"“{fitting[index]}”."
+            )
         return index
     if not fitting or not isinstance(target, str):
         reason = "the model has no class names" if isinstance(target, str) else "no such output"

@@ -83,8 +83,8 @@ class NextToken(Task):
             return super().scorer(output, rows, target=tokens[0], score=score)
         if score in ("logit", "output"):
             raise ConceptLensError(
-                f"A continuation of {len(tokens)} tokens has no one logit. "
-                'Use "log_odds" or "log_probability".'
+                f'A continuation of {len(tokens)} tokens has no single logit. Use score="log_odds" '
+                'or "log_probability".'
             )
         task = Continuation(**vars(replace(self, width=len(tokens), tokens=tuple(tokens))))
         return Scorer(task, self.score_name(score), tokens[0])

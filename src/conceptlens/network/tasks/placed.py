@@ -28,7 +28,7 @@ _OUTSIDE = "O"
 _NOT_PLACED = (
     "This model gives outputs for every token, so it is explained on one text at a time, with "
     "every token kept in its place. Use explain with Words, Phrases or Sentences and a mask token, "
-    "or give score= a function from the model's output to one number an example."
+    "or give score= a function from the model's output to one number per example."
 )
 
 
@@ -151,7 +151,9 @@ class TokenLabels(_Placed):
             note(f"The label of “{entity}” is read at its first token, “{token}”.")
         index = max(wanted or range(len(labels)), key=chances[place].__getitem__)
         if target is None and labels[chances[place].argmax()] == _OUTSIDE:
-            note("The model finds no entity, so the word that comes nearest to one is explained.")
+            note(
+                "The model finds no entity, so the word that is most likely to be one is explained."
+            )
         names = [f"{entity}: {label}" for label in labels]
         find = partial(class_index, count=len(labels), names=labels)
         return self._among(prompt, partial(_logits_at, place), names, find), index
@@ -167,8 +169,8 @@ class MaskedToken(_Placed):
         places = np.flatnonzero(prompt.tokens["input_ids"][0].numpy() == tokenizer.mask_token_id)
         if len(places) != 1:
             raise ConceptLensError(
-                f"This model fills in a blank, and the text has {len(places)}. "
-                f"Write {tokenizer.mask_token} in it once."
+                f"This model fills in one blank, but the text has {len(places)} blanks. Write "
+                f"{tokenizer.mask_token} in it once."
             )
         space = " " * prompt.text.partition(tokenizer.mask_token)[0].endswith(" ")
         names = self.names or [f"token {k}" for k in range(self.width)]
@@ -184,7 +186,7 @@ class MaskedToken(_Placed):
         tokens = tokenizer(space + str(target).strip(), add_special_tokens=False)["input_ids"]
         if len(tokens) != 1 or tokens[0] == tokenizer.unk_token_id:
             raise ConceptLensError(
-                f"{target!r} is not one token that the model knows, and a blank holds one. "
+                f"{target!r} is not one token that the model knows, and a blank takes exactly one. "
                 "Give a shorter or commoner word."
             )
         return int(tokens[0])
@@ -213,8 +215,8 @@ def _find_span(names: list[str], target: Target) -> int:
         if (wanted := spelt(str(target).strip())) in (known := [*map(spelt, names), "no answer"]):
             return known.index(wanted)
     raise ConceptLensError(
-        f"The answer {target!r} is not in the context, as up to {_LONGEST_ANSWER} whole tokens. "
-        "Give it as it is written there."
+        f"The answer {target!r} is not in the context, or is longer than {_LONGEST_ANSWER} tokens. "
+        "Give whole words as they are written there."
     )
 
 

@@ -12,7 +12,10 @@ from conceptlens.network.tasks.classes import Target
 from conceptlens.network.tokens import NO_PROMPT, Prompt
 from conceptlens.readers.two_towers import towers_of
 
-_HOW = "If it speaks for class 1, give ModelBundle(outputs=) or --outputs: logits or probabilities."
+_HOW = (
+    "If it is the logit or the probability of class 1, set ModelBundle(outputs=) or --outputs to "
+    "logits or probabilities."
+)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -42,7 +45,9 @@ class Values(Task):
         if self.width > 1:
             scorer = super().scorer(output, rows, target=target, score=score)
             if target is None:
-                note(f"No target was given, so it is the largest of the {self.width} outputs.")
+                note(
+                    f"No target was given, so the largest of the {self.width} outputs is explained."
+                )
             return scorer
         if target not in (None, 0, "0", *(self.names or ())):
             raise ConceptLensError(
@@ -87,7 +92,7 @@ class Margins(Task):
     def score_name(self, asked: str) -> str:
         if asked.endswith("probability"):
             note(
-                "The model gives no probabilities, so its margin is used. "
-                "CalibratedClassifierCV would give it some."
+                "The model gives no probabilities, so its margin is used. For probabilities, wrap "
+                "it in CalibratedClassifierCV."
             )
         return "margin"

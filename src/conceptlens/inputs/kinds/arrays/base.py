@@ -55,7 +55,8 @@ class ArrayMasker(Kind):
         check_finite("the input", values)
         if values.size == 0 or values.ndim == 0:
             raise ConceptLensError(
-                f"The input has shape {values.shape}. Give one sample with entries."
+                f"The input has shape {values.shape}, so there is nothing to mask. Give one sample "
+                "with at least one axis and one value."
             )
         self.partition = self._partition(values, masking, is_picture(x))
         self.players, self.kept = self.partition.names, values
@@ -157,8 +158,8 @@ class ArrayMasker(Kind):
 
     def _note_guess(self, shape: Shape) -> None:
         self.notes += (
-            f"An input of shape {shape} was read as: {self.noun}. "
-            "If that is wrong, choose players= Patches, Clusters, Windows or Channels.",
+            f"An input of shape {shape} was read as: {self.noun}. If that is wrong, set players= "
+            "to Patches (an image), Clusters (a point cloud), or Windows or Channels (a series).",
         )
 
     def _planes(self) -> list[np.ndarray]:
@@ -177,8 +178,8 @@ class ArrayMasker(Kind):
         """Float64 ``(m, ...)``, over whose first axis the statistics are taken."""
         if reference.shape[1:] != self.kept.shape or not len(reference):
             raise ConceptLensError(
-                f"The reference has shape {reference.shape}, and the input {self.kept.shape}. "
-                "Give a set of inputs like it, stacked along the first axis."
+                f"The reference has shape {reference.shape}, and the input {self.kept.shape}. Give "
+                "a set of examples of the input's shape, stacked along the first axis."
             )
         check_finite("the reference", reference)
         return reference.astype(np.float64, copy=False)

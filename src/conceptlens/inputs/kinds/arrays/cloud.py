@@ -18,7 +18,19 @@ _FEWEST_POINTS = 16
 
 @dataclass(frozen=True)
 class Clusters(Players):
-    """``count`` groups of nearby points in a cloud, found by k-means."""
+    """Groups of nearby points in a point cloud, found by k-means.
+
+    Args:
+        count: the number of groups.
+
+    Examples:
+        >>> cloud = np.array([[0.0, 0, 0], [0, 1, 0], [9, 0, 0], [9, 1, 0]])  # two distant pairs
+        >>> def width(clouds):
+        ...     return np.ptp(clouds[:, :, 0], axis=1)
+        >>> e = cl.explain(width, cloud, players=cl.Clusters(2))
+        >>> e.shapley().round(2).tolist()  # a masked pair moves to the centre, half of the width
+        [4.5, 4.5]
+    """
 
     count: int = DEFAULT_COUNT
     _found_anew = True

@@ -36,9 +36,17 @@ class Patches(Players):
     """Cells of a grid on an image, numbered row by row from 0.
 
     Args:
-        grid: cells along each side, or ``(rows, columns)``.
+        grid: the number of cells along each side, or ``(rows, columns)``.
         cells: the cells that are players; the others stay masked. By default, all.
-        channel_axis: 0 or -1, where neither the model nor the image's shape tells.
+        channel_axis: 0 or -1. Give it if neither the model nor the image's shape shows which axis
+            has the channels.
+
+    Examples:
+        >>> def model(images):  # needs both the top left pixel and the bottom right one
+        ...     return images[:, 0, 0, 0] * images[:, 0, -1, -1]
+        >>> e = cl.explain(model, np.ones((3, 8, 8)), players=cl.Patches(2), baseline="zero")
+        >>> [concept.name for concept in e.concepts]
+        ['cell 0 AND cell 3']
     """
 
     grid: int | tuple[int, int] = (3, 4)
@@ -69,9 +77,21 @@ class Patches(Players):
 
 @dataclass(frozen=True)
 class Superpixels(Players):
-    """At most ``count`` connected regions of similar colour, found by SLIC.
+    """Connected regions of similar colour in an image, found by SLIC.
 
-    ``channel_axis`` is that of ``Patches``.
+    Args:
+        count: the most regions.
+        channel_axis: 0 or -1. Give it if neither the model nor the image's shape shows which axis
+            has the channels.
+
+    Examples:
+        >>> image = np.zeros((3, 32, 32))
+        >>> image[0, :, :16] = image[2, :, 16:] = 1  # red on the left, blue on the right
+        >>> def redness(images):
+        ...     return images[:, 0].mean(axis=(1, 2))
+        >>> e = cl.explain(redness, image, players=cl.Superpixels(2), baseline="zero")
+        >>> sorted(abs(e.shapley()).round(1).tolist())  # only the red region matters
+        [0.0, 0.5]
     """
 
     count: int = DEFAULT_COUNT
@@ -140,7 +160,9 @@ class ImageMasker(ArrayMasker):
     def _channel_axis(self, shape: Shape, players: object, is_picture: bool) -> int | None:
         given = getattr(players, "channel_axis", None)
         if len(shape) not in (2, 3) or given not in (None, 0, 2, -1):
-            raise wrong_shape(players, shape, "an image whose channel_axis is the first or last")
+            raise wrong_shape(
+                players, shape, "an image with two or three axes and its channels first or last"
+            )
         if len(shape) == 2:
             return None
         if given is not None or is_picture:

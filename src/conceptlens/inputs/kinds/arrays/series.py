@@ -25,7 +25,19 @@ from conceptlens.readers.inspection import first_with_weights
 
 @dataclass(frozen=True)
 class Windows(Players):
-    """``count`` stretches of a series, across all channels. Time is the longer axis by default."""
+    """Consecutive stretches of time in a series, each across all channels.
+
+    Args:
+        count: the number of windows, which are of nearly equal length.
+        time_axis: the axis of time. By default, the longer one.
+
+    Examples:
+        >>> series = np.zeros((2, 40))
+        >>> series[0, 25] = 1  # a spike
+        >>> e = cl.explain(lambda x: x.max(axis=(1, 2)), series, players=cl.Windows(4), baseline=0)
+        >>> [concept.name for concept in e.concepts]
+        ['steps 20–29']
+    """
 
     count: int = DEFAULT_COUNT
     _: KW_ONLY
@@ -41,7 +53,20 @@ class Windows(Players):
 
 @dataclass(frozen=True)
 class Channels(Players):
-    """Each channel of a series, over all time. Time is the longer axis by default."""
+    """Each channel of a series, over all time.
+
+    Args:
+        names: one name per channel.
+        time_axis: the axis of time. By default, the longer one.
+
+    Examples:
+        >>> def power(series):
+        ...     return (series[:, 0] * series[:, 1]).mean(axis=1)
+        >>> channels = cl.Channels(["voltage", "current", "heat"])
+        >>> e = cl.explain(power, np.ones((3, 40)), players=channels, baseline="zero")
+        >>> [concept.name for concept in e.concepts]
+        ['voltage AND current']
+    """
 
     names: Sequence[str] | None = None
     _: KW_ONLY
@@ -53,7 +78,10 @@ class Channels(Players):
         count = x.shape[axis]
         names = [f"channel {k}" for k in range(count)] if self.names is None else self.names
         if len(names) != count:
-            raise ConceptLensError(f"The series has {count} channels. Give one name for each.")
+            raise ConceptLensError(
+                f"The series has {count} channels, but {len(names)} names were given. Give one "
+                "name per channel."
+            )
         return Partition(player_names(names), np.expand_dims(np.arange(count), 1 - axis), axis)
 
 
@@ -87,7 +115,7 @@ class SeriesMasker(ArrayMasker):
     def _channel_axis(self, shape: Shape, players: object, is_picture: bool) -> int | None:
         time, axes = getattr(players, "time_axis", None), len(shape)
         if axes not in (1, 2) or time not in (None, *range(-axes, axes)):
-            needed = "a series with one or two axes, of which time_axis is one"
+            needed = "a series with one or two axes and a time_axis among them"
             raise wrong_shape(players, shape, needed)
         if players is None and (width := self.recurrent_width(self._bundle.model)):
             time = shape[0] == width != shape[1]
