@@ -108,6 +108,12 @@ def test_nothing_is_cut_silently(tmp_path, write, message):
         assert read_image(tmp_path / "a").size == (6, 4)
 
 
+def test_a_note_outlives_the_filter_on_pillows_warnings(tmp_path):
+    Image.fromarray(GREY >> 4).save(tmp_path / "a.png")
+    with pytest.warns(UserWarning, match="12 or 14-bit data"):
+        read_image(tmp_path / "a.png")
+
+
 def test_a_tiff_that_is_no_picture_gets_a_way_round(tmp_path):
     write_tiff(tmp_path / "a.tif", BANDS, photometric="minisblack", planarconfig="contig")
     with pytest.raises(cl.ConceptLensError, match=r"many bands.*tifffile"):
