@@ -11,6 +11,7 @@ from conceptlens.core.errors import ConceptLensError
 from conceptlens.layers import ENDS
 from conceptlens.layers.naming import Layer
 from conceptlens.network.batches import Batch
+from conceptlens.network.batches import is_tokenized as is_tokenized
 
 _PADDING_FLAGS = ("src_key_padding_mask", "key_padding_mask")
 
@@ -160,11 +161,6 @@ def channel_axis(root: torch.nn.Module, layer: Layer, shape: torch.Size) -> int:
         ):
             return -1
     return -1 if len(shape) == 3 else 1
-
-
-def is_tokenized(batch: Batch) -> bool:
-    """Whether a batch is what a tokenizer makes of texts."""
-    return isinstance(batch, Mapping) and {"input_ids", "attention_mask"} <= batch.keys()
 
 
 def real_tokens(root: torch.nn.Module, batch: Batch) -> tuple[torch.Tensor | None, bool]:

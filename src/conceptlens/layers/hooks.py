@@ -15,9 +15,9 @@ import torch
 from torch.nn.utils.rnn import PackedSequence, pack_padded_sequence, pad_packed_sequence
 
 from conceptlens.core.errors import ConceptLensError
-from conceptlens.layers.axes import Activation, batch_axis, channel_axis, is_tokenized, real_tokens
+from conceptlens.layers.axes import Activation, batch_axis, channel_axis, real_tokens
 from conceptlens.layers.naming import Layer, Layers, find_layers, module_of, swapped
-from conceptlens.network.batches import Batch, length, map_leaves
+from conceptlens.network.batches import Batch, is_tokenized, length, map_leaves
 from conceptlens.network.modes import layer_by_layer
 from conceptlens.network.network import Network
 from conceptlens.network.tasks import Score, Scorer, Target, choose_scorer

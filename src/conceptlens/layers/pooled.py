@@ -16,9 +16,9 @@ from conceptlens.core.errors import ConceptLensError, check_choice
 from conceptlens.inputs.examples import Examples
 from conceptlens.layers import ENDS, POOLINGS
 from conceptlens.layers.activations import refuse_nan
-from conceptlens.layers.axes import Activation, is_tokenized
+from conceptlens.layers.axes import Activation
 from conceptlens.layers.hooks import HookedLayers, no_gradient
-from conceptlens.network.batches import Batch, fingerprints, in_order, pick
+from conceptlens.network.batches import Batch, fingerprints, in_order, is_tokenized, pick
 from conceptlens.network.devices import batch_values, memory_of
 from conceptlens.network.outputs import Output, ScoreFunction
 from conceptlens.network.tasks import Score, Scorer, Target, choose_scorer

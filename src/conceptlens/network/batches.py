@@ -47,6 +47,11 @@ def is_pairs(batch: Batch) -> bool:
     return isinstance(batch, tuple) and len(batch) == 2 and all(map(is_text, batch))
 
 
+def is_tokenized(batch: Batch) -> bool:
+    """Whether a batch is what a tokenizer makes of texts."""
+    return isinstance(batch, Mapping) and {"input_ids", "attention_mask"} <= batch.keys()
+
+
 def length(batch: Batch) -> int:
     """The number of examples in a batch, on which all its arguments must agree."""
     sizes = {len(leaf) if isinstance(leaf, list) or np.ndim(leaf) else -1 for leaf in leaves(batch)}
@@ -103,7 +108,7 @@ def fingerprints(batch: Batch, device: torch.device) -> torch.Tensor:
 
     It is a random linear form of the example's bits, modulo 2⁶⁴, so the device can compute it.
     """
-    if isinstance(batch, Mapping) and {"input_ids", "attention_mask"} <= batch.keys():
+    if is_tokenized(batch):
         is_real = batch["attention_mask"] != 0
         factors = _factors(is_real.shape[1] + 1, 0, device)[is_real.cumsum(dim=1)]
         return ((batch["input_ids"] + 1) * is_real * factors).sum(dim=1)

@@ -12,7 +12,15 @@ from torch.overrides import TorchFunctionMode
 
 from conceptlens.core.batching import is_out_of_memory
 from conceptlens.core.errors import ConceptLensError, check_count
-from conceptlens.network.batches import Batch, is_pairs, is_text, leaves, length, map_leaves
+from conceptlens.network.batches import (
+    Batch,
+    is_pairs,
+    is_text,
+    is_tokenized,
+    leaves,
+    length,
+    map_leaves,
+)
 from conceptlens.network.devices import batch_values
 from conceptlens.network.estimators import EstimatorCall
 from conceptlens.network.fast.kernels import FastLinear, gains_from_fast_linear, reuse_freed_memory
@@ -142,8 +150,9 @@ class Network:
         """
         if self._tokenizes(batch):
             return by_length(tokenize(self.bundle, batch))
-        is_encoded = isinstance(batch, Mapping) and {"input_ids", "attention_mask"} <= batch.keys()
-        if is_encoded and comes_from(unwrapped(self.module, adapters=True), "transformers"):
+        if is_tokenized(batch) and comes_from(
+            unwrapped(self.module, adapters=True), "transformers"
+        ):
             return by_length(batch)
         return [(np.arange(length(batch)), batch)]
 

@@ -16,6 +16,7 @@ from PIL import Image
 from conceptlens.core.errors import ConceptLensError, import_extra
 from conceptlens.core.files import PathLike
 from conceptlens.core.notes import note
+from conceptlens.core.text import listed
 from conceptlens.readers.bundle import ModelBundle, Normalisation
 from conceptlens.readers.downloads import loading, quiet_transformers
 from conceptlens.readers.heads import (
@@ -223,7 +224,7 @@ def _pretrained(
     derived = {key for key, _ in model.named_buffers() if "running_" not in key}
     if fresh := sorted(fresh_weights(report) - derived - set(supplied)):
         raise ConceptLensError(
-            f"{name} has no trained weights for {', '.join(fresh[:4])}, so its outputs would be "
+            f"{name} has no trained weights for {listed(fresh)}, so its outputs would be "
             "noise. Choose a fine-tuned checkpoint, or give your own weights with --weights."
         )
     return model

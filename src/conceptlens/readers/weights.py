@@ -142,7 +142,7 @@ def _weights_for(module: torch.nn.Module, path: PathLike) -> Weights:
     first, *others = sorted(best, key=_rank)
     if others:
         choice = f"Choose one by adding its key to the file's name, as in FILE:{others[0]}."
-        found = f"{path} contains several sets of weights ({listed([first, *others], limit=4)})"
+        found = f"{path} contains several sets of weights ({listed([first, *others])})"
         if _rank(first) == _rank(others[0]):
             raise ConceptLensError(f"{found}. {choice}")
         note(f"{found}, and {first} was loaded. {choice}")
