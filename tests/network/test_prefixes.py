@@ -59,6 +59,13 @@ def test_each_distinct_prefix_runs_once():
     assert 2 * 126 <= sum(counts) <= 2 * 128 + 6 * 9
 
 
+def test_the_tree_that_chose_the_path_is_the_one_that_runs(monkeypatch):
+    trees, build = [], prefixes.Tree.of
+    monkeypatch.setattr(prefixes.Tree, "of", lambda *given: trees.append(given) or build(*given))
+    shared, _ = both_paths(text_model("llama", "CausalLM")[0])
+    assert shared.path == "shared" and len(trees) == 1
+
+
 def test_a_long_fixed_prefix_runs_once_over_the_rounds_of_a_sampled_game():
     model, _ = text_model("llama", "CausalLM")
     words = [f"{a} {b}" for a in ("dog", "cat", "bad") for b in ("runs", "sleeps", "good")]

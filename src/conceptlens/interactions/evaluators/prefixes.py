@@ -1,6 +1,6 @@
 """A language model's masked prompts, with the work on their common beginnings shared."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 
 import numpy as np
@@ -23,10 +23,13 @@ _REACHES = ("sliding_window", "attention_chunk_size", "original_max_position_emb
 class SharedPrefixes(Evaluator):
     """For the next token or a continuation. A score function might read any position."""
 
+    # The tree by which ``applies`` last decided, under its masks' bytes, for ``outputs`` to run.
+    _built: dict[bytes, Tree] = field(default_factory=dict)
     path = "shared"
     checked_once = False
 
     def applies(self, coalitions: np.ndarray, path: str) -> bool:
+        self._built.clear()
         is_language = self.scorer is not None and isinstance(self.scorer.task, NextToken)
         if path == "plain" or not is_language or not self.masker.gives_tokens:
             return False
@@ -34,11 +37,12 @@ class SharedPrefixes(Evaluator):
             return False
         if path == "shared" or len(coalitions) < _FEWEST_MASKS:
             return path == "shared"
-        tree = self._tree(coalitions)
+        tree = self._built[coalitions.tobytes()] = self._tree(coalitions)
         return bool(tree.nodes <= _MOST_TOKENS_LEFT * tree.lengths.sum())
 
     def outputs(self, coalitions: np.ndarray) -> Outputs:
-        tree, config = self._tree(coalitions), unwrapped(self.network.module, adapters=True).config
+        tree = self._built.pop(coalitions.tobytes(), None) or self._tree(coalitions)
+        config = unwrapped(self.network.module, adapters=True).config
         if getattr(config, "window_size", None):  # As in GPT-Neo, where no mask can lift it.
             raise Disagreement("the model counts its window in the order of the tree")
         for name in _REACHES:
