@@ -22,7 +22,7 @@ from conceptlens.core.progress import track
 from conceptlens.core.seeding import generator
 from conceptlens.games.dividends import Interactions
 from conceptlens.games.game import Game, check_enumerable, player_names
-from conceptlens.games.transform import bitmask_of, coalitions_of, mobius, orders
+from conceptlens.games.transform import bitmask_of, every_coalition, mobius, orders
 from conceptlens.inputs.baselines import Tau
 
 if TYPE_CHECKING:
@@ -196,7 +196,7 @@ def sampled_dividends(
         for _ in range(count):
             chain = random.permutation(len(whole.players))[:size]
             masks = np.zeros((1 << size, len(whole.players)), dtype=bool)
-            masks[:, chain] = coalitions_of(np.arange(1 << size), size)
+            masks[:, chain] = every_coalition(size)
             dividends = mobius(whole(masks))
             for order in range(1, size + 1):
                 names = tuple(whole.players[k] for k in sorted(chain[:order]))

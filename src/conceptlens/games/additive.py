@@ -34,7 +34,8 @@ def singles_first(evidence: Evidence, limit: int) -> Selection | None:
     selection, share = Selection(pool, terms), _FOR_THE_ENDS if is_slight else SLIGHT
     least = evidence.floor if is_exact else share * evidence.variance
     for _ in ends:
-        other = min((Selection(pool, [*selection.terms, each]) for each in ends), key=_error)
+        rivals = (Selection(pool, [*selection.terms, each]) for each in ends)
+        other = min(rivals, key=lambda rival: rival.error)
         if other.error < selection.error - least:
             selection = other
     while weakest := _without_place(selection, limit):
@@ -42,10 +43,6 @@ def singles_first(evidence: Evidence, limit: int) -> Selection | None:
         terms = [each for each in selection.terms if each.is_single]
         selection = Selection(pool, [*terms, *groups])
     return selection
-
-
-def _error(selection: Selection) -> float:
-    return selection.error
 
 
 def is_plain(evidence: Evidence, fit: Selection) -> bool:

@@ -10,7 +10,7 @@ import numpy as np
 
 from conceptlens.games.choice import choose, within_limit
 from conceptlens.games.evidence import NEGLIGIBLE, SLIGHT, WORTHWHILE, Evidence, by_chance
-from conceptlens.games.selection import Pool, Selection, Term, neighbours, singles_of, term
+from conceptlens.games.selection import Pool, Selection, Term, neighbours, singles_of, term, term_of
 from conceptlens.games.terms import InteractiveConcept, expanded
 from conceptlens.games.transform import (
     bitmask_of,
@@ -46,8 +46,7 @@ def fit_table(
 
 def tabulate_concepts(concepts: Iterable[InteractiveConcept], players: int) -> np.ndarray:
     """The concepts' sum on all 2ⁿ coalitions."""
-    terms = [(Term(bitmask_of(c.indices), c.kind == "or"), c.effect) for c in expanded(concepts)]
-    return tabulate_terms(terms, players)
+    return tabulate_terms(((term_of(each), each.effect) for each in expanded(concepts)), players)
 
 
 def tabulate_terms(terms: Iterable[tuple[Term, float]], players: int) -> np.ndarray:

@@ -16,7 +16,7 @@ import numpy as np
 from scipy import linalg
 
 from conceptlens.games.terms import InteractiveConcept, Kind
-from conceptlens.games.transform import indices_of
+from conceptlens.games.transform import bitmask_of, indices_of
 
 # A candidate with less than this share of its norm outside the chosen terms' span adds nothing.
 _IN_SPAN = 1e-9
@@ -50,6 +50,11 @@ def term(bitmask: int, is_or: bool = False) -> Term:
     return Term(int(bitmask), bool(is_or) and int(bitmask).bit_count() > 1)
 
 
+def term_of(concept: InteractiveConcept) -> Term:
+    """The term of an AND or OR concept."""
+    return term(bitmask_of(concept.indices), concept.kind == "or")
+
+
 @dataclass(frozen=True)
 class Pool:
     """Candidate terms t and their inner products, as means over coalitions.
@@ -70,7 +75,7 @@ class Pool:
     products: Callable[[int], np.ndarray]
     energy: float
     total: float | None
-    mean: float = 0.0
+    mean: float
     banned: frozenset[Term] = frozenset()
 
     @cached_property

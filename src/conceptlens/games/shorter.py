@@ -27,7 +27,7 @@ from conceptlens.games.selection import (
     neighbours,
     players_in,
     singles_of,
-    term,
+    term_of,
 )
 from conceptlens.games.terms import (
     LONGEST_NAME,
@@ -36,7 +36,7 @@ from conceptlens.games.terms import (
     expanded,
     r_squared,
 )
-from conceptlens.games.transform import bitmask_of, subset_sums
+from conceptlens.games.transform import subset_sums
 
 ENOUGH = 0.9
 BRIEF_CONCEPTS = 8
@@ -172,7 +172,7 @@ class Shortener(ABC):
         def judged(concept: InteractiveConcept, counter: Counter[Term]) -> InteractiveConcept:
             if concept.stability is not None or concept.kind == "others":
                 return concept
-            return replace(concept, stability=counter[_term_of(concept)] / _REFITS)
+            return replace(concept, stability=counter[term_of(concept)] / _REFITS)
 
         return [
             replace(fit, concepts=tuple(judged(each, counter) for each in fit.concepts))
@@ -182,12 +182,12 @@ class Shortener(ABC):
     @cached_property
     def _candidates(self) -> set[Term]:
         """Only what resembles a concept of the whole, or a sum could pass for an interaction."""
-        own = {_term_of(each) for each in expanded(self.whole.concepts)}
+        own = {term_of(each) for each in expanded(self.whole.concepts)}
         if self.whole.fidelity >= _EXACT and 2 * len(own) <= 1 << len(self._names):
             return own
         short = [each for each in self._interactions if len(each.indices) <= LONGEST_NAME]
-        unused = ~players_in(_term_of(c) for c in self.whole.concepts if c.kind != "others")
-        near = neighbours(map(_term_of, short), len(self._names))
+        unused = ~players_in(term_of(c) for c in self.whole.concepts if c.kind != "others")
+        near = neighbours(map(term_of, short), len(self._names))
         return own | {each for each in near if not each.bitmask & unused}
 
     def _among(self, evidence: Evidence) -> _Among:
@@ -312,7 +312,3 @@ class SampleShortener(Shortener):
 
 def _has_others(fit: Fit) -> bool:
     return any(each.kind == "others" for each in fit.concepts)
-
-
-def _term_of(concept: InteractiveConcept) -> Term:
-    return term(bitmask_of(concept.indices), concept.kind == "or")

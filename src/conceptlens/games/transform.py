@@ -42,6 +42,11 @@ def coalitions_of(bitmasks: npt.ArrayLike, players: int) -> np.ndarray:
     return (np.asarray(bitmasks)[:, None] >> np.arange(players)) & 1 == 1
 
 
+def every_coalition(players: int) -> np.ndarray:
+    """Boolean ``(2ⁿ, n)``: all the coalitions, in the order of their bitmasks."""
+    return coalitions_of(np.arange(1 << players), players)
+
+
 def bitmask_of(indices: Iterable[int]) -> int:
     """The bitmask of a set of players."""
     return sum(1 << int(index) for index in set(indices))

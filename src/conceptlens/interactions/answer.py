@@ -5,7 +5,7 @@ from scipy.special import log_expit
 
 from conceptlens.core.notes import note
 from conceptlens.games.dividends import Interactions
-from conceptlens.games.transform import coalitions_of, mobius
+from conceptlens.games.transform import every_coalition, mobius
 from conceptlens.inputs.words import Words
 from conceptlens.interactions.explanation import AnswerParts
 from conceptlens.interactions.model_game import ModelGame
@@ -23,7 +23,7 @@ def answer_parts(game: ModelGame, scored: int) -> AnswerParts | None:
     words, owners = _words(task)
     masks = np.array([np.frombuffer(key, dtype=bool) for key in game.steps])
     if is_exact := n <= _MOST_PAIRED_PLAYERS and len(masks) == 1 << n:
-        masks = coalitions_of(np.arange(1 << n), n)
+        masks = every_coalition(n)
     if len(words) < 2 or (not is_exact and len(masks) <= 2 * n):
         return None
     steps = log_expit([game.steps[mask.tobytes()] for mask in masks])
@@ -47,10 +47,8 @@ def note_unlikely(game: ModelGame) -> None:
         chances = np.exp(log_expit(game.steps[whole.tobytes()]))
         token, chance = task.tokens[chances.argmin()], chances.min()
     else:
-        token, chance = (
-            game.scorer.target,
-            dict(game.leading)[game.scorer.label(game.scorer.target)],
-        )
+        token = game.scorer.target
+        chance = dict(game.leading)[game.scorer.label(token)]
     if chance < _UNLIKELY and (tokenizer := task.bundle.tokenizer) is not None:
         note(
             f"The model finds this answer very unlikely: it gives “{tokenizer.decode([token])}” a "

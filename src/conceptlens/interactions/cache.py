@@ -78,11 +78,8 @@ class Cache:
                 continue
             self.trusted.add(run)
             self.served[key] = run
-            game.journal, game.ends, game.path = (
-                journal,
-                np.array(records[0].ends),
-                records[-1].path,
-            )
+            game.journal, game.path = journal, records[-1].path
+            game.ends = np.array(records[0].ends)
             if not is_own and (not self.has_weights or game.scorer.name == "custom"):
                 note(_ASSUMED.format("score's function" if self.has_weights else "model"))
             return

@@ -13,7 +13,7 @@ from conceptlens.core.notes import with_notes
 from conceptlens.core.progress import track
 from conceptlens.core.text import listed, unique_names
 from conceptlens.games.terms import InteractiveConcept, concept_sum, expanded, r_squared
-from conceptlens.games.transform import coalitions_of, subset_sums
+from conceptlens.games.transform import every_coalition
 from conceptlens.inputs import references
 from conceptlens.inputs.baselines import needs_rows
 from conceptlens.inputs.kinds.base import Masker
@@ -150,12 +150,8 @@ def _masks_run(
     if (sampling := explanation.sampling) is not None:
         return sampling.coalitions, sampling.values, sampling.held_out
     assert explanation.active_interactions is not None
-    values = subset_sums(explanation.active_interactions.dividends)
-    return (
-        masker.with_inert(coalitions_of(np.arange(len(values)), len(masker.active))),
-        values,
-        None,
-    )
+    values = explanation.active_interactions.values
+    return masker.with_inert(every_coalition(len(masker.active))), values, None
 
 
 def _refit(

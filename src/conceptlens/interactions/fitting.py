@@ -32,9 +32,7 @@ def explain_table(game: ModelGame, *, limit: int, seed: int) -> Explanation:
         evaluations=_passes(game, max(len(table), 2)),
         concepts=renumbered(concepts, game.masker.active),
         fidelity=r_squared(table, table[0] + tabulate_concepts(concepts, len(names))),
-        active_interactions=Interactions(
-            dividends=mobius(table), players=tuple(names), rounding=rounding
-        ),
+        active_interactions=Interactions(dividends=mobius(table), players=names, rounding=rounding),
         rounding=coarse,
         answer=answer_parts(game, len(table)),
         method="exact",

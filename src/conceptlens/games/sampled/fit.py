@@ -61,7 +61,7 @@ class Trial:
         return np.asarray([*self.wide.values()] @ Design(coalitions).columns([*self.wide]))
 
 
-def try_directly(sample: Sample, *, limit: int, start: Sequence[Term] = ()) -> Trial:
+def try_directly(sample: Sample, *, limit: int, start: Sequence[Term]) -> Trial:
     """A quick fit that tells whether the game is sparse and whether more samples would help."""
     tested = max(int(_TRIAL_SHARE * len(sample.target)), 1)
     rest = sample.part(slice(tested, None))

@@ -77,8 +77,8 @@ def search(
     *,
     limit: int,
     penalty: Callable[[float], float],
-    start: Sequence[Term] = (),
-    base: Sequence[Term] = (),
+    start: Sequence[Term],
+    base: Sequence[Term],
 ) -> Selection:
     """Grow terms player by player towards ``target`` ``(m,)``, with weights that sum to ``total``.
 

@@ -11,7 +11,7 @@ import torch
 from torch.utils import _pytree as pytree
 
 from conceptlens.core.errors import ConceptLensError
-from conceptlens.games.transform import coalitions_of, full_and_empty
+from conceptlens.games.transform import every_coalition, full_and_empty
 from conceptlens.inputs.kinds.base import Masker
 from conceptlens.interactions.evaluators.base import Evaluator, Outputs
 from conceptlens.network.batches import Batch, concatenate, leaves
@@ -86,7 +86,7 @@ def _masks(masker: Masker) -> int:
 
 
 def _every_mask(masker: Masker) -> Batch:
-    return masker(masker.with_inert(coalitions_of(np.arange(_masks(masker)), len(masker.active))))
+    return masker(masker.with_inert(every_coalition(len(masker.active))))
 
 
 def _form(batch: Batch) -> tuple[object, ...]:
