@@ -59,10 +59,10 @@ def taylor_expansion(
     Args:
         score: a deterministic PyTorch function from a batch ``(1, n)`` to one number.
         x: ``(n,)``. A floating-point tensor keeps its type and device; anything else is float64.
-        baseline: one value or n.
+        baseline: one value for all the players, or one per player.
 
     Returns:
-        A row for each π: ``degree``, ``coalition`` (a bitmask), ``order``, ``U``, ``J`` and their
+        One row per π: ``degree``, ``coalition`` (a bitmask), ``order``, ``U``, ``J`` and their
         product ``effect``.
     """
     import torch
@@ -140,7 +140,7 @@ def triggering_states(clean: Interactions, changed: Interactions) -> np.ndarray:
 def linear_form(clean: Interactions, states: npt.ArrayLike, *, threshold: float = 0.0) -> float:
     """Equation 9: v(x′) = Σ_S U_S · C_S(x′) with U_S = I(S|x), from ``triggering_states``.
 
-    A state of NaN adds nothing, so a concept that x lacks and x′ has is missed.
+    A state of NaN adds nothing, so the sum misses any concept that x′ has and x lacks.
 
     Args:
         threshold: keep only the empty coalition and those whose |U_S| is above this share of the
@@ -181,13 +181,15 @@ def sampled_dividends(
 ) -> pd.DataFrame:
     """The dividends of random coalitions of each order, for any number of players (appendix H).
 
-    Each is exact, since I(S) needs only the 2^|S| values within S. A random chain of coalitions
-    shares those, so the whole costs ``count`` · 2^``max_order`` values. The columns are ``order``,
-    ``players`` and ``dividend``. Within an order, the rows are independent uniform draws.
+    Each is exact, since I(S) needs only the values of the 2^|S| subsets of S. Each draw is a chain
+    of nested coalitions, which share those values, so the game is evaluated ``count`` ·
+    2^``max_order`` times. The columns are ``order``, ``players`` and ``dividend``. Within an order,
+    the rows are independent uniform draws.
 
     Args:
-        game: from boolean coalitions ``(m, n)`` to values ``(m,)``.
-        players: a count or a list of names.
+        game: a function from boolean coalitions ``(m, n)`` to values ``(m,)``.
+        players: the number of players, or a list of their names.
+        count: how many coalitions to draw of each order.
     """
     whole = Game(player_names(players), game)
     check_enumerable(size := min(check_count("max_order", max_order), len(whole.players)))
@@ -232,7 +234,7 @@ def _one_differentiable_number(output: Any) -> torch.Tensor:
         )
     if output.numel() != 1:
         raise ConceptLensError(
-            f"The score has shape {tuple(output.shape)}. Give a function with one number an "
+            f"The score has shape {tuple(output.shape)}. Give a function with one number per "
             "example, such as lambda x: model(x)[:, target]."
         )
     return output.sum()

@@ -47,7 +47,7 @@ def one_each(what: str, values: Any, count: int) -> np.ndarray:
     series = pd.Series(column.ravel()).infer_objects()
     if (missing := series.isna() | series.isin([np.inf, -np.inf])).any():
         raise ConceptLensError(
-            f"Among the {what}, that of input {missing.argmax()} is missing or infinite. "
+            f"In the {what}, the value for input {missing.argmax()} is missing or infinite. "
             "Fill it in, or remove the input."
         )
     return np.asarray(series.to_numpy())

@@ -1,4 +1,4 @@
-"""Means and deviations of more rows than are kept in memory."""
+"""Means and standard deviations of more rows than are kept in memory."""
 
 from typing import Any
 

@@ -69,14 +69,16 @@ class Result(ABC):
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
 class ScoreResult(Result):
-    """A result about one score of one model.
+    """A result about one score of one model: the scalar output that is being explained.
 
     Attributes:
         model: the model's name.
-        target, target_name: the class's index and label, where there are any.
-        score: such as ``"logit"``; ``"output"`` is an output as it is, ``"custom"`` a function.
-        notes: what a reader should know before trusting the result.
-        versions: of conceptlens, and of the libraries that can change a number.
+        target: the index of the class, or None if the score is not about a class.
+        target_name: the label of that class, if it has one.
+        score: the kind of score, such as ``"logit"``. ``"output"`` means the model's output
+            unchanged, and ``"custom"`` a function that you gave.
+        notes: what you should know before trusting the result.
+        versions: the versions of conceptlens and of the libraries that can change a number.
     """
 
     model: str

@@ -36,7 +36,7 @@ class Interactions(Attributions, Result):
     Attributes:
         dividends: float64 ``(2ⁿ,)``, indexed by a bitmask in which bit k is player k.
         rounding: the estimated standard deviation of the rounding error in one value of the game.
-        view: that of the explanation that they came from, for a report to draw.
+        view: what a report needs to draw the input, if these came from an explanation.
     """
 
     dividends: np.ndarray
@@ -62,9 +62,11 @@ class Interactions(Attributions, Result):
         n = len(self.players)
         pair = bitmask_of(player_index(player, self.players) for player in (a, b))
         if pair.bit_count() != 2:
-            raise ConceptLensError(f"{a!r} and {b!r} are one player. Give two different ones.")
+            raise ConceptLensError(f"{a!r} and {b!r} are the same player. Give two different ones.")
         if check_count("m", m, least=0) > n - 2:
-            raise ConceptLensError(f"There is no context of {m} players. Give m up to {n - 2}.")
+            raise ConceptLensError(
+                f"m is {m}, which is more than the number of other players. Give m up to {n - 2}."
+            )
         holding = np.flatnonzero(np.arange(1 << n, dtype=np.uint32) & pair == pair)
         totals = np.bincount(np.bitwise_count(holding) - 2, self.dividends[holding])
         weights = [comb(n - 2 - size, m - size) / comb(n - 2, m) for size in range(m + 1)]
@@ -88,8 +90,9 @@ class Interactions(Attributions, Result):
     def matching(self, *, counts: Sequence[int] | None = None) -> pd.DataFrame:
         """How well the largest dividends alone reproduce all masked inputs (equation 3).
 
-        One row for each of ``counts``, by default the size of the salient set, with the columns
-        ``count``, ``rmse``, ``max_error`` and ``r2``. I(∅) is always kept.
+        Each of ``counts`` is a number of dividends to keep; the default is the size of the salient
+        set. There is one row per count, with the columns ``count``, ``rmse``, ``max_error`` and
+        ``r2``. I(∅) is always kept.
         """
         values, rows = self.values, []
         for count in [self._count_salient(SALIENT_SHARE)] if counts is None else counts:
@@ -103,10 +106,12 @@ class Interactions(Attributions, Result):
         return pd.DataFrame(rows, columns=["count", "rmse", "max_error", "r2"])
 
     def by_order(self) -> pd.DataFrame:
-        """The columns ``order``, ``count``, ``strength``, ``positive``, ``negative``, ``floor``.
+        """One row per order, which is the number of players in a coalition.
 
-        ``strength`` is the mean |I(S)|; ``positive`` and ``negative`` are sums. ``floor`` is the
-        strength that rounding alone would give: order s adds up 2^s values, so 2^(s/2)·rounding.
+        The columns are ``order``, ``count``, ``strength``, ``positive``, ``negative`` and
+        ``floor``. ``strength`` is the mean |I(S)|. ``positive`` and ``negative`` are the sums of
+        the dividends with that sign. ``floor`` is the strength that rounding alone would give: a
+        dividend of order s adds up 2^s values, so it is 2^(s/2)·rounding.
         """
         sizes = orders(len(self.players))
         order = np.arange(1, len(self.players) + 1)
@@ -170,17 +175,23 @@ def harsanyi(
 ) -> Interactions:
     """The exact dividends I(S) = Σ_{T ⊆ S} (−1)^{|S|−|T|} v(T), in float64.
 
+    A dividend is what a coalition of players adds beyond all of its smaller coalitions.
+
     Args:
         game: 2ⁿ values indexed by a bitmask in which bit k is player k, or a function from
-            boolean coalitions ``(m, n)`` to values ``(m,)``, or a ``shapiq.Game``. That is
-            taken as it answers when called, so a normalised one has I(∅) = 0.
-        players: a count or a list of names; a function needs it.
+            boolean coalitions ``(m, n)`` to values ``(m,)``, or a ``shapiq.Game``. A
+            ``shapiq.Game`` is simply called, so a normalised one has I(∅) = 0.
+        players: the number of players, or a list of their names. Required if ``game`` is a
+            function.
     """
     if callable(game):
         if hasattr(game, "n_players") and hasattr(game, "player_name_lookup"):
             players = _players_of_shapiq(game, players)
         if players is None:
-            raise ConceptLensError("A function does not tell its players. Give players= too.")
+            raise ConceptLensError(
+                "The game is a function, so its players are unknown. Give players= a count or a "
+                "list of names."
+            )
         if isinstance(players, int):
             check_enumerable(players)
         names = player_names(players)
@@ -189,7 +200,9 @@ def harsanyi(
         try:
             values = to_numpy(game)
         except ValueError as error:
-            raise ConceptLensError("The values are ragged. Give a flat array of 2**n.") from error
+            raise ConceptLensError(
+                "The values are in rows of different lengths. Give a flat array of 2**n values."
+            ) from error
         names = _players_of_table(values, players)
         check_values(values)
     precision = np.finfo(values.dtype if values.dtype.kind == "f" else np.float64).eps

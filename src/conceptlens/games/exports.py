@@ -49,7 +49,9 @@ class Attributions(ABC):
         check_choice("index", kind, indices.TITLES)
         game, n = self._decomposition(), len(self.players)
         if (order := check_count("order", order)) > n:
-            raise ConceptLensError(f"There is no group of {order} players. Give order up to {n}.")
+            raise ConceptLensError(
+                f"order is {order}, which is more than the number of players. Give order up to {n}."
+            )
         if order == 1:
             found = []
         elif isinstance(game.terms, np.ndarray):
@@ -83,11 +85,11 @@ class Attributions(ABC):
         return matrix + matrix.T
 
     def to_shapiq(self, *, index: str = "FSII", order: int | None = None) -> Any:
-        """A ``shapiq.InteractionValues``, whose players go by position.
+        """A ``shapiq.InteractionValues``, in which players are numbered by position.
 
         Args:
             index: a kind of ``index()``, ``"SV"`` (Shapley values) or ``"BV"`` (Banzhaf values).
-            order: by default 2, or 1 where there is no other.
+            order: the size of the largest groups. By default 2, or 1 for SV, BV or one player.
         """
         check_choice("index", index, (*indices.TITLES, *indices.SHARES))
         n = len(self.players)

@@ -68,7 +68,7 @@ def check_values(values: np.ndarray) -> None:
         raise ConceptLensError(f"The game's values are of type {values.dtype}. Give real numbers.")
     if not np.isfinite(values).all():
         raise ConceptLensError(
-            "The game's values hold NaN or infinity. Give every coalition a finite value."
+            "The game's values contain NaN or infinity. Give every coalition a finite value."
         )
 
 

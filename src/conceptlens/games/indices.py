@@ -40,12 +40,12 @@ class InteractionIndex(Result):
 
     Attributes:
         kind: ``"SII"``, ``"STII"`` or ``"FSII"``.
-        groups: ``(m, width)``, each row ascending positions padded with −1. An estimate leaves
-            out the groups that lie within no concept, whose value is zero.
-        values: ``(m,)``.
+        groups: ``(m, width)``: each row is a group's positions in ascending order, padded with −1.
+            An estimate leaves out the groups that are part of no concept; their value is zero.
+        values: ``(m,)``: the value of each group.
         intercept: the value of the empty coalition.
         fidelity: R² of the concepts behind an estimate; None if the values are exact.
-        view: that of the explanation that it came from, for a report to draw.
+        view: what a report needs to draw the input, if this came from an explanation.
     """
 
     kind: str
@@ -180,7 +180,7 @@ def _count_groups(players: int, order: int) -> int:
 def _check_size(groups: int, order: int) -> None:
     if groups > MOST_GROUPS:
         raise ConceptLensError(
-            f"An index up to order {order} would hold more than {MOST_GROUPS:,} groups of "
+            f"An index up to order {order} would have more than {MOST_GROUPS:,} groups of "
             "players, which is the limit. Give a lower order, or group the players."
         )
 

@@ -18,13 +18,15 @@ class InteractiveConcept:
     An ``"and"`` concept adds ``effect`` to the score when all its players are present, and an
     ``"or"`` concept when any is. A single player is always ``"and"``.
 
-    The kind ``"others"`` is no interaction. It sums the single players that the list has no place
-    for, each of which adds its own share when it is present.
+    The kind ``"others"`` is not an interaction. It is the sum of the single players that did not
+    fit in the list of concepts. Each of them adds its own share when it is present.
 
     Attributes:
-        standard_error: of the effect, given the choice of concepts; None when no mask was sampled.
-        stability: the share of refits that hold it again: each without a third of the sample or,
-            in the ``brief`` of an exact explanation, with slight noise on the players.
+        standard_error: the effect's standard error, given the choice of concepts; None unless
+            masks were sampled.
+        stability: the share of refits that find the concept again. Each refit leaves out a third
+            of the sampled masks or, in the ``brief`` of an exact explanation, adds slight noise to
+            the players.
         shares: for ``"others"``, each player's own effect; they sum to ``effect``.
     """
 

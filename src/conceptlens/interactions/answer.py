@@ -53,7 +53,8 @@ def note_unlikely(game: ModelGame) -> None:
         note(
             f"The model finds this answer very unlikely: it gives “{tokenizer.decode([token])}” a "
             f"probability of {chance:.1g}. So this explains an answer that it would not give. "
-            "Leave the target out to explain its own, or check the spelling and the first space."
+            "Leave the target out to explain the model's own answer, or check the target's "
+            "spelling and whether it needs a leading space."
         )
 
 

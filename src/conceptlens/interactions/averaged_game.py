@@ -71,8 +71,8 @@ class AveragedGame(ModelGame):
     def _refuse_certainty(self, scores: np.ndarray) -> None:
         if self.scorer.allows_certainty and np.abs(scores).max() >= CERTAIN:
             raise InfiniteAverage(
-                "The model gives probabilities of exactly 0 or 1, whose log-odds have no mean. "
-                'Use score="probability".'
+                "The model gives probabilities of exactly 0 or 1, whose log-odds are infinite and "
+                'cannot be averaged. Use score="probability".'
             )
 
 

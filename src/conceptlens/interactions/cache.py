@@ -24,9 +24,9 @@ _MASKS_FOR_A_PROBE = 64
 # A random model's kept score may be this many times as far from a new one as two new ones are.
 _NOISE_ALLOWED = 6
 _ASSUMED = (
-    "Scores were taken from the cache. The {} cannot be identified by any weights, so it was "
-    "assumed to be unchanged, since it repeated the few kept scores that were tried. If it has "
-    "changed, give another cache."
+    "Scores were taken from the cache. The {} has no weights to compare, so it was assumed to be "
+    "unchanged because a few cached scores came out the same when run again. If it has changed, "
+    "give another cache."
 )
 
 
@@ -81,7 +81,7 @@ class Cache:
             game.journal, game.path = journal, records[-1].path
             game.ends = np.array(records[0].ends)
             if not is_own and (not self.has_weights or game.scorer.name == "custom"):
-                note(_ASSUMED.format("score's function" if self.has_weights else "model"))
+                note(_ASSUMED.format("score function" if self.has_weights else "model"))
             return
         game.journal = Journal(self.shelf, key, self.run, game.ends.tolist(), [])
 
@@ -155,5 +155,5 @@ def resumable(folder: PathLike | None, network: Network) -> Iterator[Cache | Non
 def how_to_resume(folder: PathLike | None) -> str:
     """A sentence for work that stopped short."""
     if folder is None:
-        return "With cache= (--cache) a folder, running it again would resume where it stopped."
+        return "Give cache= (--cache) a folder, so that a run can resume where it stopped."
     return f"The scores so far are kept in {folder}. Run it again with the same cache to resume."

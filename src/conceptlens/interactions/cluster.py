@@ -85,12 +85,13 @@ def on_cluster(
     except distributed.KilledWorker as error:
         client.cancel(player)  # With it go the other games, which would kill more workers.
         raise ConceptLensError(
-            "A game ended every worker that played it, as when memory runs out. Give a smaller "
-            "batch_size (--batch-size) or the workers more memory; their logs have the cause."
+            "One job killed every worker that ran it, perhaps because memory ran out. Give a "
+            "smaller batch_size (--batch-size), or give the workers more memory. Their logs have "
+            "the cause."
         ) from error
     except (CancelledError, distributed.comm.CommClosedError) as error:
         raise ConceptLensError(
-            "The cluster went away or cancelled a game. Run it again: with cache= (--cache) "
+            "The cluster disconnected or cancelled a job. Run it again: with cache= (--cache) "
             "it resumes where it stopped."
         ) from error
 

@@ -55,9 +55,12 @@ def compare_baselines(
 ) -> BaselineComparison:
     """Explain ``x`` under the first baseline, and refit the same concepts under the others.
 
-    ``baselines`` is a list, or a dictionary that names them. Without it, ``baseline`` or the usual
-    one is compared with the alternatives that suit the input. The other options are those of
-    ``explain``; ``budget`` is for each baseline.
+    This shows which concepts belong to the model, and which only to the way of masking. The other
+    options are those of ``explain``, and ``budget`` is per baseline.
+
+    Args:
+        baselines: a list of two or more baselines, or a dictionary that names them. Without it,
+            ``baseline`` (or the default one) is compared with the others that suit the input.
     """
     options = Options(
         players=players,
@@ -85,7 +88,10 @@ def compare_baselines(
     )
     first, *others = named.values()
     if any(masker.players != first.players for masker in others):
-        raise ConceptLensError("These baselines mask different players. Mask the same arguments.")
+        raise ConceptLensError(
+            "These baselines mask different players. Give baselines that mask the same arguments "
+            "of the model."
+        )
     total = options.cost(first) * len(named)
     with network.running(), track("Masked inputs", total, enabled=progress) as advance:
         game = options.game(network, first, advance)
@@ -98,7 +104,7 @@ def compare_baselines(
         scores = [values, *(each(masks[:, each.masker.active]) for each in games)]
     if scorer.allows_certainty and np.abs(scores).max() >= CERTAIN:
         raise ConceptLensError(
-            "Under only some baselines the model gives probabilities of exactly 0 or 1, whose "
+            "Under some of the baselines the model gives probabilities of exactly 0 or 1, whose "
             'log-odds are infinite. Use score="probability".'
         )
     effects, fidelities = _refit(explanation.concepts, masks, np.column_stack(scores), held_out)
@@ -138,8 +144,8 @@ def _defaults(options: Options, network: Network, x: Any) -> dict[str, Masker]:
                 named.setdefault(masker.baseline, masker)
     if len(named) < 2:
         raise ConceptLensError(
-            f"No baseline but {first.baseline} suits this input. Give reference= typical inputs, "
-            "or baselines= your own."
+            f"Only one baseline ({first.baseline}) suits this input, so there is nothing to "
+            "compare. Give typical inputs as reference=, or your own baselines as baselines=."
         )
     return dict(list(named.items())[:_MOST_DEFAULTS])
 
@@ -193,8 +199,8 @@ def _notes(first: Explanation, named: dict[str, Masker], fidelities: np.ndarray)
             )
         if fidelity < GOOD_FIDELITY <= first.fidelity:
             notes.append(
-                f"Under {name}, these concepts fit poorly (R² = {fidelity:.2f}): it has others of "
-                "its own. Put it first to see them."
+                f"Under {name}, these concepts fit poorly (R² = {fidelity:.2f}), so that baseline "
+                "gives different concepts. Put it first in baselines= to see them."
             )
     if first.sampling is not None:
         notes.append("Masks were sampled, so the verdict on a weak concept may be noise.")

@@ -11,9 +11,9 @@ from conceptlens.interactions.wording import GOOD_FIDELITY
 
 KEEPS, CHANGES, ARTEFACT = "keeps sign and size", "changes size", "artefact of the baseline"
 RULE = (
-    "A concept is an artefact if another baseline reverses its effect or leaves under a fifth of "
-    "it. It keeps sign and size if every effect is within a factor of 2 of the first. Otherwise it "
-    "changes size."
+    "A concept is an artefact if another baseline reverses its effect or shrinks it to under a "
+    "fifth. It keeps sign and size if every effect is within a factor of 2 of the first. Otherwise "
+    "it changes size."
 )
 _VANISHES, _FACTOR = 0.2, 2.0
 
@@ -23,12 +23,12 @@ class BaselineComparison(Result):
     """The concepts found under the first baseline, refitted under each.
 
     Attributes:
-        explanation: under the first baseline.
-        baselines: a name for each.
+        explanation: the explanation under the first baseline.
+        baselines: the name of each baseline.
         effects: ``(concepts, baselines)``, by least squares on the same masks. The first column is
             refitted too, so it differs a little from an explanation whose fidelity is below 1.
         fidelities: R² of each refit; for sampled masks, on those held out.
-        evaluations: how many masked inputs were scored in all.
+        evaluations: how many masked inputs were evaluated in all.
     """
 
     explanation: Explanation
@@ -40,7 +40,7 @@ class BaselineComparison(Result):
 
     @property
     def versions(self) -> dict[str, str]:
-        """Of the libraries that produced the result."""
+        """The versions of the libraries that produced the result."""
         return self.explanation.versions
 
     @property
@@ -49,7 +49,7 @@ class BaselineComparison(Result):
         return tuple(map(_verdict, self.effects))
 
     def to_frame(self) -> pd.DataFrame:
-        """One row a concept: ``concept``, its effect under each baseline, and ``verdict``."""
+        """One row per concept: ``concept``, its effect under each baseline, and ``verdict``."""
         frame = pd.DataFrame(self.effects, columns=list(self.baselines))
         frame.insert(0, "concept", [each.name for each in self.explanation.concepts])
         return frame.assign(verdict=list(self.verdicts))

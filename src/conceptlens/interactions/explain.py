@@ -40,7 +40,8 @@ def explain(
             of a batch, a ``ModelBundle``, or a spec such as ``"hf:NAME"``.
         x: one sample with no batch axis: a tensor or array, a text or a pair of texts, chat
             messages, a row of a table, an image or its path, or a tuple or dictionary of tensors.
-        players: how to divide ``x``. By default each column, each word, or twelve regions.
+        players: how to divide ``x`` into the parts that are masked. By default each column, each
+            word, or twelve regions of an image.
         baseline: what replaces a masked player: ``"mean"``, ``"mode"``, ``"blur"``, ``"zero"``,
             ``Tau``, or given values; for text ``"mask"``, ``"remove"`` or a token. For a row,
             ``"average"`` averages each mask's score over the rows of ``reference``.
@@ -48,19 +49,20 @@ def explain(
         target: a class's index or label. By default the predicted class. For a language model,
             the continuation or a token's id; by default its likeliest next token.
         against: another class, to ask "why the target and not this?". The score is then the
-            log-odds of the one against the other, or the difference of any other ``score``.
+            log-odds of the target against this class or, for any other ``score``, the target's
+            score minus this class's.
         score: ``"log_odds"``, ``"logit"``, ``"probability"``, ``"log_probability"``, or a function
-            from the model's output to one number an example. By default the log-odds, unless the
-            model gives probabilities of exactly 0 or 1. A regression's output, a margin and a lone
-            output of unknown meaning are used as they are.
-        method: ``"exact"`` scores all 2ⁿ masks and ``"sampled"`` at most ``budget`` of them;
+            from the model's output to one number per example. By default the log-odds, unless the
+            model gives probabilities of exactly 0 or 1. A regression's output, a margin and a
+            single output of unknown meaning are used unchanged.
+        method: ``"exact"`` evaluates all 2ⁿ masks and ``"sampled"`` at most ``budget`` of them;
             ``"auto"`` is exact when they all fit the budget.
         max_concepts: the most concepts in the explanation.
-        budget: the most masks to score; 4,096 by default.
-        cache: a folder that keeps the scores as they come, so that a run can be resumed.
+        budget: the most masks to evaluate; 4,096 by default.
+        cache: a folder that stores scores as they are computed, so that a run can be resumed.
         path: ``"auto"`` shares a convolutional network's or a language model's work between masks
-            when that pays, ``"shared"`` whenever it can; ``"plain"`` runs the model itself on every
-            mask.
+            when that is faster, and ``"shared"`` whenever it can. ``"plain"`` runs a whole forward
+            pass for every mask.
     """
     options = Options(
         players=players,

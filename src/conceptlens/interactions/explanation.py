@@ -34,15 +34,15 @@ from conceptlens.interactions import wording
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class AnswerParts:
-    """The k words of an answer, each scored by its log-probability given those before it.
+    """The k words of an answer, each with its log-probability given the words before it.
 
-    Log-probabilities add, so any stretch of the answer has the sum of its words' values.
+    Log-probabilities add, so the value of any stretch of the answer is the sum over its words.
 
     Attributes:
-        words: they join to the answer.
+        words: the pieces of the answer; joined, they give its text.
         log_probabilities: ``(k,)``, with every player present.
         effects: ``(k, n)``: Shapley values or, if masks were sampled, a linear fit's slopes.
-        pairs: ``(k, n, n)``: Shapley interaction indices, if every mask was scored.
+        pairs: ``(k, n, n)``: Shapley interaction indices, if every mask was evaluated.
     """
 
     words: tuple[str, ...]
@@ -62,7 +62,8 @@ class Explanation(Attributions, ScoreResult):
         prediction: the score with every player present.
         fidelity: R² of the concepts' sum against the model, over all masks or, when they were
             sampled, over uniform ones that the fit never saw.
-        evaluations: how many masked inputs were scored; with two towers, the passes of both.
+        evaluations: how many masked inputs were evaluated. For a model with two encoders, such as
+            CLIP, the forward passes of both are counted.
         active_interactions: the exact dividends among the players that are not ``inert``; None
             when masks were sampled.
         sampling: when masks were sampled, those masks, the fidelity near the full input, and
@@ -74,9 +75,10 @@ class Explanation(Attributions, ScoreResult):
         view: what a report needs in order to draw the input.
         against: the class that the target is compared with, if one was given.
         leading: the model's likeliest classes for the input, as names and probabilities.
-        rounding: the error of one score if the model computes in half precision, else 0.
-        answer: for a language model's answer of several words, what each owes to each player.
-        closer_look: on the command line, the words of a long text's strongest sentences.
+        rounding: the rounding error of one score if the model computes in half precision, else 0.
+        answer: for a language model's answer of several words, each player's effect on each word.
+        closer_look: a second explanation, by word, of a long text's strongest sentences. Only the
+            command line makes one.
     """
 
     concepts: tuple[InteractiveConcept, ...]
@@ -122,8 +124,8 @@ class Explanation(Attributions, ScoreResult):
     def brief(self, *, max_concepts: int = BRIEF_CONCEPTS) -> Self:
         """The fewest concepts that reach R² 0.9, refitted, with their own ``fidelity``.
 
-        If ``max_concepts`` do not reach it, these are the best of that many. It runs no model.
-        Each concept has a ``stability``, and one below 0.5 is not firm.
+        If ``max_concepts`` concepts cannot reach it, this gives the best fit with that many. The
+        model is not run again. Each concept has a ``stability``; below 0.5 it is marked "not firm".
         """
         check_count("max_concepts", max_concepts)
         if (shortener := self._shortener) is None:
@@ -136,12 +138,12 @@ class Explanation(Attributions, ScoreResult):
         if present.ndim != 2 or present.shape[1] != len(self.players):
             raise ConceptLensError(
                 f"The coalitions have shape {present.shape}. "
-                f"Give one row of {len(self.players)} booleans for each."
+                f"Give one row of {len(self.players)} booleans per coalition."
             )
         return concept_sum(self.intercept, self.concepts, present)
 
     def shapley(self) -> np.ndarray:
-        """Shapley values ``(n,)``. Sampled ones have errors in ``sampling.shapley_errors``."""
+        """Shapley values ``(n,)``. If sampled, see also ``sampling.shapley_errors``."""
         if self.active_interactions is None or not self.inert:
             return super().shapley() if self.sampling is None else self.sampling.shapley
         values = np.zeros(len(self.players))
@@ -164,7 +166,7 @@ class Explanation(Attributions, ScoreResult):
         return Decomposition(self.intercept, terms, self.fidelity, self.evaluations)
 
     def to_frame(self) -> pd.DataFrame:
-        """One row a concept: ``concept``, ``kind``, ``order``, ``effect``.
+        """One row per concept: ``concept``, ``kind``, ``order``, ``effect``.
 
         Sampled masks add ``standard_error`` and ``stability``, and ``brief`` adds ``stability``.
         """

@@ -90,8 +90,8 @@ def _note_others(concepts: tuple[InteractiveConcept, ...]) -> None:
     for others in (each for each in concepts if each.kind == "others"):
         count = len(others.indices)
         note(
-            f"“The others” is no interaction: it sums {count} single players that found no place. "
-            f"To list them all, set max_concepts to {len(concepts) + count - 1}."
+            f"“The others” is not an interaction: it sums {count} single players that did not fit "
+            f"in the list. To list them all, set max_concepts to {len(concepts) + count - 1}."
         )
 
 

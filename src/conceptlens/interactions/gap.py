@@ -28,8 +28,9 @@ def lined_up(groups: Any, names: Sequence[str], failed: Sequence[int] = ()) -> t
         found = by_position
     elif by_position is not None and _is_in_doubt(groups, found, by_position):
         raise ConceptLensError(
-            "The rows were explained in another order than that of the groups' index, so the "
-            "groups could go by label or by position. Give groups.loc[rows.index], or a list."
+            "The rows were explained in a different order from the index of groups, so it is "
+            "unclear whether to match them by label or by position. Give groups.loc[rows.index], "
+            "or a list."
         )
     if found is None:
         raise ConceptLensError(

@@ -57,14 +57,14 @@ def explain_many(
 ) -> Explanations:
     """Explain many predictions, and find the concepts that recur among them.
 
-    ``inputs`` is a table, an array or tensor with the samples along axis 0, a list of what
-    ``explain`` takes, a dataset or a loader, a folder of images, a table's file, or a text file
-    with a sentence on each line. The options are those of ``explain``; ``budget`` is for each
-    input, and images default to a 3 × 4 grid. An input on which the model fails is left out, and
-    named in the result's ``failed``.
+    The other options are those of ``explain``. ``budget`` is per input, and images default to a
+    3 × 4 grid. An input on which the model fails is left out, and named in the result's ``failed``.
 
     Args:
-        client: a ``distributed.Client``, or a scheduler's address, to explain the inputs on.
+        inputs: a table, an array or tensor with the samples along axis 0, a list of what
+            ``explain`` takes, a dataset or a loader, a folder of images, a table's file, or a text
+            file with one sentence per line.
+        client: a ``distributed.Client`` or a scheduler's address, to run on a Dask cluster.
     """
     options = Options(
         players=players,

@@ -107,8 +107,8 @@ class ModelGame(Game):
         rounding = max(rounding_of(values, precision), precision * output)
         note(
             f"The model computes in half precision, so rounding moves each score by about "
-            f"{rounding:.2g}. Effects of that size are marked as rounding, and so is most of what "
-            "small dividends hold. Convert the model with .float() for a finer answer."
+            f"{rounding:.2g}. Effects of that size are marked as rounding, and small dividends "
+            "are mostly rounding error. Convert the model with .float() for a more precise answer."
         )
         return rounding
 
@@ -161,7 +161,7 @@ class ModelGame(Game):
             return scorer
         note(
             f"The model's own predict gives “{label}”, so that is explained, although "
-            f"“{scorer.target_name}” scores higher."
+            f"“{scorer.target_name}” has a higher score."
         )
         return replace(scorer, target=index)
 

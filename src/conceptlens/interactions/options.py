@@ -108,6 +108,6 @@ class Options(Masking):
         passes = masker.distinct_masks if self._runs_towers(masker) else 1 << active
         if self.budget is not None and min(passes, 1 << active) > self.budget:
             raise ConceptLensError(
-                f"Every mask of {active} players is {passes:,.0f} evaluations, over the budget "
-                f'of {self.budget:,}. Raise the budget, or use method="sampled".'
+                f"Running every mask of {active} players takes {passes:,.0f} evaluations, over the "
+                f'budget of {self.budget:,}. Raise the budget, or use method="sampled".'
             )

@@ -1,4 +1,4 @@
-"""The global image of many explanations: each player's Shapley values across the inputs."""
+"""The overview of many explanations: each player's Shapley values across the inputs."""
 
 import re
 from collections.abc import Sequence
@@ -11,6 +11,7 @@ from conceptlens.inputs.views import TableView, TextView
 from conceptlens.interactions.explanation import Explanation
 
 CONSISTENT = 0.75
+# Stored results are recognised by this note, so its text must not change.
 MISALIGNED = (
     "Regions and clusters are found anew in each input, so one number names different parts, "
     "and its recurrence means nothing. Use players= Patches or Regions."

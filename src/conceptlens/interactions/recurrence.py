@@ -37,11 +37,12 @@ class Explanations(Result):
 
     Attributes:
         names: a unique name for each input.
-        opposites: the two classes, if an effect on one is minus the effect on the other.
+        opposites: the names of the two classes, if an effect on one is minus that on the other.
         failed: for each input that has no explanation, its position among those given, its name
             and the cause. Such an input is in no other field.
-        groups, grouped_by: each input's group and the name of their column, as ``--gap`` sets them.
-            The summary and the report then show the ``gap``.
+        groups: each input's group, as ``--gap`` sets it. The summary and the report then show the
+            ``gap`` between the groups.
+        grouped_by: the name of the column that the groups came from.
     """
 
     explanations: tuple[Explanation, ...]
@@ -63,33 +64,36 @@ class Explanations(Result):
 
     @property
     def versions(self) -> dict[str, str]:
-        """Of the libraries that produced the result."""
+        """The versions of the libraries that produced the result."""
         return self[0].versions
 
     def to_frame(self) -> pd.DataFrame:
-        """One row for each concept and target, those that recur first, by their total strength.
+        """One row per concept and target. Recurring concepts come first, by their total strength.
 
-        A concept is ``found`` in an input when it has at least 5% of the strongest effect there,
-        and ``possible`` when the input has that target and all its players. ``effect`` is the mean
-        where it was found, ``strength`` the mean size, ``consistency`` the share with the commoner
-        sign, and ``favours`` what that sign speaks for, or ``mixed`` below 75% or if the
-        mean disagrees. For tables, ``when`` gives the values that most often have that sign: a
-        category, or ``high`` or ``low`` beside the baseline. ``example`` gives such values from
-        the row of median effect, each with its baseline; if the sign is mixed, it gives the values
-        that pull most, and what they favour.
+        - ``found``: the number of inputs in which it has at least 5% of the strongest effect.
+        - ``possible``: the number of inputs that have that target and all its players.
+        - ``effect`` and ``strength``: its mean effect and mean absolute effect where it was found.
+        - ``consistency``: the share of those inputs in which it has its more common sign.
+        - ``favours``: the outcome that this sign favours. It is ``mixed`` if ``consistency`` is
+          below 75%, or if the mean effect has the other sign.
+        - ``when``: for tables, the values that most often have that sign: a category, or ``high``
+          or ``low`` compared with the baseline.
+        - ``example``: such values from the row of median effect, each with its baseline. If the
+          sign is mixed, the values with the largest total effect, and what they favour.
         """
         return self._frame.copy()
 
     def gap(self, groups: npt.ArrayLike) -> pd.DataFrame:
         """Split the gap between two groups' mean scores among the players, largest share first.
 
-        A ``player``'s ``share`` is its mean Shapley value in the ``higher`` group less that in the
-        ``lower``, so the shares sum to the gap. ``fraction`` is the share over the gap, and
-        ``standard_error`` is the share's, over the inputs.
+        A ``player``'s ``share`` is its mean Shapley value in the ``higher`` group minus that in
+        the ``lower``, so the shares sum to the gap. ``fraction`` is the share divided by the gap,
+        and ``standard_error`` is the share's standard error over the inputs.
 
         Args:
             groups: one of two values for each input, such as a column that the model never sees.
-                A Series whose index names the explained rows goes by label, and may hold more.
+                A Series whose index names the explained rows is matched by label, and may have
+                other rows too.
         """
         if not self._is_aligned:
             raise ConceptLensError(MISALIGNED)
@@ -115,7 +119,7 @@ class Explanations(Result):
                 f"The concepts are a poor fit for {poor:,} of {self._count}. Their fidelity is "
                 f"below {GOOD_FIDELITY} (R²): try more concepts, a larger budget or fewer players."
             )
-        findings = ["The inputs' players do not match, so there is no global image."]
+        findings = ["The inputs' players do not match, so they cannot be summarised together."]
         if self._is_aligned:
             gap = [self._gap.summary(self.grouped_by)] if self._gap else []
             most, *readings = self._most_important()
@@ -125,7 +129,7 @@ class Explanations(Result):
     def _most_important(self) -> list[str]:
         overview = self._overview
         players = overview.importance.index[overview.importance > 0][:_NAMED_PLAYERS]
-        subject = overview.subject or "the score of each one's own target"
+        subject = overview.subject or "the score of each input's own target"
         if players.empty:
             return [f"Over {self._count}, no player changes {subject}."]
         *others, last = (f"“{name}”" for name in players)
@@ -162,7 +166,7 @@ class Explanations(Result):
             more.append(f"There are {rest:,} less important players.")
         if gap := self._gap:
             shares = gap.frame.drop(columns=["higher", "lower"]).head(_SHOWN_PLAYERS)
-            more.append(printable(f"Shares of the gap, “{gap.higher}” less “{gap.lower}”:"))
+            more.append(printable(f"Shares of the gap, “{gap.higher}” minus “{gap.lower}”:"))
             more += table_lines(shares, width=width)
         if len(strongest := self._interactions.head(_SHOWN_INTERACTIONS)):
             columns = ["concept", *["target"] * (self._overview.subject is None), "found"]
@@ -176,7 +180,7 @@ class Explanations(Result):
 
     @property
     def _warns(self) -> bool:
-        """Shapley values do not rest on the fit, so a few poor ones do not spoil the image."""
+        """Shapley values do not rest on the fit, so a few poor ones do not spoil the overview."""
         return sum(not each.fidelity >= GOOD_FIDELITY for each in self) > _POOR_SHARE * len(self)
 
     @property

@@ -49,7 +49,9 @@ class GameStore:
             if not self._opens_whole():
                 self.close()
                 Path(self._path).replace(f"{self._path}.damaged")
-                note(f"{self._path} was damaged. It was set aside, and its games played again.")
+                note(
+                    f"{self._path} was damaged, so it was set aside and a new cache started."
+                )
                 self._opens_whole()
 
     def __contains__(self, key: str) -> bool:
@@ -108,6 +110,6 @@ class GameStore:
             yield
         except (OSError, sqlite3.Error) as error:
             raise StoreFailure(
-                f"Cannot keep games in {self._path or 'a temporary file'}: {error}. Give cache= "
-                "(--cache) a writable folder with free space; games stored so far are kept."
+                f"Cannot keep scores in {self._path or 'a temporary file'}: {error}. Give cache= "
+                "(--cache) a writable folder with free space. Scores stored so far are kept."
             ) from error

@@ -165,7 +165,9 @@ def _unmaskable(result: Explanation) -> str:
     if not result.inert:
         return ""
     names = listed([f"“{result.players[k]}”" for k in result.inert], limit=8)
-    return f" Whatever equals its baseline shows no effect, even if the model uses it: {names}."
+    return (
+        f" A player that equals its baseline shows no effect, even if the model uses it: {names}."
+    )
 
 
 def _how_sampled(result: Explanation) -> str:
@@ -173,6 +175,6 @@ def _how_sampled(result: Explanation) -> str:
         return ""
     return (
         f" Masks were sampled: {len(result.sampling.values):,} of 2^{len(result.players)}. "
-        f"Near the full input the concepts miss the model's score by about "
+        "When little is masked, the concepts miss the model's score by about "
         f"{result.sampling.local_error:.2g}."
     )

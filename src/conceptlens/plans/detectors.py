@@ -20,12 +20,12 @@ _FEWEST_EXAMPLES = 4
 
 @dataclass(frozen=True)
 class Detector:
-    """A concept detector that may err.
+    """A concept detector that may make mistakes.
 
     Attributes:
-        predict: from a list of observations to one boolean for each.
-        miss_rate: the chance that it says no where the concept holds.
-        false_alarm_rate: the chance that it says yes where the concept does not hold.
+        predict: a function from a list of observations to one boolean per observation.
+        miss_rate: the chance that it says no where the concept is present.
+        false_alarm_rate: the chance that it says yes where the concept is absent.
     """
 
     predict: Callable[[Sequence[Any]], Any]
@@ -49,13 +49,15 @@ def learn_detector(
     classifier: "BaseEstimator | None" = None,
     seed: int = 0,
 ) -> Detector:
-    """Learn a concept from observations where it holds and where it does not.
+    """Learn a detector from observations that contain a concept and observations that do not.
 
-    Repeats are dropped, and 30% of each kind is held out. k errors among n held-out examples give
-    the rate (k + ½) / (n + 1), so that a few examples never pass for a perfect detector.
+    Duplicates are dropped, and 30% of each kind is held out to measure the error rates. With k
+    errors among n held-out examples the rate is (k + ½) / (n + 1), so a detector that was tested on
+    only a few examples is never taken to be perfect.
 
     Args:
-        positive, negative: arrays of one shape, which are flattened.
+        positive: observations that contain the concept: arrays of one shape, which are flattened.
+        negative: observations that do not contain it, of the same shape.
         classifier: a scikit-learn classifier, which is cloned; by default logistic regression.
     """
     from sklearn.base import clone
@@ -150,7 +152,7 @@ def _answers(name: str, detector: Detector, batch: list[Any]) -> np.ndarray:
     if answers.size != len(batch) or not np.isin(answers, (0, 1)).all():
         raise ConceptLensError(
             f"The detector of {name!r} must give True or False for each observation. "
-            "If it gives a score, compare that with a threshold."
+            "If it gives a probability or another number, compare that with a threshold."
         )
     return answers.ravel().astype(bool)
 

@@ -25,12 +25,15 @@ class PlanExplanation(Result):
     Attributes:
         verdict: ``precondition``, ``cost``, ``actions`` (they cost more in any state),
             ``unexplained``, ``incomplete`` (it misses the goal), ``equal`` or ``better``.
-        plan, alternative: the actions that were run, up to the goal or the first failure.
-        plan_costs, alternative_costs: the cost of each; infinite for a step that fails.
-        reasons: what the sentence states.
+        plan: the plan's actions, up to the goal.
+        alternative: the alternative's actions, up to the goal or the first failure.
+        plan_costs: the cost of each step of the plan.
+        alternative_costs: the cost of each step of the alternative; infinite if the step fails.
+        reasons: the conditions that the summary states.
         ties: other conditions with about the same confidence or more, at the same steps.
-        candidates: the best surviving hypotheses, including those two groups.
-        bound: the least cost of the alternative, by the reasons and its actions' least costs.
+        candidates: the best conditions that were not ruled out, including the reasons and ties.
+        bound: a lower bound on the alternative's cost, from the reasons and from the lowest cost
+            seen for each of its actions.
         states: the number of distinct observations sampled.
         error_rates: each detector's miss rate and false alarm rate.
     """
@@ -56,7 +59,7 @@ class PlanExplanation(Result):
         return math.prod(reason.confidence for reason in self.reasons) if self.reasons else None
 
     def to_frame(self) -> pd.DataFrame:
-        """One row for each candidate; ``cost`` only where the alternative runs to its end."""
+        """One row per candidate. The column ``cost`` is left out if the alternative fails."""
         frame = pd.DataFrame(
             [
                 (c.step + 1, c.action, c.phrase, c.cost, c.confidence, c.support, c.counterexamples)
@@ -133,7 +136,8 @@ def explain_plan(
 
     Args:
         plan: actions that lead from the simulator's start to a goal.
-        concepts: by name, exact functions of one observation, or detectors with error rates.
+        concepts: a dictionary from names to detectors. A plain function of one observation counts
+            as a detector that is never wrong.
         samples: the most states to try, beyond those on the two plans.
         max_concepts: the most concepts in the condition of one cost.
     """
@@ -213,7 +217,10 @@ def _explain_failure(result: PlanExplanation, step: Step) -> PlanExplanation:
         note = f"“{step.action}” worked in none of the sampled states."
         return replace(result, notes=(*result.notes, note))
     if math.isfinite(step.costs[step.row]):
-        note = f"“{step.action}” works in a state that looks the same, so the cause is hidden."
+        note = (
+            f"“{step.action}” works in another state with the same observation, so no detector can "
+            "see the cause."
+        )
         return replace(result, notes=(*result.notes, note))
     found = preconditions(step)
     result = replace(result, candidates=tuple(found))

@@ -54,12 +54,13 @@ def gym_simulator(
 
     Args:
         actions: a name for each action, for plans to use in place of numbers.
-        goal: ``goal(observation, reward)`` judges the step that ends an episode; by default a
-            positive reward means success, unless every first action earns as much.
+        goal: ``goal(observation, reward)`` says whether the step that ends an episode is a success.
+            By default a positive reward is a success, unless every first action earns as much.
         idle_fails: whether an action that leaves the state unchanged also fails.
         observe: turns the environment's observation into what detectors see.
-        get_state, set_state: ``get_state(env)`` and ``set_state(env, state)``. By default the state
-            is the attribute ``s`` or ``state``, and all other attributes are restored with it.
+        get_state: ``get_state(env)`` returns the environment's state. By default the state is the
+            attribute ``s`` or ``state``, and all other attributes are restored with it.
+        set_state: ``set_state(env, state)`` restores that state. Give both functions or neither.
     """
     gymnasium = import_extra("gymnasium", extra="gym", purpose="gym_simulator")
     space = getattr(env, "action_space", None)

@@ -28,7 +28,8 @@ class PlanReason:
         step: the position in the alternative, from 0. Sentences and tables count from 1.
         condition: the value that each concept takes.
         cost: the least that the action costs under the condition; None for a precondition.
-        support, counterexamples: the distinct sampled states that agree, and that disagree.
+        support: the number of distinct sampled states that agree with it.
+        counterexamples: the number of distinct sampled states that disagree with it.
     """
 
     step: int

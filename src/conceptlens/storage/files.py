@@ -36,7 +36,7 @@ def save(result: Result, path: PathLike) -> Path:
         )
     if writer := _OTHER_WRITERS.get(Path(path).suffix.lower()):
         raise ConceptLensError(
-            f"save writes its own binary format, which the name {Path(path).name} would hide. "
+            f"save writes its own binary format, so the name {Path(path).name} would mislead. "
             f"End the name in .conceptlens, or call {writer}."
         )
     arrays: Arrays = {}
@@ -58,15 +58,15 @@ def load(path: PathLike) -> Any:
     try:
         result = decode(json.loads(tree), arrays)
         if not isinstance(result, Result):
-            raise TypeError(f"it holds a value of type {type(result).__name__}")
+            raise TypeError(f"it contains a value of type {type(result).__name__}")
         repr(result)  # A checksum cannot tell whether the fields fit together.
     except UnknownContent as error:
         raise ConceptLensError(
-            f"{file} holds “{_quoted(error)}”, from a newer conceptlens. {_UPGRADE}"
+            f"{file} contains “{_quoted(error)}”, from a newer conceptlens. {_UPGRADE}"
         ) from error
     except Exception as error:  # Anyone can write a checksum, and nonsense can fail in any way.
         raise ConceptLensError(
-            f"{file} is whole, but its content is not a valid result ({_quoted(error)}). "
+            f"{file} is undamaged, but its content is not a valid result ({_quoted(error)}). "
             f"{_GIVE_A_RESULT}"
         ) from error
     return result
@@ -129,8 +129,8 @@ def _checksum(tree: str, arrays: Arrays) -> str:
 
 def _too_large() -> ConceptLensError:
     return ConceptLensError(
-        f"The result holds over {_LARGEST_TREE // 10**6} MB of text and single numbers, which is "
-        "more than a result file takes. Run fewer inputs at a time, and save each result."
+        f"The result has over {_LARGEST_TREE // 10**6} MB of text and single numbers, which is "
+        "more than a result file can store. Run fewer inputs at a time, and save each result."
     )
 
 

@@ -154,6 +154,6 @@ def test_a_game_that_kills_its_workers_is_named():
         dask.config.set({"distributed.scheduler.allowed-failures": 0}),
         distributed.LocalCluster(n_workers=1, threads_per_worker=1, **loopback) as cluster,
         distributed.Client(cluster, set_as_default=False) as client,
-        pytest.raises(cl.ConceptLensError, match="ended every worker"),
+        pytest.raises(cl.ConceptLensError, match="killed every worker"),
     ):
         cl.study(model, INPUTS.numpy(), [0] * len(INPUTS), baseline=0, noise=0, client=client)

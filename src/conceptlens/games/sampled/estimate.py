@@ -31,16 +31,18 @@ NEAR_FULL = 0.8
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class Sampling:
-    """The masks that were run, and what those that the fit never saw say of it.
+    """The masks that were evaluated, and how well the concepts predict those held out of the fit.
 
     Attributes:
-        coalitions, values: every mask that was run ``(m, n)``, and its score ``(m,)``.
-        held_out: ``(m,)``, true for the masks that the fit never saw.
-        uniform_tests: how many of those, from the first, are uniform; 0 if that is not known.
-        local_fidelity, local_error: R² and root-mean-square error on the held-out masks that keep
-            at least 80% of the players. The R² can be far below 0 where the model is nearly flat.
-        shapley, shapley_errors: unbiased estimates ``(n,)`` of the game's Shapley values, and
-            their standard errors.
+        coalitions: ``(m, n)``: every mask that was evaluated.
+        values: ``(m,)``: the score of each mask.
+        held_out: ``(m,)``: true for the masks that the fit never saw.
+        uniform_tests: how many of the first held-out masks were drawn uniformly; 0 if unknown.
+        local_fidelity: R² on the held-out masks that keep at least 80% of the players. It can be
+            far below 0 if the score hardly changes among those masks.
+        local_error: the root-mean-square error on the same masks.
+        shapley: ``(n,)``: unbiased estimates of the game's Shapley values.
+        shapley_errors: ``(n,)``: the standard errors of those estimates.
     """
 
     coalitions: np.ndarray

@@ -31,8 +31,9 @@ class Plain(Evaluator):
     def give_way(self, cause: Exception) -> None:
         if isinstance(cause, Disagreement) and (Plain, "doubled") in self.network.plans:
             raise ConceptLensError(
-                "The model fails on one input, and its score depends on the rest of its batch. "
-                "If a function wraps a module with batch norm, call the module's eval() first."
+                "The model fails on a batch of one input, and in larger batches its score depends "
+                "on the rest of its batch. If a function wraps a module with batch norm, call "
+                "the module's eval() first."
             )
         takes_batches = (Plain, "batched") in self.network.plans
         is_batching = isinstance(cause, Disagreement) or (

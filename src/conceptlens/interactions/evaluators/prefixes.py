@@ -44,7 +44,7 @@ class SharedPrefixes(Evaluator):
         tree = self._built.pop(coalitions.tobytes(), None) or self._tree(coalitions)
         config = unwrapped(self.network.module, adapters=True).config
         if getattr(config, "window_size", None):  # As in GPT-Neo, where no mask can lift it.
-            raise Disagreement("the model counts its window in the order of the tree")
+            raise Disagreement("the model's local attention window does not allow it")
         for name in _REACHES:
             if 0 < (getattr(config.get_text_config(), name, None) or 0) < tree.lengths.max():
                 raise Disagreement(f"the prompt is longer than the model's {name}")
@@ -52,7 +52,7 @@ class SharedPrefixes(Evaluator):
 
     def give_way(self, cause: Exception) -> None:
         self.network.plans[SharedPrefixes] = "given up"
-        why = cause if isinstance(cause, Disagreement) else "the model takes no tree of prompts"
+        why = cause if isinstance(cause, Disagreement) else "the model failed on merged prompts"
         note(f"No work was shared between masks, which is slower: {why}.")
 
     @property

@@ -39,7 +39,7 @@ class TwoTowers(Evaluator):
 
     def give_way(self, cause: Exception) -> None:
         if isinstance(cause, Disagreement):
-            note(f"The towers did not run apart, which is slower: {cause}.")
+            note(f"Both encoders ran on every masked pair, which is slower: {cause}.")
 
     def _embedded(self, side: int, coalitions: np.ndarray, half: np.ndarray) -> torch.Tensor:
         network, known = self.network, self._known[side]

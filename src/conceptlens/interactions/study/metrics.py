@@ -4,7 +4,7 @@ For a concept S, with I its dividend, x a sample, ε noise, δ an attack and c a
 
     mean          E(S) = Eₓ |E_ε I(x + ε)|
     variance      V(S) = Eₓ Var_ε I(x + ε), unbiased over the draws
-    consistency   β(S) = E_c |Eₓ I(x)| / Stdₓ I(x), with the population deviation in the class
+    consistency   β(S) = E_c |Eₓ I(x)| / Stdₓ I(x), with the population Std within the class
     instability   κ(S) = Eₓ E_ε |I(x + ε) − I(x)| / Eₓ |I(x)|
     adversarial   α(S) = Eₓ |I(x + δ) − I(x)| / Eₓ |I(x)|
 

@@ -41,7 +41,7 @@ class Plan:
         omitted: dict[str, str] = {}
         self.protocol, self.notes = asked, first.notes
         if not (asked.draws and first.takes_noise):
-            reason = "this kind of input takes no noise" if asked.draws else "noise is 0"
+            reason = "noise cannot be added to this input" if asked.draws else "noise is 0"
             omitted |= dict.fromkeys(("variance", "stability", "instability"), reason)
             self.protocol = replace(asked, draws=0)
         if not alike:

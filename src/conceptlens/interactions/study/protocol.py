@@ -23,12 +23,13 @@ CLEAN = "clean"
 
 @dataclass(frozen=True, kw_only=True)
 class PGD:
-    """Untargeted projected gradient descent from the clean input.
+    """An adversarial attack: untargeted projected gradient descent from the clean input.
 
     The defaults are the paper's: a radius of 16/255, and five steps of 3/255.
 
-    For an image, ``radius`` and ``step`` are shares of the pixel range, and the result stays in it.
-    For anything else they are in deviations of the reference, or in the input's units without one.
+    For an image, ``radius`` and ``step`` are fractions of the pixel range, and the attacked image
+    stays within that range. For any other input they are in standard deviations of the reference
+    or, without a reference, in the input's own units.
     """
 
     radius: float = 16 / 255
@@ -145,7 +146,7 @@ def _ascent(network: Network, x: torch.Tensor, label: Target, score: Score) -> t
         scorer = choose_scorer(network, output, 1, target=label, score="log_odds")
     value = scorer(output, 1).sum()
     if scorer.name == "output" and label not in (0, 1):
-        raise NoGradient("the model's one output has no class to be moved away from")
+        raise NoGradient("the model has one output, and the label is not 0 or 1")
     if not value.requires_grad:
         raise NoGradient("no gradient reaches the model's input")
     (gradient,) = torch.autograd.grad(value, x, allow_unused=True)

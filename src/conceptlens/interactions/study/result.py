@@ -30,17 +30,18 @@ class Study(Result):
     """Metrics of a model's interactive concepts by order. In every array, axis 0 is the checkpoint.
 
     Attributes:
-        checkpoints: their names; the last is ``"final"``.
-        players: their names, or none if the samples differ in their players.
+        checkpoints: the checkpoints' names; the last is ``"final"``.
+        players: the players' names; empty if the samples have different players.
         by_order: ``(checkpoints, orders)`` for each metric; for ``"NAME spread"``, ``"NAME low"``,
             ``"NAME high"`` and ``"NAME left_out"``; and for the dividends' rounding ``"floor"``.
         by_concept: ``(checkpoints, 2ⁿ)`` for each metric, by bitmask.
         by_sample: ``(checkpoints, samples, orders)`` for ``"strength"``, the mean |I| without
             noise, and for ``"mean"``, ``"variance"``, ``"similarity"`` and ``"floor"``.
-        histogram: the share of dividends in each twentieth of the largest one's size.
-        curve: |I| over the largest, in descending order, averaged over the samples.
-        omitted: why each metric that cannot apply is left out.
-        noise, tau: the noise's deviation σ, and the baseline's τ if it has one.
+        histogram: the share of dividends in each of 20 equal bins, from 0 to the largest |I|.
+        curve: |I| divided by the largest, in descending order, averaged over the samples.
+        omitted: for each metric that was left out, the reason.
+        noise: the standard deviation σ of the noise.
+        tau: the baseline's τ, or None if the baseline is not a ``Tau``.
     """
 
     checkpoints: tuple[str, ...]
@@ -64,15 +65,15 @@ class Study(Result):
     versions: dict[str, str] = field(default_factory=versions)
 
     def to_frame(self) -> pd.DataFrame:
-        """One row a checkpoint and order, with a column for each metric; NaN if it is omitted."""
+        """One row per checkpoint and order, and one column per metric; NaN if it is omitted."""
         return self._frame({name: name for name in METRICS})
 
     def intervals(self) -> pd.DataFrame:
-        """One row a metric, checkpoint and order.
+        """One row per metric, checkpoint and order.
 
-        ``spread`` is the deviation over concepts, and ``low`` to ``high`` the 95% bootstrap
-        interval over samples. ``left_out`` counts the concepts (for similarity, the samples) left
-        out of ``value`` because they would divide by zero.
+        ``spread`` is the standard deviation over concepts, and ``low`` to ``high`` the 95%
+        bootstrap interval over samples. ``left_out`` counts the concepts (for similarity, the
+        samples) left out of ``value`` because they would divide by zero.
         """
         parts = ("spread", "low", "high", "left_out")
         frames = {
@@ -83,7 +84,7 @@ class Study(Result):
         return _joined(frames, "metric").astype({"left_out": int})
 
     def concept_frame(self, checkpoint: str = FINAL) -> pd.DataFrame:
-        """One row a concept: ``players``, ``order`` and its own value of each metric."""
+        """One row per concept: ``players``, ``order`` and its own value of each metric."""
         check_choice("checkpoint", checkpoint, self.checkpoints)
         if not self.players:
             raise ConceptLensError(
@@ -136,7 +137,7 @@ class StudyComparison(Result):
     versions: dict[str, str] = field(default_factory=versions)
 
     def to_frame(self) -> pd.DataFrame:
-        """The studies' frames, after a column ``model``."""
+        """The studies' tables joined into one, with a first column ``model``."""
         return _joined({name: study.to_frame() for name, study in self.studies.items()}, "model")
 
     def summary(self) -> str:
@@ -144,7 +145,7 @@ class StudyComparison(Result):
             f"{_simple_share(study):.0%} in “{name}”" for name, study in self.studies.items()
         )
         each = " ".join(f"“{name}”: {study.summary()}" for name, study in self.studies.items())
-        return f"Concepts of one or two players hold this share of all strength: {shares}. {each}"
+        return f"Of the total strength, concepts of one or two players make up {shares}. {each}"
 
     def _shown_frame(self) -> pd.DataFrame:
         return _final_rows(self.to_frame()).sort_values("order", kind="stable")
@@ -160,7 +161,10 @@ def compare_studies(studies: Mapping[str, Study]) -> StudyComparison:
         raise ConceptLensError('Give two or more studies by name, as in {"small": a, "large": b}.')
     settings = ("samples", "players", "noise", "draws", "attack", "score", "baseline")
     differing = [name for name in settings if len({getattr(s, name) for s in studies.values()}) > 1]
-    caution = f"The studies differ in {', '.join(differing)}, so not only the models are compared."
+    caution = (
+        f"The studies differ in {', '.join(differing)}, so a difference in their results may not "
+        "come from the models."
+    )
     named = {str(name): study for name, study in studies.items()}
     return StudyComparison(studies=named, notes=(caution,) if differing else ())
 

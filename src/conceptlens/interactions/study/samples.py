@@ -62,7 +62,7 @@ class Samples:
         first = self._input(0)
         if is_average(baseline):
             raise ConceptLensError(
-                'A study adds noise under one fixed baseline, which "average" is not. '
+                'A study needs one fixed baseline, but "average" uses every row of the reference. '
                 'Use Tau, "mean" or "mode".'
             )
         if isinstance(players, InnerPlayers):
@@ -93,7 +93,7 @@ class Samples:
             raise ConceptLensError(f"Sample {index}: {error}") from error
         if (n := len(masker.players)) > MOST_STUDIED_PLAYERS:
             raise ConceptLensError(
-                f"Sample {index} has {n} players, so each of its games needs 2^{n} evaluations; a "
+                f"Sample {index} has {n} players, which give 2^{n} masks to evaluate, but a "
                 f"study takes at most {MOST_STUDIED_PLAYERS}. Group them with players=."
             )
         label = self.labels[index]

@@ -73,18 +73,21 @@ def study(
 ) -> Study:
     """How stable, consistent, early and robust a model's concepts are, by order.
 
-    Every input is used, and scored for its true label. Each sample and checkpoint costs
-    2 + ``draws`` games of 2ⁿ masks.
+    A concept's order is its number of players. Every input is used, and its score is that of its
+    true label. For each input and checkpoint, all 2ⁿ masks are evaluated 2 + ``draws`` times: on
+    the clean input, under attack, and under each draw of noise. ``baseline``, ``reference``,
+    ``score`` and ``path`` are as in ``explain``.
 
     Args:
-        players, baseline, reference, score, path: as in ``explain``. For images the default players
-            are twelve cells from the centre of an 8 × 8 grid, the same for all samples.
-        checkpoints: earlier states by name, in order: models, or files of weights.
-        noise: the deviation of Gaussian noise, in deviations of ``reference`` or, without one, in
-            the input's units. 0 skips the noisy games.
+        players: as in ``explain``. For images the default is twelve cells from the centre of an
+            8 × 8 grid, the same for all samples.
+        checkpoints: earlier states of the model by name, in order: models, or files of weights.
+        noise: the standard deviation of the Gaussian noise, in standard deviations of
+            ``reference`` or, without one, in the input's units. 0 skips the noise.
+        draws: how many times noise is drawn for each input.
         attack: the attack's settings, or None to skip it.
-        cache: a folder that keeps each finished game, so that a run can be resumed.
-        client: a ``distributed.Client``, or a scheduler's address, to play the games on.
+        cache: a folder that stores scores as they are computed, so that a run can be resumed.
+        client: a ``distributed.Client`` or a scheduler's address, to run on a Dask cluster.
     """
     if not isinstance(checkpoints, Mapping | None) or FINAL in (checkpoints or ()):
         raise ConceptLensError(
@@ -116,7 +119,7 @@ def study(
 
 
 class Recorder:
-    """Watch orders being learned, without keeping checkpoints. The options are those of ``study``.
+    """Run ``study`` during training, without keeping checkpoints. The options are the same.
 
     Call ``record(model, name)`` in the training loop, and ``result()`` whenever you like.
     """
@@ -144,7 +147,9 @@ class Recorder:
         check_score(score)
         check_choice("path", path, PATHS)
         if not noise >= 0 or not isinstance(attack, PGD | None):
-            raise ConceptLensError("Give noise= a deviation of 0 or more, and attack= PGD or None.")
+            raise ConceptLensError(
+                "Give noise= a standard deviation of 0 or more, and attack= a PGD or None."
+            )
         draws = check_count("draws", draws, least=2) if noise else 0
         self._asked = Protocol(
             score=score, noise=float(noise), draws=draws, attack=attack, path=path, seed=seed
@@ -161,7 +166,7 @@ class Recorder:
         self._recorded: dict[str, tuple[str, float]] = {}
 
     def record(self, model: Model, name: object) -> None:
-        """Play the games of ``model`` as it is now. It is left as it was."""
+        """Evaluate the masks on ``model`` as it is now. The model is not changed."""
         with collecting(self._notes):
             self._record_all({str(name): lambda: model})
 
@@ -204,8 +209,8 @@ class Recorder:
             network = self._network(list(loaders.values())[-1]())
             if self._cache is not None and not has_weights(network.bundle):
                 raise ConceptLensError(
-                    "A plain function has no weights to tell its stored games by. "
-                    "Leave out cache=, or give the module or the estimator itself."
+                    "A plain function has no weights, so its cached scores cannot be told from "
+                    "another model's. Leave out cache=, or give the module or the estimator itself."
                 )
             self._plan = Plan(network, self._samples(network), self._asked, self._progress)
         plan, first = self._plan, self._plan.samples[0]
@@ -221,11 +226,12 @@ class Recorder:
         if self._progress and not self._recorded:
             planned = len(keys) * len(plan.sizes) * len(plan.protocol.games)
             announce(
-                f"{len(missing):,} of {planned:,} games to play: {sum(missing):,} masked inputs."
+                f"{len(missing):,} of {planned:,} sets of masks to evaluate: "
+                f"{sum(missing):,} masked inputs."
             )
         with (
             connected(self._client) as client,
-            track("Games", len(missing), enabled=self._progress) as advance,
+            track("Sets of masks", len(missing), enabled=self._progress) as advance,
         ):
             for name, load in loaders.items():
                 self._play(plan, self._network(load()), keys[name][0], client, advance)
@@ -274,7 +280,7 @@ def _loaded(final: ModelBundle, state: Any) -> ModelBundle:
         return state if isinstance(state, ModelBundle) else replace(final, model=state)
     if not isinstance(final.model, torch.nn.Module):
         raise ConceptLensError(
-            "Weights fit only a PyTorch module. Give each checkpoint as a model."
+            "Weights can be loaded only into a PyTorch module. Give each checkpoint as a model."
         )
     module = copy.deepcopy(final.model)
     if not isinstance(state, Mapping):
