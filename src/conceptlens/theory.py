@@ -64,6 +64,13 @@ def taylor_expansion(
     Returns:
         One row per π: ``degree``, ``coalition`` (a bitmask), ``order``, ``U``, ``J`` and their
         product ``effect``.
+
+    Examples:
+        >>> def score(x):  # Its only term has the degree (1, 2), and is 3 * 1 * 2**2 at x.
+        ...     return 3 * x[:, 0] * x[:, 1] ** 2
+        >>> terms = cl.theory.taylor_expansion(score, [1.0, 2.0], baseline=0.0, max_degree=3)
+        >>> terms.query("effect != 0")[["degree", "U", "J", "effect"]].values.tolist()
+        [[(1, 2), 3.0, 4.0, 12.0]]
     """
     import torch
 
@@ -97,7 +104,12 @@ def taylor_expansion(
 def taylor_term(
     x: npt.ArrayLike, degree: Sequence[int], *, baseline: npt.ArrayLike, tau: float = 1.0
 ) -> np.ndarray:
-    """Theorem 2's J(S, π|x) = ∏ (|xᵢ − bᵢ| / τ)^πᵢ, ``(...,)`` for inputs ``(..., n)``."""
+    """Theorem 2's J(S, π|x) = ∏ (|xᵢ − bᵢ| / τ)^πᵢ, ``(...,)`` for inputs ``(..., n)``.
+
+    Examples:
+        >>> float(cl.theory.taylor_term([2.0, -3.0], [1, 2], baseline=0.0))  # 2 * 3**2
+        18.0
+    """
     points, powers = finite_numbers("the input", x), _degree(degree)
     if points.shape[-1:] != (len(powers),):
         raise ConceptLensError(
@@ -112,6 +124,12 @@ def term_moments(degree: Sequence[int], *, noise: float, tau: float = 1.0) -> tu
 
     They are those of ∏ (1 + εᵢ/τ)^πᵢ. For the lowest degree, s ones, the mean is 1 and the
     variance (1 + noise²/τ²)^s − 1. The theorem assumes |xᵢ − bᵢ| = τ and noise well below τ.
+
+    Examples:
+        >>> cl.theory.term_moments([1], noise=0.5)
+        (1.0, 0.25)
+        >>> cl.theory.term_moments([1, 1], noise=0.5)  # The variance grows to 1.25**2 - 1.
+        (1.0, 0.5625)
     """
     if not isinstance(noise, Real) or not 0 <= float(noise) < math.inf:
         raise ConceptLensError(f"noise is {noise!r}. Give a standard deviation of at least 0.")
@@ -127,6 +145,12 @@ def triggering_states(clean: Interactions, changed: Interactions) -> np.ndarray:
 
     When x′ is x masked down to T, this is 1 for S ⊆ T and otherwise 0 (Theorem 4). It is NaN where
     I(S|x) is zero to within rounding, as when a player equals its baseline.
+
+    Examples:
+        >>> clean = cl.harsanyi([1, 2, 3, 8])  # The values of {}, {0}, {1} and {0, 1}.
+        >>> masked = cl.harsanyi([1, 2, 1, 2])  # The same game with player 1 masked.
+        >>> cl.theory.triggering_states(clean, masked).tolist()
+        [1.0, 1.0, 0.0, 0.0]
     """
     if _dividends(clean).shape != _dividends(changed).shape:
         raise ConceptLensError(
@@ -145,6 +169,13 @@ def linear_form(clean: Interactions, states: npt.ArrayLike, *, threshold: float 
     Args:
         threshold: keep only the empty coalition and those whose |U_S| is above this share of the
             largest. The paper's salient set is 0.05.
+
+    Examples:
+        >>> clean = cl.harsanyi([1, 2, 3, 8])  # Its dividends are 1, 1, 2 and 4.
+        >>> cl.theory.linear_form(clean, [1, 1, 1, 1])  # Every concept is triggered.
+        8.0
+        >>> cl.theory.linear_form(clean, [1, 1, 0, 0])  # Player 1 is masked.
+        2.0
     """
     weights, triggered = _dividends(clean), np.asarray(states, dtype=np.float64)
     if triggered.shape != weights.shape:
@@ -163,6 +194,11 @@ def optimal_weights(
 
     w = target · (μ/σ²) / (1 + Σμ²/σ²), which solves (μμᵀ + diag σ²) w = target · μ. The appendix
     squares its diag σ² a second time, which contradicts its own equation 28.
+
+    Examples:
+        >>> weights = cl.theory.optimal_weights(mean=[1.0, 1.0], variance=[0.25, 1.0])
+        >>> weights.round(3).tolist()  # Four times the variance gets a quarter of the weight.
+        [0.667, 0.167]
     """
     means, variances = _vector(mean, "mean"), _vector(variance, "variance")
     if means.shape != variances.shape or (variances <= 0).any():
@@ -190,6 +226,13 @@ def sampled_dividends(
         game: a function from boolean coalitions ``(m, n)`` to values ``(m,)``.
         players: the number of players, or a list of their names.
         count: how many coalitions to draw of each order.
+
+    Examples:
+        >>> def game(present):  # k**2 is 1 per player plus 2 per pair of players.
+        ...     return present.sum(axis=1) ** 2
+        >>> drawn = cl.theory.sampled_dividends(game, players=100, max_order=3)
+        >>> drawn.groupby("order")["dividend"].mean().to_dict()
+        {1: 1.0, 2: 2.0, 3: 0.0}
     """
     whole = Game(player_names(players), game)
     check_enumerable(size := min(check_count("max_order", max_order), len(whole.players)))

@@ -183,6 +183,15 @@ def harsanyi(
             ``shapiq.Game`` is simply called, so a normalised one has I(∅) = 0.
         players: the number of players, or a list of their names. Required if ``game`` is a
             function.
+
+    Examples:
+        >>> def game(present):  # "bad" alone is worth -1, and "not" with "bad" adds 3.
+        ...     return -1.0 * present[:, 1] + 3.0 * (present[:, 0] & present[:, 1])
+        >>> dividends = cl.harsanyi(game, players=["not", "bad"])
+        >>> dividends["not"], dividends["bad"], dividends["not", "bad"]
+        (0.0, -1.0, 3.0)
+        >>> dividends.shapley().tolist()  # The two players share the 3 equally.
+        [1.5, 0.5]
     """
     if callable(game):
         if hasattr(game, "n_players") and hasattr(game, "player_name_lookup"):

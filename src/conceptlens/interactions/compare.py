@@ -61,6 +61,14 @@ def compare_baselines(
     Args:
         baselines: a list of two or more baselines, or a dictionary that names them. Without it,
             ``baseline`` (or the default one) is compared with the others that suit the input.
+
+    Examples:
+        >>> def model(rows):  # Masking b with -1 changes nothing, since b is squared.
+        ...     return 2 * rows["a"] + rows["b"] ** 2
+        >>> x = pd.Series({"a": 3.0, "b": 1.0})
+        >>> compared = cl.compare_baselines(model, x, baselines=[0.0, -1.0])
+        >>> compared.to_frame()[["concept", "verdict"]].values.tolist()
+        [['a', 'keeps sign and size'], ['b', 'artefact of the baseline']]
     """
     options = Options(
         players=players,

@@ -63,6 +63,16 @@ def explain(
         path: ``"auto"`` shares a convolutional network's or a language model's work between masks
             when that is faster, and ``"shared"`` whenever it can. ``"plain"`` runs a whole forward
             pass for every mask.
+
+    Examples:
+        >>> def model(rows):
+        ...     return 3 * rows["rain"] * rows["cold"] + rows["wind"]
+        >>> x = pd.Series({"rain": 1.0, "cold": 1.0, "wind": 1.0})
+        >>> e = cl.explain(model, x, baseline="zero")
+        >>> [(concept.name, round(concept.effect, 3)) for concept in e.concepts]
+        [('rain AND cold', 3.0), ('wind', 1.0)]
+        >>> round(e.fidelity, 3)
+        1.0
     """
     options = Options(
         players=players,

@@ -65,6 +65,14 @@ def explain_many(
             ``explain`` takes, a dataset or a loader, a folder of images, a table's file, or a text
             file with one sentence per line.
         client: a ``distributed.Client`` or a scheduler's address, to run on a Dask cluster.
+
+    Examples:
+        >>> def model(rows):
+        ...     return 3 * rows["rain"] * rows["cold"] + rows["wind"]
+        >>> days = pd.DataFrame({"rain": [1.0, 1.0, 0.0], "cold": 1.0, "wind": 1.0})
+        >>> many = cl.explain_many(model, days, baseline="zero")
+        >>> many.to_frame()[["concept", "found"]].values.tolist()  # It rains on two days.
+        [['rain AND cold', 2], ['wind', 3]]
     """
     options = Options(
         players=players,

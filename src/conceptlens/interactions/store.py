@@ -49,9 +49,7 @@ class GameStore:
             if not self._opens_whole():
                 self.close()
                 Path(self._path).replace(f"{self._path}.damaged")
-                note(
-                    f"{self._path} was damaged, so it was set aside and a new cache started."
-                )
+                note(f"{self._path} was damaged, so it was set aside and a new cache started.")
                 self._opens_whole()
 
     def __contains__(self, key: str) -> bool:

@@ -26,6 +26,11 @@ class Detector:
         predict: a function from a list of observations to one boolean per observation.
         miss_rate: the chance that it says no where the concept is present.
         false_alarm_rate: the chance that it says yes where the concept is absent.
+
+    Examples:
+        >>> mud = cl.Detector(lambda batch: [wetness > 0.5 for wetness in batch], miss_rate=0.1)
+        >>> mud.predict([0.9, 0.1])
+        [True, False]
     """
 
     predict: Callable[[Sequence[Any]], Any]
@@ -59,6 +64,14 @@ def learn_detector(
         positive: observations that contain the concept: arrays of one shape, which are flattened.
         negative: observations that do not contain it, of the same shape.
         classifier: a scikit-learn classifier, which is cloned; by default logistic regression.
+
+    Examples:
+        >>> wet, dry = np.linspace(0.8, 1.0, 30)[:, None], np.linspace(0.0, 0.2, 30)[:, None]
+        >>> mud = cl.learn_detector(wet, dry)
+        >>> mud.predict([[0.9], [0.1]]).tolist()
+        [True, False]
+        >>> round(mud.miss_rate, 3)  # No error among 9 held-out examples: 0.5 / 10.
+        0.05
     """
     from sklearn.base import clone
     from sklearn.linear_model import LogisticRegression

@@ -140,6 +140,18 @@ def explain_plan(
             as a detector that is never wrong.
         samples: the most states to try, beyond those on the two plans.
         max_concepts: the most concepts in the condition of one cost.
+
+    Examples:
+        >>> def step(place, action):  # Every third place is muddy, and a jump from mud fails.
+        ...     if action == "walk":
+        ...         return place + 1, 1
+        ...     return None if place % 3 == 1 else (place + 2, 2)
+        >>> moves = ["walk", "jump"]
+        >>> road = cl.Simulator(start=0, actions=moves, step=step, is_goal=lambda p: p > 8)
+        >>> concepts = {"in mud": lambda p: p % 3 == 1, "near home": lambda p: p < 2}
+        >>> why = cl.explain_plan(road, ["walk"] * 9, ["walk", "jump"], concepts=concepts)
+        >>> why.verdict, why.reasons[0].action, why.reasons[0].condition
+        ('precondition', 'jump', {'in mud': False})
     """
     if not isinstance(simulator, Simulator):
         raise ConceptLensError(

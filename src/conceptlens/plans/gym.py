@@ -61,6 +61,16 @@ def gym_simulator(
         get_state: ``get_state(env)`` returns the environment's state. By default the state is the
             attribute ``s`` or ``state``, and all other attributes are restored with it.
         set_state: ``set_state(env, state)`` restores that state. Give both functions or neither.
+
+    Examples:
+        >>> import gymnasium
+        >>> env = gymnasium.make("FrozenLake-v1", is_slippery=False)
+        >>> lake = cl.gym_simulator(env, actions=["left", "down", "right", "up"])
+        >>> plan = ["down", "down", "right", "down", "right", "right"]
+        >>> holes = {"hole below": lambda cell: cell in (1, 3, 8)}
+        >>> why = cl.explain_plan(lake, plan, ["right", "down"], concepts=holes)
+        >>> why.reasons[0].action, why.reasons[0].condition
+        ('down', {'hole below': False})
     """
     gymnasium = import_extra("gymnasium", extra="gym", purpose="gym_simulator")
     space = getattr(env, "action_space", None)

@@ -28,6 +28,14 @@ class Simulator:
             It gets a copy of the state, which it may change.
         is_goal: whether a state ends the task with success.
         observe: what concept detectors see of a state, such as pixels; by default the state.
+
+    Examples:
+        >>> def step(place, stride):  # Every action costs 1, however far it goes.
+        ...     return place + stride, 1
+        >>> road = cl.Simulator(start=0, actions=[1, 2], step=step, is_goal=lambda p: p >= 4)
+        >>> why = cl.explain_plan(road, [2, 2], [1, 1, 2], concepts={"home": lambda p: p == 0})
+        >>> why.plan_costs, why.alternative_costs
+        ((1.0, 1.0), (1.0, 1.0, 1.0))
     """
 
     start: Any

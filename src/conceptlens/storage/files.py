@@ -28,7 +28,13 @@ _GIVE_A_RESULT = "Give a file that save or a conceptlens command wrote."
 
 
 def save(result: Result, path: PathLike) -> Path:
-    """Write a result to one file, atomically and without pickle, and return its path."""
+    """Write a result to one file, atomically and without pickle, and return its path.
+
+    Examples:
+        >>> result = cl.harsanyi([0, 0, 0, 3], players=["a", "b"])
+        >>> cl.save(result, "dividends.conceptlens").name
+        'dividends.conceptlens'
+    """
     if not isinstance(result, Result):
         raise ConceptLensError(
             f"A {type(result).__name__} cannot be saved. Call save(result, path) with a result "
@@ -52,7 +58,13 @@ def save(result: Result, path: PathLike) -> Path:
 
 
 def load(path: PathLike) -> Any:
-    """Read a result that ``save`` or a command wrote. No code in the file is ever run."""
+    """Read a result that ``save`` or a command wrote. No code in the file is ever run.
+
+    Examples:
+        >>> path = cl.save(cl.harsanyi([0, 0, 0, 3], players=["a", "b"]), "dividends.conceptlens")
+        >>> cl.load(path)["a", "b"]
+        3.0
+    """
     file = Path(path)
     tree, arrays = _read(file)
     try:

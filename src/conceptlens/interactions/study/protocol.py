@@ -30,6 +30,10 @@ class PGD:
     For an image, ``radius`` and ``step`` are fractions of the pixel range, and the attacked image
     stays within that range. For any other input they are in standard deviations of the reference
     or, without a reference, in the input's own units.
+
+    Examples:
+        >>> print(cl.PGD(radius=0.1, steps=10, step=0.02))  # Give it to study as attack=.
+        PGD of radius 0.1, in 10 steps of 0.02
     """
 
     radius: float = 16 / 255

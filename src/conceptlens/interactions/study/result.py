@@ -152,7 +152,17 @@ class StudyComparison(Result):
 
 
 def compare_studies(studies: Mapping[str, Study]) -> StudyComparison:
-    """Set the studies of two or more models side by side."""
+    """Set the studies of two or more models side by side.
+
+    Examples:
+        >>> models = {"sum": lambda x: x.sum(axis=1), "product": lambda x: x.prod(axis=1)}
+        >>> inputs, labels = np.ones((2, 2)), [1, 1]
+        >>> options = {"baseline": "zero", "noise": 0, "attack": None}
+        >>> studies = {name: cl.study(f, inputs, labels, **options) for name, f in models.items()}
+        >>> pairs = cl.compare_studies(studies).to_frame().query("order == 2")
+        >>> pairs.set_index("model")["mean"].round(3).to_dict()  # A sum has no interaction.
+        {'sum': 0.0, 'product': 1.0}
+    """
     if (
         not isinstance(studies, Mapping)
         or len(studies) < 2

@@ -88,6 +88,14 @@ def study(
         attack: the attack's settings, or None to skip it.
         cache: a folder that stores scores as they are computed, so that a run can be resumed.
         client: a ``distributed.Client`` or a scheduler's address, to run on a Dask cluster.
+
+    Examples:
+        >>> def model(x):  # One concept of order 2, with effect 5, and none of order 1.
+        ...     return 5 * x[:, 0] * x[:, 1]
+        >>> inputs, labels = np.array([[1.0, 1.0], [-1.0, -1.0]]), [1, 1]
+        >>> s = cl.study(model, inputs, labels, baseline="zero", noise=0, attack=None)
+        >>> s.to_frame().set_index("order")["mean"].round(3).to_dict()
+        {1: 0.0, 2: 5.0}
     """
     if not isinstance(checkpoints, Mapping | None) or FINAL in (checkpoints or ()):
         raise ConceptLensError(
@@ -122,6 +130,16 @@ class Recorder:
     """Run ``study`` during training, without keeping checkpoints. The options are the same.
 
     Call ``record(model, name)`` in the training loop, and ``result()`` whenever you like.
+
+    Examples:
+        >>> model = nn.Linear(2, 1, bias=False)
+        >>> recorder = cl.Recorder(torch.ones(2, 2), [1, 1], baseline="zero", noise=0, attack=None)
+        >>> for epoch in (1, 2, 3):
+        ...     _ = nn.init.constant_(model.weight, epoch)  # In place of training.
+        ...     recorder.record(model, epoch)
+        >>> singles = recorder.result().to_frame().query("order == 1")
+        >>> singles.set_index("checkpoint")["mean"].round(3).to_dict()
+        {'1': 1.0, '2': 2.0, 'final': 3.0}
     """
 
     def __init__(
