@@ -50,7 +50,7 @@ def test_a_table_with_a_checkpoint_equals_the_library_and_resumes(command, table
     ).to_frame()
     exact = ["checkpoint", "order", "consistency", "similarity", "adversarial"]
     pd.testing.assert_frame_equal(found[exact], expected[exact], rtol=1e-3)
-    assert "0 of 56 games" in command(*ROWS).err
+    assert "0 of 56 sets of masks" in command(*ROWS).err
 
 
 def test_two_models_side_by_side(command):

@@ -46,7 +46,7 @@ def test_a_killed_run_resumes_without_repeating_or_losing_a_game(tmp_path, playe
     assert run.returncode == -signal.SIGKILL
     resumed = frame(network(), cache=tmp_path, progress=True)
     assert len(played) == 63 - 20
-    assert "43 of 63 games" in capsys.readouterr().err
+    assert "43 of 63 sets of masks" in capsys.readouterr().err
     pd.testing.assert_frame_equal(resumed, frame(network()))
 
 
