@@ -10,7 +10,7 @@ from conceptlens.core.errors import ConceptLensError
 from conceptlens.core.notes import note
 from conceptlens.core.text import listed
 from conceptlens.directions.concepts import Concepts
-from conceptlens.directions.tcav.rounding import rounded_layers
+from conceptlens.directions.tcav.rounding import note_rounded, rounded_layers
 from conceptlens.inputs.examples import Examples
 from conceptlens.layers.fingerprint import fingerprint, same_weights
 from conceptlens.layers.hooks import HookedLayers
@@ -118,10 +118,7 @@ def without_rounding(
     rows, spread = gradients.rows[hooks.name], activations.var(dim=0, correction=0).sum().sqrt()
     if not rounded_layers(hooks, examples, gradients, {hooks.name: float(spread)}):
         return rows
-    note(
-        f"The gradient at {hooks.name} is nothing but rounding, so it counts as zero: the score "
-        "does not respond to small changes there. Choose another layer or score."
-    )
+    note_rounded([hooks.name])
     return torch.zeros_like(rows)
 
 

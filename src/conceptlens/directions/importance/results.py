@@ -11,7 +11,7 @@ from conceptlens.core.text import listed
 from conceptlens.core.version import versions
 from conceptlens.directions.concepts import Concepts
 from conceptlens.directions.standard_errors import clear_of_zero
-from conceptlens.directions.tcav.result import TCAVResult
+from conceptlens.directions.tcav.result import POOR_ACCURACY, TCAVResult
 
 _NAMED_IN_SUMMARY = 3
 BASELINES = {
@@ -387,7 +387,8 @@ class ModelContrast(Result):
         """``(C, L)``: what a headline may name, since one model's test found it beyond doubt."""
         if not self.tests:
             return np.ones(self.contrasts.shape, dtype=bool)
-        return np.any([test.significant & ~(test.accuracies < 0.7) for test in self.tests], axis=0)
+        trusted = [test.significant & ~(test.accuracies < POOR_ACCURACY) for test in self.tests]
+        return np.any(trusted, axis=0)
 
     def _differ(self) -> np.ndarray:
         """``(C, L)``: whether the contrast is clear of its standard error."""

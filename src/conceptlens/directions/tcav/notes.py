@@ -15,6 +15,7 @@ from conceptlens.directions.tcav.result import (
     TESTS,
     TCAVResult,
 )
+from conceptlens.directions.tcav.rounding import note_rounded
 from conceptlens.layers.pooled import Gradients
 
 _FEW_RANDOM = 50
@@ -32,16 +33,13 @@ def note_doubts(
 ) -> None:
     """``rounded`` names the layers whose gradient is only rounding."""
     _on_target(result, gradients, chose_target)
-    _on_test(result, found)
+    _on_test(result)
     _on_pairs(result, found)
     _on_style(found.styles)
     _on_overlap(result, found)
     _on_saturation(result, gradients)
     if rounded:
-        note(
-            f"The gradient at {listed(rounded)} is nothing but rounding, so it counts as zero: the "
-            "score does not respond to small changes there. Choose another layer or score."
-        )
+        note_rounded(rounded)
     poor = [
         f"“{result.names[row]}” at {result.layers[column]}"
         for row, column in np.argwhere(result.accuracies < POOR_ACCURACY)
@@ -110,7 +108,7 @@ def _on_target(result: TCAVResult, gradients: Gradients, chose_target: bool) -> 
         note(f"The model predicts {name} for {agreeing} of the {count} inputs.")
 
 
-def _on_test(result: TCAVResult, found: Findings) -> None:
+def _on_test(result: TCAVResult) -> None:
     if result.test != "permutation":
         note(f"The p-values come from {TESTS[result.test]}.")
     if result.relative:
@@ -126,9 +124,8 @@ def _on_test(result: TCAVResult, found: Findings) -> None:
             f"With {shuffles:,} shuffles, a lone finding among {tests:,} tests cannot reach "
             f"q = {ALPHA}. Ask for at least {round(tests / ALPHA):,}."
         )
-    ranks = np.max([[trial.rank for trial in row] for row in found.table], axis=0)
-    narrow = [result.layers[k] for k in np.flatnonzero(ranks < FEW_DIRECTIONS)]
-    if narrow:
+    assert result.ranks is not None
+    if narrow := [result.layers[k] for k in np.flatnonzero(result.ranks < FEW_DIRECTIONS)]:
         note(
             f"At {listed(narrow)} the examples vary in under {FEW_DIRECTIONS} directions. "
             "A meaningless CAV then often points the right way, so the test has little power."

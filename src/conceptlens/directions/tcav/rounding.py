@@ -4,7 +4,9 @@ from collections.abc import Mapping
 
 import torch
 
+from conceptlens.core.notes import note
 from conceptlens.core.seeding import seeded_torch
+from conceptlens.core.text import listed
 from conceptlens.directions.tcav.span import root_mean_square
 from conceptlens.inputs.examples import Examples
 from conceptlens.layers.hooks import HookedLayers
@@ -51,6 +53,14 @@ def rounded_layers(
             sizes[layer] += float(plain[layer].norm())
             errors[layer] += max(float((each[layer] - plain[layer]).norm()) for each in scaled)
     return [layer for layer in suspects if errors[layer] > _LARGEST_ERROR * sizes[layer]]
+
+
+def note_rounded(layers: list[str]) -> None:
+    """Say that the gradient at these layers counts as zero."""
+    note(
+        f"The gradient at {listed(layers)} is nothing but rounding error, so it counts as zero: "
+        "the score does not respond to small changes there. Choose another layer or score."
+    )
 
 
 def _steepest(gradients: Gradients, layers: list[str]) -> list[int]:

@@ -11,6 +11,7 @@ import numpy as np
 import torch
 from numpy.typing import ArrayLike
 from torch import Tensor, nn
+from torch.nn.modules.batchnorm import _BatchNorm
 
 from conceptlens.core.errors import ConceptLensError, check_count, suggest
 from conceptlens.core.notes import with_notes
@@ -38,7 +39,6 @@ from conceptlens.trainable.whitening.alignment import (
 )
 from conceptlens.trainable.whitening.layer import ConceptWhitening, pool
 
-_BatchNorm = nn.modules.batchnorm._BatchNorm
 _MOST_TO_ALIGN = 256  # Examples of each concept, in one update during training.
 
 
