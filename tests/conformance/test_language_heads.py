@@ -283,4 +283,4 @@ def test_concepts_take_a_continuation_as_their_target(name):
         for t in ("good {} runs", "{} runs")
     ]
     assert swapped.effects.item() == pytest.approx(sum(changes).item() / 2, abs=1e-4)
-    assert "1 inputs hold none" in " ".join(swapped.notes)
+    assert "1 inputs contain none" in " ".join(swapped.notes)

@@ -165,7 +165,7 @@ def test_doubts_are_noted_and_the_seed_fixes_the_answer():
         cl.causal_effect(sharp, images, concept_labels=red, labels=labels, epochs=1, seed=seed)
         for seed in (0, 0, 1)
     )
-    assert "2 of the 4 pairs" in first.notes[0] and "of the inputs' variance" in first.notes[1]
+    assert "2 of the 4 combinations" in first.notes[0] and "of the inputs' variance" in first.notes[1]
     assert "keep the model's prediction" in first.notes[2]
     assert np.array_equal(first.effects, again.effects)
     assert not np.array_equal(first.effects, other.effects)
@@ -206,13 +206,13 @@ X, CONCEPT, LABELS = confounded(60)
         ({"concept_labels": LABELS, "labels": LABELS}, "only one value"),
         ({"concept_labels": CONCEPT, "methods": "intervention"}, "no function"),
         ({"concept_labels": CONCEPT, "methods": "encdek"}, "Did you mean 'encdec'"),
-        ({"concept_labels": CONCEPT[:20], "inputs": X[:20]}, "cannot train a VAE"),
+        ({"concept_labels": CONCEPT[:20], "inputs": X[:20]}, "too few to train a VAE"),
         ({"concept_labels": CONCEPT, "inputs": DataLoader(X, 8, shuffle=True)}, "shuffles"),
         ({"concept_labels": CONCEPT, "inputs": ["some text"] * 60}, "not text"),
         ({"concept_labels": CONCEPT, "inputs": X / 0}, "NaN or infinity in example 0"),
         ({"intervene": lambda batch, value: batch}, "nothing was tested"),
         ({"intervene": lambda batch, value: None}, "returned a NoneType"),
-        ({"intervene": lambda batch, value: batch[1:]}, "does not hold as many"),
+        ({"intervene": lambda batch, value: batch[1:]}, "does not contain as many"),
         ({"intervene": lambda batch: batch}, r"intervene\(batch, value\)"),
     ],
 )

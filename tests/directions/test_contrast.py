@@ -63,7 +63,7 @@ def test_planted_directions_in_layers_of_different_names():
     ("options", "message"),
     [
         ({"targets": 1}, "Give a pair"),
-        ({"second_layers": ["features", "head"]}, "as many of each"),
+        ({"second_layers": ["features", "head"]}, "same number for each"),
         ({"insignificant": "drop"}, "Choose from"),
     ],
 )

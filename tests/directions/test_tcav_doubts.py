@@ -46,7 +46,7 @@ def test_a_companion_passes_alone_but_not_with_the_used_concept_held_fixed(accom
     assert alone.startswith("“unused” goes with a rise in")
     notes = " ".join(results[0].notes)
     assert "“unused” with “used”" in notes
-    assert "goes with the class" in notes
+    assert "correlated with the class" in notes
 
 
 def test_separate_concepts_keep_their_effects_and_get_no_note(case):
@@ -109,7 +109,7 @@ def test_pairs_cancel_what_they_share(case):
     ("options", "message"),
     [
         (lambda x: {"pairs": {"a": x}}, "not two sets"),
-        (lambda x: {"pairs": {"a": (x, x[:9])}}, "as many of each"),
+        (lambda x: {"pairs": {"a": (x, x[:9])}}, "equally many"),
         (lambda x: {"pairs": {"a": (x, x)}}, "does not differ"),
         (lambda x: {"pairs": {"used": (x, x + 1)}}, "Rename one"),
         (lambda x: {"pairs": (x, x + 1), "relative": True}, "rather than pairs"),

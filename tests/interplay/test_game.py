@@ -181,7 +181,7 @@ def test_a_masker_can_be_sent_to_a_worker():
         ({"concepts": cl.Concepts(DIRECTIONS, layer="layer3")}, "another model"),
         ({"concepts": cl.Concepts(np.eye(5), layer="0")}, "5 wide"),
         ({"concepts": DIRECTIONS}, "Give the Concepts"),
-        ({"baseline": X}, "concept scores"),
+        ({"baseline": X}, "concept activations"),
         ({"baseline": "mean"}, "reference="),
         ({"baseline": "blur"}, "Unknown baseline"),
         ({"baseline": cl.Tau(1.0)}, "Cannot read the baseline"),

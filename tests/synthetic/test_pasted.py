@@ -45,7 +45,7 @@ def test_own_cut_outs_and_scenes(tmp_path):
     ("options", "message"),
     [
         ({"objects": {"a": np.ones((5, 5, 3))}}, "no transparency"),
-        ({"objects": {"a": np.zeros((5, 5, 4))}}, "nothing but"),
+        ({"objects": {"a": np.zeros((5, 5, 4))}}, "entirely transparent"),
         ({"objects": {"a": []}}, "no images of 'a'"),
         ({"objects": [cut_out((0, 0, 0))]}, "No kind of objects"),
         ({"scenes": {"a": np.full((5, 5, 3), 9.0)}}, r"floats in \[0, 1\]"),

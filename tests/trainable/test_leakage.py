@@ -18,7 +18,7 @@ def test_a_soft_score_reveals_what_its_concept_does_not(shift, tmp_path):
     assert loaded.to_frame().equals(result.to_frame())
     cl.report(loaded).save(tmp_path / "report.html")
     page = (tmp_path / "report.html").read_text(encoding="utf-8")
-    assert "The soft scores leak" in page and "&lt;far&gt;" in page
+    assert "The soft concept activations leak" in page and "&lt;far&gt;" in page
     assert [bar.get_width() for bar in cl.plot(loaded).axes[0].patches] == [0, 100 * result.score]
 
 
@@ -38,13 +38,13 @@ def test_a_sum_of_the_true_concepts_is_no_leak():
     truth = np.random.default_rng(0).integers(2, size=(300, 10))
     scores = {"group": truth + 0.3 * truth.mean(axis=1, keepdims=True), "spare": truth[:, 0]}
     result = cl.leakage(scores, truth, truth.sum(axis=1) > 5)
-    assert abs(result.score) < 0.02 and "already settle" in result.notes[0]
+    assert abs(result.score) < 0.02 and "already determine" in result.notes[0]
 
 
 def test_bad_input():
     x = np.linspace(0, 1, 60)
     for message, call in {
-        "scores have shape": lambda: cl.leakage(x[1:], x, x > 0.5),
+        "activations have shape": lambda: cl.leakage(x[1:], x, x > 0.5),
         "labels have shape": lambda: cl.leakage(x, x, np.eye(60)),
         "continuous": lambda: cl.leakage(x, x, x),
         "contain NaN": lambda: cl.leakage(x * np.nan, x, x > 0.5),

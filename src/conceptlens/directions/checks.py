@@ -106,8 +106,9 @@ def _check_weights(hooks: HookedLayers, examples: Examples, concepts: Concepts) 
     own = concepts.fingerprint
     if own is not None and not same_weights(own, fingerprint(hooks, examples, concepts.layer)):
         note(
-            f"The concepts were found on other weights than this model has up to {concepts.layer}, "
-            "so their directions may mean something else here. Find them again on this model."
+            "The concepts were found on other weights: this model differs at or before "
+            f"{concepts.layer}, so their directions may mean something else here. "
+            "Find them again on this model."
         )
 
 

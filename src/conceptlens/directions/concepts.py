@@ -53,7 +53,7 @@ class Concepts(Result):
         if len(names) != len(directions) or len(set(names)) != len(names):
             raise ConceptLensError(
                 f"There are {len(directions)} directions and {len(set(names))} distinct names. "
-                "Give one row for each concept, and a name of its own."
+                "Give one row and one distinct name per concept."
             )
         if not isinstance(self.layer, str):
             raise ConceptLensError(
@@ -77,10 +77,11 @@ class Concepts(Result):
         return int(self.directions.shape[1])
 
     def encode(self, activations: ArrayLike, *, channel_axis: int | None = None) -> Any:
-        """The least-squares coefficients of the directions in an array or tensor ``(m, ...)``.
+        """The concept activations in a batch ``(m, ...)`` of the layer's values.
 
-        Returns ``(m, k)`` for directions as wide as the layer, and ``(m, *positions, k)`` for
-        directions over channels. Channels are sought on the last of three axes, or else on axis 1.
+        They are the least-squares coefficients of the directions. The result is ``(m, k)`` for
+        directions as wide as the flattened layer, and ``(m, *positions, k)`` for directions over
+        channels. By default, channels are on the last of three axes, or else on axis 1.
         """
         values: Any = activations if hasattr(activations, "movedim") else np.asarray(activations)
         axis = self._channels(tuple(values.shape), channel_axis)
@@ -94,7 +95,7 @@ class Concepts(Result):
         shape: Sequence[int] | None = None,
         channel_axis: int | None = None,
     ) -> Any:
-        """The sum of the directions, weighted by ``scores`` ``(..., k)``.
+        """The sum of the directions, weighted by the concept activations ``scores`` ``(..., k)``.
 
         Returns ``(..., width)``, or the activations' own ``shape`` if that is given. Decoding an
         encoding projects the activations onto the span of the directions.
@@ -102,7 +103,7 @@ class Concepts(Result):
         values: Any = scores if hasattr(scores, "movedim") else np.asarray(scores)
         if tuple(values.shape[-1:]) != (len(self),):
             raise ConceptLensError(
-                f"The scores have shape {tuple(values.shape)}. "
+                f"The concept activations have shape {tuple(values.shape)}. "
                 f"Give one for each of the {len(self)} concepts, along the last axis."
             )
         values = _times(values, self.directions)
@@ -112,7 +113,7 @@ class Concepts(Result):
         return values.reshape(tuple(shape)) if axis is None else _move(values, -1, axis)
 
     def to_frame(self) -> pd.DataFrame:
-        """One row a concept: ``concept``, ``layer``, ``width``."""
+        """One row per concept: ``concept``, ``layer``, ``width``."""
         return pd.DataFrame({"concept": self.names, "layer": self.layer, "width": self.width})
 
     def summary(self) -> str:
@@ -128,8 +129,9 @@ class Concepts(Result):
             if len(shape) > 1 and shape[candidate] == self.width:
                 return candidate
         raise ConceptLensError(
-            f"The directions are {self.width:,} wide, which fits neither the whole nor the "
-            f"channels of activations of shape {shape}. Give a batch from the layer {self.layer!r}."
+            f"The directions are {self.width:,} wide, which fits neither the flattened size nor "
+            f"the channels of activations of shape {shape}. "
+            f"Give a batch from the layer {self.layer!r}."
         )
 
 

@@ -112,7 +112,7 @@ def _weights(network: Network, x: Any, explanation: object, seed: int) -> tuple[
         )
     if isinstance(x, tuple) and isinstance(x[0], str):
         raise ConceptLensError(
-            "Words are labelled in one text, not in a pair. Use concept_interactions."
+            "Words can be labelled only in one text, not in a pair. Use concept_interactions."
         )
     if isinstance(view := explanation.view, ImageView):
         return (_regions(view, len(explanation.players)),) * 2
@@ -124,7 +124,9 @@ def _weights(network: Network, x: Any, explanation: object, seed: int) -> tuple[
     if not isinstance(x, str) or x != view.text:
         raise ConceptLensError("The explanation is of another text. Give the x that it explains.")
     if (tokenizer := network.bundle.tokenizer) is None or not getattr(tokenizer, "is_fast", False):
-        raise ConceptLensError("Words are tied to tokens by offsets. Give a fast tokenizer=.")
+        raise ConceptLensError(
+            "Matching words to tokens needs character offsets. Give a fast tokenizer as tokenizer=."
+        )
     words, random = _word_weights(tokenizer, view), generator(seed, "reference words")
     special = special_tokens(tokenizer)
 
@@ -168,7 +170,7 @@ def _player_scores(
         if cover.shape[1] != len(scores):
             raise ConceptLensError(
                 f"The layer {hooks.name!r} has {len(scores)} positions for {cover.shape[1]} "
-                "tokens. Give concepts from a layer with one for each."
+                "tokens. Give concepts from a layer with one position per token."
             )
         area = cover.sum(axis=1, keepdims=True)
         found.append(cover @ scores / np.where(area > 0, area, 1))
@@ -176,7 +178,7 @@ def _player_scores(
 
 
 def _position_scores(duals: torch.Tensor, activation: Activation) -> np.ndarray:
-    """``(m, *positions, k)``. A score over the whole layer is split into each position's term."""
+    """``(m, *positions, k)``. A direction over the whole layer gives one term per position."""
     pooling = activation.pooling("auto", duals.shape[1])
     values = activation.values.movedim(activation.channel_axis, -1).cpu().double()
     if math.prod(values.shape[1:-1]) == 1 and not activation.is_sequence:
@@ -223,6 +225,6 @@ def _patch_grid(picture: tuple[int, ...], positions: tuple[int, ...]) -> tuple[i
         if is_whole and 0 <= tokens - height * width <= min(_MOST_EXTRA_TOKENS, height * width - 1):
             return height, width
     raise ConceptLensError(
-        f"The layer's positions, of shape {positions}, are no grid over an image of shape "
-        f"{picture}. Give concepts from a layer with a map, or with one token for each patch."
+        f"The layer's positions, of shape {positions}, do not form a grid over an image of shape "
+        f"{picture}. Give concepts from a layer with a feature map, or with one token per patch."
     )

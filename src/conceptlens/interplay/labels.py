@@ -17,8 +17,8 @@ class InteractionLabels(Result):
 
     Attributes:
         names: the k human concepts.
-        strengths: ``(players, k)``: how many deviations a score lies above the mean of like
-            places, in the reference and this input together.
+        strengths: ``(players, k)``: how many standard deviations a player's concept activation lies
+            above the mean for comparable places in the reference inputs and this one.
         p_values: ``(players, k)``, corrected for all players and concepts at once.
         level: a player is labelled with each concept whose p-value is at most this.
         references: how many reference inputs there were.
@@ -57,7 +57,7 @@ class InteractionLabels(Result):
         return f"{name} ({', '.join(labels)})" if labels else name
 
     def to_frame(self) -> pd.DataFrame:
-        """One row an interactive concept: ``concept``, ``effect``, ``labels``, ``reading``."""
+        """One row per interactive concept: ``concept``, ``effect``, ``labels``, ``reading``."""
         rows = [
             (each.name, each.effect, ", ".join(labels), self.reading(each))
             for each, labels in zip(self.explanation.concepts, self.labels, strict=True)

@@ -92,7 +92,7 @@ MEASURES = {
         {
             "interaction": Column(
                 lambda result: [each.name if each else "" for each in _strongest_groups(result)],
-                meaning="the strongest group that it joins in one input",
+                meaning="the strongest group of concepts that includes it, for one input",
             ),
             "interaction_effect": Column(
                 lambda result: [each.effect if each else 0.0 for each in _strongest_groups(result)],

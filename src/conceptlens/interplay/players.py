@@ -36,7 +36,7 @@ from conceptlens.network.tokens import Prompt
 from conceptlens.readers.bundle import Model
 
 _ZERO_BY_DEFAULT = (
-    "With no reference data, an absent concept's score was set to zero, which need not mean "
+    "With no reference data, an absent concept's activation was set to zero, which need not mean "
     "absence in this layer. Give reference= inputs that lack the concepts, or baseline=."
 )
 # With fewer concepts, recording the steps after the layer costs more passes than it saves.
@@ -108,9 +108,9 @@ class BaselineScores:
         if self.values.shape not in ((), shape[-1:], (1, shape[-1]), shape[1:], shape):
             by_position = f", or an array of shape {shape[1:]}" if len(shape) > 2 else ""
             raise ConceptLensError(
-                f"The baseline has shape {self.values.shape}, but it is made of concept scores. "
+                f"The baseline has shape {self.values.shape}, but must be concept activations. "
                 f"Give a number, or one for each of the {shape[-1]} concepts{by_position}. "
-                "To take the scores from inputs, give those as reference=."
+                "To compute them from inputs, give those inputs as reference=."
             )
         return scores.new_tensor(self.values).expand(shape)
 
@@ -145,10 +145,10 @@ def _given(concepts: Concepts, baseline: Any) -> BaselineScores:
             position("concept", name, concepts.names)
         if missing := [name for name in concepts.names if name not in baseline]:
             raise ConceptLensError(
-                f"The baseline lacks {missing[0]!r}. Give every concept a score."
+                f"The baseline lacks {missing[0]!r}. Give a concept activation for every concept."
             )
         baseline = [baseline[name] for name in concepts.names]
-    values = finite_numbers("the baseline's concept scores", baseline)
+    values = finite_numbers("the baseline's concept activations", baseline)
     return BaselineScores(
         values, "the given concept scores" if values.ndim else f"a concept score of {values:g}"
     )
@@ -181,7 +181,7 @@ class ConceptPlayers(InnerPlayers):
 
 
 class ConceptMasker(Masker):
-    """Leaves the input whole, and moves absent concepts to their baseline scores in the layer."""
+    """Leaves the input whole, and moves absent concepts to their baseline values in the layer."""
 
     def __init__(
         self, network: Network, x: Any, concepts: Concepts, baseline: BaselineScores, units: Any
@@ -284,7 +284,7 @@ def one_example(network: Network, x: Any) -> Examples:
         source = x if isinstance(x, pd.DataFrame) else [x]  # type: ignore[assignment]
     examples = Examples(network, source, name="the input", itemised=isinstance(source, list))
     if len(examples) != 1:
-        raise ConceptLensError(f"The input holds {len(examples):,} samples. Give one.")
+        raise ConceptLensError(f"The input contains {len(examples):,} samples. Give one.")
     return examples
 
 

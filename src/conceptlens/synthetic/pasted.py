@@ -113,10 +113,12 @@ def _kinds(option: str, source: Any) -> dict[str, list[Any]]:
         for file in files:
             source.setdefault(Path(*file.relative_to(root).parts[:1]).name, []).append(file)
         if any(file.parent == root for file in files):
-            raise ConceptLensError(f"{root} holds loose images. Put each kind in its own folder.")
+            raise ConceptLensError(
+                f"{root} has images that are in no subfolder. Put each kind in its own folder."
+            )
     if not isinstance(source, Mapping) or not source:
         raise ConceptLensError(
-            f"No kind of {option} was named. Give a folder of folders, or {{name: pictures}}."
+            f"No kind of {option} was named. Give a folder of folders, or {{name: images}}."
         )
     kinds = {}
     for name, each in zip(unique_names(source), source.values(), strict=True):
@@ -152,8 +154,8 @@ def _cut_out(item: Any, name: str, size: int) -> Image.Image:
     box = picture.convert("RGBA").getbbox() if picture.has_transparency_data else None
     if box is None:
         raise ConceptLensError(
-            f"{where} has no transparency, or nothing but. Give RGBA images, such as PNG files, "
-            "that are transparent around the object."
+            f"{where} has no transparency, or is entirely transparent. Give RGBA images, such as "
+            "PNG files, that are transparent around the object."
         )
     picture = picture.convert("RGBA").crop(box)
     picture.thumbnail((size, size))

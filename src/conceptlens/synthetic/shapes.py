@@ -38,7 +38,7 @@ class ShapeScenes:
     Attributes:
         images: float32 ``(n, 3, side, side)`` in [0, 1].
         labels: int64 ``(n, 15)`` of 0 and 1, Boolean functions of the first five shapes alone.
-        present: booleans ``(n, 15)``, which shapes each image holds.
+        present: booleans ``(n, 15)``, which shapes each image contains.
         names: of the shapes.
     """
 

@@ -12,7 +12,7 @@ from conceptlens.core.arrays import one_each, to_numpy
 from conceptlens.core.errors import ConceptLensError, suggest
 from conceptlens.core.text import unique_names
 
-# A column a concept, with NaN where it is unknown.
+# One column per concept, with NaN where it is unknown.
 ConceptLabels = ArrayLike | torch.Tensor | pd.DataFrame | Mapping[str, ArrayLike | torch.Tensor]
 
 
@@ -24,7 +24,7 @@ def read_numbers(values: Any, what: str, names: Sequence[str] = ()) -> np.ndarra
             return np.nan if cell is None or cell is pd.NA else cell
         if cell not in names:
             remedy = suggest(cell, names) if names else "Give numbers, with 1 and 0 for yes and no."
-            raise ConceptLensError(f"The {what} hold the unknown name {cell!r}. {remedy}")
+            raise ConceptLensError(f"The {what} contain the unknown name {cell!r}. {remedy}")
         return names.index(cell)
 
     try:
@@ -35,7 +35,7 @@ def read_numbers(values: Any, what: str, names: Sequence[str] = ()) -> np.ndarra
     except (TypeError, ValueError) as error:
         raise ConceptLensError(
             f"The {what} are not an array of numbers. Give rows of equal length, "
-            "or a DataFrame with a column a concept."
+            "or a DataFrame with one column per concept."
         ) from error
 
 
@@ -105,5 +105,5 @@ def _matrix(given: Any, what: str) -> np.ndarray:
             f"The {what} have shape {values.shape}. Give them as (examples, concepts)."
         )
     if np.isinf(values).any():
-        raise ConceptLensError(f"The {what} hold infinity. Give finite numbers.")
+        raise ConceptLensError(f"The {what} contain infinity. Give finite numbers.")
     return values.reshape(len(values), -1)

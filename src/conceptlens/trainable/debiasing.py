@@ -153,7 +153,7 @@ def _targets(names: tuple[str, ...], values: np.ndarray, labels: np.ndarray) -> 
 def _line(column: np.ndarray, labels: np.ndarray) -> np.ndarray:
     known = ~np.isnan(column)
     if np.ptp(labels[known]) == 0:
-        raise ConceptLensError("The annotated examples share one label. Annotate others too.")
+        raise ConceptLensError("All annotated examples have the same label. Annotate others too.")
     line = stats.linregress(labels[known], column[known])
     return np.asarray(line.intercept + line.slope * labels)
 

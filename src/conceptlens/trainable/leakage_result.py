@@ -1,4 +1,4 @@
-"""The answer to "do the scores reveal more than the concepts?"."""
+"""The answer to "do the concept activations reveal more than the concepts?"."""
 
 from dataclasses import dataclass, field
 
@@ -14,11 +14,13 @@ _Z = 1.96
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
 class Leakage(Result):
-    """How well the label is predicted from the true concepts, alone and with the scores.
+    """How well the true concepts predict the label, alone and with the concept activations.
+
+    Soft activations are the model's own values. Hard ones are those rounded to yes or no.
 
     Attributes:
         correct: for each set of features, whether each example was right when it was held out.
-        threshold: above which a hard score is 1; None if no hard scores were made.
+        threshold: above which a hard activation is 1; None if no hard activations were made.
     """
 
     correct: dict[str, np.ndarray]
@@ -31,7 +33,7 @@ class Leakage(Result):
 
     @property
     def score(self) -> float:
-        """The held-out accuracy that the soft scores add to the true concepts."""
+        """The held-out accuracy that the soft concept activations add to the true concepts."""
         return self._gain(SOFT)[0]
 
     @property
@@ -41,7 +43,7 @@ class Leakage(Result):
 
     @property
     def hard_score(self) -> float | None:
-        """As ``score``, for the scores rounded to yes or no."""
+        """As ``score``, for the concept activations rounded to yes or no."""
         return self._gain(HARD)[0] if HARD in self.correct else None
 
     def to_frame(self) -> pd.DataFrame:
@@ -51,12 +53,13 @@ class Leakage(Result):
 
     def summary(self) -> str:
         low, high = self.interval
-        verdict = "The soft scores leak." if low > 0 else "No leakage was found in the soft scores."
-        hard = "" if self.hard_score is None else f" Hard scores give {self._accuracy(HARD)}."
+        subject = "soft concept activations"
+        verdict = f"The {subject} leak." if low > 0 else f"No leakage was found in the {subject}."
+        hard = "" if self.hard_score is None else f" Hard activations give {self._accuracy(HARD)}."
         return (
             f"{verdict} Held-out accuracy is {self._accuracy(TRUE)} from the true concepts and "
-            f"{self._accuracy(SOFT)} with the scores ({100 * self.score:+.1f} points, 95% interval "
-            f"{100 * low:+.1f} to {100 * high:+.1f}).{hard}"
+            f"{self._accuracy(SOFT)} with the activations added ({100 * self.score:+.1f} points, "
+            f"95% interval {100 * low:+.1f} to {100 * high:+.1f}).{hard}"
         )
 
     def _accuracy(self, features: str) -> str:

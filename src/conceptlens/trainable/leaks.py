@@ -1,4 +1,4 @@
-"""What soft concept scores reveal beyond the concepts (Mahinpei et al., 2021), and a penalty."""
+"""What concept activations reveal beyond the concepts (Mahinpei et al., 2021), and a penalty."""
 
 import numpy as np
 import pandas as pd
@@ -50,14 +50,16 @@ def leakage(
             if the scores stray outside [0, 1]. Other concepts get hard scores only if it is given.
     """
     names, truth = read_columns(concept_labels, "concept labels")
-    _, soft = read_columns(scores, "scores")
+    _, soft = read_columns(scores, "concept activations")
     if len(soft) != len(truth):
         raise ConceptLensError(
-            f"The scores have shape {soft.shape}, and the concept labels {truth.shape}. "
-            "Give both a row for each example."
+            f"The concept activations have shape {soft.shape}, and the concept labels "
+            f"{truth.shape}. Give both one row per example."
         )
     if np.isnan(soft).any():
-        raise ConceptLensError("The scores hold NaN. Check the model, or remove those examples.")
+        raise ConceptLensError(
+            "The concept activations contain NaN. Check the model, or remove those examples."
+        )
     labels = one_each("labels", labels, len(truth))
     if is_continuous(labels):
         raise ConceptLensError("The labels are continuous. Give classes, such as their quartiles.")
@@ -78,12 +80,12 @@ def leakage(
         correct = {name: _held_out(x, codes, seed, advance) for name, x in features.items()}
     notes = [
         f"The concept “{name}” {'never varies' if column.any() else 'never occurs'} here, so "
-        "whatever its score reveals is leakage."
+        "whatever its activation reveals is leakage."
         for name, column in zip(names, truth.T, strict=True)
         if np.ptp(column) == 0
     ]
     if correct[TRUE].mean() > _SETTLED:
-        notes.append("The true concepts already settle the label, so a leak could not show here.")
+        notes.append("The true concepts already determine the label, so no leak could show here.")
     if not known.all():
         notes.append(f"Examples left out for a missing concept: {(~known).sum():,}.")
     return Leakage(
@@ -97,7 +99,7 @@ def leakage(
 
 
 def _expected(soft: np.ndarray, truth: np.ndarray) -> np.ndarray:
-    """The part of the scores that is a linear function of the true concepts.
+    """The part of the concept activations that is a linear function of the true concepts.
 
     It holds nothing new, but a forest cannot form sums, so it would pass for a leak.
     """
@@ -115,7 +117,7 @@ def _held_out(features: np.ndarray, codes: np.ndarray, seed: int, advance: Advan
     random, size = generator(seed, "leakage"), len(codes)
     folds = np.empty(size, dtype=int)
     folds[np.lexsort((random.random(size), codes))] = np.arange(size) % _FOLDS
-    # Large leaves, or noise in the scores would cost accuracy and so mask a leak.
+    # Large leaves, or noise in the activations would cost accuracy and so mask a leak.
     leaf = max(1, int(min(np.sqrt(size) / 2, size / (codes.max() + 1) / 8)))
     forest = RandomForestClassifier(
         _TREES, min_samples_leaf=leaf, max_features=None, random_state=random_state(seed, "forest")
@@ -139,10 +141,12 @@ def dependence_penalty(scores: torch.Tensor, *, measure: str = "hsic") -> torch.
     """
     check_choice("measure", measure, ("hsic", "mutual_information"))
     if not isinstance(scores, torch.Tensor):
-        raise ConceptLensError(f"The scores are a {type(scores).__name__}. Give a tensor.")
+        raise ConceptLensError(
+            f"The concept activations are a {type(scores).__name__}. Give a tensor."
+        )
     if scores.ndim != 2 or min(scores.shape) < 2:
         raise ConceptLensError(
-            f"The scores have shape {tuple(scores.shape)}. "
+            f"The concept activations have shape {tuple(scores.shape)}. "
             "Give them as (examples, concepts), with at least two of each."
         )
     size, count = scores.shape

@@ -156,8 +156,8 @@ def _methods(methods: str | Sequence[str] | None, concept_labels: Any, intervene
         )
     if concept_labels is None and set(methods) != {"intervention"}:
         raise ConceptLensError(
-            "Nothing says what the concept is. Give concept_labels=, each input's value, for a "
-            "VAE to learn from; or use only intervene=, a function that sets it."
+            "Nothing says what the concept is. Give concept_labels= (the concept's value for each "
+            "input) for a VAE to learn from, or use only intervene= (a function that sets it)."
         )
     return [method for method in _CAUSAL if method in methods]
 
@@ -198,8 +198,8 @@ def _check_overlap(codes: np.ndarray, classes: np.ndarray, *, labelled: bool) ->
     """A VAE can only learn to part a concept from a label where the data parts them."""
     if len(codes) < _FEWEST_FOR_A_VAE:
         raise ConceptLensError(
-            f"{len(codes)} inputs cannot train a VAE. Give at least {_FEWEST_FOR_A_VAE}, and "
-            "thousands if you can; or give intervene=."
+            f"{len(codes)} inputs are too few to train a VAE. Give at least {_FEWEST_FOR_A_VAE}, "
+            "and thousands if you can; or give intervene=."
         )
     cells = pd.crosstab(classes, codes).to_numpy()
     if (cells > 0).sum(axis=1).max() == 1:
@@ -209,12 +209,12 @@ def _check_overlap(codes: np.ndarray, classes: np.ndarray, *, labelled: bool) ->
         )
     if not labelled:
         yield (
-            "No labels were given, so whatever goes with the concept in the data changes with it. "
-            "The VAE's estimates are then as confounded as the observed difference."
+            "No labels were given, so the VAE also changes whatever is correlated with the "
+            "concept. Its estimates are then as confounded as the observed difference."
         )
     elif rare := int((cells < FEWEST_IN_A_CELL).sum()):
         yield (
-            f"{rare} of the {cells.size} pairs of label and value have fewer than "
+            f"{rare} of the {cells.size} combinations of label and concept value have fewer than "
             f"{FEWEST_IN_A_CELL} inputs, so the VAE has to guess what they look like."
         )
 

@@ -71,7 +71,7 @@ class Generated:
                     version[own] = self._data[rows][own]
             return [list(map(self._as_input, made))]
 
-        return self._outcomes.changes("Scoring generated inputs", versions)
+        return self._outcomes.changes("Evaluating generated inputs", versions)
 
     def checks(self) -> dict[str, Any]:
         """``explained``, ``agreement`` and ``leakage``, as a ``CausalEffect`` defines them."""

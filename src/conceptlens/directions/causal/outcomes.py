@@ -34,7 +34,7 @@ def _against_the_rest(values: int) -> np.ndarray:
 
 
 class Outcomes:
-    """Scores batches for one target or, if none is given, for every class."""
+    """Evaluates batches for one target or, if none is given, for every class."""
 
     def __init__(
         self,
@@ -118,7 +118,7 @@ def observed(outcomes: Outcomes, codes: np.ndarray) -> tuple[np.ndarray, np.ndar
         for code, group in enumerate(groups):
             group.add(scores[codes[rows] == code])
 
-    outcomes.each("Scoring the inputs", work)
+    outcomes.each("Evaluating the inputs", work)
     weights = _against_the_rest(len(groups))
     variances = weights**2 @ np.array([group.standard_error**2 for group in groups])
     return weights @ np.array([group.mean for group in groups]), np.sqrt(variances)
@@ -167,7 +167,7 @@ def _edited(
     if not is_batch or length(edited) != length(batch):
         raise ConceptLensError(
             f"For {length(batch)} examples, intervene returned a {type(edited).__name__} "
-            "that does not hold as many. Return the edited batch, in the form in which it came."
+            "that does not contain as many. Return the edited batch, in the form in which it came."
         )
     return as_tensors(edited)
 

@@ -20,10 +20,10 @@ METHODS = {
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
 class CausalEffect(Result):
-    """How much a score changes when a concept is set, beside how much it merely differs with it.
+    """How the score changes when a concept is set, next to the observed (not causal) difference.
 
     Shapes use M methods, V values and K targets. The effect of a value is the mean score with the
-    concept set to it, less the mean over the other values. A binary concept has one row, for the
+    concept set to it, minus the mean over the other values. A binary concept has one row, for the
     second value against the first.
 
     Attributes:
@@ -35,7 +35,7 @@ class CausalEffect(Result):
         explained: the share of the inputs' variance that the VAE's reconstructions keep.
         agreement: how often the VAE's reconstruction keeps the model's predicted class.
         leakage: the share of the uncertainty about the concept, given the label, that the VAE's
-            latent code removes. Near 0, the decoder has to take the concept from its condition.
+            latent code removes. Near 0 is good: the VAE can then set the concept freely.
         previews: by method and value, the first few inputs with the concept set to that value.
     """
 

@@ -23,7 +23,8 @@ class WordSwap:
             raise ConceptLensError('swap needs at least two words, as in ["France", "Iraq"].')
         if len({len(group) for group in groups}) > 1:
             raise ConceptLensError(
-                'Each value of swap needs as many words, as in [["he", "his"], ["she", "her"]].'
+                "Each list in swap needs the same number of words, as in "
+                '[["he", "his"], ["she", "her"]].'
             )
         self.values = {"/".join(group): group for group in groups}
         self._places: dict[str, set[int]] = {}
@@ -47,20 +48,20 @@ class WordSwap:
         return map_leaves(lambda texts: [self._pattern.sub(replaced, t) for t in texts], batch)
 
     def holders(self, examples: Examples) -> list[int]:
-        """The examples that hold one of the words. The others would only dilute the effect."""
+        """The examples that contain one of the words. The others would only dilute the effect."""
         texts = [leaves(examples[k]) for k in range(len(examples))]
         if not all(isinstance(side, str) for side in texts[0]):
             raise ConceptLensError(
-                "swap replaces words, and the inputs are no texts. Give intervene=."
+                "swap replaces words, and the inputs are not texts. Give intervene=."
             )
         rows = [k for k, sides in enumerate(texts) if any(map(self._pattern.search, sides))]
         if len(rows) < 2:
             raise ConceptLensError(
-                f"Only {len(rows)} of the inputs hold one of the words to swap. Give at least 2 "
-                f"that do, such as a sentence with “{next(iter(self._places))}”."
+                f"Only {len(rows)} of the inputs contain one of the words to swap. Give at least "
+                f"2 that do, such as a sentence with “{next(iter(self._places))}”."
             )
         if len(rows) < len(texts):
-            note(f"{len(texts) - len(rows):,} inputs hold none of the words, and were left out.")
+            note(f"{len(texts) - len(rows):,} inputs contain none of the words and were left out.")
         return rows
 
 

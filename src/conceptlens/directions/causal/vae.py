@@ -202,7 +202,9 @@ def read_data(examples: Examples, remedy: str, *, seed: int, progress: bool) -> 
     def work(rows: slice) -> None:
         batch, *others = (as_numbers(examples, each, remedy) for each in examples.batches(rows))
         if others or batch.shape[1:] != data.shape[1:]:
-            raise ConceptLensError("The inputs differ in size, and a VAE makes one. Resize them.")
+            raise ConceptLensError(
+                "The inputs differ in size. Resize them to one size for the VAE."
+            )
         for row in (~batch.flatten(1).isfinite().all(dim=1)).nonzero()[:1]:
             raise ConceptLensError(
                 f"There is a NaN or infinity in {examples.describe(rows.start + int(row))}. "

@@ -1,6 +1,6 @@
-"""Many decoders from concept scores to activations, as one module with batched weights.
+"""Many decoders from concept activations to a layer's values, as one module with batched weights.
 
-Shapes: g decoders, n examples, p positions, f scores at a position, d values at a position.
+Shapes: g decoders, n examples, p positions; at each, f concept activations (``scores``), d values.
 """
 
 from dataclasses import dataclass

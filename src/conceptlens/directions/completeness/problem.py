@@ -76,7 +76,7 @@ class Problem:
             against = "predictions" if labels is None else "labels"
         elif labels is None:
             raise ConceptLensError(
-                "With neither a model nor labels, nothing is predicted. Give one."
+                "With neither a model nor labels, there is nothing to predict. Give one of them."
             )
         else:
             self._parts = _data_parts(inputs, concepts.width)
@@ -218,7 +218,7 @@ def _read_layer(examples: Examples, concepts: Concepts, progress: bool) -> Layer
     if not layer.head.is_cut:
         raise ConceptLensError(
             f"The model's output also depends on paths that bypass the layer {layer.name!r}, such "
-            "as a skip connection, so even no concepts at all could look complete. Find the "
+            "as a skip connection, so any set of concepts could look complete. Find the "
             "concepts at a layer that everything passes through, such as a whole block."
         )
     return layer
@@ -229,7 +229,7 @@ def _class_scores(output: Output, rows: int) -> torch.Tensor:
         if not (matrix := output_matrix(output, rows)).isnan().any():
             return matrix
     raise ConceptLensError(
-        "The model's output holds NaN, or is not one row of class scores an input. "
+        "The model's output contains NaN, or is not one row of logits or probabilities per input. "
         "Give a classifier, or wrap the model so that it returns its logits."
     )
 
@@ -244,7 +244,7 @@ def _data_parts(inputs: Inputs, width: int) -> torch.Tensor:
         if values.shape[axis] != width:
             raise ConceptLensError(
                 f"The directions are {width:,} wide, and an input has shape "
-                f"{tuple(values.shape[1:])}. Without a model, give directions among the inputs."
+                f"{tuple(values.shape[1:])}. Without a model, give directions in input space."
             )
         values = values.movedim(axis, -1)
     return values.reshape(len(values), -1, width)

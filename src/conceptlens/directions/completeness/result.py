@@ -20,9 +20,12 @@ class Recovery(Result):
         score: the completeness of all the concepts. Sampling noise can take it outside [0, 1].
         standard_error: over the held-out examples.
         against: ``"labels"``, the model's own ``"predictions"``, or the ``"data"`` with no model.
-        accuracy, model_accuracy, chance: the three held-out accuracies of equation 1.
-        inputs, held_out: how many inputs there were, and how many of them were scored.
-        assumptions: what was noted while the model was read. They are among the ``notes``.
+        accuracy: the held-out accuracy from the concept activations alone.
+        model_accuracy: the held-out accuracy of the model itself; 1 if there is no model.
+        chance: the held-out accuracy of always giving the commonest answer.
+        inputs: the number of inputs.
+        held_out: how many of them were held out to measure the accuracies.
+        assumptions: what was assumed about the model. They are among the ``notes``.
     """
 
     names: tuple[str, ...]
@@ -66,7 +69,7 @@ class Completeness(Recovery):
     """How much of a prediction some concepts recover.
 
     Attributes:
-        random_scores: the completeness of each set of as many random directions.
+        random_scores: the completeness of each random set, which has one direction per concept.
     """
 
     random_scores: np.ndarray
@@ -77,8 +80,8 @@ class Completeness(Recovery):
         if not self._is_matched:
             return super().notes
         return (
-            "As many random directions can do as well, so the score is no evidence that the model "
-            "uses these particular concepts.",
+            "The same number of random directions can do as well, so this completeness is no "
+            "evidence that the model uses these particular concepts.",
             *super().notes,
         )
 
@@ -101,7 +104,8 @@ class Completeness(Recovery):
     def summary(self) -> str:
         text = f"{self._recovered()} The standard error is {100 * self.standard_error:.1f} points."
         if len(self.random_scores):
-            text += f" As many random directions recover {round(100 * self.random_scores.mean())}%."
+            percent = round(100 * self.random_scores.mean())
+            text += f" The same number of random directions recover {percent}%."
         if self._is_matched:
             return f"These concepts are not significantly more complete than random ones. {text}"
         return text

@@ -128,14 +128,14 @@ def _from_matrix(labels: np.ndarray, task: Task) -> torch.Tensor:
 class Scoring:
     """η = (accuracy through the concepts − chance) / (the model's accuracy − chance).
 
-    Chance is the accuracy of always giving the commonest answer, so no concepts score exactly 0.
+    Chance is the accuracy of always giving the commonest answer, so η is 0 without any concept.
 
     Args:
         outputs: the model's, for every example. Without them, the model's accuracy counts as 1.
 
     Attributes:
         fitting, choosing, held_out: the examples that train decoders, that choose when to stop,
-            and that are scored. Each has the classes in the proportions of the whole.
+            and that measure η. Each has the classes in the proportions of the whole.
     """
 
     def __init__(
@@ -204,7 +204,7 @@ def check_division(examples: int, held_out: float) -> None:
         raise ConceptLensError(f"held_out is {held_out!r}. Give a share from 0.1 to 0.7.")
     if examples < _LEAST_EXAMPLES:
         raise ConceptLensError(
-            f"There are {examples} inputs, too few to fit a decoder on some and score it on "
+            f"There are {examples} inputs, too few to fit a decoder on some and evaluate it on "
             f"others. Give at least {_LEAST_EXAMPLES}, and hundreds if you can."
         )
 
@@ -232,7 +232,7 @@ def _check_above_chance(right: torch.Tensor, guessed: torch.Tensor, held_out: to
     if gains.mean() <= 2 * noise or gains[held_out].mean() <= 1e-9:
         raise ConceptLensError(
             f"The model is no better than chance, as far as these inputs show: its accuracy is "
-            f"{right.mean():.1%}, and always giving the commonest answer scores "
+            f"{right.mean():.1%}, and always giving the commonest answer achieves "
             f"{guessed.mean():.1%}. Check that the labels follow the model's classes, give more "
             "inputs of the rarer classes, or give labels=None to explain its own predictions."
         )

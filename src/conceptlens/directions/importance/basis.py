@@ -81,7 +81,7 @@ def basis_decomposition(
         )
     elif np.ptp(biases) > layer.head.precision * np.abs(logits).max():
         note(
-            f"Part of the logit passes {layer.name} by. "
+            f"Part of the logit bypasses {layer.name}, as through a skip connection. "
             "It is counted as the bias, which therefore differs between inputs."
         )
     note_overlap(concepts)

@@ -60,7 +60,7 @@ def model_contrast(
         insignificant: what a score counts as if its q-value is above 0.05: ``"zero"``, ``"half"``
             or ``"keep"``. Its raw score can be anywhere from 0 to 1.
     """
-    check_choice("rule for insignificant scores", insignificant, INSIGNIFICANT)
+    check_choice("rule for insignificant TCAV scores", insignificant, INSIGNIFICANT)
     targets, names = _pair("targets", targets), unique_names(_pair("names", names))
     inputs, random, concepts, layers = map(_reusable, (inputs, random, concepts, layers))
     both = [open_inputs(each, inputs, tokenizer, batch_size) for each in (first, second)]
@@ -178,14 +178,14 @@ def _layers(
         found.append([layer.name for layer in find_layers(network, layers)])
     if names[0] != names[1]:
         raise ConceptLensError(
-            "The two models' concepts differ. Give the same names, in one order."
+            "The two models' concepts differ. Give the same names, in the same order."
         )
     if chosen:
         return [each[-min(map(len, found)) :] for each in found]
     if len(found[0]) != len(found[1]):
         raise ConceptLensError(
             f"The models have {len(found[0])} and {len(found[1])} layers to compare. "
-            "Give as many of each."
+            "Give the same number for each."
         )
     return found
 
@@ -206,7 +206,9 @@ def _pair(option: str, value: Any) -> Sequence[Any]:
 def _booleans(option: str, values: ArrayLike) -> np.ndarray:
     numbers = finite_numbers(option, values)
     if not np.isin(numbers, (0, 1)).all():
-        raise ConceptLensError(f"{option} holds more than 0 and 1. Give booleans, as in x > 0.5.")
+        raise ConceptLensError(
+            f"{option} has values other than 0 and 1. Give booleans, as in x > 0.5."
+        )
     return numbers.astype(bool)
 
 

@@ -205,7 +205,7 @@ def _integrate(
     change, error = np.abs(scores - starts).mean(), np.abs(scores - starts - totals).mean()
     if error > max(_WORST_QUADRATURE * change, layer.head.precision * np.abs(scores).mean()):
         note(
-            f"The integral misses the change of score by {error:.3g} on average, in a change of "
-            f"{change:.3g}. Ask for more steps."
+            f"The integral is inaccurate: the score changes by {change:.3g} on average, and the "
+            f"integral misses that by {error:.3g}. Ask for more steps."
         )
     return [local, scores, starts]

@@ -73,7 +73,7 @@ def regression_concepts(
     read = reader.activations(measured)
     if (distinct := len(set(read.fingerprints))) < _FEWEST_EXAMPLES:
         raise ConceptLensError(
-            f"The distinct examples number only {distinct}, too few to check a fit. "
+            f"There are only {distinct} distinct examples, too few to check a fit. "
             f"Give at least {_FEWEST_EXAMPLES}; a few hundred work well."
         )
     folds = read.folds(_FOLDS, generator(seed, "folds"))
@@ -82,7 +82,7 @@ def regression_concepts(
     concepts = concepts_of(reader, measured, directions, names, layer)
     if weak := [f"“{name}”" for name, fit in zip(names, r2, strict=True) if fit < WEAK_FIT]:
         note(
-            f"Held-out R² is under {WEAK_FIT} for {', '.join(weak)}. The layer barely holds such "
+            f"Held-out R² is under {WEAK_FIT} for {', '.join(weak)}. The layer barely encodes such "
             "a measure linearly, so its direction says little."
         )
     note_overlap(concepts)

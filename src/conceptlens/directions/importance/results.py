@@ -26,7 +26,7 @@ _NEGLIGIBLE_PART = 0.01
 _ROUNDING = 1e-6  # Of a float32 gradient, relative to its length.
 INSIGNIFICANT = {
     "zero": "A TCAV score that is not significant counts as 0.",
-    "half": "A TCAV score that is not significant counts as 0.5, the score of chance.",
+    "half": "A TCAV score that is not significant counts as 0.5, the level of chance.",
     "keep": "Every TCAV score counts as it is, significant or not.",
 }
 
@@ -45,7 +45,7 @@ class BasisDecomposition(ScoreResult):
             that only cancels part of another is negative.
         contributions: ``(n, k)``, αⱼ cⱼ·a.
         residual_contributions: ``(n,)``, the rest of w·a.
-        biases: ``(n,)``, the logit less w·a. It is the class's bias, unless the head is not linear
+        biases: ``(n,)``, the logit minus w·a. It is the class's bias, unless the head is not linear
             or the model has a path around the layer.
         heat_maps: by position, for the first few inputs, ``(k + 1, *positions)``: the contributions
             and then the residual's, split over the layer's positions. Empty if it has none.
@@ -81,7 +81,7 @@ class BasisDecomposition(ScoreResult):
         return [int(row) for row in order if self.weights[row] > 0]
 
     def to_frame(self) -> pd.DataFrame:
-        """One row a concept: ``concept``, ``layer``, ``weight``, ``share``, ``contribution``.
+        """One row per concept: ``concept``, ``layer``, ``weight``, ``share``, ``contribution``.
 
         The contribution is the mean over the inputs.
         """
@@ -107,7 +107,9 @@ class BasisDecomposition(ScoreResult):
             finding = f"The concepts make up {self.explained:.1%} of {vector} at {self.layer}"
             finding += f": {present}." if present else "."
             if absent:
-                finding += f" Part of it, but adding next to nothing in these inputs: {absent}."
+                finding += (
+                    f" These are part of it, but add almost nothing for these inputs: {absent}."
+                )
         if self.linear:
             return finding
         return f"The model is not linear after {self.layer}, so this is an approximation. {finding}"
@@ -155,7 +157,7 @@ class IntegratedSensitivity(ScoreResult):
         return self.local.std(axis=0, ddof=1) / np.sqrt(count) if count > 1 else None
 
     def to_frame(self) -> pd.DataFrame:
-        """One row a concept: ``concept``, ``layer``, ``ics``, and its ``standard_error`` if any."""
+        """One row per concept: ``concept``, ``layer``, ``ics`` and any ``standard_error``."""
         frame = pd.DataFrame({"concept": self.names, "layer": self.layer, "ics": self.values})
         errors = self.standard_errors
         return frame if errors is None else frame.assign(standard_error=errors)
@@ -174,7 +176,7 @@ class IntegratedSensitivity(ScoreResult):
         where = f"{self.subject} at {self.layer}"
         if present.any():
             row = int((sizes * present).argmax())
-            # A shift is the user's own, so it says nothing of what the inputs hold.
+            # A shift is the user's own, so it says nothing of what the inputs contain.
             step = "A step along " if self.baseline == "shift" else ""
             over = f", on average over {count:,} inputs" if count > 1 else ""
             finding = f"{step}“{self.names[row]}” {moves(row)} {where}{over}."
@@ -223,7 +225,7 @@ class RegressionConcepts(ScoreResult):
         return np.asarray(self.r2.clip(min=0) * means / np.where(spreads > 0, spreads, 1))
 
     def to_frame(self) -> pd.DataFrame:
-        """One row a measure.
+        """One row per measure.
 
         The columns are ``concept``, ``layer``, ``r2``, the mean ``sensitivity``, its standard
         deviation ``sensitivity_std``, and ``br`` where that is defined.
@@ -246,9 +248,9 @@ class RegressionConcepts(ScoreResult):
         strengths = held * self._significant() * (self.br if self.has_br else means)
         row = int(np.abs(strengths).argmax())
         if not held.any():
-            finding = f"The layer {layer} holds no measure well: R² is at most {self.r2.max():.2f}."
+            finding = f"No measure is encoded well at {layer}: R² is at most {self.r2.max():.2f}."
         elif strengths[row] == 0:
-            finding = f"No measure that the layer {layer} holds moves {self.subject} significantly."
+            finding = f"No measure that is encoded at {layer} moves {self.subject} significantly."
         else:
             br = f"Br = {strengths[row]:+.3g}, " if self.has_br else ""
             finding = (
@@ -276,7 +278,7 @@ class RegressionConcepts(ScoreResult):
 
     def _why_no_br(self) -> str:
         if len(self.sensitivities) == 1:
-            return "Br is undefined for one input, whose sensitivity has no spread. Give several."
+            return "Br is undefined for one input, as it needs a standard deviation. Give several."
         return (
             "Br is undefined: every input has the same sensitivity, as when the model is linear "
             f"after {self.concepts.layer}. Compare the mean sensitivities, or choose an earlier "
@@ -286,7 +288,7 @@ class RegressionConcepts(ScoreResult):
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
 class ModelContrast(Result):
-    """Each concept's importance in the first of two models, less that in the second.
+    """Each concept's importance in the first of two models, minus that in the second.
 
     Shapes use C concepts, L layers and n inputs.
 
@@ -294,8 +296,9 @@ class ModelContrast(Result):
         models: what the two models are called.
         layers: for maps, just ``input``. Layers of different names read ``first / second``.
         importances: ``(2, C, L, n)``. For TCAV, 1 where the sensitivity is positive and otherwise
-            0, after the rule for insignificant scores. For maps, the mean inside the mask.
-        insignificant: that rule, ``"zero"``, ``"half"`` or ``"keep"``; None for maps.
+            0, after the rule ``insignificant``. For maps, the mean attribution inside the mask.
+        insignificant: what an insignificant TCAV score counts as: ``"zero"``, ``"half"`` or
+            ``"keep"``. None for maps.
         tests: the two models' TCAV results; empty for maps.
     """
 
@@ -315,12 +318,12 @@ class ModelContrast(Result):
 
     @property
     def contrasts(self) -> np.ndarray:
-        """``(C, L)``: the model contrast score."""
+        """``(C, L)``: the first model's importance minus the second's (Yang and Kim's MCS)."""
         return np.asarray(self.scores[0] - self.scores[1])
 
     @property
     def standard_errors(self) -> np.ndarray:
-        """``(C, L)``: its standard error over inputs, which are paired; CAVs are held fixed."""
+        """``(C, L)``: each contrast's standard error over the inputs, with the CAVs held fixed."""
         gaps = self.importances[0] - self.importances[1]
         return np.asarray(gaps.std(axis=-1, ddof=1) / np.sqrt(gaps.shape[-1]))
 
@@ -352,22 +355,23 @@ class ModelContrast(Result):
         rule = f" {INSIGNIFICANT[self.insignificant]}" if self.insignificant else ""
         if not self._nameable()[at]:
             if any(test.significant.any() for test in self.tests):
-                return "The significant results are all in doubt, so no model can be said to lead."
+                return "The significant results are all in doubt, so the models cannot be ranked."
             return (
                 f"No concept is significant in {' or '.join(self.models)}. That does not show "
                 "that they ignore the concepts."
             )
+        measure = "TCAV score" if self.tests else "mean attribution"
         if self._differ()[at]:
             more, less = self.models if self.contrasts[at] > 0 else self.models[::-1]
             finding = (
-                f"{name} scores {abs(self.contrasts[at]):.2g} higher in {more} than in {less}"
-                f"{where} (standard error {self.standard_errors[at]:.2g})."
+                f"The {measure} of {name} is {abs(self.contrasts[at]):.2g} higher in {more} than "
+                f"in {less}{where} (standard error {self.standard_errors[at]:.2g})."
             )
             return f"{finding} Its effect is {self._effects(at)}.{rule}" if self.tests else finding
         both = " and ".join(self.models)
-        tie = f"Every concept scores the same in {both}"
+        tie = f"Every concept has the same {measure} in {both}"
         if self.contrasts.any():
-            tie = f"No concept scores reliably higher in one of {both}"
+            tie = f"No concept's {measure} differs reliably between {both}"
         if not self.tests:
             return f"{tie}."
         return (

@@ -210,7 +210,7 @@ def _check_forms(
     sets: Mapping[str, object], twins: Mapping[str, object], *, is_given: bool, refits: bool
 ) -> None:
     if is_given and twins:
-        raise ConceptLensError("Directions and pairs cannot share a call. Test them one by one.")
+        raise ConceptLensError("Directions and pairs cannot be tested together. Use two calls.")
     if refits and (is_given or twins):
         raise ConceptLensError(
             "Relative CAVs and t-tests refit each concept, so they need its examples. "
@@ -235,7 +235,9 @@ def _random_examples(
 ) -> Examples | None:
     if relative:
         if len(sets) < 2:
-            raise ConceptLensError("A relative CAV sets concepts against each other. Give two.")
+            raise ConceptLensError(
+                "A relative CAV compares concepts with each other. Give two or more."
+            )
         return None
     if random is None:
         raise ConceptLensError(
@@ -245,7 +247,7 @@ def _random_examples(
     pool = beside(inputs, random, "the random examples", seed)
     if len(pool) < (least := 2 if sets else 4):
         raise ConceptLensError(
-            f"The random examples number only {len(pool)}. Give at least {least}; "
+            f"There are too few random examples ({len(pool)}). Give at least {least}; "
             "several hundred work well."
         )
     return pool

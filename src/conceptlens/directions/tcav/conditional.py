@@ -2,7 +2,7 @@
 
 Let dₖ be the mean activation of set k less that of the random examples, and yₖ = ḡ·dₖ the score
 that this adds under the inputs' mean gradient. With P the regularised inverse covariance of the
-random examples, Pdⱼ detects concept j, and Hₖⱼ = dₖᵀPdⱼ says how much of it set k holds. What the
+random examples, Pdⱼ detects concept j, and Hₖⱼ = dₖᵀPdⱼ says how much of it set k has. What the
 other concepts O leave of yₖ is yₖ − HₖO·H_OO⁻¹·y_O. H leaves out each example's product with
 itself, so it is unbiased. Standard errors come from each example's influence on both H and y.
 """
@@ -116,7 +116,7 @@ class Comparison:
 
         Detectors that respond to each other's concepts take away too much. So the others may
         explain an effect away, but never enlarge or reverse it. Nor may one take away more than its
-        own examples add, since no other set should hold more of it than they do.
+        own examples add, since no other set should contain more of it than they do.
         """
         units = np.eye(len(self._gains))
         alone = np.array([self._standardised(unit, 0 * unit) for unit in units[:-1]])

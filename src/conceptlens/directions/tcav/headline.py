@@ -21,7 +21,7 @@ def headline(result: TCAVResult) -> str:
     strengths = np.where(trusted, np.abs(effects), 0)
     holds = (trusted & result._holds_alone).any(axis=1)
     ranked = [k for k in np.lexsort((-strengths.max(axis=1), ~holds)) if trusted[k].any()]
-    # Of the layers that agree with the strongest, one whose scores need no caveat comes first.
+    # Of the layers that agree with the strongest, one with unsaturated TCAV scores comes first.
     signs = np.sign(np.take_along_axis(effects, strengths.argmax(axis=1)[:, None], axis=1))
     agrees = trusted & (np.sign(effects) == signs)
     plainest = np.broadcast_to(result._saturation, effects.shape)
@@ -44,7 +44,7 @@ def headline(result: TCAVResult) -> str:
         if firm := [k for k in others if holds[k]]:
             sentences += [f"Also significant: {named(firm)}."]
         if frail := [k for k in others if not holds[k]]:
-            sentences += [f"Significant only until the others are held fixed: {named(frail)}."]
+            sentences += [f"Significant, but not with the others held fixed: {named(frail)}."]
         if len(result.names) > 1 and not (others or absent or doubted):
             sentences += ["No other concept is significant."]
     elif absent:
@@ -57,8 +57,8 @@ def headline(result: TCAVResult) -> str:
         which = f"“{result.names[0]}” has no" if len(result.names) == 1 else "No concept has a"
         return f"{which} significant effect on {result.subject}. That is no proof of no effect."
     if absent:
-        how = "hardly show" if result.sizes else "show no more than random examples do"
-        sentences += [f"The score would respond to what the inputs {how}: {named(absent)}."]
+        how = "hardly show them" if result.sizes else "show them no more than random examples do"
+        sentences += [f"The score would respond to these, but the inputs {how}: {named(absent)}."]
     if doubted:
         columns = result.significant.argmax(axis=1)
         reasons = [

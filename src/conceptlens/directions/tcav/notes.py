@@ -20,7 +20,9 @@ from conceptlens.layers.pooled import Gradients
 
 _FEW_RANDOM = 50
 _MOST_NAMED = 3
-_USE_PAIRS = "Pairs that differ only in the concept (pairs=, or --with and --without) settle it."
+_USE_PAIRS = (
+    "To check, give pairs that differ only in the concept (pairs=, or --with and --without)."
+)
 
 
 def note_doubts(
@@ -47,8 +49,8 @@ def note_doubts(
     if poor:
         note(
             f"Held-out accuracy is under {POOR_ACCURACY} (chance is 0.5) for {listed(poor)}. "
-            "The layer barely tells such a concept apart, or many of the examples that it is set "
-            "against show it too. Its direction then says little."
+            "Either the layer barely encodes the concept, or many of the examples that it is "
+            "compared with contain it too. Its direction then says little."
         )
 
 
@@ -92,7 +94,7 @@ def _on_overlap(result: TCAVResult, found: Findings) -> None:
     if like := [names[k] for k in np.flatnonzero((cosines[:, :-1, -1] > 0).any(axis=0))]:
         note(
             f"The examples of {listed(like)} differ from the random ones much as the inputs do. "
-            "Whatever goes with the class shows an effect, even if the model never reads it. "
+            "Anything correlated with the class shows an effect, even if the model never uses it. "
             f"{_USE_PAIRS}"
         )
 
@@ -112,7 +114,7 @@ def _on_test(result: TCAVResult) -> None:
     if result.test != "permutation":
         note(f"The p-values come from {TESTS[result.test]}.")
     if result.relative:
-        note("Each CAV sets a concept against the others, so every figure depends on them all.")
+        note("Each CAV compares one concept with the others, so every number depends on them all.")
     if 0 < result.random_size < _FEW_RANDOM:
         note(
             f"There are only {result.random_size} random examples, so their own quirks are part of "
@@ -121,14 +123,14 @@ def _on_test(result: TCAVResult) -> None:
     shuffles, tests = result.null.shape[-1], result.p_values.size
     if result.test in ("permutation", "random_splits") and tests / (shuffles + 1) > ALPHA:
         note(
-            f"With {shuffles:,} shuffles, a lone finding among {tests:,} tests cannot reach "
-            f"q = {ALPHA}. Ask for at least {round(tests / ALPHA):,}."
+            f"With {shuffles:,} shuffles, a single real effect among {tests:,} tests cannot reach "
+            f"q = {ALPHA}. Ask for at least {round(tests / ALPHA):,} shuffles."
         )
     assert result.ranks is not None
     if narrow := [result.layers[k] for k in np.flatnonzero(result.ranks < FEW_DIRECTIONS)]:
         note(
             f"At {listed(narrow)} the examples vary in under {FEW_DIRECTIONS} directions. "
-            "A meaningless CAV then often points the right way, so the test has little power."
+            "A random CAV then often points the right way, so the test has little power."
         )
 
 
@@ -137,8 +139,8 @@ def _on_saturation(result: TCAVResult, gradients: Gradients) -> None:
         if flat := gradients.zeros[layer]:
             note(f"At {layer} the gradient is zero for {flat} inputs, which count as not positive.")
     reasons = {
-        LINEAR: "the model is linear from there on, so any direction scores 0 or 1",
-        ALIKE: "all the inputs respond with the same sign, as they may to a meaningless direction",
+        LINEAR: "the model is linear from there on, so every direction gets 0 or 1",
+        ALIKE: "all the inputs respond with the same sign, as they may to a random direction",
     }
     for kind, reason in reasons.items():
         if layers := [result.layers[k] for k in np.flatnonzero(result._saturation == kind)]:

@@ -41,8 +41,8 @@ def paired_sets(inputs: Examples, pairs: Pairs, seed: int) -> dict[str, tuple[Ex
         )
         if len(without) != len(with_it) or len(without) < 2:
             raise ConceptLensError(
-                f"The examples number {len(without):,} without {name!r} and {len(with_it):,} with "
-                "it. Give as many of each, in the same order, and at least 2; about 50 work well."
+                f"There are {len(without):,} examples without {name!r} and {len(with_it):,} with "
+                "it. Give equally many, in the same order, and at least 2; about 50 work well."
             )
         if len(without) < _FEW_PAIRS:
             note(f"With {len(without)} pairs, “{name}” cannot be significant. About 50 work well.")

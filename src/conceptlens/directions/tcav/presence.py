@@ -1,4 +1,4 @@
-"""Whether the inputs show a concept at all. A model may respond to one that they never hold.
+"""Whether the inputs show a concept at all. A model may respond to one that they lack.
 
 An input's *level* is its place along a ridge probe: 0 at the mean of the examples without the
 concept, and 1 at that of the concept's own, both held out.

@@ -19,7 +19,7 @@ class Findings:
     """``table`` holds the trials by concept and layer. The rest is of sets against random examples.
 
     Attributes:
-        comparisons: one a layer.
+        comparisons: one per layer.
         styles: by concept, how its examples differ from the random ones.
     """
 

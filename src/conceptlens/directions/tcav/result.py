@@ -20,7 +20,7 @@ _SHOWN += ["conditional_effect", "conditional_q", "presence", "accuracy", "score
 TESTS = {
     "permutation": "a permutation test against CAVs refitted to shuffled labels",
     "random_splits": "a weaker test, against random directions or CAVs of the random examples",
-    "one_sample_t": "the TCAV paper's t-test against a score of 0.5, which is miscalibrated",
+    "one_sample_t": "the TCAV paper's t-test against a TCAV score of 0.5, which is miscalibrated",
     "two_sample_t": "the TCAV code's t-test against random CAVs, which is miscalibrated",
 }
 
@@ -37,7 +37,7 @@ class TCAVResult(ScoreResult):
         names: the concepts' names.
         layers: the layers' names.
         sensitivities: ``(C, L, n)``.
-        null: ``(C, L, shuffles)``, the mean sensitivity of each meaningless CAV.
+        null: ``(C, L, shuffles)``, the mean sensitivity of each random CAV.
         p_values: ``(C, L)``, two-sided.
         q_values: ``(C, L)``, corrected over all concepts and layers (Benjamini–Hochberg).
         accuracies: ``(C, L)``, each CAV's balanced accuracy on held-out examples. NaN for
@@ -51,9 +51,9 @@ class TCAVResult(ScoreResult):
         concept_previews: the first few examples of each concept, by its name.
         input_previews: by position, the inputs that ``extremes`` returns for any concept and layer.
         margins: ``(C, L)``, half of the 95% interval on the mean sensitivity.
-        conditional_effects: ``(C, L)``, the score that a concept's examples add with the other
-            concepts held fixed, in standard errors. NaN for a lone or relative concept, for pairs,
-            and for given directions.
+        conditional_effects: ``(C, L)``, how much a concept's examples add to the score with the
+            other concepts held fixed, in standard errors. NaN for a single or relative concept, for
+            pairs, and for given directions.
         conditional_p_values: ``(C, L)``, two-sided.
         presence: ``(C, L)``, how far the inputs lie from the examples without a concept (0) towards
             those with it (1). NaN for given directions.
@@ -92,7 +92,7 @@ class TCAVResult(ScoreResult):
 
     @property
     def score_intervals(self) -> np.ndarray:
-        """``(C, L, 2)``: Wilson's 95% interval on each score, over inputs, for the fitted CAV."""
+        """``(C, L, 2)``: Wilson's 95% interval on each TCAV score, over inputs, given the CAV."""
         from scipy.stats import binomtest
 
         count, positive = self.sensitivities.shape[-1], (self.sensitivities > 0).sum(axis=-1)
@@ -193,7 +193,7 @@ class TCAVResult(ScoreResult):
 
     @property
     def _saturation(self) -> np.ndarray:
-        """``(L,)``: where every score is 0 or 1, ``LINEAR`` or else ``ALIKE``; elsewhere 0."""
+        """``(L,)``: where all TCAV scores are 0 or 1, ``LINEAR`` or ``ALIKE``; elsewhere 0."""
         slopes, sizes = self.sensitivities, np.abs(self.sensitivities).max(axis=(0, 2))
         is_constant = np.ptp(slopes, axis=2).max(axis=0) <= 1e-4 * sizes
         saturates = np.isin(self.scores, (0, 1)).all(axis=0) & (sizes > 0) & (slopes.shape[2] > 1)

@@ -1,4 +1,4 @@
-"""Whether a concept's sensitivity is more than a meaningless CAV would have."""
+"""Whether a concept's sensitivity is more than a random CAV would have."""
 
 import warnings
 from collections import Counter, defaultdict
@@ -136,11 +136,11 @@ class Trials:
         pools: Mapping[str, Pool],
         kept: np.ndarray,
     ) -> list[Trial]:
-        """One trial a layer, against the rows ``kept`` of the pools."""
+        """One trial per layer, against the rows ``kept`` of the pools."""
         if len(kept) < 2:
             raise ConceptLensError(
-                f"The concept {name!r} holds all, or all but one, of the examples that it is set "
-                "against. Give other examples to tell it from."
+                f"The concept {name!r} includes all, or all but one, of the examples that it is "
+                "compared with. Give other examples to compare it with."
             )
         total = self.shuffles.count * len(self.gradients)
         with track(f"Testing {name}", total, enabled=self.progress) as advance:
@@ -152,7 +152,7 @@ class Trials:
     def of_pairs(
         self, name: str, without: Mapping[str, Tensor], with_it: Mapping[str, Tensor]
     ) -> list[Trial]:
-        """One trial a layer."""
+        """One trial per layer."""
         return [self._paired(name, at, without[at], with_it[at]) for at in self.gradients]
 
     def of_directions(

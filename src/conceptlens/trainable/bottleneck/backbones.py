@@ -72,7 +72,7 @@ def features_of(backbone: nn.Module, network: Network, batch: Batch) -> torch.Te
 
 
 def as_features(output: Any, batch: Batch) -> torch.Tensor:
-    """A backbone's output as a row an example. Without a pooler, tokens are averaged."""
+    """A backbone's output as one row per example. Without a pooler, tokens are averaged."""
     features = output if torch.is_tensor(output) else getattr(output, "pooler_output", None)
     if features is None and (tokens := getattr(output, "last_hidden_state", None)) is not None:
         mask = batch.get("attention_mask") if isinstance(batch, Mapping) else None

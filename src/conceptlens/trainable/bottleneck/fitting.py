@@ -157,8 +157,8 @@ def posthoc_bottleneck(
     along = projections.double().numpy()
     for k in np.flatnonzero(np.ptp(along, axis=0) == 0)[:1]:
         raise ConceptLensError(
-            f"Every input lies equally far along the concept {concepts.names[k]!r}, so it tells "
-            "nothing. Add inputs that show it, or leave it out."
+            f"Every input has the same activation of the concept {concepts.names[k]!r}, so it "
+            "cannot help to predict. Add inputs that contain it, or leave it out."
         )
     slopes, offsets = _lines(along, concept_labels)
     if concept_labels is None:
@@ -178,7 +178,9 @@ def _standardised(features: torch.Tensor, layer: torch.nn.Linear) -> Iterator[to
     """Clear ``layer`` to learn from standardised features; then make it take the raw ones."""
     features = features.to(torch.promote_types(features.dtype, torch.float32))
     if (features == features[0]).all():
-        raise ConceptLensError("The backbone gives every input the same features. Check both.")
+        raise ConceptLensError(
+            "The backbone gives every input the same features. Check the backbone and the inputs."
+        )
     centre, spread = features.mean(dim=0), features.std(dim=0, correction=0)
     # A feature that hardly varies must not be blown up to the size of the others.
     spread = spread.clamp(min=spread[(features != features[0]).any(dim=0)].median())

@@ -87,7 +87,7 @@ def explain_bottleneck(
     examples = model._examples(inputs, batch_size)
     features = backbones.read_features(model.backbone, examples, progress=progress)
     if rows > 1 and features.shape[1] == rows * model.concept_layer.in_features:
-        raise ConceptLensError(f"x holds {rows} samples. Give one, without a batch axis.")
+        raise ConceptLensError(f"x contains {rows} samples. Give one, without a batch axis.")
     with Network(model.head).running():
         scores = model._scores(features)
         readings = model._readings(scores)

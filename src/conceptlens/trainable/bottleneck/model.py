@@ -1,7 +1,8 @@
 """The concept bottleneck model of Koh et al. (2020).
 
-For each of the u units (see ``vocabulary``), a *score* is the log-odds that it is on, or a
-standardised value if it is continuous. A *reading* is what the head is given.
+For each of the u units (see ``vocabulary``), the concept activation (``scores`` here) is the
+log-odds that it is on, or a standardised value if it is continuous. A *reading* is what the head is
+given.
 """
 
 from collections.abc import Mapping, Sequence
@@ -105,7 +106,7 @@ class ConceptBottleneck(nn.Module):
         return self._classify(readings)
 
     def predict_concepts(self, x: Batch) -> dict[str, torch.Tensor]:
-        """By name: a probability or a value ``(m,)``, or a group's probabilities ``(m, g)``."""
+        """For each concept: its probability or value ``(m,)``, or a group's ``(m, options)``."""
         values = self._values(self._scores(self._features(x)))
         pairs = zip(self.names, self._vocabulary.units, strict=True)
         return {name: values[:, units].squeeze(1) for name, units in pairs}
@@ -121,7 +122,7 @@ class ConceptBottleneck(nn.Module):
         """The regime's loss on a batch, (L_y + λ Σ_j L_j) / (1 + λk) with λ = ``concept_weight``.
 
         L_j is concept j's cross-entropy or squared error, averaged over its known labels. Only in
-        the joint regime does L_y reach the concepts.
+        the joint regime does the class loss L_y train the concept layer and the backbone.
         """
         scores = self._scores(self._features(x))
         classes = class_positions(labels, self.classes, len(scores))
@@ -152,10 +153,11 @@ class ConceptBottleneck(nn.Module):
         batch_size: int | None = None,
         progress: bool = True,
     ) -> None:
-        """After training: find, on the training set, the log-odds that corrections write.
+        """After training: find the log-odds that a correction sets a concept to.
 
-        They are each unit's 5th and 95th percentiles. Where under a tenth of the examples are on
-        (or off), that percentile may mean the opposite, so the median over those is taken.
+        Call it on the training split. Absent and present are the 5th and 95th percentiles of the
+        predicted log-odds. For a state that under a tenth of the examples have, that percentile
+        could mean the opposite state, so the median over those examples is used.
         """
         examples = self._examples(inputs, batch_size)
         labels = self._vocabulary.labels(concept_labels, len(examples))
@@ -192,7 +194,7 @@ class ConceptBottleneck(nn.Module):
     def _scores(self, features: torch.Tensor) -> torch.Tensor:
         if features.shape[1] != self.concept_layer.in_features:
             raise ConceptLensError(
-                f"The backbone gives {features.shape[1]} numbers an example, not "
+                f"The backbone gives {features.shape[1]} numbers per example, not "
                 f"{self.concept_layer.in_features}. Pass features={features.shape[1]}."
             )
         logits = self.concept_layer(features.to(self.concept_layer.weight))
@@ -225,8 +227,8 @@ class ConceptBottleneck(nn.Module):
         known = ~targets.isnan()
         if written[known].isnan().any():
             raise ConceptLensError(
-                f"A {self.regime} head reads log-odds, and those that stand for present and "
-                "absent are not known yet. After training, call "
+                f"This {self.regime} model is not calibrated, so the log-odds that stand for a "
+                "present and an absent concept are not known yet. After training, call "
                 "model.calibrate(inputs, concept_labels) with the training set."
             )
         return torch.where(known, written, readings)

@@ -50,14 +50,19 @@ class InterventionCurve(Result):
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
 class BottleneckPrediction(Result):
-    """One prediction by its concepts, over u units: one a concept, or one an option of a group.
+    """One prediction of a bottleneck, explained by its concepts.
+
+    Shapes use u units: one per concept, except that a group has one per option.
 
     Attributes:
         values: ``(u,)``, probabilities, and continuous concepts in their own units.
         readings: ``(u,)``, what the head was given.
-        absent, present: ``(u,)``, the readings that a correction writes.
-        centre, scale: ``(u,)``; a continuous value is read as (value − centre) / scale.
-        weight, bias: of the head, ``(classes, u)`` and ``(classes,)``; None unless it is linear.
+        absent: ``(u,)``, what the head is given for a concept that is corrected to absent.
+        present: ``(u,)``, the same for a concept that is corrected to present.
+        centre: ``(u,)``. The head is given a continuous value as (value − centre) / scale.
+        scale: ``(u,)``, the divisor in that formula.
+        weight: the head's weights ``(classes, u)``; None unless the head is linear.
+        bias: the head's biases ``(classes,)``; None unless the head is linear.
     """
 
     concepts: dict[str, Kind]
@@ -77,14 +82,14 @@ class BottleneckPrediction(Result):
 
     @property
     def probabilities(self) -> np.ndarray:
-        """Of each class."""
+        """The probability of each class."""
         return np.asarray(softmax(self.logits))
 
     def to_frame(self) -> pd.DataFrame:
-        """One row a concept: ``concept``, ``predicted``, ``probability`` and ``effect``.
+        """One row per concept: ``concept``, ``predicted``, ``probability`` and ``effect``.
 
-        The effect is what the concept adds to the predicted class's lead in logits over the
-        runner-up, compared with a neutral reading. It is NaN unless the head is linear.
+        The effect is what the concept adds to the gap between the logits of the predicted class and
+        the runner-up, compared with a neutral value. It is NaN unless the head is linear.
         """
         vocabulary, rows = Vocabulary(self.concepts), []
         first, second = np.argsort(-self.logits, kind="stable")[:2]

@@ -43,8 +43,8 @@ class Vocabulary:
         if table.ndim != 2 or table.shape[1] != len(self.names) or rows not in (None, len(table)):
             raise ConceptLensError(
                 f"The concept labels have shape {table.shape}, not ({rows or 'examples'}, "
-                f"{len(self.names)}). Give a row an example and a column a concept; a group has "
-                "one column, with the position of its option."
+                f"{len(self.names)}). Give one row per example and one column per concept. A "
+                "group has one column, with the position of its option."
             )
         counts = np.array([len(options) for options in self.options])
         binary = np.array([kind == "binary" for kind in self.kinds.values()])

@@ -93,7 +93,7 @@ def align(name: str, layer: ConceptWhitening, sets: Mapping[str, Examples], prog
 
 @torch.no_grad()
 def _rotate(layer: ConceptWhitening, gradients: Tensor) -> None:
-    """Update R, given the gradient ``(k, C)`` of each concept's score along the present axes.
+    """Update R, given the gradient ``(k, C)`` of each concept activation along the present axes.
 
     With gⱼ the gradients in the unrotated axes, the concepts' rows maximise Σⱼ rⱼ·gⱼ. This is a
     Procrustes problem, so one SVD solves it exactly. The other rows move as little as they can.

@@ -1,8 +1,8 @@
 """The layer that takes batch norm's place.
 
 Activations a have C channels on axis 1, and every position of every example is one observation.
-With mean μ, deviations D and correlations P, the axes are R·P^(−1/2)·D⁻¹(a − μ). R is orthogonal,
-and its row j belongs to concept j.
+With mean μ, standard deviations D and correlations P, the axes are R·P^(−1/2)·D⁻¹(a − μ). R is
+orthogonal, and its row j belongs to concept j.
 """
 
 from collections.abc import Iterable
@@ -61,7 +61,7 @@ class ConceptWhitening(nn.Module):
         if len(self.concepts) > channels or len(set(self.concepts)) < len(self.concepts):
             raise ConceptLensError(
                 f"There are {len(self.concepts)} concepts for {channels} channels. "
-                "Give each concept a name of its own, and a layer with a channel for each."
+                "Give distinct names, and a layer with at least one channel per concept."
             )
         self._incoming, self.axes = nn.Identity(), nn.Identity()
         self.weight = nn.Parameter(torch.ones(channels)) if affine else None
@@ -122,7 +122,7 @@ def moments(values: Tensor) -> Moments:
     covariance = rows.T @ rows / len(rows)
     if not covariance.isfinite().all():
         raise ConceptLensError(
-            "The activations that reach concept whitening hold NaN or infinity. "
+            "The activations that reach concept whitening contain NaN or infinity. "
             "Check the data, or lower the learning rate."
         )
     return origin + offset, covariance
@@ -136,7 +136,7 @@ def mix(first: Moments, second: Moments, share: float) -> Moments:
 
 
 def pool(maps: Tensor, pooling: str) -> Tensor:
-    """One score for each example and channel of ``(m, C, ...)``."""
+    """One number for each example and channel of ``(m, C, ...)``."""
     if maps.ndim == 2:
         return maps
     if pooling == "max_pool":
