@@ -26,12 +26,19 @@ class Concepts(Result):
         names: one for each direction; by default ``concept 0``, ``concept 1`` and so on.
         layer: the name of the layer.
         pooling: how the positions of the examples were pooled, which later calls repeat.
-        coding: how ``discover`` splits an activation among them, if their method says:
-            ``"non_negative"`` or ``"signed"`` least squares, or the ``"nearest"`` alone.
-        fingerprint: of the weights up to the layer, if they were found in a model. A call on other
-            weights says so in a note.
-        probe: the ``method`` with which ``tcav`` fitted them, if it did. A later test sets them
-            against meaningless CAVs of that kind.
+        coding: how ``discover`` computes their concept activations, if their method fixes that:
+            by ``"non_negative"`` or ``"signed"`` least squares, or from the ``"nearest"`` alone.
+        fingerprint: identifies the weights up to the layer, if the concepts were found in a model.
+            Using them with other weights adds a note to the result.
+        probe: the ``method`` with which ``tcav`` fitted them, if it did. A later test compares them
+            with random CAVs that are fitted in the same way.
+
+    Examples:
+        >>> concepts = cl.Concepts([[2, 0, 0], [0, 5, 0]], names=["red", "round"], layer="hidden")
+        >>> concepts["round"].directions.tolist()
+        [[0.0, 1.0, 0.0]]
+        >>> concepts.encode([[3.0, 4.0, 9.0]]).round(6).tolist()  # The 9 belongs to neither.
+        [[3.0, 4.0]]
     """
 
     directions: np.ndarray

@@ -63,6 +63,11 @@ def concepts_by_label(examples: Inputs, labels: str | ArrayLike) -> dict[str, In
         examples: a DataFrame or a table's file; or a tensor, an array or a list.
         labels: the name of a column of the table, or one label for each example. A column of
             booleans, or of 0 and 1, makes one concept; any other makes one for each value.
+
+    Examples:
+        >>> sentences = ["so good", "awful", "lovely"]
+        >>> cl.concepts_by_label(sentences, ["praise", "blame", "praise"])
+        {'blame': ['awful'], 'praise': ['so good', 'lovely']}
     """
     table, given = as_table(examples), as_table(labels)
     if isinstance(table, str | os.PathLike):

@@ -52,15 +52,26 @@ def label_interactions(
 ) -> InteractionLabels:
     """Label the regions or words in an explanation of ``x`` with the concepts that they express.
 
-    A player's score for a concept is the mean over its positions in the layer. It is compared with
+    A player's concept activation is the mean over its positions in the layer. It is compared with
     the same region of each reference image, or a random run of as many tokens in each reference
-    text. Its p-value is the share of all inputs whose largest standardised score, over all players
-    and concepts, is at least as large.
+    text. Its p-value is the share of all inputs whose largest standardised concept activation, over
+    all players and concepts, is at least as large.
 
     Args:
-        concepts: directions in a layer that still has positions.
+        concepts: directions in a layer that still has positions, such as a feature map.
         reference: inputs of no concept in particular; at least 19, and about 200 work well.
-        level: the chance that an input like the reference gets any label at all.
+        level: the significance level: the chance that an input like the reference ones gets any
+            label at all.
+
+    Examples:
+        >>> model = nn.Sequential(nn.Identity(), nn.Flatten(), nn.Linear(3 * 8 * 8, 2))
+        >>> x, reference = torch.zeros(3, 8, 8), torch.rand(50, 3, 8, 8) / 10
+        >>> x[0, :4, :4] = 1  # The top left quarter is red.
+        >>> e = cl.explain(model, x, players=cl.Patches(2), baseline=0.5)
+        >>> colours = cl.Concepts(np.eye(3), names=["red", "green", "blue"], layer="0")
+        >>> result = cl.label_interactions(model, x, e, concepts=colours, reference=reference)
+        >>> list(result.by_player.values())
+        [('red',), (), (), ()]
     """
     if not (isinstance(level, float) and 0 < level < 1):
         raise ConceptLensError(f"level is {level!r}. Give a number between 0 and 1, such as 0.05.")

@@ -64,17 +64,30 @@ def concept_interactions(
 ) -> Explanation:
     """Explain one prediction by groups of human concepts, as in "striped AND four-legged".
 
-    For the activation a, its scores s = encode(a) and baseline scores b, a coalition S runs the
-    rest of the model on a + Σ_{k∉S} (bₖ − sₖ)·cₖ. What lies outside the directions' span is kept,
-    so the full coalition is the model itself. The other options are those of ``explain``.
+    Masking a concept is an ablation: its concept activation is set to a baseline, and the rest of
+    the model runs. With the layer's values a, directions cₖ, concept activations s = encode(a) and
+    baseline b, keeping the concepts S gives a + Σ_{k∉S} (bₖ − sₖ)·cₖ. What lies outside the
+    directions' span is kept, so with no concept masked the model is unchanged. The other options
+    are those of ``explain``.
 
     Args:
         x: one image, vector or text, with no batch axis.
         concepts: linearly independent directions, over a layer's channels or over all of it.
-        baseline: the score that an absent concept takes: a number, one for each concept, a
+        baseline: the concept activation of an absent concept: a number, one for each concept, a
             dictionary by name, or one for each position and concept. By default ``"mean"`` if
             there is a ``reference``, and otherwise ``"zero"``.
-        reference: inputs whose mean scores are the baseline, best those that lack the concepts.
+        reference: inputs whose mean concept activations are the baseline. Ideally they lack the
+            concepts.
+
+    Examples:
+        The output is relu(striped + legs − 1), which is 1 only if both are present.
+
+        >>> model = nn.Sequential(nn.Identity(), nn.Linear(2, 1), nn.ReLU())
+        >>> model[1].weight.data, model[1].bias.data = torch.ones(1, 2), -torch.ones(1)
+        >>> concepts = cl.Concepts(np.eye(2), names=["striped", "legs"], layer="0")
+        >>> e = cl.concept_interactions(model, torch.ones(2), concepts=concepts, baseline=0)
+        >>> [(each.name, round(each.effect, 3)) for each in e.concepts]
+        [('striped AND legs', 1.0)]
     """
     players = ConceptPlayers(concepts)
     network = Network(model, tokenizer=tokenizer, batch_size=batch_size)
@@ -159,6 +172,14 @@ class ConceptPlayers(InnerPlayers):
     """Human concepts as ``players=`` of ``study``, ``explain_many`` or ``compare_baselines``.
 
     ``baseline`` and ``reference`` then mean what they do in ``concept_interactions``.
+
+    Examples:
+        >>> model = nn.Sequential(nn.Identity(), nn.Linear(2, 1), nn.ReLU())
+        >>> model[1].weight.data, model[1].bias.data = torch.ones(1, 2), -torch.ones(1)
+        >>> players = cl.ConceptPlayers(cl.Concepts(np.eye(2), names=["red", "round"], layer="0"))
+        >>> results = cl.explain_many(model, torch.ones(2, 2), players=players, baseline=0)
+        >>> [e.concepts[0].name for e in results]  # The output is relu(red + round − 1).
+        ['red AND round', 'red AND round']
     """
 
     concepts: Concepts

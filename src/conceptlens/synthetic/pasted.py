@@ -62,7 +62,7 @@ def paste_objects(
     seed: int = 0,
     progress: bool = True,
 ) -> PastedScenes:
-    """Paste one object into each scene, so that neither's kind says anything of the other's.
+    """Paste one object into each scene, so that the kinds of object and scene are independent.
 
     A model trained on the objects' labels has no use for the scenes, and the other way round.
 
@@ -72,8 +72,17 @@ def paste_objects(
             ``(4, h, w)``. By default, four drawn shapes.
         scenes: images in the same forms, cropped to squares. By default, four drawn textures.
         per_pair: the number of images for each kind of object in each kind of scene.
-        size: their side, in pixels.
+        size: the images' width and height, in pixels.
         scale: the range of an object's longer side, as a share of ``size``.
+
+    Examples:
+        >>> data = cl.paste_objects(per_pair=2, size=16)
+        >>> data.object_names
+        ('disc', 'cross', 'triangle', 'ring')
+        >>> tuple(data.images.shape)  # 4 objects × 4 scenes × 2.
+        (32, 3, 16, 16)
+        >>> data.scene_labels[data.object_labels == 0].bincount().tolist()  # Discs, by scene.
+        [2, 2, 2, 2]
     """
     check_count("per_pair", per_pair)
     check_count("size", size, least=8)

@@ -55,10 +55,22 @@ class ShapeScenes:
 
 
 def draw_shapes(count: int, *, slot: int = 8, seed: int = 0) -> ShapeScenes:
-    """Toss a fair coin for each shape, and draw those that come up in one of seven colours.
+    """Draw images of up to 15 shapes, with labels that depend on only the first five.
+
+    This is the benchmark of Yeh et al. (2020). Each shape is present with probability 1/2, in one
+    of seven colours.
 
     Args:
-        slot: each shape lies somewhere in its own of 5 × 5 square slots, this many pixels wide.
+        count: the number of images.
+        slot: the width in pixels of each cell of a 5 × 5 grid. Each shape gets a cell of its own.
+
+    Examples:
+        >>> data = cl.draw_shapes(100)
+        >>> tuple(data.images.shape), data.names[:2]
+        ((100, 3, 40, 40), ('cross', 'square'))
+        >>> cross, square = data.present[:, 0], data.present[:, 1]
+        >>> bool((data.labels[:, 3] == cross ^ square).all())  # Label 3 is "cross XOR square".
+        True
     """
     check_count("count", count)
     zoom = check_count("slot", slot, least=_GLYPH_SIDE + 1) // (_GLYPH_SIDE + 1)

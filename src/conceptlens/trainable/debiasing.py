@@ -39,18 +39,26 @@ _WEAK_INSTRUMENT = 0.01
 
 
 def debias_concepts(concept_labels: ConceptLabels, labels: ArrayLike) -> ConceptLabels:
-    """Training targets E[c | y]: each concept's mean over the example's class.
+    """Debias concept labels by replacing each with its mean over the example's class, E[c | y].
 
-    Binary concepts become probabilities, which a bottleneck takes as their labels.
-    For a continuous label, the concept's least-squares line on the label takes the means' place.
+    Binary concepts become probabilities, which a bottleneck takes as their labels. If the label is
+    continuous, each concept is replaced by its least-squares fit to the label.
 
     Args:
         concept_labels: ``(n, k)``, as an array, tensor, DataFrame or dictionary of columns.
-            Missing ones (NaN) are filled in, unless their whole class lacks that concept's.
+            Missing values (NaN) are filled in, unless the concept is missing for the whole class.
         labels: ``(n,)``. Whole numbers and text are classes.
 
     Returns:
-        The targets, in the form and shape of ``concept_labels``.
+        The debiased labels, in the form and shape of ``concept_labels``.
+
+    Examples:
+        One horse in ten is annotated as striped, and nine zebras in ten.
+
+        >>> striped = np.array([1] + [0] * 9 + [1] * 9 + [0])
+        >>> debiased = cl.debias_concepts(striped, ["horse"] * 10 + ["zebra"] * 10)
+        >>> set(debiased[:10].tolist()), set(debiased[10:].tolist())
+        ({0.1}, {0.9})
     """
     names, values = read_columns(concept_labels, "concept labels")
     targets = _targets(names, values, one_each("labels", labels, len(values)))
@@ -87,6 +95,16 @@ def debiased_cavs(
 
     Each is a ridge regression, with its penalty chosen by leave-one-out error. The options are
     those of ``tcav``.
+
+    Examples:
+        The annotation mixes the class (feature 0) with a confounder (feature 1), which drops out.
+
+        >>> model = nn.Sequential(nn.Identity(), nn.Linear(2, 2))
+        >>> inputs = torch.tensor([[0.0, 0], [0, 1], [1, 0], [1, 1]]).repeat(10, 1)
+        >>> annotated, labels = {"striped": inputs.sum(dim=1)}, inputs[:, 0].long()
+        >>> cavs = cl.debiased_cavs(model, inputs, annotated, labels, layer="0")
+        >>> abs(cavs.directions).round(3).tolist()
+        [[1.0, 0.0]]
     """
     examples = open_inputs(model, inputs, tokenizer, batch_size, seed, labelled=True)
     hooks = HookedLayers(examples.network, layer)

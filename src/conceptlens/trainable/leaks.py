@@ -36,18 +36,29 @@ def leakage(
     seed: int = 0,
     progress: bool = True,
 ) -> Leakage:
-    """The held-out accuracy that predicted concept scores add to the true concepts.
+    """Measure what a model's concept activations reveal about the label beyond the true concepts.
 
-    A random forest predicts the label over five folds: from the true concepts, from those and the
-    scores, and from those and the scores rounded to yes or no.
+    A random forest predicts the label, with five-fold cross-validation: from the true concepts
+    alone, with the (soft) activations added, and with the hard activations added, which are rounded
+    to yes or no. Leakage is the gain in held-out accuracy.
 
     Args:
-        scores: ``(n, any)``, or a dictionary as from ``predict_concepts``, for examples that the
-            model was not trained on.
+        scores: the concept activations ``(n, any)``, or a dictionary as from ``predict_concepts``,
+            for examples that the model was not trained on.
         concept_labels: true values ``(n, k)``. An example with a missing one (NaN) is left out.
         labels: the class of each example.
-        threshold: above which a score means yes. For concepts of 0 and 1 the default is 0.5, or 0
-            if the scores stray outside [0, 1]. Other concepts get hard scores only if it is given.
+        threshold: above which an activation means yes. For concepts of 0 and 1 the default is 0.5,
+            or 0 if any activation lies outside [0, 1]. Other concepts get hard activations only if
+            it is given.
+
+    Examples:
+        The concept says nothing about the label, but the model's confidence gives it away.
+
+        >>> activations = np.tile([0.1, 0.4, 0.6, 0.9], 50)
+        >>> striped, labels = np.tile([0, 0, 1, 1], 50), np.tile([1, 0, 0, 1], 50)
+        >>> result = cl.leakage(activations, striped, labels)
+        >>> result.score > 0.3, result.hard_score < 0.2
+        (True, True)
     """
     names, truth = read_columns(concept_labels, "concept labels")
     _, soft = read_columns(scores, "concept activations")
@@ -128,16 +139,25 @@ def _held_out(features: np.ndarray, codes: np.ndarray, seed: int, advance: Advan
 
 
 def dependence_penalty(scores: torch.Tensor, *, measure: str = "hsic") -> torch.Tensor:
-    """The mean dependence between pairs of columns of ``scores`` ``(m, k)``, with a gradient.
+    """The mean dependence between pairs of concept activations, as a loss with a gradient.
 
-    Unlike correlation, it sees nonlinear dependence, and shrinking the scores does not lower it. A
-    constant column gives 0. Time and memory grow as k·m².
+    Unlike correlation, it detects nonlinear dependence. Shrinking the activations does not lower
+    it, and a constant column gives 0. Time and memory grow as k·m².
 
     Args:
+        scores: the activations ``(m, k)`` of k concepts for m examples.
         measure: ``"hsic"`` is ⟨Kᵢ, Kⱼ⟩ / (‖Kᵢ‖‖Kⱼ‖), from 0 to 1, where Kᵢ is the centred Gaussian
             kernel matrix of standardised column i (Gretton et al., 2005). ``"mutual_information"``
             is the mean of log p(sᵢ, sⱼ) / p(sᵢ)p(sⱼ), in nats, with kernel density estimates.
-            Independent columns give slightly more than 0 by either, and less as m grows.
+            For independent columns both are slightly above 0, and approach 0 as m grows.
+
+    Examples:
+        >>> copies = torch.arange(10.0)[:, None].repeat(1, 2)
+        >>> round(float(cl.dependence_penalty(copies)), 3)
+        1.0
+        >>> independent = torch.cartesian_prod(torch.arange(10.0), torch.arange(10.0))
+        >>> float(cl.dependence_penalty(independent)) < 0.01
+        True
     """
     check_choice("measure", measure, ("hsic", "mutual_information"))
     if not isinstance(scores, torch.Tensor):

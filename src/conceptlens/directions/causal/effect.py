@@ -50,29 +50,44 @@ def causal_effect(
     batch_size: int | None = None,
     progress: bool = True,
 ) -> CausalEffect:
-    """Measure how a score changes when a concept is set and all else stays (Goyal et al., 2019).
+    """Measure how the score changes when only a concept is changed (Goyal et al., 2019).
 
     Args:
         model: a PyTorch module, a scikit-learn estimator, a function of a batch, or a spec.
         inputs: a set of examples, in any form that ``tcav`` takes.
-        concept_labels: each input's value. It trains the VAE, and adds the observed difference.
+        concept_labels: the concept's value for each input. A variational autoencoder (VAE) learns
+            from them to set the concept, and the result also gives the observed difference.
         intervene: ``intervene(batch, value)`` returns the batch with the concept set to ``value``.
             It gets a copy, and may edit it in place.
         swap: for texts, in place of ``intervene``: the words that replace each other, as in
             ``["France", "Iraq"]`` or ``[["he", "his"], ["she", "her"]]``.
-        values: the concept's values; of two, the second is set against the first. By default those
-            in ``concept_labels``, sorted, or else ``False`` and ``True``.
-        labels: each input's class, which the VAE holds fixed. Whatever else goes with the concept
-            in the data changes with it, so labels should tell apart every known confounder.
+        values: the concept's values. With two, the effect is that of the second against the first.
+            By default those in ``concept_labels``, sorted, or else ``False`` and ``True``.
+        labels: each input's class, which the VAE holds fixed. The VAE changes anything else that is
+            correlated with the concept, so the labels should distinguish every known confounder.
         methods: any of ``"intervention"``, ``"dec"`` (decode draws from the prior) and ``"encdec"``
             (encode and decode the inputs). By default the first if ``intervene`` is given, and
             otherwise the other two.
-        comparator: what stands for an input's own value in EncDec: the ``"original"``, as in the
+        comparator: what ``"encdec"`` compares an edited input with: the ``"original"``, as in the
             paper, or its ``"reconstruction"``, which cancels the VAE's blur.
         name: what the result calls the concept.
         target: a class's index or label. By default, every class. For a language model, a
             continuation; by default the commonest next token.
-        epochs: of the VAE's training. By default, enough for about 3,000 steps.
+        epochs: how long to train the VAE. By default, enough for about 3,000 steps.
+
+    Examples:
+        Column 0 is the concept, and adds 2 to the output. Column 1 goes with it, and adds 3.
+
+        >>> model = lambda batch: 2 * batch[:, 0] + 3 * batch[:, 1]
+        >>> inputs = np.array([[0.0, 0.0], [0.0, 0.0], [1.0, 1.0], [1.0, 1.0]])
+        >>> def set_concept(batch, value):
+        ...     batch[:, 0] = value
+        ...     return batch
+        >>> result = cl.causal_effect(
+        ...     model, inputs, intervene=set_concept, concept_labels=inputs[:, 0]
+        ... )
+        >>> result.effect("intervention").item(), result.effect("observed").item()
+        (2.0, 5.0)
     """
     check_score(score)
     check_choice("comparator", comparator, ("original", "reconstruction"))

@@ -34,18 +34,31 @@ def completeness(
     batch_size: int | None = None,
     progress: bool = True,
 ) -> Completeness:
-    """How much of the model's accuracy above chance survives when it sees only concept scores.
+    """Measure how much of the model's accuracy above chance the concepts alone recover.
 
-    A decoder is fitted from the scores back to the layer, through the model's own frozen head.
+    A decoder is trained to rebuild the layer from the concept activations, and the rest of the
+    model runs on what it rebuilds. Completeness is 1 if that is as accurate as the model, and 0 if
+    it is no better than chance.
 
     Args:
         model: a PyTorch module, or None to ask whether the concepts suffice for the data alone.
         labels: a class for each input, or a row of 0 and 1. None takes the model's predictions.
-        random_sets: how many sets of as many random directions to score beside the concepts.
-        held_out: the share of inputs that are scored, and that no decoder sees.
-        training_steps: the least number for a decoder.
-        multi_label: whether each output is a yes or no of its own. By default the model tells,
-            or else the labels.
+        random_sets: how many sets of random directions to evaluate for comparison. Each has one
+            direction per concept.
+        held_out: the share of inputs that are kept from the decoders, to measure accuracy on.
+        training_steps: the minimum number of steps for which a decoder trains.
+        multi_label: whether each output is a separate yes or no. By default this is read from the
+            model, or else from the labels.
+
+    Examples:
+        The model classifies by its first feature, so that direction is all that it needs.
+
+        >>> model = nn.Sequential(nn.Identity(), nn.Linear(2, 2, bias=False))
+        >>> model[1].weight.data = torch.tensor([[-1.0, 0.0], [1.0, 0.0]])
+        >>> inputs = torch.tensor([[1.0, 1], [1, -1], [-1, 1], [-1, -1]]).repeat(50, 1)
+        >>> first = cl.Concepts([[1, 0]], layer="0")
+        >>> cl.completeness(model, inputs, concepts=first, training_steps=20).score
+        1.0
     """
     check_count("random_sets", random_sets, least=0)
     count = len(check_concepts(concepts))
@@ -84,13 +97,26 @@ def concept_shap(
     batch_size: int | None = None,
     progress: bool = True,
 ) -> ConceptSHAP:
-    """Each concept's Shapley value in the game whose value is a coalition's completeness.
+    """Share the completeness among the concepts, by their Shapley values.
 
-    Every coalition gets a decoder of its own. The other options are those of ``completeness``.
+    A coalition is a subset of the concepts, and each one gets a decoder of its own. The other
+    options are those of ``completeness``.
 
     Args:
-        method: ``"exact"``, ``"sampled"``, or ``"auto"``: exact if 2ᵏ fits the budget.
-        budget: the most coalitions to fit; by default 256, or 16 a concept if that is more.
+        method: ``"exact"``, ``"sampled"``, or ``"auto"``, which is exact if all 2ᵏ coalitions of
+            the k concepts fit the budget.
+        budget: the most coalitions to fit; by default 256, or 16 per concept if that is more.
+
+    Examples:
+        The model classifies by its first feature, so that concept gets all the credit.
+
+        >>> model = nn.Sequential(nn.Identity(), nn.Linear(2, 2, bias=False))
+        >>> model[1].weight.data = torch.tensor([[-1.0, 0.0], [1.0, 0.0]])
+        >>> inputs = torch.tensor([[1.0, 1], [1, -1], [-1, 1], [-1, -1]]).repeat(200, 1)
+        >>> concepts = cl.Concepts(np.eye(2), names=["used", "ignored"], layer="0")
+        >>> result = cl.concept_shap(model, inputs, concepts=concepts, training_steps=20)
+        >>> [round(value) for value in result.values.tolist()]
+        [1, 0]
     """
     count = len(check_concepts(concepts))
     budget = max(256, 16 * count) if budget is None else check_count("budget", budget, least=3)

@@ -45,15 +45,25 @@ def basis_decomposition(
     """Write a class's weight vector as a few concepts with positive weights, plus a residual.
 
     The weight vector is the gradient of the logit at the concepts' layer, so any linear head will
-    do. Concepts are added greedily, with a non-negative least-squares refit at each step.
+    do. Concepts are added greedily, with a non-negative least-squares refit at each step. The other
+    options are those of ``tcav``.
 
     Args:
-        inputs: one input or a set, whose logits are split. The first 8 get heat maps.
+        inputs: one input or a set, whose logits are split among the concepts. The first 8 get heat
+            maps.
         max_concepts: the most concepts that get a weight.
-        approximate: where the model is not linear after the layer, decompose the inputs' mean
-            gradient rather than refuse.
+        approximate: if the model is not linear after the layer, decompose the inputs' mean
+            gradient instead of raising an error.
 
-    The other options are those of ``tcav``.
+    Examples:
+        >>> model = nn.Sequential(nn.Identity(), nn.Linear(3, 2, bias=False))
+        >>> model[1].weight.data = torch.tensor([[0.0, 0.0, 0.0], [2.0, 1.0, 0.0]])
+        >>> concepts = cl.Concepts(np.eye(3), names=["striped", "legs", "wheels"], layer="0")
+        >>> result = cl.basis_decomposition(model, torch.ones(4, 3), concepts=concepts, target=1)
+        >>> result.weights.round(3).tolist()
+        [2.0, 1.0, 0.0]
+        >>> result.shares.round(3).tolist()  # Of the squared length, 2² + 1².
+        [0.8, 0.2, 0.0]
     """
     check_count("max_concepts", max_concepts)
     examples = open_inputs(model, inputs, tokenizer, batch_size, seed)

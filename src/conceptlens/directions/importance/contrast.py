@@ -47,7 +47,7 @@ def model_contrast(
     batch_size: int | None = None,
     progress: bool = True,
 ) -> ModelContrast:
-    """Each concept's TCAV score in ``first``, less its score in ``second``, on the same inputs.
+    """Each concept's TCAV score in ``first`` minus that in ``second``, on the same inputs.
 
     Options that are not listed are those of ``tcav``.
 
@@ -55,10 +55,23 @@ def model_contrast(
         concepts: sets of examples, from which each model gets CAVs of its own. Or the first
             model's ``Concepts``, with the second model's in ``second_concepts``.
         targets: the class in each model; by default the one that it predicts most often.
-        layers: in both models, unless ``second_layers`` gives as many others for the second.
+        layers: the layers of both models, unless ``second_layers`` names those of the second.
         names: what the result calls the two models.
-        insignificant: what a score counts as if its q-value is above 0.05: ``"zero"``, ``"half"``
-            or ``"keep"``. Its raw score can be anywhere from 0 to 1.
+        insignificant: what a TCAV score counts as if its q-value is above 0.05: ``"zero"``,
+            ``"half"``, or ``"keep"`` for its raw value, which can be anywhere from 0 to 1.
+
+    Examples:
+        Feature 0 raises the logit of class 0 in the first model, and lowers it in the second.
+
+        >>> models = [nn.Sequential(nn.Identity(), nn.Linear(40, 2)) for _ in range(2)]
+        >>> models[0][1].weight.data, models[1][1].weight.data = torch.eye(2, 40), -torch.eye(2, 40)
+        >>> inputs, random, striped = torch.randn(400, 40).split([50, 300, 50])
+        >>> striped[:, 0] += 5
+        >>> result = cl.model_contrast(
+        ...     *models, inputs, concepts={"striped": striped}, random=random, targets=(0, 0)
+        ... )
+        >>> result.scores.ravel().tolist(), result.contrasts.item()
+        ([1.0, 0.0], 1.0)
     """
     check_choice("rule for insignificant TCAV scores", insignificant, INSIGNIFICANT)
     targets, names = _pair("targets", targets), unique_names(_pair("names", names))
@@ -114,16 +127,25 @@ def attribution_contrast(
     names: Sequence[str] = _NAMES,
     normalise: bool = True,
 ) -> ModelContrast:
-    """The mean attribution inside a mask under one model, less that under another.
+    """The mean attribution inside a mask under one model, minus that under another.
 
     Args:
-        first: one model's maps, ``(n, h, w)`` or ``(n, channels, h, w)``, from any method.
+        first: one model's attribution maps, ``(n, h, w)`` or ``(n, channels, h, w)``.
         second: the other model's maps of the same inputs.
         masks: booleans ``(n, h, w)``, true on the object; or a dictionary of them, by name.
         correct: booleans ``(n,)``, the inputs to use. Yang and Kim keep those that both models
             classify correctly.
         normalise: as in their code, drop negative attributions, and scale each map from its
             minimum to its 99th percentile onto [0, 1]. Channels are summed either way.
+
+    Examples:
+        One model attributes everything to the object, and the other to the background.
+
+        >>> masks = np.zeros((2, 8, 8), dtype=bool)
+        >>> masks[:, :4, :4] = True
+        >>> on_object, on_background = 1.0 * masks, 1.0 - masks
+        >>> cl.attribution_contrast(on_object, on_background, masks=masks).contrasts.item()
+        1.0
     """
     names = unique_names(_pair("names", names))
     maps = [_planes(each, normalise) for each in (first, second)]

@@ -49,10 +49,12 @@ def integrated_sensitivity(
     batch_size: int | None = None,
     progress: bool = True,
 ) -> IntegratedSensitivity:
-    """How much of each input's score lies along each concept, by integrated gradients.
+    """Measure how much of each input's score is due to each concept, by integrated gradients.
 
-    By default each concept's baseline is the activation with that concept projected out,
-    b = a − (a·c)c. At most one of the first four options chooses another.
+    The integral runs from a baseline b to the layer's activation a. By default b is a with the
+    concept's direction c projected out, b = a − (a·c)c. To choose another, give one of
+    ``reference``, ``shift``, ``baseline`` and ``baseline_activations``. The other options are those
+    of ``tcav``.
 
     Args:
         inputs: a set of examples, or one image, sentence or vector.
@@ -60,10 +62,19 @@ def integrated_sensitivity(
         shift: λ in b = a − λc; one number, or one for each concept.
         baseline: an input, such as a black image, or several, whose activations are averaged.
         baseline_activations: b itself: a number, a value for each channel, or the layer's values.
-        steps: Gauss–Legendre points, for the last two. With the others a − b is parallel to c,
-            so ICS is exactly h(a) − h(b).
+        steps: the number of Gauss–Legendre points, for ``baseline`` and ``baseline_activations``.
+            The other baselines need none: the integral is exactly the score at a minus that at b.
 
-    The other options are those of ``tcav``.
+    Examples:
+        In a linear model, each concept's part is its weight times its activation.
+
+        >>> model = nn.Sequential(nn.Identity(), nn.Linear(2, 2, bias=False))
+        >>> model[1].weight.data = torch.tensor([[0.0, 0.0], [2.0, -1.0]])
+        >>> concepts = cl.Concepts(np.eye(2), names=["striped", "wheels"], layer="0")
+        >>> inputs = torch.tensor([[3.0, 4.0]])
+        >>> result = cl.integrated_sensitivity(model, inputs, concepts=concepts, target=1)
+        >>> result.values.round(3).tolist()
+        [6.0, -4.0]
     """
     check_score(score)
     check_count("steps", steps)

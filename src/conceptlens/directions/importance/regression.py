@@ -50,16 +50,26 @@ def regression_concepts(
 ) -> RegressionConcepts:
     """Find the direction in which each continuous measure grows, and whether the score follows.
 
-    Each measure is regressed on the layer's activations by ridge. With S the derivative of an
-    input's score along the unit direction, Br = max(R², 0) · mean(S) / std(S).
+    Each measure is regressed on the layer's activations by ridge regression. With S the derivative
+    of an input's score along the unit direction, the bidirectional relevance is
+    Br = max(R², 0) · mean(S) / std(S). The other options are those of ``tcav``.
 
     Args:
         examples: the examples that were measured, in any form that ``tcav`` takes.
         measures: a dictionary or DataFrame, from a name to one number for each example.
         layer: by default, the last hidden stage.
-        inputs: the examples whose score is in question; by default, ``examples``.
+        inputs: the examples whose score is explained; by default, ``examples``.
 
-    The other options are those of ``tcav``.
+    Examples:
+        The measure is feature 0, which the logit weights by 2.
+
+        >>> model = nn.Sequential(nn.Identity(), nn.Linear(3, 2))
+        >>> model[1].weight.data = torch.tensor([[0.0, 0.0, 0.0], [2.0, -1.0, 0.0]])
+        >>> examples = torch.randn(100, 3)
+        >>> size = {"size": examples[:, 0]}
+        >>> result = cl.regression_concepts(model, examples, measures=size, layer="0", target=1)
+        >>> result.r2.round(2).tolist(), round(float(result.sensitivities.mean()), 2)
+        ([1.0], 2.0)
     """
     check_score(score)
     measured = open_inputs(

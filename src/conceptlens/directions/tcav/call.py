@@ -77,16 +77,16 @@ def tcav(
 ) -> TCAVResult:
     """Test whether a model's score responds to concepts that are given by examples.
 
-    A CAV is the unit direction in a layer that separates a concept's examples from random ones.
-    An input's sensitivity is the derivative of its score along the CAV. The mean sensitivity is
-    compared with that of CAVs refitted to shuffled labels.
+    A concept activation vector (CAV) is the unit direction in a layer that separates a concept's
+    examples from random ones. An input's sensitivity is the derivative of its score along the CAV.
+    The mean sensitivity is compared with that of random CAVs, which are fitted to shuffled labels.
 
     A set of examples is a tensor, an array, a list, a dataset, a loader, a DataFrame, a folder, or
     a file of sentences or rows.
 
     Args:
         model: a PyTorch module, a ``ModelBundle``, or a spec such as ``"timm:resnet18"``.
-        inputs: the examples whose score is in question, usually of one class.
+        inputs: the examples whose score is explained, usually of one class.
         concepts: a dictionary from names to sets of examples, or a list of paths. Or directions:
             ``Concepts``, or an earlier result's ``cavs``, which get a weaker test.
         random: examples of no concept in particular; several hundred work well.
@@ -95,13 +95,27 @@ def tcav(
         layers: names or modules. By default, up to three across the depth.
         target: a class's index or label. By default, the class predicted most often.
         score: ``"logit"``, ``"log_probability"``, ``"log_odds"``, ``"probability"``, or a function
-            from the model's output to one number an example.
-        method: ``"ridge"``, ``"logistic"``, ``"hinge"`` or ``"mean_difference"``.
-        relative: set each concept against the other concepts rather than against ``random``.
+            from the model's output to one number per example.
+        method: how to fit a CAV: ``"ridge"``, ``"logistic"``, ``"hinge"``, or ``"mean_difference"``
+            for a Pattern-CAV.
+        relative: compare each concept with the other concepts rather than with ``random``.
         test: ``"permutation"``, or the miscalibrated ``"one_sample_t"`` and ``"two_sample_t"``.
-        shuffles: by default 9,999; 1,999 over 5,000 random examples; 999 for logistic and hinge.
-        pooling: ``"flatten"``, the ``"mean"`` over positions, or the ``"first"`` or ``"last"``.
-            ``"auto"`` flattens feature maps, and averages a sequence unless only one end is read.
+        shuffles: the number of random CAVs. By default 9,999, or 1,999 if there are more than 5,000
+            random examples, or 999 for the logistic and hinge methods.
+        pooling: how to treat a layer's positions: ``"flatten"`` them, or take their ``"mean"``, the
+            ``"first"`` or the ``"last"``. ``"auto"`` flattens feature maps, and averages a sequence
+            unless the model reads only one end of it.
+
+    Examples:
+        The logit of class 0 is feature 0, and the concept's examples are high in that feature.
+
+        >>> model = nn.Sequential(nn.Identity(), nn.Linear(40, 2))
+        >>> model[1].weight.data = torch.eye(2, 40)
+        >>> inputs, random, striped = torch.randn(400, 40).split([50, 300, 50])
+        >>> striped[:, 0] += 5
+        >>> result = cl.tcav(model, inputs, concepts={"striped": striped}, random=random, target=0)
+        >>> result.scores.item(), result.significant.item()
+        (1.0, True)
     """
     check_score(score)
     check_choice("method", method, METHODS)
@@ -268,6 +282,15 @@ def sensitivities(
     """The derivative of each input's score along each direction, as an array ``(n, k)``.
 
     ``inputs`` is a set of examples or one image or vector. The options are those of ``tcav``.
+
+    Examples:
+        In a linear model they are the weights, for every input.
+
+        >>> model = nn.Sequential(nn.Identity(), nn.Linear(2, 2))
+        >>> model[1].weight.data = torch.tensor([[0.0, 0.0], [2.0, -1.0]])
+        >>> concepts = cl.Concepts(np.eye(2), names=["striped", "wheels"], layer="0")
+        >>> cl.sensitivities(model, torch.randn(3, 2), concepts=concepts, target=1).tolist()
+        [[2.0, -1.0], [2.0, -1.0], [2.0, -1.0]]
     """
     examples = open_inputs(model, inputs, tokenizer, batch_size)
     reader = concept_reader(examples, [concepts], progress=progress)
@@ -288,9 +311,20 @@ def rank_examples(
 ) -> pd.DataFrame:
     """Sort examples by how far their activations lie along one concept's direction.
 
-    Returns a frame, strongest first, with ``position`` in the given set, ``strength``, and
-    ``example``: the path or the sentence, where there is one. ``concept`` may be left out if
-    ``concepts`` holds only one.
+    Args:
+        concept: the concept's name. It may be left out if ``concepts`` has only one.
+
+    Returns:
+        A table, strongest first, with each example's ``position`` in ``inputs``, its ``strength``
+        (the concept activation), and as ``example`` its path or sentence, where there is one.
+
+    Examples:
+        >>> model = nn.Sequential(nn.Identity(), nn.Linear(2, 2))
+        >>> striped = cl.Concepts([[1, 0]], layer="0")
+        >>> inputs = torch.tensor([[1.0, 9.0], [3.0, 0.0], [2.0, 5.0]])
+        >>> ranked = cl.rank_examples(model, inputs, concepts=striped)
+        >>> ranked["position"].tolist(), ranked["strength"].tolist()
+        ([1, 2, 0], [3.0, 2.0, 1.0])
     """
     examples = open_inputs(model, inputs, tokenizer, batch_size)
     if len(require_concepts(concepts)) > 1 and concept is None:

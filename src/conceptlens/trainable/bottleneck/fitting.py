@@ -53,7 +53,18 @@ def fit_bottleneck(
         labels: ``(m,)``, classes by position or name.
         epochs: by default 30; on a frozen backbone, more if 1,000 steps need it.
         learning_rate: by default 0.001; on a frozen backbone, 0.05 / √features.
-        concept_weight: λ of the joint loss.
+        concept_weight: the weight λ of the concepts' loss in the joint regime.
+
+    Examples:
+        >>> inputs = torch.tensor([[0.0, 0], [0, 1], [1, 0], [1, 1]])  # Also the concept labels.
+        >>> labels = [0, 0, 0, 1]  # A zebra is striped and has legs.
+        >>> names = ["striped", "legs"]
+        >>> model = cl.ConceptBottleneck(nn.Identity(), features=2, concepts=names, classes=2)
+        >>> model = cl.fit_bottleneck(model, inputs, inputs, labels, epochs=200)
+        >>> model(inputs).argmax(dim=1).tolist()
+        [0, 0, 0, 1]
+        >>> model(inputs, corrections={"striped": 1}).argmax(dim=1).tolist()
+        [0, 1, 0, 1]
     """
     check_bottleneck(model)
     if not model.concept_layer.weight.requires_grad:
@@ -129,12 +140,25 @@ def posthoc_bottleneck(
     seed: int = 0,
     progress: bool = True,
 ) -> ConceptBottleneck:
-    """A linear head on a frozen model's projections onto ``concepts`` (Yuksekgonul et al., 2023).
+    """Turn a trained model into a bottleneck over ``concepts`` (Yuksekgonul et al., 2023).
+
+    The model stays frozen. Its activations are projected onto the concepts' directions, and a
+    linear head learns the classes from those concept activations.
 
     Args:
-        concept_labels: 0 to 1, or NaN. With them each concept is binary, its log-odds
-            a line fitted to its projection. Without them it is continuous: the projection itself.
-        classes: their number or names; by default, those that the labels show.
+        concept_labels: values from 0 to 1, or NaN. With them each concept is binary, and its
+            log-odds are a linear function of its projection. Without them it is continuous: the
+            projection itself.
+        classes: their number or names; by default, those in the labels.
+
+    Examples:
+        >>> model = nn.Sequential(nn.Identity(), nn.Linear(2, 2))
+        >>> striped = cl.Concepts([[1, 0]], names=["striped"], layer="0")
+        >>> inputs = torch.tensor([[0.0, 0], [0, 1], [1, 0], [1, 1]])
+        >>> labels = ["horse", "horse", "zebra", "zebra"]
+        >>> bottleneck = cl.posthoc_bottleneck(model, inputs, labels, concepts=striped)
+        >>> [bottleneck.classes[k] for k in bottleneck(inputs).argmax(dim=1)]
+        ['horse', 'horse', 'zebra', 'zebra']
     """
     examples = open_inputs(model, inputs, tokenizer, batch_size, seed, labelled=True)
     concept_layer(examples, concepts, independent=False)

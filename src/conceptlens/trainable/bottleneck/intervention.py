@@ -29,10 +29,24 @@ def intervention_curve(
     seed: int = 0,
     progress: bool = True,
 ) -> InterventionCurve:
-    """Accuracy against the number of concepts set to their true values, in two orders.
+    """Measure accuracy as more and more concepts are corrected to their true values.
 
-    A concept is the more uncertain, the less likely its likeliest option. Continuous concepts have
-    no such measure and follow the others. A concept without a label is passed over.
+    Concepts are corrected in a random order, and also with the most uncertain first. The most
+    uncertain concept is the one whose likeliest option has the lowest probability; continuous
+    concepts come last. A concept without a label is skipped.
+
+    Args:
+        repeats: the number of random orders.
+
+    Examples:
+        The class is the concept, but half of the inputs mislead the model about it.
+
+        >>> model = cl.ConceptBottleneck(nn.Identity(), features=1, concepts=["striped"], classes=2)
+        >>> truth, labels = torch.tensor([[0.0], [0], [1], [1]]), [0, 0, 1, 1]
+        >>> model = cl.fit_bottleneck(model, truth, truth, labels, epochs=100)
+        >>> misleading = torch.tensor([[0.0], [1], [0], [1]])
+        >>> cl.intervention_curve(model, misleading, truth, labels).uncertain.tolist()
+        [0.5, 1.0]
     """
     check_bottleneck(model)
     check_count("repeats", repeats)
@@ -81,7 +95,17 @@ def intervention_curve(
 def explain_bottleneck(
     model: ConceptBottleneck, x: Example, *, batch_size: int | None = None, progress: bool = True
 ) -> BottleneckPrediction:
-    """The prediction for one sample ``x``, without a batch axis, by its concepts."""
+    """Explain a bottleneck's prediction for one sample ``x`` (no batch axis) by its concepts.
+
+    Examples:
+        >>> model = cl.ConceptBottleneck(
+        ...     nn.Identity(), features=1, concepts=["striped"], classes=["horse", "zebra"]
+        ... )
+        >>> inputs = torch.tensor([[0.0], [1.0]])
+        >>> model = cl.fit_bottleneck(model, inputs, inputs, ["horse", "zebra"], epochs=100)
+        >>> print(cl.explain_bottleneck(model, inputs[1]).summary())
+        The model predicts “zebra” (...%). Its strongest reason against “horse” is “striped: yes”.
+    """
     check_bottleneck(model)
     inputs, rows = (x[None], len(x)) if isinstance(x, torch.Tensor | np.ndarray) else ([x], 1)
     examples = model._examples(inputs, batch_size)

@@ -30,23 +30,35 @@ _TAIL = 0.05
 
 
 class ConceptBottleneck(nn.Module):
-    """backbone → linear layer → concepts → head → class logits.
+    """A classifier that predicts through named concepts, which a person can correct.
+
+    Its steps are: backbone → linear layer → concept activations → head → class logits.
 
     Args:
-        backbone: any module that returns ``features`` numbers an example.
+        backbone: any module that returns ``features`` numbers per example.
         concepts: names of binary concepts; or a dictionary from each name to ``"binary"``,
             ``"continuous"``, or the list of a group's mutually exclusive options.
         classes: their number, or their names.
-        regime: an ``"independent"`` head learns from true concepts and reads probabilities. A
-            ``"sequential"`` head learns from predicted log-odds, as does a ``"joint"`` head, whose
-            loss also reaches the concepts.
-        head: a module from ``(m, u)`` to ``(m, classes)``; linear by default.
+        regime: how the head is trained. An ``"independent"`` head learns from the true concepts,
+            and is then given predicted probabilities. A ``"sequential"`` head learns from predicted
+            log-odds. So does a ``"joint"`` head, whose loss also trains the layers before it.
+        head: a module from ``(m, u)`` to ``(m, classes)``, where u counts one per concept, or one
+            per option for a group. It is linear by default.
         tokenizer: lets every call take sentences. A Hugging Face backbone finds its own.
         seed: for the initial weights.
 
     Attributes:
-        backbone, concept_layer, head: the three modules, in the order in which they run.
+        backbone: the module from inputs to features.
+        concept_layer: the linear layer from features to concept activations.
+        head: the module from concept activations to class logits.
         classes: the classes' names.
+
+    Examples:
+        >>> concepts = {"striped": "binary", "colour": ["black", "brown", "white"]}
+        >>> model = cl.ConceptBottleneck(nn.Linear(5, 8), features=8, concepts=concepts, classes=2)
+        >>> predicted = model.predict_concepts(torch.randn(4, 5))  # Train it with fit_bottleneck.
+        >>> {name: tuple(values.shape) for name, values in predicted.items()}
+        {'striped': (4,), 'colour': (4, 3)}
     """
 
     absent: torch.Tensor

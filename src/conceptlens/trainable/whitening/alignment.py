@@ -33,8 +33,17 @@ def align_whitening(
 ) -> None:
     """Update the rotation of every whitening layer, so each axis is high on its concept's examples.
 
-    Call it every few dozen steps of your own training loop. The examples, in any form that ``tcav``
-    takes, are whitened by the running statistics: their own would centre the concept away.
+    Call it every few dozen steps of your own training loop. The examples can be in any form that
+    ``tcav`` takes. They are whitened with the running statistics, because subtracting their own
+    mean would remove the concept.
+
+    Examples:
+        The concept's examples are high in channel 1, so its axis turns to that channel.
+
+        >>> model = nn.Sequential(cl.ConceptWhitening(2, concepts=["striped"]))
+        >>> cl.align_whitening(model, concepts={"striped": torch.tensor([[0.0, 3], [0, 5]])})
+        >>> [round(value) for value in model[0].rotation[0].tolist()]
+        [0, 1]
     """
     network = Network(model, tokenizer=tokenizer, batch_size=batch_size)
     layers = whitening_layers(network)
@@ -118,7 +127,20 @@ def whitening_scores(
     batch_size: int | None = None,
     progress: bool = True,
 ) -> pd.DataFrame:
-    """Each input's score on each concept's axis. Name the ``layer`` if the model has several."""
+    """The concept activations in a whitening layer: one row per input, one column per concept.
+
+    Args:
+        layer: the whitening layer's name, if the model has several.
+
+    Examples:
+        A new layer has not been rotated yet, so its concepts are the first channels.
+
+        >>> model = nn.Sequential(cl.ConceptWhitening(3, concepts=["striped", "legs"]))
+        >>> cl.whitening_scores(model, torch.tensor([[1.0, 2, 3], [4, 5, 6]])).round(3)
+           striped  legs
+        0      1.0   2.0
+        1      4.0   5.0
+    """
     examples = open_inputs(model, inputs, tokenizer, batch_size, labelled=True)
     layers = whitening_layers(examples.network)
     names = [name for name in layers if layer is None or layer in (name, name.removesuffix(".0"))]

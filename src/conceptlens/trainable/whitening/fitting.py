@@ -57,6 +57,15 @@ def add_whitening(
     Args:
         concepts: the names of the first axes, or a dictionary with those keys.
         pooling: as for ``ConceptWhitening``.
+
+    Examples:
+        >>> model = nn.Sequential(nn.Linear(3, 4), nn.BatchNorm1d(4), nn.Linear(4, 2)).eval()
+        >>> whitened = cl.add_whitening(model, layers="1", concepts=["striped"])
+        >>> type(whitened[1]).__name__
+        'ConceptWhitening'
+        >>> inputs = torch.randn(5, 3)
+        >>> torch.allclose(whitened(inputs), model(inputs), atol=1e-4)
+        True
     """
     network = Network(model)
     root = module_of(network)
@@ -116,16 +125,28 @@ def fit_whitening(
     """Train a classifier that has whitening layers, in place; return each epoch's mean loss.
 
     Adam minimises the cross-entropy and a concept loss, and the rotations are updated every
-    ``align_every`` steps. Then the statistics and rotations are set from all the examples, and the
-    weights after the last whitening layer train for half as many epochs again, on the cross-entropy
-    alone, to follow that last turn. The model is left in evaluation mode.
+    ``align_every`` steps. Then the statistics and rotations are set from all the examples. To adapt
+    to that last rotation, the weights after the last whitening layer train for half as many epochs
+    again, on the cross-entropy alone. The model is left in evaluation mode.
 
     Args:
         labels: each input's class, by its position among the model's outputs or by name. For a
             multi-label model, a row of 0 and 1.
         concepts: from each concept's name to its examples.
-        concept_weight: of 1 − the correlation between an axis and its concept, which teaches the
-            earlier weights to separate the concepts. With 0, as in the paper, nothing does.
+        concept_weight: the weight of the concept loss, which is 1 − the correlation between an axis
+            and its concept. It teaches the earlier layers to separate the concepts. The paper has
+            no such loss, which corresponds to 0.
+
+    Examples:
+        The concept's examples are high in feature 2, so its axis comes to follow that feature.
+
+        >>> model = nn.Sequential(cl.ConceptWhitening(3, concepts=["striped"]), nn.Linear(3, 2))
+        >>> inputs = torch.randn(200, 3)
+        >>> labels, striped = (inputs[:, 0] > 0).long(), inputs[inputs[:, 2] > 0.5]
+        >>> losses = cl.fit_whitening(model, inputs, labels, concepts={"striped": striped})
+        >>> axis = cl.whitening_scores(model, inputs)["striped"]
+        >>> bool(np.corrcoef(axis, inputs[:, 2].numpy())[0, 1] > 0.9)
+        True
     """
     check_count("epochs", epochs)
     check_count("align_every", align_every)

@@ -23,7 +23,7 @@ _MOMENTUM = 0.05
 
 
 class ConceptWhitening(nn.Module):
-    """Batch norm that also decorrelates the channels, and turns the first ones to named concepts.
+    """Batch norm that also decorrelates the channels, and aligns the first ones with concepts.
 
     It takes ``(m, channels, ...)``. The task's loss trains the scale and shift that follow the
     axes, but never the rotation, which ``align_whitening`` updates. The submodule ``axes`` returns
@@ -31,14 +31,24 @@ class ConceptWhitening(nn.Module):
 
     Args:
         concepts: the names of the first axes.
-        pooling: how a map becomes one score: ``"mean"``, ``"max"``, ``"positive_mean"``, or
-            ``"max_pool"``, the mean after max-pooling by three.
+        pooling: how a feature map becomes one concept activation: ``"mean"``, ``"max"``,
+            ``"positive_mean"``, or ``"max_pool"``, the mean after max-pooling in windows of three.
         affine: follow the axes by a learned scale and shift for each channel.
 
     Attributes:
         rotation: the orthogonal ``(channels, channels)`` matrix.
-        running_mean, running_covariance: the statistics that evaluation mode uses.
-        weight, bias: the scale and shift; None unless ``affine``.
+        running_mean: the mean that evaluation mode uses.
+        running_covariance: the covariance that evaluation mode uses.
+        weight: the scale of each channel; None unless ``affine``.
+        bias: the shift of each channel; None unless ``affine``.
+
+    Examples:
+        Two correlated channels come out uncorrelated, and with variance 1.
+
+        >>> correlated = torch.randn(500, 2) @ torch.tensor([[1.0, 1.0], [0.0, 1.0]])
+        >>> whitened = cl.ConceptWhitening(2, concepts=["striped"])(correlated)
+        >>> torch.allclose(whitened.T.cov(), torch.eye(2), atol=0.01)
+        True
     """
 
     running_mean: Tensor
