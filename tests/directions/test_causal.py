@@ -165,7 +165,8 @@ def test_doubts_are_noted_and_the_seed_fixes_the_answer():
         cl.causal_effect(sharp, images, concept_labels=red, labels=labels, epochs=1, seed=seed)
         for seed in (0, 0, 1)
     )
-    assert "2 of the 4 combinations" in first.notes[0] and "of the inputs' variance" in first.notes[1]
+    assert "2 of the 4 combinations" in first.notes[0]
+    assert "of the inputs' variance" in first.notes[1]
     assert "keep the model's prediction" in first.notes[2]
     assert np.array_equal(first.effects, again.effects)
     assert not np.array_equal(first.effects, other.effects)

@@ -141,7 +141,7 @@ def test_the_headline_passes_over_a_concept_that_the_inputs_lack(case):
     assert result.effects[0, 0] > result.effects[1, 0]
     assert result.presence[:, 0] == pytest.approx([0, 1], abs=0.3)
     assert result.summary().startswith("“shown” raises")
-    assert "hardly show: “lacking”" in result.summary()
+    assert "hardly show them: “lacking”" in result.summary()
 
 
 def test_the_headline_passes_over_doubtful_layers(case):
