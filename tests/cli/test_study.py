@@ -65,6 +65,6 @@ def test_folders_of_pictures(command):
         Image.fromarray(rng.integers(256, size=(8, 8, 3), dtype=np.uint8)).save(
             f"images/{number % 2}/{number}.png"
         )
-    options = ("--images", "pictures", "--players", "patches:2", "--per-class", 2, "--out", "out")
+    options = ("--images", "images", "--players", "patches:2", "--per-class", 2, "--out", "out")
     assert "Over 4 samples" in command("study", "m.py:images", *options).out
     assert cl.load("out/result.conceptlens").omitted == {}

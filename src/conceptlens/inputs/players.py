@@ -97,7 +97,10 @@ class Regions(Players):
 
     def _labelled(self) -> tuple[np.ndarray, list[str]]:
         if isinstance(self.masks, Mapping):
-            return Regions(np.array([*self.masks.values()], bool), names=[*self.masks])._labelled()
+            named = [np.asarray(each, bool) for each in self.masks.values()]
+            return Regions(named, names=[*self.masks])._labelled()
+        if isinstance(self.masks, list | tuple) and len({*map(np.shape, self.masks)}) > 1:
+            raise ConceptLensError("The masks differ in shape. Give them all the input's size.")
         masks, names = np.asarray(self.masks), self.names
         if masks.dtype == bool:
             names = [f"region {k}" for k in range(len(masks))] if names is None else list(names)

@@ -133,7 +133,7 @@ def _baseline_scores(
 ) -> BaselineScores:
     """Read the user's ``baseline``, running the model on ``reference`` for a mean."""
     if baseline is None and reference is None:
-        return BaselineScores(np.zeros(()), "a concept score of 0", (_ZERO_BY_DEFAULT,))
+        return BaselineScores(np.zeros(()), "a concept activation of 0", (_ZERO_BY_DEFAULT,))
     if baseline is not None and not isinstance(baseline, str):
         return _given(concepts, baseline)
     check_choice(
@@ -147,7 +147,7 @@ def _baseline_scores(
     concept_layer(examples, concepts)
     rows = pooled_rows(examples, concepts, progress=progress).numpy()
     mean = rows.mean(axis=0, keepdims=True, dtype=np.float64)
-    return BaselineScores(concepts.encode(mean)[0], "the reference's mean concept scores")
+    return BaselineScores(concepts.encode(mean)[0], "the reference's mean concept activations")
 
 
 def _given(concepts: Concepts, baseline: Any) -> BaselineScores:
@@ -163,7 +163,8 @@ def _given(concepts: Concepts, baseline: Any) -> BaselineScores:
         baseline = [baseline[name] for name in concepts.names]
     values = finite_numbers("the baseline's concept activations", baseline)
     return BaselineScores(
-        values, "the given concept scores" if values.ndim else f"a concept score of {values:g}"
+        values,
+        "the given concept activations" if values.ndim else f"a concept activation of {values:g}",
     )
 
 

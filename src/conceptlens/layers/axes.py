@@ -11,7 +11,6 @@ from conceptlens.core.errors import ConceptLensError
 from conceptlens.layers import ENDS
 from conceptlens.layers.naming import Layer
 from conceptlens.network.batches import Batch
-from conceptlens.network.batches import is_tokenized as is_tokenized
 
 _PADDING_FLAGS = ("src_key_padding_mask", "key_padding_mask")
 

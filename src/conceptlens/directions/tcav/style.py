@@ -12,8 +12,8 @@ from scipy.stats import mannwhitneyu
 from torch import Tensor
 from torch.nn.functional import adaptive_avg_pool2d
 
-from conceptlens.layers.axes import is_tokenized, widened
-from conceptlens.network.batches import Batch, leaves
+from conceptlens.layers.axes import widened
+from conceptlens.network.batches import Batch, is_tokenized, leaves
 
 _TILES = 4
 _SMALLEST_SIDE = 16

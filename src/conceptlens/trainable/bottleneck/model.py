@@ -18,8 +18,7 @@ from conceptlens.core.errors import ConceptLensError, check_choice, check_count
 from conceptlens.core.seeding import seeded_torch
 from conceptlens.inputs.examples import Examples
 from conceptlens.inputs.types import Inputs, Tokenizer
-from conceptlens.layers.axes import is_tokenized
-from conceptlens.network.batches import Batch, is_pairs, is_text
+from conceptlens.network.batches import Batch, is_pairs, is_text, is_tokenized
 from conceptlens.trainable.annotations import ConceptLabels, class_positions
 from conceptlens.trainable.bottleneck import backbones
 from conceptlens.trainable.bottleneck.vocabulary import Vocabulary, choice_names

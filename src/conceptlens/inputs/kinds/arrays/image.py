@@ -57,6 +57,8 @@ class Patches(Players):
     def _divide(self, x: np.ndarray, axis: int | None, *, seed: int) -> Partition:
         height, width = _sides(x.shape, axis)
         sides = self.grid if isinstance(self.grid, Sequence) else (self.grid, self.grid)
+        if len(sides) != 2:
+            raise ConceptLensError(f"The grid is {self.grid}. Give one number, or (rows, columns).")
         rows, columns = (check_count("grid", side) for side in sides)
         if rows > height or columns > width:
             raise ConceptLensError(
