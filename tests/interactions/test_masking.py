@@ -53,6 +53,10 @@ def test_own_masks_leave_a_rest():
     assert only(masker, 0).sum() == 36
     with pytest.raises(cl.ConceptLensError, match="overlap"):
         masker_of(np.ones((3, 6, 6)), players=cl.Regions([top, top]))
+    with pytest.raises(cl.ConceptLensError, match="differ in shape"):
+        masker_of(np.ones((3, 6, 6)), players=cl.Regions({"a": top, "b": top[:3]}))
+    with pytest.raises(cl.ConceptLensError, match="rows, columns"):
+        masker_of(np.ones((3, 6, 6)), players=cl.Patches((2, 2, 2)))
 
 
 def test_a_clouds_absent_parts_collapse_to_its_centre():
