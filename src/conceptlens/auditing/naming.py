@@ -151,7 +151,18 @@ def concepts_from_words(
         namer: an image-text model.
     """
     words, count = checked_words(words), check_count("count", count, least=_FEWEST_EXAMPLES)
-    crops = crops_of(pool, seed)
+    return examples_among(crops_of(pool, seed), words, namer, count=count, progress=progress)
+
+
+def examples_among(
+    crops: list[Image.Image],
+    words: list[str],
+    namer: Model,
+    *,
+    count: int = 20,
+    progress: bool = True,
+) -> dict[str, list[Image.Image]]:
+    """For each word, the crops that show it best."""
     model = _opened(namer, progress)
     found = {}
     for word, scores in zip(words, model.scores(model.embedded(crops), words).T, strict=True):

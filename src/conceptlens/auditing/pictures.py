@@ -23,7 +23,7 @@ from conceptlens.auditing.stamps import DONORS, Stamps
 from conceptlens.auditing.styles import described, styles
 from conceptlens.auditing.trial import Hosts, Trial
 from conceptlens.discovery.evaluation.ablation import Ablation, encode
-from conceptlens.discovery.methods import METHODS
+from conceptlens.discovery.methods import METHODS, default_method
 from conceptlens.discovery.pieces import pieces_of
 from conceptlens.discovery.searched import SearchedLayer, default_layer
 from conceptlens.inputs.examples import Examples
@@ -123,11 +123,8 @@ class PictureSearch:
     def _factors(self, pictures: np.ndarray, hosts: Hosts) -> list[_Factor]:
         """As ``discover`` finds and weighs them, strongest first."""
         layer = self._searched(pictures, hosts.target)
-        rows, method = (
-            np.arange(len(layer.places)),
-            "nmf" if layer.values.min() >= 0 else "signed_nmf",
-        )
-        found = METHODS[method](layer, rows, count=_FACTORS, seed=layer.seed).directions
+        rows, method = np.arange(len(layer.places)), METHODS[default_method(layer)]
+        found = method(layer, rows, count=_FACTORS, seed=layer.seed).directions
         lengths = np.linalg.norm(found, axis=1)
         directions = found[lengths > 0] / lengths[lengths > 0, None]
         gap = hosts.gap

@@ -6,7 +6,7 @@ import typer
 
 import conceptlens as cl
 from conceptlens.cli.options import NAMER, Run, analysis, option
-from conceptlens.cli.output import RESULT_FILE
+from conceptlens.cli.output import RESULT_FILE, result_file
 from conceptlens.core.errors import ConceptLensError
 from conceptlens.core.result import Result
 from conceptlens.core.text import decoded
@@ -109,7 +109,7 @@ def check(
 
 
 def _saved_audit(path: Path, out: Path | None) -> "cl.Audit":
-    path = path / RESULT_FILE if path.is_dir() else path
+    path = result_file(path)
     if out is not None and (out / RESULT_FILE).resolve() == path.resolve():
         raise ConceptLensError(f"The result would replace the audit in {out}. Give another --out.")
     result = cl.load(path)

@@ -50,14 +50,12 @@ def _tell_the_story(seed: int) -> dict[str, Result]:
     images, labels = digits(seed=seed)
     has_mark = labels == _MARKED_DIGIT
     images[has_mark] = with_mark(images[has_mark])
-    model = train_classifier(
-        images[:_TRAINING_IMAGES], labels[:_TRAINING_IMAGES], seed=seed, progress=True
-    )
+    training = images[:_TRAINING_IMAGES], labels[:_TRAINING_IMAGES]
+    model = train_classifier(*training, seed=seed, progress=True)
     class_names = tuple(map(str, range(10)))
     bundle = cl.ModelBundle(
         model=model, name="digit classifier", class_names=class_names, outputs="logits"
     )
-    training = images[:_TRAINING_IMAGES], labels[:_TRAINING_IMAGES]
     audit = cl.audit(bundle, *training, namer=None, seed=seed)
     shortcut = max(audit.findings, key=lambda each: (each.kind == "mark", each.flips)).concept
     repair = cl.repair(bundle, *training, audit=audit, remove=shortcut, seed=seed)

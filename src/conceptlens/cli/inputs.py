@@ -11,7 +11,7 @@ from typing import Any
 import pandas as pd
 
 import conceptlens as cl
-from conceptlens.cli.output import RESULT_FILE
+from conceptlens.cli.output import result_file
 from conceptlens.core.errors import ConceptLensError, check_count, suggest
 from conceptlens.core.seeding import generator
 from conceptlens.core.text import decoded
@@ -81,10 +81,7 @@ def some_of_each_class(
 
 def saved_concepts(path: Path) -> cl.Concepts:
     """The directions in a file of ``Concepts``, or of a result that holds them."""
-    if path.is_dir() and not (path := path / RESULT_FILE).is_file():
-        raise ConceptLensError(
-            f"{path.parent} holds no saved result. Give a folder of examples as --concept."
-        )
+    path = result_file(path, "If it is a folder of examples, give it to tcav as --concept.")
     result = cl.load(path)
     concepts = getattr(result, "concepts", result)
     if not isinstance(concepts, cl.Concepts):

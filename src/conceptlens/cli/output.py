@@ -70,6 +70,17 @@ def output_folder(name: str, out: Path | None) -> Iterator[Path]:
                     folder.parent.rmdir()
 
 
+def result_file(path: Path, remedy: str = "Give the folder that a command wrote.") -> Path:
+    """The result in a command's output folder, or else the path itself."""
+    if not path.is_dir():
+        return path
+    if (path / RESULT_FILE).is_file():
+        return path / RESULT_FILE
+    if names := sorted(file.name for file in path.glob("*.conceptlens")):
+        remedy = f"Give one of its files: {', '.join(names)}."
+    raise ConceptLensError(f"The folder {path} has no {RESULT_FILE}. {remedy}")
+
+
 def keep(
     results: Mapping[str, Result], folder: Path, exports: Callable[[Path], None] | None = None
 ) -> None:
@@ -94,14 +105,9 @@ def show(result: Result, folder: Path, *, as_json: bool) -> None:
             text = _as_json({**as_dictionary(result), "report": str(folder / REPORT_FILE)})
         print(text)
         return
-    print_finding(result)
-    print_line(f"Report: {folder / REPORT_FILE}")
-
-
-def print_finding(result: Result) -> None:
-    """Print a result's summary, table and notes."""
     for line in result._lines(width=_width()):
         print_line(line)
+    print_line(f"Report: {folder / REPORT_FILE}")
 
 
 def print_line(text: str) -> None:

@@ -6,8 +6,7 @@ import typer
 
 import conceptlens as cl
 from conceptlens.cli.options import Run
-from conceptlens.cli.output import RESULT_FILE, keep, output_folder, show
-from conceptlens.core.errors import ConceptLensError
+from conceptlens.cli.output import RESULT_FILE, keep, output_folder, result_file, show
 
 
 def report(
@@ -18,9 +17,7 @@ def report(
     as_json: bool = Run.as_json,
 ) -> None:
     """Make the report of a saved result again."""
-    file = result / RESULT_FILE if result.is_dir() else result
-    if not file.exists() and (found := sorted(result.glob("*.conceptlens"))):
-        raise ConceptLensError(f"Name a result in {result}: {', '.join(f.name for f in found)}.")
+    file = result_file(result)
     with output_folder("report", out) as folder:
         keep({RESULT_FILE: (loaded := cl.load(file))}, folder)
     show(loaded, folder, as_json=as_json)

@@ -72,7 +72,7 @@ def tcav(
     if concept_column and random is None:
         raise ConceptLensError("--concept-column names a column of a table. Give it as --random.")
     _check_measures(measure or [], labelled)
-    from conceptlens.auditing.naming import DEFAULT_NAMER, crops_of
+    from conceptlens.auditing.naming import DEFAULT_NAMER, checked_words, crops_of, examples_among
     from conceptlens.cli.inputs import saved_concepts, without_columns
     from conceptlens.cli.measures import Measurer, labelled_set
     from conceptlens.directions.sets import named_paths
@@ -86,10 +86,11 @@ def tcav(
         concepts |= cl.concepts_by_label(random, column)
     ordinary: Any = random
     if word:
-        pool, words = [inputs, random] if random else [inputs], [*map(decoded, word)]
-        concepts |= cl.concepts_from_words(words, pool, namer=namer or DEFAULT_NAMER, seed=run.seed)
+        words = checked_words([*map(decoded, word)])
+        crops = crops_of([inputs, random] if random else [inputs], run.seed)
+        concepts |= examples_among(crops, words, namer or DEFAULT_NAMER)
         if random is None and not relative:
-            ordinary = crops_of(inputs, run.seed)
+            ordinary = crops
             note("The random examples are crops of the inputs. --random would widen the search.")
     edited = named_paths(with_it or [])
     pairs = dict(zip(edited, zip(without or (), edited.values(), strict=True), strict=True))

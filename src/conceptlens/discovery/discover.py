@@ -18,7 +18,7 @@ from conceptlens.directions.tcav.result import ALPHA
 from conceptlens.discovery.evaluation import evidence, significance
 from conceptlens.discovery.evaluation.ablation import Ablation, cancellation_note, encode
 from conceptlens.discovery.evaluation.masking import input_curves
-from conceptlens.discovery.methods import METHODS, Dictionary
+from conceptlens.discovery.methods import METHODS, Dictionary, default_method
 from conceptlens.discovery.pieces import pieces_of
 from conceptlens.discovery.result import BYPASSED, Discovery
 from conceptlens.discovery.searched import SearchedLayer, at_one_size, default_layer
@@ -121,7 +121,7 @@ def discover(
     forming, held_out = np.array_split(shuffled, 2)
     if concepts is None:
         if method == "auto":
-            method = "nmf" if searched.values.min() >= 0 else "signed_nmf"
+            method = default_method(searched)
         count = count or METHODS[method].count
         found = _distinct(METHODS[method](searched, forming, count=count, seed=seed))
         shown = np.arange(len(found.directions))

@@ -66,5 +66,5 @@ def abridged(names: Sequence[str]) -> list[str]:
 def heat_classes(values: np.ndarray, shape: tuple[int, ...] = (-1,)) -> list[Any]:
     """The classes that colour signed values on one scale, in nested lists of ``shape``."""
     levels = np.rint(_HEAT_LEVELS * values / (np.abs(values).max() or 1)).astype(int)
-    names = [f"heat{abs(k)} {'negative' if k < 0 else 'positive'}" for k in levels]
+    names = [f"heat{abs(k)} {tone(k)}" for k in levels]
     return list(np.reshape(names, shape).tolist())

@@ -15,6 +15,8 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     import numpy as np
 
+    from conceptlens.discovery.searched import SearchedLayer
+
 
 @dataclass(frozen=True)
 class Dictionary:
@@ -65,3 +67,8 @@ METHODS = {
     "ace": Method("ace.ace", count=25),
     "completeness": Method("complete.completeness_aware"),
 }
+
+
+def default_method(layer: SearchedLayer) -> str:
+    """NMF, signed if the layer has negative values."""
+    return "nmf" if layer.values.min() >= 0 else "signed_nmf"
