@@ -1,6 +1,7 @@
 """Audits of models whose shortcut is known."""
 
 import csv
+import json
 from pathlib import Path
 
 import numpy as np
@@ -12,6 +13,7 @@ from scipy import ndimage
 from torch import nn
 
 import conceptlens as cl
+from conceptlens.auditing import naming
 from conceptlens.synthetic.marked_digits import with_mark
 
 QUIET = {"namer": None, "progress": False}
@@ -67,6 +69,60 @@ def test_a_colour_cast_has_no_place_and_is_found():
     assert sorted(found.affected(first["concept"])["input"]) == np.flatnonzero(y).tolist()
 
 
+class ColourNamer(naming.Namer):
+    """It sees an image's mean colour. "ocean" is blue, "fire" is red, and other words are noise."""
+
+    def __init__(self, model):
+        pass
+
+    def embedded(self, pictures):
+        colours = np.array([np.mean(each, axis=(0, 1)) for each in pictures])
+        return np.pad(colours, ((0, 0), (0, 61)))
+
+    def _words(self, words):
+        known = {"fire": np.eye(64)[0], "ocean": np.eye(64)[2]}
+        noise = np.random.default_rng(0).normal(0, 1 / 8, (len(words), 64))
+        return np.array([known.get(word, other) for word, other in zip(words, noise, strict=True)])
+
+
+@pytest.fixture
+def blue_cast(command, monkeypatch):
+    """The model and the namer for a command, with images in ``photos/`` whose class 1 is blue."""
+    monkeypatch.setattr(naming, "Namer", ColourNamer)
+    x, y = scenes(80)
+    x[y == 1, 2] += 0.25
+    for k, (image, label) in enumerate(zip(x.clamp(0, 1), y, strict=True)):
+        (folder := Path("photos", str(label))).mkdir(parents=True, exist_ok=True)
+        Image.fromarray(np.uint8(255 * image.permute(1, 2, 0))).save(folder / f"{k}.png")
+    torch.save(reader([-1.0, 0, 1], 0.16, nn.AdaptiveAvgPool2d), "whole.pt")
+    Path("net.py").write_text(
+        "import torch\ndef build(): return torch.load('whole.pt', weights_only=False)"
+    )
+    return "net.py:build", "--namer", "colours", "--out", "out", "--json"
+
+
+@pytest.mark.parametrize(("words", "name"), [("fire\nocean\n", "ocean"), ("fire\n", None)])
+def test_a_name_comes_from_the_vocabulary_or_is_said_not_to_fit(command, blue_cast, words, name):
+    Path("words.txt").write_text(words)
+    assert not command("audit", *blue_cast, "--inputs", "photos", "--vocabulary", "words.txt").status
+    found = cl.load("out/result.conceptlens")
+    cast = next(each for each in found.findings if (each.label, each.kind) == ("1", "colour"))
+    assert cast.names[:1] == ((name,) if name else ())
+    said = "".join(each for each in found.notes if each.startswith("No name in the vocabulary"))
+    assert (cast.concept in said) == (name is None)
+    assert said in Path("out/report.html").read_text()
+
+
+def test_the_crops_searched_for_a_word_are_also_the_random_examples(
+    command, blue_cast, monkeypatch
+):
+    cropped, crop = [], naming._cropped
+    monkeypatch.setattr(naming, "_cropped", lambda *given: cropped.append(given) or crop(*given))
+    run = command("tcav", *blue_cast, "--inputs", "photos/1", "--word", "ocean", "--shuffles", 99)
+    assert {row["concept"] for row in json.loads(run.out)["rows"]} == {"ocean"}
+    assert len(cropped) == len(set(cropped)) == 40 * 6
+
+
 def test_a_sticker_that_moves_is_cut_out():
     x, y = scenes(80)
     places = np.random.default_rng(1).integers(0, 24, (80, 2))
@@ -102,6 +158,7 @@ def test_a_phrase_is_found_and_its_errors_are_counted(tmp_path):
     assert "promo code" in row["name"]
     assert row[["share", "flips", "control", "errors"]].tolist() == [0.75, 1, 0, 5 + 2]
     assert row[["accuracy_with", "accuracy_without"]].tolist() == [1, 0]
+    assert "It is a word or phrase" in found.summary()
 
 
 def test_listed_texts_keep_their_rows_and_their_files(tmp_path):

@@ -46,6 +46,20 @@ def test_the_terminal_gets_no_control_character(command, path):
     assert {file.name for file in Path("again").iterdir()} == {"report.html", "result.conceptlens"}
 
 
+def test_a_folder_without_the_usual_result_has_its_files_listed(command):
+    Path("empty").mkdir()
+    assert "has no result.conceptlens" in command("report", "empty").err
+    assert FILES[0].name in command("report", FILES[0].parent).err
+
+
+@pytest.mark.parametrize("threshold", [0.01, 5.0])
+def test_the_figure_of_a_check_shows_its_threshold(threshold):
+    check = cl.load(next(file for file in FILES if file.stem == "check"))
+    (axes,) = cl.plot(replace(check, threshold=threshold)).axes
+    assert list(axes.lines[-1].get_xdata()) == [threshold, threshold]
+    assert axes.get_xlim()[0] < threshold < axes.get_xlim()[1]
+
+
 def test_a_preview_is_opened_only_as_a_jpeg():
     found = cl.load(next(file for file in FILES if file.stem == "discovery"))
     other = io.BytesIO()

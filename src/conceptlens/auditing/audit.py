@@ -16,6 +16,7 @@ from conceptlens.auditing.result import Audit, Finding
 from conceptlens.auditing.texts import TextSearch
 from conceptlens.core.notes import note, with_notes
 from conceptlens.core.progress import track
+from conceptlens.core.text import listed
 from conceptlens.inputs.types import Inputs, Tokenizer
 from conceptlens.layers.naming import LayerSpec
 from conceptlens.readers.bundle import Model
@@ -76,6 +77,11 @@ def audit(
                     "Check that the labels match its outputs, and its preprocessing."
                 )
             advance(1)
+    if naming is not None and (unnamed := [each.concept for each in findings if not each.names]):
+        note(
+            f"No name in the vocabulary fits {listed(unnamed)}. Judge by the examples, or give "
+            "names of your own as vocabulary= (--vocabulary)."
+        )
     return Audit(
         findings=tuple(findings),
         inputs=tuple(data.origins),

@@ -21,7 +21,7 @@ KINDS = {
     "region": "a kind of region",
     "colour": "the colours of the whole image",
     "texture": "the sharpness or grain of the whole image",
-    "words": "words",
+    "words": "a word or phrase",
 }
 # An edit deserves a look if it flips this share of the hosts more than its control does.
 _MANY_FLIPS = 0.1

@@ -5,7 +5,7 @@ from pathlib import Path
 import typer
 
 import conceptlens as cl
-from conceptlens.cli.options import NAMER, Run, analysis, option
+from conceptlens.cli.options import Run, analysis, option
 from conceptlens.cli.output import RESULT_FILE, result_file
 from conceptlens.core.errors import ConceptLensError
 from conceptlens.core.result import Result
@@ -25,7 +25,11 @@ def audit(
     inputs: Path = _INPUTS,
     label_column: str | None = _LABEL_COLUMN,
     layer: str | None = option("NAME", "For images. Default: the last stage that has a map."),
-    namer: str | None = NAMER,
+    namer: str | None = option(
+        "MODEL",
+        "The image-text model that suggests names for the concepts of images. Default: SigLIP. "
+        "Give --namer none to skip the names.",
+    ),
     vocabulary: Path | None = option("FILE", "Names to choose from, one on each line."),
 ) -> Result:
     """Find what each class relies on, list the inputs that hold it, and test it by edits."""

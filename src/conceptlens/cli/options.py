@@ -28,7 +28,6 @@ def switch(flag: str, help: str) -> Any:
 
 
 TARGET = option("CLASS", "A label or an index. Default: the predicted class.")
-NAMER = option("MODEL", "The image-text model that reads words. Default: SigLIP. audit takes none.")
 LABEL_COLUMNS = option("NAME", "A column that the model does not take. Repeatable.")
 
 

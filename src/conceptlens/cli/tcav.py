@@ -6,7 +6,7 @@ from typing import Any
 import typer
 
 import conceptlens as cl
-from conceptlens.cli.options import LABEL_COLUMNS, NAMER, TARGET, Run, analysis, option, switch
+from conceptlens.cli.options import LABEL_COLUMNS, TARGET, Run, analysis, option, switch
 from conceptlens.core.errors import ConceptLensError, check_choice
 from conceptlens.core.notes import note
 from conceptlens.core.result import Result
@@ -30,7 +30,9 @@ def tcav(
     word: list[str] | None = option(
         "TEXT", "A concept whose examples are sought among crops of your images. Repeatable."
     ),
-    namer: str | None = NAMER,
+    namer: str | None = option(
+        "MODEL", "The image-text model that finds the examples of each --word. Default: SigLIP."
+    ),
     with_it: list[Path] | None = typer.Option(
         None, "--with", metavar="PATH", help="Examples with a concept, named after it. Repeatable."
     ),

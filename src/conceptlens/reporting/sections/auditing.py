@@ -59,10 +59,16 @@ def check(result: Check) -> Section:
         x="Share of the class’s lead in log-odds",
     )
     edited = [[*map(preview_entry, each)] for each in result.edited]
+
+    def draw(axes: Axes) -> None:
+        bars.draw(axes)
+        line = axes.axvline(result.threshold, color=PALETTE["ink"], linestyle="--")
+        figures.add_key(axes.figure, [line], ["Threshold"], loc="outside upper right")
+
     return Section(
         title="Does the model rely on a forbidden concept?",
         content={"bars": bars, "edited": zip(result.concepts, edited, strict=True)},
-        figure=figures.panels(7, 1.4 + 0.4 * len(edited), bars.draw),
+        figure=figures.panels(7, 1.7 + 0.4 * len(edited), draw),
         settings={"Threshold": result.threshold},
         assets=_ASSETS,
         warns=not result.passed,
