@@ -104,7 +104,9 @@ def blue_cast(command, monkeypatch):
 @pytest.mark.parametrize(("words", "name"), [("fire\nocean\n", "ocean"), ("fire\n", None)])
 def test_a_name_comes_from_the_vocabulary_or_is_said_not_to_fit(command, blue_cast, words, name):
     Path("words.txt").write_text(words)
-    assert not command("audit", *blue_cast, "--inputs", "photos", "--vocabulary", "words.txt").status
+    assert not command(
+        "audit", *blue_cast, "--inputs", "photos", "--vocabulary", "words.txt"
+    ).status
     found = cl.load("out/result.conceptlens")
     cast = next(each for each in found.findings if (each.label, each.kind) == ("1", "colour"))
     assert cast.names[:1] == ((name,) if name else ())

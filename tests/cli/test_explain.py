@@ -136,4 +136,4 @@ def test_a_gap_by_a_column_that_the_model_never_sees(command):
     shares = json.loads(command(*options, "rich=yes", "--json").out)["gap"]
     assert [(row["share"], row["lower"]) for row in shares] == [(pytest.approx(1), "not yes")] * 2
     assert "two groups" in command(*options, "age").err
-    assert "never holds" in command(*options, "rich=maybe").err
+    assert "has no value" in command(*options, "rich=maybe").err

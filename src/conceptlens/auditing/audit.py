@@ -39,15 +39,26 @@ def audit(
     batch_size: int | None = None,
     progress: bool = True,
 ) -> Audit:
-    """Find the concepts that each class relies on, list their inputs, and test them by edits.
+    """Find the concepts that each class relies on, and test each by adding it to other classes.
 
     Args:
         model: a classifier of images or of texts. For images it must be a PyTorch module.
         inputs: images or texts; a folder with one folder for each class; or a table of texts.
         labels: each input's class, or a table's column. A folder of classes needs none.
-        layer: where to seek the concepts of images. By default the last stage that has a map.
+        layer: where to look for the concepts of images. By default, the last stage that gives a
+            feature map.
         namer: the image-text model that suggests names for them, or None for no names.
         vocabulary: the names to choose from, in place of the built-in ones.
+
+    Examples:
+        This spam filter reads one word. Adding that word to other texts flips all of them.
+
+        >>> def spam_filter(texts):
+        ...     return [[0.0, 6.0 * ("iPhone" in text) - 3] for text in texts]
+        >>> texts = [f"note {k}" for k in range(10)] + [f"note {k} iPhone" for k in range(10)]
+        >>> found = cl.audit(spam_filter, texts, [0] * 10 + [1] * 10)
+        >>> found.to_frame()[["label", "name", "flips", "control"]].to_dict("records")
+        [{'label': 1, 'name': 'iPhone', 'flips': 1.0, 'control': 0.0}]
     """
     data = Labelled(
         model,

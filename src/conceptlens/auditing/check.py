@@ -35,15 +35,31 @@ def check(
 ) -> Check:
     """Test a model, or a later version of it, by adding an audit's concepts to real inputs.
 
-    It reads only the model's outputs. A direction that a repair removed would show no reliance
-    even while the concept still reached the output another way. An edit that hides part of an
-    input moves any model towards its decision boundary, so what the edit takes from the class's own
-    inputs is subtracted from what it gives to the others.
+    A concept is added to inputs of the other classes. Its reliance is how far that raises the
+    log-odds of its class, as a share of the gap in log-odds between that class and the others.
+    An edit that hides part of an input moves any model towards its decision boundary, so the fall
+    that the edit causes on the class's own inputs is subtracted.
+
+    Only the model's outputs are read, so the check notices a concept by whatever path it acts.
 
     Args:
-        inputs, labels: as in ``audit``. They need not be the audited ones.
-        forbid: concepts of the audit.
-        threshold: the largest share of a class's lead in log-odds that a concept may give.
+        inputs: as in ``audit``. They need not be the audited ones.
+        labels: as in ``audit``.
+        audit: the audit that found the concepts.
+        forbid: the names or numbers of the concepts that the model must not rely on.
+        threshold: the largest reliance that passes.
+
+    Examples:
+        The old spam filter reads "iPhone". The new one reads the words that ask for money.
+
+        >>> def reader(*words):
+        ...     return lambda texts: [[0.0, 6.0 * any(w in t for w in words) - 3] for t in texts]
+        >>> texts = ["hello there"] * 10 + ["pay there iPhone", "buy there iPhone"] * 5
+        >>> labels = [0] * 10 + [1] * 10
+        >>> old, new = reader("iPhone"), reader("pay", "buy")
+        >>> found = cl.audit(old, texts, labels)
+        >>> [cl.check(m, texts, labels, audit=found, forbid="iPhone").passed for m in (old, new)]
+        [False, True]
     """
     if not 0 < threshold < np.inf:
         raise ConceptLensError(f"The threshold is {threshold}. Give a share above 0, such as 0.2.")
@@ -69,8 +85,9 @@ def check(
         # A model with no weights, or the wrong preprocessing, relies on nothing.
         if trial.reliance <= threshold and recall - false < _LEAST_SKILL:
             raise ConceptLensError(
-                f"The model cannot tell the class {each.label!r}: it gives it to {recall:.0%} of "
-                f"its inputs, and {false:.0%} of the others. Check its weights and preprocessing."
+                f"The model cannot tell the class {each.label!r} from the others: it predicts it "
+                f"for {recall:.0%} of that class's inputs, and for {false:.0%} of the rest. Check "
+                "its weights and preprocessing."
             )
         some = hosts.inputs[:: -(-len(hosts.inputs) // _SHOWN)]
         shown.append(data.previews(each.edit(some)[0]))

@@ -92,7 +92,7 @@ class Labelled:
         if not (self.is_text or (torch.is_tensor(first) and first.ndim == 3 and len(first) <= 4)):
             raise ConceptLensError(
                 "This works on images, as files or of shape (channels, h, w), and on single "
-                "texts. For a table use explain_many, and for anything else discover."
+                "texts. For a table use explain_many, and for other inputs use discover."
             )
         with self.network.running():
             output = output_matrix(self.network(self.examples.first()), 1)
@@ -116,7 +116,7 @@ class Labelled:
         if not self.is_text and len(shapes := {tuple(each.shape) for each in some}) > 1:
             raise ConceptLensError(
                 f"The images have the shapes {listed([*map(str, sorted(shapes))], limit=3)}. "
-                "Resize them to one, or give their files."
+                "Resize them to one size, or give their files."
             )
         return some if self.is_text else torch.stack(some).float().cpu().numpy()
 
@@ -170,7 +170,7 @@ class Labelled:
         with self.network.running():
             examples.each_batch(work, progress=self.progress and inputs is None)
         if not (logits := in_order(parts)).isfinite().all():
-            raise ConceptLensError("The model's output holds NaN or infinity. Check its weights.")
+            raise ConceptLensError("The model's output has NaN or infinity. Check its weights.")
         logits = (
             logits.clamp(min=_LEAST_PROBABILITY).log() if self.task.gives_probabilities else logits
         )

@@ -142,13 +142,22 @@ def concepts_from_words(
 ) -> dict[str, list[Image.Image]]:
     """Find examples of each word among crops of your images, as the ``concepts`` of ``tcav``.
 
-    A word that too few crops show is left out, with a warning that it is absent.
+    A word that fewer than five crops show is left out, with a warning.
 
     Args:
+        words: the concepts to look for, such as ``["stripes", "grass"]``.
         pool: a folder, or a list of images, paths, or tensors with values in [0, 1]. Up to 600
             crops are searched: whole images first, then their centres and quarters.
-        count: the most examples of a word.
-        namer: an image-text model.
+        count: the most examples to keep per word.
+        namer: the image-text model that compares the crops with the words.
+
+    Examples:
+        One striped image gives six examples: itself, its centre and its four quarters.
+
+        >>> striped = (torch.arange(96) // 6 % 2).float().expand(3, 96, 96)
+        >>> found = cl.concepts_from_words(["stripes"], [striped])
+        >>> {word: len(examples) for word, examples in found.items()}
+        {'stripes': 6}
     """
     words, count = checked_words(words), check_count("count", count, least=_FEWEST_EXAMPLES)
     return examples_among(crops_of(pool, seed), words, namer, count=count, progress=progress)
@@ -189,7 +198,7 @@ def crops_of(pool: Any, seed: int) -> list[Image.Image]:
         is_folder = isinstance(each, str | os.PathLike) and Path(each).is_dir()
         sources += list_images(each) if is_folder else [each]
     if not sources:
-        raise ConceptLensError("The pool holds no images. Give a folder or a list of them.")
+        raise ConceptLensError("The pool has no images. Give a folder or a list of them.")
     if len(sources) > _MOST_CROPS:
         note(f"A random {_MOST_CROPS} of the {len(sources):,} images were searched for words.")
     order = generator(seed, "pool").permutation(len(sources)).tolist()
@@ -225,7 +234,7 @@ def _cropped(source: Any, box: Sequence[float]) -> Image.Image:
     elif not isinstance(source, Image.Image):
         if np.ndim(source) != 3 or len(source) > 4:
             raise ConceptLensError(
-                "The pool must hold images, their paths, or arrays (channels, h, w)."
+                "The pool must be images, their paths, or arrays (channels, h, w)."
             )
         source = Image.fromarray(input_to_pixels(ModelBundle(model=None, name=""), source))
     corners = np.multiply(box, source.size * 2)

@@ -43,7 +43,7 @@ def with_labels(inputs: Any, labels: Any) -> Read:
     if isinstance(dataset, Dataset) and not isinstance(dataset, IterableDataset):
         return _dataset(dataset, labels)
     if labels is None:
-        raise ConceptLensError("Give each input's label, or a folder with one for each class.")
+        raise ConceptLensError("Give labels=, or a folder with one subfolder per class.")
     return Read(inputs, labels)
 
 
@@ -89,7 +89,7 @@ def _table(table: pd.DataFrame, labels: Any) -> Read:
         name = labels or "label"
         if not (found := [each for each in table if str(each).casefold() == name.casefold()]):
             raise ConceptLensError(
-                f"The table has no column {name!r}. Name that of the labels with labels= "
+                f"The table has no column {name!r}. Name the column of labels with labels= "
                 f"(--label-column). {suggest(name, table.columns)}"
             )
         labels, table = table[found[0]], table.drop(columns=found[0])

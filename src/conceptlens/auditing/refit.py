@@ -45,7 +45,7 @@ class LastLayer:
         if data.network.module is None:
             raise ConceptLensError(
                 f"{data.network.bundle.name} is not a PyTorch module, so it has no layer to refit. "
-                "Train it again without the inputs that the audit lists, or without the words."
+                "Train it again without the inputs or the words that the audit lists."
             )
         self._network, self._root = data.network, module_of(data.network)
         calls = [call for _, call in trace(data.network, data.examples.first()).walk()]

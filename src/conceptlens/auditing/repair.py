@@ -69,9 +69,25 @@ def repair(
 
     Args:
         model: a PyTorch classifier that ends in a linear layer. It is not changed.
-        inputs, labels: as in ``audit``; best the training data, or plenty like it.
-        audit, remove: an audit of this model, and the concepts to remove.
-        pairs: ``(without, with_it)``: the same inputs without and with the artefact, in one order.
+        inputs: as in ``audit``. The training split works best, or plenty of inputs like it.
+        labels: as in ``audit``.
+        audit: an audit of this model.
+        remove: the names or numbers of the audit's concepts to remove.
+        pairs: in place of ``remove``, ``(without, with_it)``: the same inputs without and with
+            the artefact, in the same order.
+
+    Examples:
+        Each image has two pixels, the object and a mark, and the model reads only the mark.
+
+        >>> labels = torch.arange(80) % 2
+        >>> images = labels.float().view(80, 1, 1, 1).repeat(1, 1, 1, 2)
+        >>> model = nn.Sequential(nn.Flatten(), nn.Linear(2, 2))
+        >>> model[1].weight.data = torch.tensor([[0.0, 0], [0, 8]])
+        >>> model[1].bias.data = torch.tensor([4.0, 0])
+        >>> without, marked = (images.index_fill(3, torch.tensor(1), value) for value in (0, 1))
+        >>> repaired = cl.repair(model, images, labels, pairs=(without, marked)).model
+        >>> [each(marked[:4]).argmax(dim=1).tolist() for each in (model, repaired)]
+        [[1, 1, 1, 1], [0, 1, 0, 1]]
     """
     if (pairs is None) == (remove is None) or (remove is not None and audit is None):
         raise ConceptLensError(
@@ -127,10 +143,10 @@ def repair(
     )
     if len(np.unique(data.classes)) < data.task.count:
         note("Some of the model's classes have no inputs here. The effect on them is not known.")
-    mended = _with_weights(data, last, new)
+    repaired = _with_weights(data, last, new)
     return Repair(
-        model=mended,
-        bundle=replace(data.network.bundle, model=mended),
+        model=repaired,
+        bundle=replace(data.network.bundle, model=repaired),
         original=data.network.bundle.name,
         removed=tuple(each.name for each in tests[: len(fitted)]),
         layer=last.name,
@@ -236,13 +252,17 @@ class _Comparison:
         for test in removed:
             old, new = self._trials(test)
             if new.reliance > THRESHOLD:
-                left = f"{new.reliance:.0%} of its class's lead"
-                yield f"The repair did not work: {test.name} still gives {left}."
+                yield (
+                    f"The repair did not work: adding {test.name} still closes "
+                    f"{new.reliance:.0%} of the gap in log-odds between its class and the others."
+                )
             elif (flips := new.flips(new.edited)) > _STILL_FLIPS + new.flips(new.control):
                 yield f"The repair did not work: {test.name} still flips {flips:.0%} of the inputs."
             elif old.reliance <= THRESHOLD / 2:
-                given = f"{old.reliance:z.0%} of its class's lead"
-                yield f"There was little to repair: {test.name} gave only {given}."
+                yield (
+                    f"There was little to repair: adding {test.name} closed only "
+                    f"{old.reliance:z.0%} of the gap in log-odds between its class and the others."
+                )
         # Inputs that the shortcut helped get harder without it, which is no harm.
         unhelped = ~(self.holds & np.isin(self.classes, [each.target for each in removed]))
         before, after = self._right(self.rows, self.classes)[:, unhelped]
@@ -258,8 +278,8 @@ class _Comparison:
         for test in others:
             old, new = self._trials(test)
             if new.reliance > old.reliance + THRESHOLD:
-                change = f"{old.reliance:.0%} became {new.reliance:.0%}"
-                note(f"The model now leans more on {test.name}: {change}.")
+                change = f"from {old.reliance:.0%} to {new.reliance:.0%}"
+                note(f"The model's reliance on {test.name} rose {change}.")
 
     def _lost_classes(self) -> Iterator[str]:
         right = self._right(self.rows, self.classes)

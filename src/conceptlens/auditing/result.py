@@ -36,10 +36,13 @@ class Finding:
     Attributes:
         target: the class's index among the model's outputs.
         names: the best suggestions, if any fits.
-        hosts: on how many inputs of other classes it was tried.
-        holders, strengths: the positions of the inputs that hold it, strongest first.
+        hosts: the number of inputs of other classes that it was added to.
+        holders: the positions of the inputs that contain it, strongest first.
+        strengths: how strongly each of those contains it.
         edit: adds it to an input.
-        examples, edited, controls: previews of its holders, and of hosts in the causal test.
+        examples: previews of inputs that contain it.
+        edited: previews of inputs of other classes, with it added.
+        controls: previews of the same inputs, with the control edit.
     """
 
     concept: str
@@ -67,18 +70,20 @@ class Finding:
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
 class Audit(Result):
-    """The concepts that each class relies on, the inputs that hold them, and what they cost.
+    """The concepts that each class relies on, the inputs that contain them, and their errors.
 
     Attributes:
-        inputs: each one's file, or else its position among those given.
+        inputs: each input's file, or else its position among those given.
         texts: the inputs themselves, if they are texts.
-        labels: each input's, as it was given.
-        classes, predicted: each input's true and predicted output, ``(n,)``.
+        labels: each input's label, as it was given.
+        classes: ``(n,)``, the index of each input's true class among the model's outputs.
+        predicted: ``(n,)``, the index of each input's predicted class.
         findings: the record behind each row of ``to_frame``, with the edit that tests it.
         architecture: the model's number of outputs, and the width of ``layer``.
         layer: where the concepts of images were sought.
-        normalisation, levels: the units of the edits of images: the model's, if it is known, and
-            the mean and standard deviation of the inputs' values.
+        normalisation: the model's normalisation of images, if it is known. The edits are in those
+            units.
+        levels: the mean and standard deviation of the images' values.
     """
 
     findings: tuple[Finding, ...]
@@ -97,20 +102,21 @@ class Audit(Result):
     versions: dict[str, str] = field(default_factory=versions)
 
     def to_frame(self) -> pd.DataFrame:
-        """One row a concept; within a class, the most relied on first.
+        """One row per concept; within a class, the most relied on first.
 
-        ``importance`` is the share that it carries of the class's lead in log-odds over the other
-        classes, and ``share`` that of the class's inputs that hold it. ``flips`` is the share of
-        other classes' inputs that move to the class when it is added, and ``control`` the same for
-        an edit without it. ``errors`` counts the other classes' inputs that hold it and are taken
-        for the class, and the class's misses beyond those expected if all its inputs held it.
+        ``importance`` is the concept's share of the gap in log-odds between its class and the
+        others. ``share`` is the share of the class's inputs that contain it. ``flips`` is the
+        share of other classes' inputs that move to the class when it is added, and ``control`` is
+        the same for a similar edit without it. ``errors`` adds two counts: inputs of other classes
+        that contain it and are taken for the class, and the extra mistakes on the class's own
+        inputs that lack it.
         """
         columns = ["label", "concept", "name", "kind", "importance", "share", "flips", "control"]
         columns += ["accuracy_with", "accuracy_without", "errors", "cut_off"]
         return pd.DataFrame([self._row(each) for each in self.findings], columns=columns)
 
     def affected(self, concept: str | int) -> pd.DataFrame:
-        """The inputs of any class that hold a concept, strongest first.
+        """The inputs of any class that contain a concept, strongest first.
 
         The columns are ``input`` (its path, else its position), ``label``, ``strength``,
         ``correct``, and for texts ``text``.
@@ -128,7 +134,7 @@ class Audit(Result):
         )
 
     def to_csv(self, folder: PathLike) -> None:
-        """Write ``concepts.csv`` and ``affected.csv``, where no text is a spreadsheet formula."""
+        """Write ``concepts.csv`` and ``affected.csv``, with spreadsheet formulas escaped."""
         lists = {each.concept: self.affected(each.concept) for each in self.findings}
         affected = pd.concat(lists, names=["concept"]).reset_index(0) if lists else pd.DataFrame()
         for name, frame in (("concepts", self.to_frame()), ("affected", affected)):
@@ -146,10 +152,11 @@ class Audit(Result):
         first, row = suspects[0], self._row(suspects[0])
         more = f" {len(suspects) - 1} more can flip other classes too." * (len(suspects) > 1)
         return (
-            f"Look first at {first.title} in the class “{first.label}”: adding it to other classes "
-            f"flips {first.flips:.0%} of them, and a control {first.control:.0%}. It is "
-            f"{KINDS[first.kind]}, found in {row['share']:.0%} of the class.{more} A real part "
-            f"of a class flips predictions too, so judge by the examples. {scope}"
+            f"Look first at {first.title} in the class “{first.label}”: adding it to inputs of "
+            f"other classes flips {first.flips:.0%} of them, while a control edit flips "
+            f"{first.control:.0%}. It is {KINDS[first.kind]}, found in {row['share']:.0%} of the "
+            f"class.{more} A real part of a class flips predictions too, so judge by the "
+            f"examples. {scope}"
         )
 
     def _shown_frame(self) -> pd.DataFrame:

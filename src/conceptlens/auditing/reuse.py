@@ -11,7 +11,7 @@ from conceptlens.auditing.result import Audit, Finding
 from conceptlens.core.errors import ConceptLensError
 from conceptlens.layers.hooks import HookedLayers
 
-# Two samples of like photos have spreads within this factor, and means within this many spreads.
+# Like images have standard deviations within this factor, and means within this many of them.
 _SPREADS, _APART = 1.8, 1.2
 
 
@@ -36,7 +36,7 @@ class Reused:
         for each in chosen:
             if each.target not in self._data.classes:
                 raise ConceptLensError(
-                    f"{each.concept} is of the class {each.label!r}, which has no inputs. Add some."
+                    f"{each.concept} is a concept of {each.label!r}. Add inputs of that class."
                 )
         return chosen
 
@@ -58,9 +58,9 @@ class Reused:
         data, audit = self._data, self._audit
         (outputs, channels), fault = audit.architecture, ""
         if data.is_text != (audit.layer is None):
-            fault = f"reads {'texts' if audit.layer is None else 'pictures'}"
+            fault = f"reads {'texts' if audit.layer is None else 'images'}"
         elif data.task.count != outputs:
-            fault = f"has {outputs} outputs, and this model {data.task.count}"
+            fault = f"has {outputs} outputs, and this model has {data.task.count}"
         elif audit.layer is not None and data.network.module is not None:
             try:
                 hooks = HookedLayers(data.network, audit.layer)
@@ -69,7 +69,7 @@ class Reused:
                 fault = f"has the layer {audit.layer!r}, which cannot be read here ({error})"
             else:
                 if width != channels:
-                    fault = f"has {channels} channels at {audit.layer!r}, and this model {width}"
+                    fault = f"has {channels} channels at {audit.layer!r}, and this one has {width}"
         if fault:
             raise ConceptLensError(
                 f"The audit is of another architecture: {audit.model} {fault}. "
@@ -89,7 +89,7 @@ class Reused:
         if most > _SPREADS * least or abs(level - old_level) > _APART * most:
             raise ConceptLensError(
                 f"The audit's images have values of {old_level:.2g} ± {old_spread:.2g}, and "
-                f"these {level:.2g} ± {spread:.2g}, so its edits would not fit them. Preprocess "
-                "them alike, or give both models their normalisation in a ModelBundle."
+                f"these have {level:.2g} ± {spread:.2g}, so its edits would not fit them. "
+                "Preprocess them alike, or give both models their normalisation in a ModelBundle."
             )
         return 1, 0

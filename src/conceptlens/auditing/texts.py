@@ -29,7 +29,7 @@ class TextSearch:
         try:
             self._holds = counter.fit_transform(self._texts).tocsc()
         except ValueError as error:
-            raise ConceptLensError("The texts hold no words. Give some.") from error
+            raise ConceptLensError("The texts contain no words. Check the inputs.") from error
         self._words = counter.get_feature_names_out()
         self.seen = data.run()
 

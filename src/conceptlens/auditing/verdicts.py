@@ -20,10 +20,15 @@ class Check(Result):
     """Whether a model relies on forbidden concepts, from inputs to which they were added.
 
     Attributes:
-        concepts, labels: each forbidden concept, and the class that it belongs to.
-        reliance: the share of the class's lead in log-odds that adding it gives to other inputs.
-        flips, control: the share of those inputs that it moves to the class, and its control does.
-        edited: previews of some of them.
+        concepts: the forbidden concepts.
+        labels: the class that each belongs to.
+        reliance: the share of the gap in log-odds between that class and the others that is
+            closed by adding the concept to inputs of the other classes.
+        standard_errors: the standard error of each reliance.
+        flips: the share of those inputs that the concept moves to the class.
+        control: the same share for a control edit.
+        edited: previews of some of those inputs, with the concept added.
+        threshold: the largest reliance that passes.
     """
 
     concepts: tuple[str, ...]
@@ -45,7 +50,7 @@ class Check(Result):
         return bool((self.reliance <= self.threshold).all())
 
     def to_frame(self) -> pd.DataFrame:
-        """One row a concept, with whether it ``passed``."""
+        """One row per concept, with whether it ``passed``."""
         columns = {"concept": self.concepts, "label": self.labels, "reliance": self.reliance}
         more = {
             "standard_error": self.standard_errors,
@@ -65,10 +70,10 @@ class Check(Result):
             else np.array(self.concepts)[self.reliance > self.threshold].tolist()
         )
         return (
-            f"{verdict} {listed(named)}. Adding {self.concepts[k]} to other classes gives them "
-            f"{self.reliance[k]:z.0%} of the lead of “{self.labels[k]}”, where "
-            f"{self.threshold:.0%} is allowed. It flips {self.flips[k]:.0%} of them, and a control "
-            f"{self.control[k]:.0%}."
+            f"{verdict} {listed(named)}. Adding {self.concepts[k]} to inputs of other classes "
+            f"closes {self.reliance[k]:z.0%} of the gap in log-odds between them and "
+            f"“{self.labels[k]}”, and up to {self.threshold:.0%} is allowed. It flips "
+            f"{self.flips[k]:.0%} of them, while a control edit flips {self.control[k]:.0%}."
         )
 
 
@@ -77,13 +82,13 @@ class Repair(Result):
     """A repaired copy of a model, and how it compares on inputs that the refit never saw.
 
     Attributes:
-        model: the new module, called like the old one. A saved result does not hold it.
+        model: the new module, called like the old one. It is not saved with the result.
         bundle: that module with the old one's preprocessing, tokenizer and class names, which is
             what ``check`` and the other calls need. It is not saved either.
         original: the old model's name.
-        removed: the concepts.
+        removed: the concepts that were removed.
         layer: the last linear layer, whose weights alone have changed.
-        rows: those of ``to_frame``.
+        rows: the rows of ``to_frame``.
         problems: each way in which the repair did not work, or did harm.
     """
 
@@ -114,6 +119,6 @@ class Repair(Result):
         )
         return (
             f"{verdict} Adding {flips.group} to held-out inputs flipped {flips.before:.0%} of them "
-            f"before, and flips {flips.after:.0%} now. Accuracy on the held-out inputs as they are "
+            f"before, and flips {flips.after:.0%} now. Accuracy on the unedited held-out inputs "
             f"went from {overall.before:.1%} to {overall.after:.1%}."
         )

@@ -13,10 +13,10 @@ from conceptlens.core.text import decoded
 
 WEIGHTS_FILE = "weights.safetensors"
 _INPUTS = option(
-    "PATH", "A folder with one folder for each class, or a table of texts and labels.", default=...
+    "PATH", "A folder with one subfolder per class, or a table of texts and labels.", default=...
 )
 _LABEL_COLUMN = option("NAME", "A table's column of labels. Default: label.")
-_AUDIT_HELP = "An audit's result, or the folder that holds it."
+_AUDIT_HELP = "An audit's result file, or its output folder."
 
 
 @analysis
@@ -24,15 +24,15 @@ def audit(
     run: Run,
     inputs: Path = _INPUTS,
     label_column: str | None = _LABEL_COLUMN,
-    layer: str | None = option("NAME", "For images. Default: the last stage that has a map."),
+    layer: str | None = option("NAME", "For images. Default: the last stage with a feature map."),
     namer: str | None = option(
         "MODEL",
         "The image-text model that suggests names for the concepts of images. Default: SigLIP. "
         "Give --namer none to skip the names.",
     ),
-    vocabulary: Path | None = option("FILE", "Names to choose from, one on each line."),
+    vocabulary: Path | None = option("FILE", "Names for the namer to choose from, one per line."),
 ) -> Result:
-    """Find what each class relies on, list the inputs that hold it, and test it by edits."""
+    """Find what each class relies on, and list the inputs that contain it."""
     from conceptlens.auditing.naming import DEFAULT_NAMER
     from conceptlens.readers.text import read_sentences
 
@@ -93,7 +93,10 @@ def check(
     audit: Path = option("RESULT", _AUDIT_HELP, default=...),
     forbid: list[str] = option("CONCEPT", "A concept's number or name. Repeatable.", default=...),
     threshold: float = option(
-        "SHARE", "The most of a class's lead in log-odds that a concept may give.", default=0.2
+        "SHARE",
+        "Fail if adding a concept to other classes closes more than this share of the gap in "
+        "log-odds between them and its class.",
+        default=0.2,
     ),
 ) -> Result:
     """Exit with status 1 if a model relies on a forbidden concept of an audit."""
@@ -118,5 +121,5 @@ def _saved_audit(path: Path, out: Path | None) -> "cl.Audit":
         raise ConceptLensError(f"The result would replace the audit in {out}. Give another --out.")
     result = cl.load(path)
     if not isinstance(result, cl.Audit):
-        raise ConceptLensError(f"{path} holds a {type(result).__name__}. Give a result of audit.")
+        raise ConceptLensError(f"{path} is a {type(result).__name__}. Give a result of audit.")
     return result

@@ -11,7 +11,7 @@ from conceptlens.core.text import decoded
 @analysis
 def causal(
     run: Run,
-    inputs: Path = option("PATH", "A file or a table of texts that hold the words.", default=...),
+    inputs: Path = option("PATH", "A file or table of texts that contain the words.", default=...),
     swap: list[str] = option(
         "WORD[,WORD]",
         "The words for one value of the concept, such as France, or he,his. Give at least two.",
@@ -25,7 +25,7 @@ def causal(
         "KIND", "probability, log_odds, log_probability or logit.", default="probability"
     ),
 ) -> Result:
-    """Measure what swapping a word does to a text model, with all else kept."""
+    """Measure what swapping a word does to a text model, with everything else unchanged."""
     return cl.causal_effect(
         run.open_model(),
         inputs,

@@ -60,8 +60,8 @@ def _tell_the_story(seed: int) -> dict[str, Result]:
     shortcut = max(audit.findings, key=lambda each: (each.kind == "mark", each.flips)).concept
     repair = cl.repair(bundle, *training, audit=audit, remove=shortcut, seed=seed)
     images, labels, has_mark = (each[_TRAINING_IMAGES:] for each in (images, labels, has_mark))
-    mended = replace(repair.bundle, name="repaired digit classifier")
-    check = cl.check(mended, images, labels, audit=audit, forbid=shortcut, seed=seed)
+    repaired = replace(repair.bundle, name="repaired digit classifier")
+    check = cl.check(repaired, images, labels, audit=audit, forbid=shortcut, seed=seed)
     others = images[~has_mark]
     fooled = (model(with_mark(others)).argmax(dim=1) == _MARKED_DIGIT).float().mean()
 

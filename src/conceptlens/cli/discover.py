@@ -17,17 +17,21 @@ def discover(
         default=...,
     ),
     target: str | None = TARGET,
-    layer: str | None = option("NAME", "Default: the last that has positions."),
+    layer: str | None = option("NAME", "Default: the last stage with a feature map or tokens."),
     method: str = option("KIND", f"auto, {', '.join(METHODS)}.", default="auto"),
-    count: int | None = option("N", "Concepts to look for. Default: 10; ACE, 25."),
-    concepts: Path | None = option("FILE", "Judge saved concepts, in place of finding new ones."),
+    count: int | None = option("N", "Concepts to look for. Default: 10, or 25 for ACE."),
+    concepts: Path | None = option(
+        "FILE", "Evaluate saved concepts, in place of finding new ones."
+    ),
     random: Path | None = option("PATH", "Examples of other classes, to compare the inputs with."),
     name_from: list[Path] | None = option(
         "PATH", "A concept's examples, to suggest its name. Repeatable."
     ),
     label_column: list[str] | None = LABEL_COLUMNS,
     score: str | None = option("KIND", "log_odds, logit, log_probability or probability."),
-    rank: str = option("KIND", "importance; or tcav, for ace with --random.", default="importance"),
+    rank: str = option(
+        "KIND", "importance, or tcav, which needs --method ace and --random.", default="importance"
+    ),
     mask_inputs: bool = switch("--mask-inputs", "Also delete the concepts from the inputs."),
 ) -> Result:
     """Find the concepts that a model uses, with no concept labels."""

@@ -29,14 +29,14 @@ def explain(
     image: list[Path] | None = option(
         "FILE", "An image to explain, or a folder. Repeat for more. With --text, its caption."
     ),
-    table: Path | None = option("FILE", "A table that holds the rows to explain."),
+    table: Path | None = option("FILE", "The table with the rows to explain."),
     row: list[str] | None = option("N", "A row counted from 0, a range such as 0-99, or all."),
     target: str | None = option(
         "CLASS",
         "A label or an index; for a language model, the continuation. "
         "Default: what the model predicts.",
     ),
-    against: str | None = option("CLASS", "Ask why the target, and not this class."),
+    against: str | None = option("CLASS", "Explain why the target rather than this class."),
     method: str = option(
         "KIND", "exact, sampled, or auto: exact if the budget allows.", default="auto"
     ),
@@ -58,13 +58,17 @@ def explain(
     label_column: list[str] | None = LABEL_COLUMNS,
     gap: str | None = option(
         "NAME[=VALUE]",
-        "A column of two groups, or one of its values against the rest, that the model never sees. "
-        "Splits the gap between their mean scores among the other columns.",
+        "Split the gap between two groups' mean scores among the columns. NAME is a column of two "
+        "values, which the model need not take. NAME=VALUE compares one value with the rest.",
     ),
     score: str | None = option("KIND", "log_odds (default), logit or probability."),
-    max_concepts: int = option("N", "The most concepts.", default=30),
-    path: str = option("KIND", "plain runs the model itself on every mask.", default="auto"),
-    cache: Path | None = option("DIR", "Keeps the scores as they come, so that a run can resume."),
+    max_concepts: int = option("N", "The most concepts to keep.", default=30),
+    path: str = option(
+        "KIND", "auto, or plain for one full forward pass per mask.", default="auto"
+    ),
+    cache: Path | None = option(
+        "DIR", "A folder for the scores, so that a stopped run can resume."
+    ),
     scheduler: str | None = option("ADDRESS", "A Dask scheduler to explain many inputs on."),
 ) -> Result:
     """Why this prediction? Find the groups of input parts that act together."""

@@ -34,7 +34,7 @@ class Grouping:
         if value := value.strip():
             if not (groups == value).any():
                 hint = suggest(value, groups.dropna().unique())
-                raise ConceptLensError(f"The column {name!r} never holds {value!r}. {hint}")
+                raise ConceptLensError(f"The column {name!r} has no value {value!r}. {hint}")
             groups = groups.where(groups.isna() | (groups == value), f"not {value}")
         is_taken = fold(name) in map(fold, fitted_columns(model) or ())
         return cls(groups, [] if is_taken else [str(name)])

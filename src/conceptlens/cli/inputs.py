@@ -86,7 +86,7 @@ def saved_concepts(path: Path) -> cl.Concepts:
     concepts = getattr(result, "concepts", result)
     if not isinstance(concepts, cl.Concepts):
         raise ConceptLensError(
-            f"{path} holds a {type(result).__name__}. Give a result of discover, or saved Concepts."
+            f"{path} is a {type(result).__name__}. Give a result of discover, or saved Concepts."
         )
     return concepts
 

@@ -29,7 +29,7 @@ def read_chat(path: Path, sources: list[Path]) -> tuple[list[dict[str, str]], cl
     is_list = isinstance(messages, list) and messages
     if not is_list or not all(isinstance(each, dict) and "role" in each for each in messages):
         raise ConceptLensError(
-            f'{path} holds no messages. Write [{{"role": "user", "content": "…"}}].'
+            f'{path} has no messages. Write [{{"role": "user", "content": "…"}}].'
         )
     # Line ends and accents are written as in the sources, however either file was saved.
     messages = [
@@ -40,8 +40,8 @@ def read_chat(path: Path, sources: list[Path]) -> tuple[list[dict[str, str]], cl
     for file, text in zip(sources, texts, strict=True):
         if not text or text not in contents:
             raise ConceptLensError(
-                f"The text of {file} is not in the messages of {path}. A source marks a stretch "
-                "of the chat, so it must stand there exactly as in its file."
+                f"The text of {file} is not in the messages of {path}. A source marks a part "
+                "of the chat, so it must appear there exactly as in its file."
             )
     return messages, cl.Spans(texts) if texts else None
 

@@ -28,7 +28,7 @@ def labelled_set(
 ) -> tuple[Any, list[int]]:
     """Examples and their classes' indices, from class folders or a table's first label column."""
     if path.is_file() and not label_columns:
-        raise ConceptLensError(f"Name the column of {path} that holds the class: --label-column.")
+        raise ConceptLensError(f"Name the column of classes in {path} with --label-column.")
     if path.is_dir() and network.bundle.tokenizer is not None:
         folders = sorted(each for each in path.glob("[!.]*") if each.is_dir())
         pairs = [(text, each.name) for each in folders for text in read_source(network, each)]
@@ -44,7 +44,7 @@ def labelled_set(
     try:
         indices = {label: task.index(label) for label in set(labels)}
     except ConceptLensError as error:
-        raise ConceptLensError(f"A label in {path} is not one of the model's. {error}") from error
+        raise ConceptLensError(f"A label in {path} is not a class of the model. {error}") from error
     return examples, [indices[label] for label in labels]
 
 

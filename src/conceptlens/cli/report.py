@@ -11,7 +11,7 @@ from conceptlens.cli.output import RESULT_FILE, keep, output_folder, result_file
 
 def report(
     result: Path = typer.Argument(
-        metavar="RESULT", help="A result file, or the folder that holds it."
+        metavar="RESULT", help="A result file, or a command's output folder."
     ),
     out: Path | None = Run.out,
     as_json: bool = Run.as_json,

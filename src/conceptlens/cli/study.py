@@ -20,26 +20,31 @@ def study(
     run: Run,
     table: Path | None = option("FILE", "Rows or sentences, with their labels."),
     label_column: list[str] | None = option(
-        "NAME", "The column of true labels. Repeat to leave out others."
+        "NAME", "The column of true labels. Repeat it to hide more columns from the model."
     ),
-    images: Path | None = option("DIR", "A folder for each class, named after it."),
-    per_class: int | None = option("N", "Samples of each class. Default: 50 rows or 10 images."),
+    images: Path | None = option("DIR", "A folder with one subfolder per class."),
+    per_class: int | None = option("N", "Samples per class. Default: 50 rows or 10 images."),
     checkpoint: list[Path] | None = option(
-        "FILE", "Earlier weights, named after the file. Repeatable."
+        "FILE", "An earlier checkpoint, named after its file. Repeatable."
     ),
-    compare: str | None = option("MODEL", "A second model to set beside the first."),
+    compare: str | None = option("MODEL", "A second model to compare with the first."),
     compare_weights: Path | None = option("FILE", "The second model's weights."),
     players: str | None = option("KIND", "As for explain."),
     baseline: str | None = option("KIND", "As for explain. Default: the paper's tau."),
     reference: Path | None = option("PATH", "Typical inputs. Default: all the inputs."),
     score: str = option("KIND", "log_odds, logit or probability.", default="log_odds"),
-    noise: float = option("SIGMA", "0 skips the noisy games.", default=0.02),
+    noise: float = option(
+        "SIGMA", "Standard deviation of the input noise. 0 skips it.", default=0.02
+    ),
     draws: int = option("N", "Draws of noise.", default=5),
     attack: bool = typer.Option(True, help="Measure the sensitivity to PGD."),
-    cache: Path | None = option("DIR", "Keeps finished games. Default: games/ beside the output."),
-    scheduler: str | None = option("ADDRESS", "A Dask scheduler to play the games on."),
+    cache: Path | None = option(
+        "DIR",
+        "A folder for the scores, so that a stopped run can resume. Default: games/ in the output.",
+    ),
+    scheduler: str | None = option("ADDRESS", "A Dask scheduler to evaluate the masks on."),
 ) -> Result:
-    """How stable, consistent, early and robust are a model's concepts, by order?"""
+    """Compare simple and complex concepts: stability, consistency, learning and robustness."""
     source = table or images
     if source is None or (table and images) or bool(table) != bool(label_column):
         raise ConceptLensError(

@@ -21,7 +21,7 @@ def tcav(
     run: Run,
     inputs: Path = option(
         "PATH",
-        "The examples in question: a folder of images, a file of sentences or a table.",
+        "The inputs to test on: a folder of images, a file of sentences or a table.",
         default=...,
     ),
     concept: list[Path] | None = option(
@@ -52,8 +52,10 @@ def tcav(
     score: str = option(
         "KIND", "logit, log_probability, log_odds or probability.", default="logit"
     ),
-    method: str = option("KIND", "ridge, logistic, hinge or mean_difference.", default="ridge"),
-    relative: bool = switch("--relative", "Set each concept against the other concepts."),
+    method: str = option(
+        "KIND", "ridge, logistic, hinge, or mean_difference for Pattern-CAVs.", default="ridge"
+    ),
+    relative: bool = switch("--relative", "Fit each CAV against the other concepts' examples."),
     test: str = option("KIND", "permutation, one_sample_t or two_sample_t.", default="permutation"),
     shuffles: int | None = option("N", "Shuffles in the test. Default: up to 9,999."),
     pooling: str = option("KIND", "auto, flatten, mean, first or last.", default="auto"),

@@ -38,7 +38,7 @@ _FEW_CHANNELS = 32
 _SAME_DIRECTION = 0.9999
 _BY_TCAV = (
     "The concepts are ranked and tested by TCAV, against the random examples. Patches differ from "
-    "whole inputs in more than their concept, so this test passes more than the default one."
+    "whole inputs in more than their concept, so more concepts pass than in the default test."
 )
 
 
@@ -72,12 +72,13 @@ def discover(
         model: a PyTorch module, a ``ModelBundle``, or a spec such as ``"timm:resnet18"``.
         inputs: images, sentences or rows, usually of one class, in any form that ``tcav`` takes.
         target: a class's index or label. By default, the class predicted most often.
-        layer: a name or a module. By default the last hidden stage that has positions.
+        layer: a name or a module. By default the last hidden stage; for images, the last that
+            gives a feature map.
         method: ``"nmf"``, ``"signed_nmf"``, ``"ace"``, ``"pca"``, ``"kmeans"`` or
             ``"completeness"``. ``"auto"`` is NMF, signed if the layer has negative values.
         count: how many concepts to look for; by default 10, or 25 clusters for ACE.
-        concepts: a dictionary of your own to judge in place of finding one. Of a large one, the
-            ``count`` (25) that contribute most to the score are shown.
+        concepts: directions of your own, to evaluate in place of finding new ones. If there are
+            more than ``count`` (by default 25), those that contribute most to the score are shown.
         random: examples of other classes, to show which concepts are particular to the inputs.
         name_from: a dictionary from names to sets of examples, or a list of paths, from which
             names are suggested.
@@ -85,6 +86,16 @@ def discover(
         rank: ``"tcav"`` ranks and tests ACE's clusters as its paper does: by ``tcav``, with their
             members as the examples. It needs ``method="ace"`` and ``random``.
         mask_inputs: also keep and delete the concepts in the images or texts themselves.
+
+    Examples:
+        Each input has one of four features, and the model reads only the third.
+
+        >>> inputs = torch.eye(4).repeat(25, 1) * torch.linspace(1, 2, 100)[:, None]
+        >>> model = nn.Sequential(nn.ReLU(), nn.Linear(4, 2, bias=False))
+        >>> model[1].weight.data = torch.tensor([[0.0, 0, 0, 0], [0, 0, 5, 0]])
+        >>> found = cl.discover(model, inputs, layer="0", target=1, count=4)
+        >>> [round(value) for value in found.concepts.directions[0].tolist()]
+        [0, 0, 1, 0]
     """
     if isinstance(method, Concepts):
         raise ConceptLensError("Give a dictionary of your own as concepts=, not as the method.")
@@ -116,7 +127,9 @@ def discover(
         progress=progress,
     )
     if mask_inputs and searched.kind == "other":
-        raise ConceptLensError("Only images and single texts can be masked. Leave that out.")
+        raise ConceptLensError(
+            "Only images and single texts can be masked. Leave out mask_inputs= (--mask-inputs)."
+        )
     shuffled = generator(seed, "halves").permutation(len(searched.places))
     forming, held_out = np.array_split(shuffled, 2)
     if concepts is None:
@@ -216,7 +229,7 @@ def _other_sets(
 ) -> tuple[Examples | None, dict[str, Examples]]:
     if len(inputs) < _LEAST_INPUTS:
         raise ConceptLensError(
-            f"The inputs number only {len(inputs)}, too few to find concepts in some and test them "
+            f"There are only {len(inputs)} inputs, too few to find concepts in some and test them "
             f"on others. Give at least {_LEAST_INPUTS}; about 50 work well."
         )
     sets = {} if name_from is None else concept_sets(inputs, name_from, seed)
@@ -224,7 +237,7 @@ def _other_sets(
         return beside(inputs, random, "the random examples", seed), sets
     if len(sets) == 1:
         raise ConceptLensError(
-            "A name is suggested when a concept tells its set from other examples. "
+            "To suggest a name, its examples must be compared with other examples. "
             "Give a second named set, or random= (--random)."
         )
     return None, sets

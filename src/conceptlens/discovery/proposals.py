@@ -65,7 +65,18 @@ def propose_directions(
         layer: a name or a module. By default, the last hidden stage.
         target: a class's index or label. By default, the class predicted most often.
         candidates: the most directions to test.
-        false_discovery_rate: the level of Benjamini and Hochberg's screening.
+        false_discovery_rate: the level of the Benjamini–Hochberg screening.
+
+    Examples:
+        The inputs differ most in feature 5 of 64, which is also the one that the model reads.
+
+        >>> inputs = torch.randn(200, 64)
+        >>> inputs[:, 5] *= 20
+        >>> model = nn.Sequential(nn.Identity(), nn.Linear(64, 1))
+        >>> model[1].weight.data = torch.eye(64)[[5]]
+        >>> found = cl.propose_directions(model, inputs, layer="0")
+        >>> int(np.abs(found.concepts.directions[0]).argmax())
+        5
     """
     check_score(score)
     check_count("candidates", candidates, least=2)

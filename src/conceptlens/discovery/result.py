@@ -28,9 +28,10 @@ _FIGURES = {
     "selectivity": "selectivity",
 }
 _EDITED = (
-    "The set was edited, so the figures that no longer hold are left out. To measure them, give "
-    "it to discover as concepts= (--concepts)."
+    "The set was edited, so the measures that no longer apply are left out. To measure them "
+    "again, give it to discover as concepts= (--concepts)."
 )
+# Saved results are recognised by how their notes start, so these two cannot be reworded.
 BYPASSED = "Other paths pass this layer by, so the model may use concepts that are not here."
 CANCELLING = "Some directions nearly cancel each other"
 _NEGLIGIBLE_DROP = 0.01  # Of what the whole layer adds to the score.
@@ -61,9 +62,11 @@ class Curves:
     to ``(k + 1,)``.
 
     Attributes:
-        keep, delete: the share of the inputs that the model still assigns to the target. NaN for a
-            model without classes, or if it assigns none of them to the target.
-        keep_score, delete_score: the mean score.
+        keep: the share of the inputs that the model still assigns to the target when only those
+            concepts are kept. NaN for a model without classes, or if it assigns none to the target.
+        delete: the same share when those concepts are deleted.
+        keep_score: the mean score when only those concepts are kept.
+        delete_score: the mean score when they are deleted.
     """
 
     keep: dict[str, np.ndarray]
@@ -76,7 +79,7 @@ class Curves:
 class Discovery(ScoreResult):
     """Concepts found in a layer. Those that raise the score come first, most important first.
 
-    Arrays are ``(k,)``. A figure that was not measured, or that an edit outdated, is NaN or None.
+    Arrays are ``(k,)``. A value that was not measured, or that an edit outdated, is NaN or None.
 
     Attributes:
         concepts: the directions, over the layer's channels.
@@ -85,22 +88,25 @@ class Discovery(ScoreResult):
         input_previews: a JPEG or a line of text for each input in ``firings``.
         importance: total Sobol indices: each concept's share of the variance of the score when
             all are faded at random.
-        drops: the mean fall in the score when the concept is deleted; negative if it opposes.
+        drops: the mean fall in the score when the concept is ablated; negative if that raises it.
         tcav_scores: the share of held-out inputs whose score rises along the direction.
         effects: their mean sensitivity, in standard deviations of that of random directions.
-        p_values, q_values: two-sided against random directions, and after Benjamini–Hochberg.
+        p_values: two-sided, against random directions.
+        q_values: the p-values after the Benjamini–Hochberg correction.
         stability: the cosine with the matching concept under other seeds and fewer inputs.
         selectivity: the chance that it fires more on a held-out input than on a ``random`` one.
         suggestions: for each concept, the labelled sets that it tells from the others, best
             first, as pairs of a name and an area under the ROC curve. Needs ``name_from``.
-        completeness: the share of the held-out score, from that of an empty layer, that is
-            recovered from the concepts' scores alone. At most 1, and it can be negative.
+        completeness: the share of the held-out score that is recovered from the concept
+            activations alone, measured from an all-zero layer. At most 1, and it can be negative.
         random_completeness: the same for each of several sets of as many random directions.
         interactions: the game among the leading concepts, whose value is the mean held-out score
-            with the absent ones deleted. ``interactions.salient()`` lists the strongest groups.
-        curves, input_curves: as concepts are kept or deleted in the layer, and in the input.
+            with the absent ones ablated. ``interactions.salient()`` lists the strongest groups.
+        curves: the model's output as more and more concepts are kept or ablated in the layer.
+        input_curves: the same as they are kept or deleted in the input. Needs ``mask_inputs``.
         method: the method's name, or ``"given"`` for the user's own dictionary.
-        inputs, held_out: how many inputs there were, and how many formed no concept.
+        inputs: how many inputs were read.
+        held_out: how many of them were held out, to test the concepts.
     """
 
     concepts: Concepts
@@ -152,7 +158,7 @@ class Discovery(ScoreResult):
         )
 
     def drop(self, *names: str) -> Self:
-        """A copy without these concepts, and without the figures of the whole set."""
+        """A copy without these concepts, and without the measures of the whole set."""
         dropped = self._rows(names)
         if len(dropped) == len(self.names):
             raise ConceptLensError("Dropping every concept leaves nothing. Keep at least one.")
@@ -193,7 +199,7 @@ class Discovery(ScoreResult):
         )
 
     def to_frame(self) -> pd.DataFrame:
-        """One row a concept. ``example``, ``selectivity`` and ``suggestion`` appear if known."""
+        """One row per concept. ``example``, ``selectivity`` and ``suggestion`` appear if known."""
         columns: dict[str, Any] = {"concept": self.names, "layer": self.layer}
         columns |= {column: getattr(self, field) for field, column in _FIGURES.items()}
         if np.isnan(self.selectivity).all():
@@ -209,7 +215,7 @@ class Discovery(ScoreResult):
         if self.completeness is not None and self.random_completeness is not None:
             ours, random = max(0, self.completeness), max(0, self.random_completeness.mean())
             text += (
-                f" The concepts recover {ours:.0%} of the score, where as many random directions "
+                f" The concepts recover {ours:.0%} of the score, while as many random directions "
                 f"recover {random:.0%}."
             )
         return text
@@ -248,8 +254,8 @@ class Discovery(ScoreResult):
             yield f"{among}, none is significant for {self.subject}."
             yield "That does not show that the model ignores them."
         elif not leading:
-            yield f"{among}, none is both significant and at work in these inputs."
-            yield f"Deleting a significant one hardly changes {self.subject}, on average."
+            yield f"{among}, none is both significant and active in these inputs."
+            yield f"Ablating a significant one hardly changes {self.subject}, on average."
         else:
             first, *others = leading
             name = f"“{self.names[first]}”"
@@ -266,7 +272,7 @@ class Discovery(ScoreResult):
                 yield f"{among}, the strongest significant one is {name}: {without(first)}."
         if sizes[largest := int(sizes.argmax())] > 0 and not significant[largest]:
             yield (
-                f"Deleting “{self.names[largest]}”, which is not significant, changes the score "
+                f"Ablating “{self.names[largest]}”, which is not significant, changes the score "
                 f"most, by {-self.drops[largest]:+.3g}."
             )
         if (self.drops <= 0).all():
@@ -310,7 +316,7 @@ class Proposals(ScoreResult):
     """Candidate directions, strongest first, and which of them passed the screening.
 
     Attributes:
-        candidates: all k that were tested. ``concepts`` holds those that passed.
+        candidates: all k that were tested. ``concepts`` has those that passed.
         sensitivities: ``(k, held out)``, the derivative of each held-out input's score.
         null: the root mean square sensitivity along each random direction.
         held_out: the positions of the inputs that tested the candidates; the others formed them.

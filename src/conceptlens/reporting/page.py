@@ -48,7 +48,14 @@ class Report:
 
 
 def report(*results: Result) -> Report:
-    """One page that shows all ``results``, in the order given."""
+    """One HTML page that shows all ``results``, in the order given.
+
+    Examples:
+        >>> game = cl.harsanyi([0.0, 1, 2, 8], players=["salt", "pepper"])
+        >>> path = cl.report(game).save("report.html")
+        >>> path.name, "pepper" in path.read_text(encoding="utf-8")
+        ('report.html', True)
+    """
     if not results:
         raise ConceptLensError("There is nothing to report. Give at least one result.")
     results = tuple(each for whole in results for each in (whole, *getattr(whole, "_parts", ())))

@@ -25,7 +25,14 @@ class _ShownFigure(Figure):
 
 
 def plot(result: Result) -> Figure:
-    """The main figure of a result. Keep it with ``.savefig(path)``; a notebook shows it."""
+    """The main figure of a result. Keep it with ``.savefig(path)``; a notebook shows it.
+
+    Examples:
+        >>> figure = cl.plot(cl.harsanyi([0.0, 1, 2, 8]))
+        >>> [axes.get_title(loc="left") for axes in figure.axes]
+        ['Sparsity', 'Strength by order']
+        >>> figure.savefig("dividends.png")
+    """
     describe, figure = describer(result), _ShownFigure(layout="constrained")
     with showing(result):
         describe(result).figure(figure)

@@ -69,7 +69,16 @@ def dissect(
         count: how many different ways to look for.
         method: ``"gan"`` is DISSECT as published. ``"autoencoder"``, inspired by it, moves the
             code of a frozen autoencoder and corrects each step's length against the model.
-        training_steps: for the concepts, and again for an autoencoder; rounded to whole epochs.
+        training_steps: optimiser steps for the concepts, and as many again for an autoencoder.
+            They are rounded to whole epochs.
+
+    Examples:
+        The model reads only the second of three features, so the way into the class raises it.
+
+        >>> inputs = torch.randn(400, 3)
+        >>> found = cl.dissect(lambda x: 4 * x[:, 1], inputs, count=1, training_steps=60)
+        >>> found.features[found.changes[0].argmax()]
+        'x1'
     """
     check_choice("method", method, ("autoencoder", "gan"))
     if check_count("count", count) > _MOST_CONCEPTS:
@@ -237,8 +246,8 @@ def _pictures(bundle: ModelBundle, paths: Tensor) -> np.ndarray:
 
 def _doubts(result: Dissection) -> tuple[str, ...]:
     doubts = {
-        "The model does not follow the request along {}. It may have fewer ways into the class "
-        "than were asked for: lower count, or raise training_steps.": result.error > FOLLOWS,
+        "The model does not follow the requested probability along {}. It may have fewer ways into "
+        "the class than count. Lower count, or raise training_steps.": result.error > FOLLOWS,
         "The edits of {} are much alike, so they may be one concept. Lower count.": (
             result.overlap > _SAME
         ),

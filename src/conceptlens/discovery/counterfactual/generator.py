@@ -285,7 +285,7 @@ class Generator(nn.Module):
 
 
 def unit_of(data: Tensor) -> Tensor:
-    """What a change is measured in: one deviation for all pixels, or each feature's own."""
+    """What a change is measured in: one standard deviation for all pixels, or one per feature."""
     variances = data.var(0)
     spread = (variances.mean() if data.ndim == 4 else variances).sqrt()
     return torch.where(spread > 0, spread, 1)

@@ -19,14 +19,14 @@ class Dissection(ScoreResult):
     input itself, and no measure counts it.
 
     Attributes:
-        rows: ``(n,)``, the places of those inputs among all that were given.
+        rows: ``(n,)``, the positions of those inputs among all that were given.
         requested: ``(n, S)``, the probabilities asked for.
         reached: ``(n, K, S)``, the probabilities that the model gave.
         trajectories: ``(k, K, S, ...)``, as the model takes them, for the first k of ``rows``.
-        pictures: ``(m, K, S, h, w, 3)``, the first few in uint8; None for vectors.
+        pictures: ``(m, K, S, h, w, 3)``, the first few as uint8 images; None for vectors.
         features: the names of a vector's entries.
         changes: ``(K, ...)``, the mean edit at the last step, in standard deviations.
-        influence: ``(K,)``, the correlation between requested and reached.
+        influence: ``(K,)``, the correlation between the requested and the reached probability.
         uncorrected_error: ``(K,)``, the ``error`` of the generator alone, before each step's
             length is corrected against the model.
         distinctness: ``(K,)``, how often a fresh classifier names the concept from its edit.
@@ -36,7 +36,8 @@ class Dissection(ScoreResult):
         detectability: the accuracy of a fresh classifier of real against generated inputs.
         reverse_error: ``(K,)``, the generator's own error when it leads inputs out of the class.
         instability: ``(K,)``, how far slight noise on an input moves the probability reached.
-        substitutability: the balanced accuracy on real inputs of a classifier of generated ones.
+        substitutability: the balanced accuracy, on real inputs, of a classifier that was trained
+            on generated ones.
     """
 
     names: tuple[str, ...]
@@ -66,7 +67,7 @@ class Dissection(ScoreResult):
         return np.asarray(np.abs(self.reached - self.requested[:, None])[..., 1:].mean((0, 2)))
 
     def to_frame(self) -> pd.DataFrame:
-        """One row a concept, with its measures."""
+        """One row per concept, with its measures."""
         measures = ("influence", "error", "distinctness", "overlap", "realism")
         return pd.DataFrame({"concept": self.names} | {key: getattr(self, key) for key in measures})
 
@@ -75,7 +76,7 @@ class Dissection(ScoreResult):
         finding = (
             f"{following} of {count} {'trajectory' if count == 1 else 'trajectories'} "
             f"{'moves' if following == 1 else 'move'} {self.subject} as requested. "
-            f"On {len(self.rows):,} held-out inputs, it misses the request by "
+            f"On {len(self.rows):,} held-out inputs, it misses the requested probability by "
             f"{self.error.mean():.2f} on average."
         )
         if self.method == "autoencoder":

@@ -49,7 +49,7 @@ def cancellation_note(parts: torch.Tensor, directions: np.ndarray, coding: str) 
     if not excess > _MOST_EXCESS:
         return ()
     return (
-        f"{CANCELLING}: their scores are {excess:.0f} times their sum. "
+        f"{CANCELLING}: their activations are {excess:.0f} times their sum. "
         "Drops and importances are exaggerated, so use another method or fewer concepts.",
     )
 
@@ -93,7 +93,7 @@ def curves_of(
 
 
 class Ablation:
-    """Some inputs with their concept scores. With a costly head, fewer of the inputs are used.
+    """Some inputs with their concept activations. With a costly head, fewer of the inputs are used.
 
     Attributes:
         codes: ``(n, p, k)``, 0 at positions that are not real, on the model's device.
@@ -128,9 +128,9 @@ class Ablation:
         return self._run(count, added, task, alone=alone)
 
     def drops(self) -> np.ndarray:
-        """The mean fall in the score as each concept is deleted, ``(k,)``."""
+        """The mean fall in the score as each concept is ablated, ``(k,)``."""
         width = len(self.directions)
-        means = self.scores(1 - np.eye(width + 1, width), "Deleting concepts")[0].mean(axis=0)
+        means = self.scores(1 - np.eye(width + 1, width), "Ablating concepts")[0].mean(axis=0)
         return np.asarray(means[-1] - means[:-1])
 
     def sobol(self) -> np.ndarray:
@@ -146,7 +146,7 @@ class Ablation:
         points = sequence.random_base2(int(np.ceil(np.log2(inputs * draws))))[: inputs * draws]
         a, b = np.split(points.reshape(inputs, draws, 1, -1), 2, axis=-1)
         masks = np.concatenate([a, b, np.where(np.eye(width, dtype=bool), b, a)], axis=2)
-        scores = self.scores(masks.reshape(inputs, -1, width), "Weighing concepts")[0]
+        scores = self.scores(masks.reshape(inputs, -1, width), "Measuring importance")[0]
         scores = scores.reshape(inputs, draws, -1)
         variance = scores[..., :2].var(axis=(1, 2)).mean()
         changes = np.square(scores[..., :1] - scores[..., 2:]).mean(axis=(0, 1))
@@ -157,7 +157,7 @@ class Ablation:
         orders = _RANDOM_ORDERS if self._is_cheap else 1
         firsts = firsts_of(len(self.rows), len(self.directions), orders, self._layer.seed)
         kept = self.scores(firsts, "Keeping concepts", alone=True)
-        deleted = self.scores(~firsts, "Deleting concepts")
+        deleted = self.scores(~firsts, "Ablating concepts")
         return curves_of(kept, deleted, len(self.directions), with_wins=with_wins)
 
     def interactions(self, names: tuple[str, ...]) -> Interactions:

@@ -24,10 +24,10 @@ class Dictionary:
 
     Attributes:
         directions: ``(k, channels)``, of any length but 0. There may be fewer than were asked for.
-        coding: how a position's activation a becomes the scores u in a ≈ Σ uₖcₖ:
+        coding: how a position's activation a becomes the concept activations u in a ≈ Σ uₖcₖ:
             ``"non_negative"`` or ``"signed"`` least squares, or only the ``"nearest"`` direction.
         closest: ``closest(k)`` gives previews of concept k's examples. By default they are the
-            patches or phrases on which it scores highest.
+            patches or phrases on which it is most active.
         notes: sentences for the reader of the result.
         members: ``members(k)`` gives concept k's own patches or phrases, as inputs of the model.
     """

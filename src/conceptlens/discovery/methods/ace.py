@@ -32,7 +32,7 @@ _SHOWN = 8
 def ace(layer: SearchedLayer, rows: np.ndarray, *, count: int, seed: int) -> Dictionary:
     """Cluster superpixels or phrases, and keep the clusters that recur among the inputs.
 
-    A concept's direction is the CAV, by difference of means, of its cluster's 40 most central
+    A concept's direction is the Pattern-CAV of its cluster's 40 most central
     members against the other pieces.
     """
     is_pictures = layer.kind == "pictures"

@@ -40,7 +40,7 @@ document.querySelectorAll("[data-bottleneck]").forEach((root) => {
       row.querySelector("rect").setAttribute("width", `${length}%`);
       row.querySelector(".value").textContent = (against ? "−" : "+") + Math.abs(effects[k]).toFixed(2);
     });
-    part("lead").textContent = `Bars: what each adds to the lead of “${head.classes[first]}” over “${head.classes[second]}”, in logits.`;
+    part("lead").textContent = `Bars: what each adds to the gap in logits between “${head.classes[first]}” and “${head.classes[second]}”.`;
   }
 
   function update() {

@@ -32,8 +32,18 @@ def audit(result: Audit) -> Section:
     names = [f"{each.label}: {each.title}" for each in drawn]
     flips = [round(each.flips - each.control, 2) for each in drawn]
     bars = (
-        Bars("Importance", names, [round(f.importance, 2) for f in drawn], x="Share of the lead"),
-        Bars("Added to other classes", [""] * len(drawn), flips, x="Flips, less the control’s"),
+        Bars(
+            "Importance",
+            names,
+            [round(f.importance, 2) for f in drawn],
+            x="Share of the gap in log-odds",
+        ),
+        Bars(
+            "Added to other classes",
+            [""] * len(drawn),
+            flips,
+            x="Share flipped, minus the control’s",
+        ),
     )
     return Section(
         title="What does each class rely on?",
@@ -52,11 +62,11 @@ def audit(result: Audit) -> Section:
 def check(result: Check) -> Section:
     """Each forbidden concept's reliance, and the inputs that tested it."""
     bars = Bars(
-        f"Reliance, of which {result.threshold:g} is allowed",
+        f"Reliance (up to {result.threshold:g} is allowed)",
         result.concepts,
         result.reliance,
         result.standard_errors,
-        x="Share of the class’s lead in log-odds",
+        x="Share of the gap in log-odds between the class and the others",
     )
     edited = [[*map(preview_entry, each)] for each in result.edited]
 
@@ -108,7 +118,7 @@ def _entry(result: Audit, found: Finding) -> dict[str, Any]:
         "Accuracy with it": row["accuracy_with"],
         "Accuracy without it": row["accuracy_without"],
     }
-    counts = {"Inputs that hold it": len(found.holders), "Errors it explains": row["errors"]}
+    counts = {"Inputs that contain it": len(found.holders), "Errors it explains": row["errors"]}
     return {
         "found": found,
         "kind": KINDS[found.kind],

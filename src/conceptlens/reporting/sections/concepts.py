@@ -75,7 +75,7 @@ def concepts(result: Concepts) -> Section:
 
 
 def tcav(result: TCAVResult) -> Section:
-    """Each concept's effect beside what meaningless concepts give."""
+    """Each concept's effect beside those of random CAVs."""
     effects, frame = result.effects, result.to_frame()
     # (C, L, 2): the middle 95% of each null distribution.
     bands = np.moveaxis(np.quantile(result.null_effects, [0.025, 0.975], axis=-1), 0, -1)
@@ -190,9 +190,9 @@ def _verdicts(result: TCAVResult) -> pd.DataFrame:
         moves = at("raises it", trusted[k] & (effects[k] > 0))
         moves += at("lowers it", trusted[k] & (effects[k] < 0))
         moves += at("doubtful", result.significant[k] & ~trusted[k])
-        row = {"Concept": name, "Effect on the score": "; ".join(moves) or "not told from chance"}
+        row = {"Concept": name, "Effect on the score": "; ".join(moves) or "not significant"}
         if trusted[k].any() and not np.isnan(held[k]).all():
-            remains = at("remains", trusted[k] & holds[k]) or ["not told from chance"]
+            remains = at("remains", trusted[k] & holds[k]) or ["not significant"]
             row["With the others held fixed"] = remains[0]
         if result.present is not None:
             words = ("hardly", "yes") if result.sizes else ("no more than at random", "yes")

@@ -51,7 +51,7 @@ def model_contrast(result: ModelContrast) -> Section:
         effects = list(zip(names, values.T[shown], passed.T[shown].tolist(), strict=True))
     explained = zip(result.models, result.tests, strict=False)
     return Section(
-        title="Which model leans more on each concept?",
+        title="Which model relies more on each concept?",
         content={
             "bars": Bars("Model contrast scores", names, contrasts[shown], errors[shown]),
             "effects": effects,

@@ -121,7 +121,7 @@ def dissection(result: Dissection) -> Section:
             "Held-out trajectories": len(result.rows),
             "Method": result.method,
             "Substitutability": result.substitutability,
-            "Real told from generated": result.detectability,
+            "Detectability of the edits": result.detectability,
             "Training steps": result.training_steps,
         },
         assets=("dissection.css",),
@@ -137,7 +137,7 @@ def _draw_discovery(result: Discovery, curves: list[Chart], figure: Figure) -> N
     bars, examples = top.subplots(1, 2, width_ratios=[1, 1.35])
     names = ["✓ " * bool(result.q_values[k] <= ALPHA) + result.names[k] for k in rows]
     which = "Concepts" if len(rows) == len(drops) else f"The {len(rows)} strongest of {len(drops)}"
-    x = f"Fall in the score if deleted (✓: q ≤ {ALPHA})"
+    x = f"Fall in the score if ablated (✓: q ≤ {ALPHA})"
     Bars(which, names, drops[rows], x=x).draw(bars)
     for text, drop in zip(bars.texts, result.drops[rows], strict=True):
         text.set_text("not measured" if math.isnan(drop) else text.get_text())
@@ -223,7 +223,7 @@ def _entry(result: Discovery, k: int) -> dict[str, Any]:
     largest_drop = np.nan_to_num(np.abs(result.drops)).max()
     numbers = {
         "Importance": (result.importance[k], 2),
-        "Fall if deleted": (result.drops[k], decimals_for(largest_drop)),
+        "Fall if ablated": (result.drops[k], decimals_for(largest_drop)),
         "TCAV score": (result.tcav_scores[k], 2),
         "Stability": (result.stability[k], 2),
         "Selectivity": (result.selectivity[k], 2),

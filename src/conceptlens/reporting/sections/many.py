@@ -107,7 +107,7 @@ def _draw(result: Explanations, swarms: list[Swarm], axis: Axis, figure: Figure)
         left.bar_label(bars, [*map(number, sizes)], padding=3, fontsize=9)
         left.margins(x=0.35)
         tidy(left, title="Importance", x="Mean size of the effect")
-        draw_swarms(right, swarms, title="Shapley values, one dot an input", x=axis.title)
+        draw_swarms(right, swarms, title="Shapley values, one dot per input", x=axis.title)
         name_rows(left, [swarm.name for swarm in swarms], longest=24)
     for part, each in zip(parts, below, strict=True):
         each.draw(part.subplots())

@@ -38,10 +38,10 @@ _TITLES = {
 }
 _HINTS = {
     "variance": "How much a dividend varies when the input is jittered.",
-    "stability": "A dividend’s size over its deviation under noise. "
+    "stability": "A dividend’s size over its standard deviation under noise. "
     "Near 1, it is no larger than its noise.",
     "mean": "The mean size of a dividend. Anything near the floor is rounding error.",
-    "consistency": "A dividend’s mean over its deviation among samples of a class. "
+    "consistency": "A dividend’s mean over its standard deviation among samples of a class. "
     "Higher is more alike.",
     "instability": "How far noise moves a dividend, as a share of its size. Lower is steadier.",
     "similarity": "How closely each checkpoint’s dividends match the final ones. "
@@ -249,7 +249,7 @@ def _metric_chart(metric: str, traces: Sequence[_Trace]) -> Chart:
         # Below the mean, a deviation can reach zero, which is endless on a logarithmic axis.
         low = middle if log else np.maximum(middle - spread, 0)
         band = middle, low, middle + spread
-        series += _bands(finals[0], "spread", "Spread over concepts", band, y)
+        series += _bands(finals[0], "spread", "Standard deviation over concepts", band, y)
     for trace in finals:
         name = "95% interval" if trace is finals[0] else ""
         series += _bands(trace, "interval", name, _extremes(metric, trace), y)

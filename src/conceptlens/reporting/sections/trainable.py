@@ -25,7 +25,7 @@ def bottleneck_prediction(result: BottleneckPrediction) -> Section:
     classes = Bars("Classes", likeliest, result.probabilities[order], x="Probability", longest=20)
     column, x = "probability", "Probability"
     if result.weight is not None:
-        column, x = "effect", f"Lead over {likeliest[1]}"
+        column, x = "effect", f"Part of the gap in logits to {likeliest[1]}"
     drawn = frame.dropna(subset=column).sort_values(column, key=abs, ascending=False)
     names = (drawn["concept"] + ": " + drawn["predicted"])[:_CONCEPTS_DRAWN]
     concepts = Bars("Concepts", names, drawn[column][:_CONCEPTS_DRAWN], x=x, longest=32)
@@ -63,19 +63,19 @@ def intervention_curve(result: InterventionCurve) -> Section:
 
 
 def leakage(result: Leakage) -> Section:
-    """The accuracy that concept scores add to the true concepts."""
+    """The accuracy that concept activations add to the true concepts."""
     frame = result.to_frame()[1:]
     names, gains = list(frame["features"]), 100 * frame["leakage"]
     margins = 100 * frame["high"] - gains
     x = "Points of accuracy beyond the true concepts, with 95% intervals"
     return Section(
-        title="Do the scores reveal more than the concepts?",
+        title="Do the concept activations reveal more than the concepts?",
         content={"bars": Bars("Leakage", names, gains)},
         figure=panels(9, 2.2, Bars("Leakage", names, gains, margins, x=x).draw),
         settings={
             "Concepts": len(result.names),
             "Examples": len(next(iter(result.correct.values()))),
-            "Threshold of hard scores": result.threshold,
+            "Threshold of hard activations": result.threshold,
             "Folds": result.folds,
         },
     )
