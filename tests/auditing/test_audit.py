@@ -120,7 +120,9 @@ def test_the_crops_searched_for_a_word_are_also_the_random_examples(
 ):
     cropped, crop = [], naming._cropped
     monkeypatch.setattr(naming, "_cropped", lambda *given: cropped.append(given) or crop(*given))
-    run = command("tcav", *blue_cast, "--inputs", "photos/1", "--word", "ocean", "--shuffles", 99)
+    options = "--inputs", "photos/1", "--word", "ocean", "--pooling", "mean", "--shuffles", 99
+    run = command("tcav", *blue_cast, *options)
+    assert not run.status, run.err
     assert {row["concept"] for row in json.loads(run.out)["rows"]} == {"ocean"}
     assert len(cropped) == len(set(cropped)) == 40 * 6
 

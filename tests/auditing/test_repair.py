@@ -77,6 +77,13 @@ def test_a_model_that_does_not_end_in_its_linear_layer_is_refused(planted):
         cl.repair(model, *planted.unseen, pairs=(x, with_mark(x)))
 
 
+def test_the_other_concepts_are_watched_however_the_labels_are_written(planted):
+    (x, y), clean = planted.audited, planted.clean[0][:20]
+    folders = [str(label) for label in y.tolist()]
+    options = {"audit": planted.audit, "pairs": (clean, with_mark(clean)), "progress": False}
+    assert planted.concept in set(cl.repair(planted.model, x, folders, **options).to_frame().group)
+
+
 def test_the_three_commands(planted, command, tmp_path):
     for k, (x, label) in enumerate(zip(*planted.audited, strict=True)):
         (folder := tmp_path / "digits" / str(int(label))).mkdir(parents=True, exist_ok=True)

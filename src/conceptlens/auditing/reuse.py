@@ -1,6 +1,7 @@
 """An audit's concepts on another version of the model, whose classes or units may have changed."""
 
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
@@ -42,9 +43,11 @@ class Reused:
 
     def suspects(self, besides: Sequence[Finding]) -> list[Finding]:
         """The other concepts that flip inputs, of the classes that have inputs here."""
-        names = {each.concept for each in besides}
-        rest = (each for each in self._audit._suspects if each.concept not in names)
-        return [self._adapted(each) for each in rest if each.label in self._data.labels]
+        names, known = {each.concept for each in besides}, []
+        for each in self._audit._suspects:
+            with suppress(ConceptLensError):  # This model has no such class.
+                known.append(self._adapted(each))
+        return [f for f in known if f.concept not in names and f.target in self._data.classes]
 
     def _adapted(self, found: Finding) -> Finding:
         def converted(hosts: Any) -> list[np.ndarray]:
