@@ -299,7 +299,9 @@ class _Comparison:
             Trial(
                 test.target,
                 gap_of(w(self.rows), self.classes, test.target),
-                *map(w, (test.plain, test.edited, test.control)),
+                w(test.plain),
+                w(test.edited),
+                w(test.control),
             )
             for w in self.both
         ]
