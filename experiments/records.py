@@ -79,8 +79,9 @@ def _table(runs: list[Record]) -> str:
     ]
     for name, by_seed in claims.items():
         claim = next(iter(by_seed.values()))
-        measured = shown(claim["measured"], _LONGEST_LIST) if first["seed"] in by_seed else ""
-        cells = name, claim["criterion"], measured or "in the record", _verdict(by_seed)
+        measured = shown(claim["measured"], _LONGEST_LIST) or shown(claim["measured"])
+        measured = measured if first["seed"] in by_seed else "in the record"
+        cells = name, claim["criterion"], measured, _verdict(by_seed)
         lines.append("| " + " | ".join(cell.replace("|", "\\|") for cell in cells) + " |")
     return "\n".join(lines) + "\n"
 
