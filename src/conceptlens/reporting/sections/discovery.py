@@ -172,16 +172,15 @@ def _completeness(result: Discovery) -> list[tuple[str, float]]:
 
 def _curves(result: Discovery) -> list[Chart]:
     charts = []
-    for curves, where in ((result.curves, ""), (result.input_curves, " in the input")):
+    for curves, where, removing, removed in (
+        (result.curves, "", "Ablating", "ablated"),
+        (result.input_curves, " in the input", "Deleting", "deleted"),
+    ):
         if curves is not None:
-            charts += [
-                _curve(
-                    f"Keeping only some{where}", "Concepts kept", curves.keep, curves.keep_score
-                ),
-                _curve(
-                    f"Deleting some{where}", "Concepts deleted", curves.delete, curves.delete_score
-                ),
-            ]
+            kept = curves.keep, curves.keep_score
+            gone = curves.delete, curves.delete_score
+            charts.append(_curve(f"Keeping only some{where}", "Concepts kept", *kept))
+            charts.append(_curve(f"{removing} some{where}", f"Concepts {removed}", *gone))
     return charts
 
 
