@@ -37,8 +37,9 @@ def check(
 
     A concept is added to inputs of the other classes. Its reliance is how far that raises the
     log-odds of its class, as a share of the gap in log-odds between that class and the others.
-    An edit that hides part of an input moves any model towards its decision boundary, so the fall
-    that the edit causes on the class's own inputs is subtracted.
+    An edit that hides part of an input moves any model towards its decision boundary, so that drift
+    is subtracted: the gain from a control edit, or the fall that the edit causes on the class's own
+    inputs, whichever is larger.
 
     Only the model's outputs are read, so the check notices a concept by whatever path it acts.
 

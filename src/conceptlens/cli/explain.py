@@ -61,7 +61,9 @@ def explain(
         "Split the gap between two groups' mean scores among the columns. NAME is a column of two "
         "values, which the model need not take. NAME=VALUE compares one value with the rest.",
     ),
-    score: str | None = option("KIND", "log_odds (default), logit or probability."),
+    score: str | None = option(
+        "KIND", "log_odds (default), logit, log_probability or probability."
+    ),
     max_concepts: int = option("N", "The most concepts to keep.", default=30),
     path: str = option(
         "KIND", "auto, or plain for one full forward pass per mask.", default="auto"

@@ -34,7 +34,7 @@ _TITLES = {
     "consistency": ("Consistency within a class", "Consistency β"),
     "instability": ("Instability under noise", "Instability κ"),
     "similarity": ("Similarity to the final model", "Jaccard similarity"),
-    "adversarial": ("Sensitivity to attack", "Sensitivity A"),
+    "adversarial": ("Sensitivity to attack", "Sensitivity α"),
 }
 _HINTS = {
     "variance": "How much a dividend varies when the input is jittered.",
