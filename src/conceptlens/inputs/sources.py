@@ -161,8 +161,8 @@ def _singles(network: Network, batch: Any) -> list[Any]:
         sizes = {len(part) if isinstance(part, Sized) else -1 for part in batch.values()}
         if len(sizes) > 1 or -1 in sizes or any(isinstance(part, str) for part in batch.values()):
             raise ConceptLensError(
-                "A dictionary of examples needs one value per example under every key. If this is "
-                "a single example, put it in a list."
+                "A dictionary of examples needs one value per example under every key. Give a "
+                "single example in a list."
             )
         columns = (
             each.tolist() if is_array(each) and each.ndim == 1 else each for each in batch.values()

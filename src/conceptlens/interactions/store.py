@@ -88,7 +88,10 @@ class GameStore:
         self._database.close()
 
     def _opens_whole(self) -> bool:
-        self._database = sqlite3.connect(self._path, timeout=60, isolation_level=None)
+        # The garbage collector may close the store from any thread.
+        self._database = sqlite3.connect(
+            self._path, timeout=60, isolation_level=None, check_same_thread=False
+        )
         try:
             self._database.executescript(f"{_SCHEMA} {_READ} LIMIT 1; {_READ_BATCHES} LIMIT 1;")
             return self._database.execute("PRAGMA integrity_check(1)").fetchone() == ("ok",)

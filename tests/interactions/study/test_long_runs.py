@@ -5,6 +5,7 @@ import sqlite3
 import subprocess
 import sys
 import tracemalloc
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 
 import dask
@@ -157,3 +158,11 @@ def test_a_game_that_kills_its_workers_is_named():
         pytest.raises(cl.ConceptLensError, match="killed every worker"),
     ):
         cl.study(model, INPUTS.numpy(), [0] * len(INPUTS), baseline=0, noise=0, client=client)
+
+
+def test_a_store_is_closed_by_whichever_thread_collects_it(tmp_path):
+    store = GameStore(tmp_path)
+    with ThreadPoolExecutor(1) as other:
+        other.submit(store.close).result()
+    with pytest.raises(cl.ConceptLensError, match="closed"):
+        store.get("key", 1)
