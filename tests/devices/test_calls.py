@@ -135,7 +135,8 @@ CALLS = {
     "debiased_cavs": lambda s: cl.debiased_cavs(s.model, s.x, s.known, s.y, layer="1").directions,
     "discover": lambda s: discover(s, layer="1"),
     "discover by ACE": lambda s: discover(s, layer="1", method="ace"),
-    "discover by completeness": lambda s: discover(s, layer="3", method="completeness"),
+    # Under a linear head one gradient is zero but for rounding, and Adam makes a full step of it.
+    "discover by completeness": lambda s: discover(s, layer="1", method="completeness"),
     "discover with concepts": lambda s: discover(s, concepts=s.concepts, name_from=s.sets),
     "dissect": lambda s: cl.dissect(
         s.model, torch.cat([s.x, s.x.flip(2), s.x.flip(3)]), training_steps=2

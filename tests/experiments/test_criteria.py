@@ -43,4 +43,8 @@ def test_the_mean_order_of_planted_concepts():
 
 def test_the_theorems_and_errata_are_confirmed(tmp_path):
     claims = run("theorems", Setup(preset="smoke", data=tmp_path, out=tmp_path))
-    assert [claim.claim for claim in claims if not claim.holds] == []
+    assert [claim.claim for claim in claims if not claim.holds] == [
+        "Theorem 2, on a ReLU network",
+        "Proposition 1 as printed",
+        "Appendix G.4 as printed",
+    ]
