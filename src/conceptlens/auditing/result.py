@@ -150,7 +150,8 @@ class Audit(Result):
         if not (suspects := self._suspects):
             return f"No concept flips other classes' inputs more than its control does. {scope}"
         first, row = suspects[0], self._row(suspects[0])
-        more = f" {len(suspects) - 1} more can flip other classes too." * (len(suspects) > 1)
+        others = f"{len(suspects) - 1} more concept{'s' * (len(suspects) > 2)}"
+        more = f" {others} can flip other classes too." * (len(suspects) > 1)
         return (
             f"Look first at {first.title} in the class “{first.label}”: adding it to inputs of "
             f"other classes flips {first.flips:.0%} of them, while a control edit flips "

@@ -118,7 +118,7 @@ def _entry(result: Audit, found: Finding) -> dict[str, Any]:
         "Accuracy with it": row["accuracy_with"],
         "Accuracy without it": row["accuracy_without"],
     }
-    counts = {"Inputs that contain it": len(found.holders), "Errors it explains": row["errors"]}
+    counts = {"Inputs with it": len(found.holders), "Errors it explains": row["errors"]}
     return {
         "found": found,
         "kind": KINDS[found.kind],

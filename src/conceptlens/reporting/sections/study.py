@@ -249,7 +249,7 @@ def _metric_chart(metric: str, traces: Sequence[_Trace]) -> Chart:
         # Below the mean, a deviation can reach zero, which is endless on a logarithmic axis.
         low = middle if log else np.maximum(middle - spread, 0)
         band = middle, low, middle + spread
-        series += _bands(finals[0], "spread", "Standard deviation over concepts", band, y)
+        series += _bands(finals[0], "spread", "Concepts’ standard deviation", band, y)
     for trace in finals:
         name = "95% interval" if trace is finals[0] else ""
         series += _bands(trace, "interval", name, _extremes(metric, trace), y)
