@@ -27,6 +27,7 @@ def hub():
     loaded = {}
 
     def load(spec):
+        pytest.importorskip("timm" if spec.startswith("timm:") else "transformers")
         if spec not in loaded:
             try:
                 loaded[spec] = load_model(spec)

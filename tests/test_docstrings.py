@@ -25,6 +25,8 @@ DOCUMENTED = {
 def test_the_example_runs(name, tmp_path, monkeypatch, hub):
     if name in DOWNLOADS:
         hub(DOWNLOADS[name])
+    if name == "gym_simulator":
+        pytest.importorskip("gymnasium")
     monkeypatch.chdir(tmp_path)
     text = inspect.getdoc(DOCUMENTED[name])
     example = doctest.DocTestParser().get_doctest(text, dict(IMPORTS), name, None, 0)

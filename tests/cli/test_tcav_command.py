@@ -61,6 +61,7 @@ def test_a_concept_from_a_column(command, files):
 
 
 def test_files_of_sentences_and_a_hugging_face_folder(command, tmp_path):
+    pytest.importorskip("transformers")
     from transformers import BertConfig, BertForSequenceClassification, BertTokenizerFast
 
     words = ["the", "film", "plot", "is", "was", "long", "new", "a", "bad"]

@@ -77,6 +77,7 @@ def test_a_basis_of_channels_accounts_for_the_whole_change():
 
 
 def test_padded_sentences_get_what_they_get_alone(tmp_path):
+    pytest.importorskip("transformers")
     from transformers import BertConfig, BertForSequenceClassification, BertTokenizerFast
 
     words = ["[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]", "a", "bad", "film"]

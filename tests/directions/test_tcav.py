@@ -60,6 +60,7 @@ def test_each_example_passes_once_and_only_inputs_reach_the_end(case):
 
 
 def test_sensitivities_equal_captums():
+    pytest.importorskip("captum")
     from captum.attr import LayerGradientXActivation
 
     torch.manual_seed(0)
@@ -79,6 +80,7 @@ def test_sensitivities_equal_captums():
 
 
 def test_scores_equal_captums_tcav_for_its_own_cav(case, tmp_path):
+    pytest.importorskip("captum")
     from captum.concept import TCAV, Classifier, Concept
 
     direction = torch.nn.functional.normalize(torch.randn(1, 40))

@@ -2,7 +2,6 @@ from itertools import combinations
 
 import numpy as np
 import pytest
-import shapiq
 from hypothesis import given
 from hypothesis import strategies as st
 
@@ -106,6 +105,7 @@ def test_multi_order_equals_its_definition(game):
 
 
 def test_dividends_and_shapley_values_equal_shapiq():
+    shapiq = pytest.importorskip("shapiq")
     n, values = 7, np.random.default_rng(0).normal(size=128)
 
     def game(coalitions):

@@ -3,10 +3,10 @@ import sys
 import matplotlib
 import numpy as np
 import pytest
-import shap
-import shapiq
 
 import conceptlens as cl
+
+shap, shapiq = map(pytest.importorskip, ("shap", "shapiq"))
 
 
 class RandomGame(shapiq.Game):

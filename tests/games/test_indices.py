@@ -44,6 +44,7 @@ def test_concepts_agree_with_their_dividends(kind, order):
     for group, _, value in truth.to_frame().itertuples(index=False):
         assert estimate[group] == pytest.approx(value, abs=1e-10)
     np.testing.assert_allclose(fitted.banzhaf(), exact.banzhaf(), atol=1e-12)
+    pytest.importorskip("shapiq")
     for options in ({"index": kind, "order": order}, {"index": "BV"}):
         assert fitted.to_shapiq(**options)[()] == pytest.approx(exact.to_shapiq(**options)[()])
 
@@ -72,6 +73,8 @@ def test_an_exact_explanation_uses_its_dividends():
 
 
 def test_exports_follow_better_shapley_values():
+    pytest.importorskip("shap"), pytest.importorskip("shapiq")
+
     class Corrected(cl.Explanation):
         def shapley(self):
             return np.array([1.0, 2.0])

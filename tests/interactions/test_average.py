@@ -80,7 +80,8 @@ def test_shapley_values_are_those_of_shap():
 
 def test_an_estimator_keeps_its_categories_and_groups_move_together():
     table = people(200).drop(columns="city")
-    model = HistGradientBoostingClassifier(max_iter=5).fit(table, table.job == "pilot")
+    model = HistGradientBoostingClassifier(max_iter=5, categorical_features="from_dtype")
+    model.fit(table, table.job == "pilot")
     options = {"reference": table[:30], "target": 1, "players": {"rest": ["gain", "age", "owner"]}}
     e = cl.explain(model, table.iloc[40], **options, **AVERAGE)
     values = transcription(model.decision_function, table[40:41], table[:30])

@@ -8,7 +8,6 @@ import sys
 from contextlib import closing
 from dataclasses import replace
 
-import distributed
 import numpy as np
 import pandas as pd
 import pytest
@@ -279,6 +278,8 @@ def test_shared_convolutions_resume(tmp_path):
 
 
 def test_a_cluster_gives_the_local_result_and_fills_the_cache(tmp_path):
+    distributed = pytest.importorskip("distributed")
+
     def explain(model, **options):
         return cl.explain_many(model, ROWS[:4, :7], **ASKED, **options)
 

@@ -203,6 +203,7 @@ def test_a_model_that_changes_its_input_in_place():
 
 
 def test_a_hugging_face_model_with_its_dictionary_and_outputs():
+    pytest.importorskip("transformers")
     from transformers import BertConfig, BertForSequenceClassification
 
     sizes = {"hidden_size": 8, "num_attention_heads": 2, "intermediate_size": 8}
@@ -226,6 +227,7 @@ def test_channels_of_a_one_dimensional_convolution():
 
 
 def test_default_layers_of_a_resnet():
+    pytest.importorskip("torchvision")
     from torchvision.models import resnet18
 
     chosen = default_layers(Network(resnet18()), torch.ones(1, 3, 32, 32))

@@ -55,6 +55,12 @@ def exported(model):
     return torch.export.export(model, (X,), dynamic_shapes=({0: torch.export.Dim("batch")},))
 
 
+def unflattened(model):
+    if torch.__version__ < "2.7":
+        pytest.skip("this PyTorch cannot unflatten a nested Sequential")
+    return torch.export.unflatten(exported(model))
+
+
 def with_lora(model):
     peft = pytest.importorskip("peft")
     return peft.get_peft_model(model, peft.LoraConfig(target_modules=["0.0", "2"]))
@@ -66,7 +72,7 @@ WRAPPED = {
     "a part": (with_compiled_part, "0._orig_mod.1"),
     "parallel": (nn.DataParallel, "module.0.1"),
     "inference": (in_inference_mode, "0.1"),
-    "unflattened": (lambda m: torch.export.unflatten(exported(m)), "0.1"),
+    "unflattened": (unflattened, "0.1"),
     "lora": (with_lora, "base_model.model.0.1"),
 }
 
@@ -152,6 +158,12 @@ def test_threads_that_draw_take_turns():
     assert torch.equal(torch.get_rng_state(), before)
 
 
+def test_tf32_is_switched_off_and_restored_by_default():
+    with exact_cuda(nn.Identity(), gradients=False):
+        assert not torch.backends.cudnn.allow_tf32
+    assert torch.backends.cudnn.allow_tf32
+
+
 @pytest.mark.parametrize(
     "choose",
     [
@@ -164,6 +176,8 @@ def test_threads_that_draw_take_turns():
 )
 def test_tf32_is_switched_off_and_restored_through_either_interface(choose):
     matmul, cudnn = torch.backends.cuda.matmul, torch.backends.cudnn
+    if not hasattr(cudnn, "conv"):
+        pytest.skip("this PyTorch has only the older interface")
 
     def readable(read):
         try:

@@ -8,8 +8,6 @@ import tracemalloc
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 
-import dask
-import distributed
 import pandas as pd
 import pytest
 import torch
@@ -118,6 +116,8 @@ def test_the_games_of_more_samples_are_not_held_in_memory():
 
 
 def test_a_cluster_gives_the_local_numbers_even_when_a_worker_dies(monkeypatch):
+    distributed = pytest.importorskip("distributed")
+
     class Own(torch.nn.Sequential):
         """Workers cannot import this."""
 
@@ -145,6 +145,7 @@ def test_a_cluster_gives_the_local_numbers_even_when_a_worker_dies(monkeypatch):
 
 
 def test_a_game_that_kills_its_workers_is_named():
+    dask, distributed = map(pytest.importorskip, ("dask", "distributed"))
     home = os.getpid()
 
     def model(x):
