@@ -29,26 +29,26 @@ Labelled = tuple[torch.Tensor, torch.Tensor]
 
 def run(setup: Setup) -> list[Claim]:
     levels = (0.0, 0.1, 0.3, 0.6, 1.0)
-    training = _pictures(setup, "train", setup.choose(smoke=100, laptop=None, paper=None))
-    pictures, labels = _pictures(setup, "test", setup.choose(smoke=60, laptop=None, paper=None))
+    training = _images(setup, "train", setup.choose(smoke=100, laptop=None, paper=None))
+    images, labels = _images(setup, "test", setup.choose(smoke=60, laptop=None, paper=None))
     epochs, rows, maps = setup.choose(smoke=1, laptop=6, paper=30), {}, []
     for noise in setup.choose(smoke=levels[::4], laptop=levels, paper=levels):
         with seeded(setup.seed):
             replaced = torch.rand(len(training[1])) < noise
             words = torch.where(replaced, _random_words(len(replaced)), training[1])
-            images = _captioned(training[0], words)
-            model = trained_cnn(images, training[1], epochs=epochs, seed=setup.seed)
-            saliency = gradients(model, _captioned(pictures, labels), labels).abs().sum(dim=1)
+            captioned = _captioned(training[0], words)
+            model = trained_cnn(captioned, training[1], epochs=epochs, seed=setup.seed)
+            saliency = gradients(model, _captioned(images, labels), labels).abs().sum(dim=1)
             rows[noise] = {
-                "accuracy_without_captions": accuracy(model, _captioned(pictures, None), labels),
-                **_importance(model, (pictures, labels), setup),
+                "accuracy_without_captions": accuracy(model, _captioned(images, None), labels),
+                **_importance(model, (images, labels), setup),
                 "saliency_share": float(
                     (saliency[:, :SIDE].sum((1, 2)) / saliency.sum((1, 2))).nanmean()
                 ),
             }
         maps.append(saliency[0] / saliency[0].max())
     table = pd.DataFrame(rows).T
-    _draw(table, _captioned(pictures[:1], labels[:1])[0], maps, setup)
+    _draw(table, _captioned(images[:1], labels[:1])[0], maps, setup)
     return _claims(table)
 
 
@@ -62,7 +62,7 @@ def _importance(model: nn.Module, test: Labelled, setup: Setup) -> dict[str, flo
         own = examples[example_labels == label]
         word = torch.full((len(examples) // 3,), label)
         sets = {
-            "picture": (_captioned(own, None), _captioned(pool, None)),
+            "image": (_captioned(own, None), _captioned(pool, None)),
             "caption": (
                 _captioned(_shuffled(examples[: len(word)]), word),
                 _captioned(_shuffled(pool), _random_words(len(pool))),
@@ -82,19 +82,19 @@ def _importance(model: nn.Module, test: Labelled, setup: Setup) -> dict[str, flo
             )
             scores[label, k] = (result.scores * result.significant).item()
             sensitivities[label, k] = max(result.sensitivities.mean(), 0)
-    picture, caption = sensitivities.mean(axis=0)
+    image, caption = sensitivities.mean(axis=0)
     return {
-        "picture_score": scores[:, 0].mean(),
+        "image_score": scores[:, 0].mean(),
         "caption_score": scores[:, 1].mean(),
-        "picture_share": picture / (picture + caption),
+        "image_share": image / (image + caption),
     }
 
 
 def _claims(table: pd.DataFrame) -> list[Claim]:
-    share, truth = table["picture_share"], table["accuracy_without_captions"]
-    gap = table["picture_score"] - table["caption_score"]
+    share, truth = table["image_share"], table["accuracy_without_captions"]
+    gap = table["image_score"] - table["caption_score"]
     ranks = share.corr(table.index.to_series(), method="spearman")
-    correlations = table.corrwith(truth)[["picture_share", "saliency_share"]].to_dict()
+    correlations = table.corrwith(truth)[["image_share", "saliency_share"]].to_dict()
     return [
         Claim(
             "networks-differ",
@@ -104,7 +104,7 @@ def _claims(table: pd.DataFrame) -> list[Claim]:
         ),
         Claim(
             "importance-moves",
-            {"picture_share": share.to_dict(), "rank_correlation": ranks},
+            {"image_share": share.to_dict(), "rank_correlation": ranks},
             share.iloc[0] < 0.5 < share.iloc[-1] and ranks >= IN_STEP,
             "the image's share of the mean sensitivity is under half at noise 0 and over half "
             f"at noise 1, and its rank correlation with noise is at least {IN_STEP}",
@@ -112,12 +112,12 @@ def _claims(table: pd.DataFrame) -> list[Claim]:
         Claim(
             "in-step-with-accuracy",
             {"correlation": correlations, "saliency_share": table["saliency_share"].to_dict()},
-            correlations["picture_share"] >= IN_STEP,
+            correlations["image_share"] >= IN_STEP,
             f"that share's correlation with accuracy without captions is at least {IN_STEP}",
         ),
         Claim(
             "tcav-scores-move",
-            table[["picture_score", "caption_score"]].to_dict(),
+            table[["image_score", "caption_score"]].to_dict(),
             gap.iloc[0] < 0 < gap.iloc[-1],
             "the caption has the higher TCAV score at noise 0 and the image at noise 1, "
             "counting an insignificant score as 0",
@@ -125,7 +125,7 @@ def _claims(table: pd.DataFrame) -> list[Claim]:
     ]
 
 
-def _pictures(setup: Setup, split: str, most: int | None) -> Labelled:
+def _images(setup: Setup, split: str, most: int | None) -> Labelled:
     images, labels = cifar10(setup.data, split)
     kept = torch.tensor(list(_CLASSES))
     rows = torch.isin(labels, kept).nonzero()[:most, 0]
@@ -133,10 +133,10 @@ def _pictures(setup: Setup, split: str, most: int | None) -> Labelled:
     return small, torch.searchsorted(kept, labels[rows])
 
 
-def _captioned(pictures: torch.Tensor, words: torch.Tensor | None) -> torch.Tensor:
+def _captioned(images: torch.Tensor, words: torch.Tensor | None) -> torch.Tensor:
     """Images above a black strip, which holds a word or nothing."""
-    strips = torch.zeros(len(pictures), STRIP, SIDE) if words is None else _strips()[words]
-    return torch.cat([pictures, strips[:, None].expand(-1, 3, -1, -1)], dim=2)
+    strips = torch.zeros(len(images), STRIP, SIDE) if words is None else _strips()[words]
+    return torch.cat([images, strips[:, None].expand(-1, 3, -1, -1)], dim=2)
 
 
 @cache
@@ -151,16 +151,16 @@ def _random_words(count: int) -> torch.Tensor:
     return torch.randint(len(_WORDS), (count,))
 
 
-def _shuffled(pictures: torch.Tensor) -> torch.Tensor:
-    order = torch.rand(len(pictures), 1, SIDE * SIDE).argsort().expand(-1, 3, -1)
-    return pictures.flatten(2).gather(2, order).view_as(pictures)
+def _shuffled(images: torch.Tensor) -> torch.Tensor:
+    order = torch.rand(len(images), 1, SIDE * SIDE).argsort().expand(-1, 3, -1)
+    return images.flatten(2).gather(2, order).view_as(images)
 
 
 def _draw(table: pd.DataFrame, image: torch.Tensor, maps: list[torch.Tensor], setup: Setup) -> None:
     figure, (left, right) = panels(1, 2, height=3.6)
     for column, title in (
         ("accuracy_without_captions", "accuracy without captions"),
-        ("picture_share", "image's share of concept sensitivity"),
+        ("image_share", "image's share of concept sensitivity"),
         ("saliency_share", "image's share of gradient saliency"),
     ):
         left.plot(table[column], "o-", label=title)

@@ -1,4 +1,4 @@
-"""MNIST parity leaks through the soft scores of "is 4" and "is 5", where neither digit occurs."""
+"""MNIST parity leaks through the soft concepts "is 4" and "is 5", where neither digit occurs."""
 
 import torch
 from torch import nn
@@ -31,8 +31,8 @@ def run(setup: Setup) -> list[Claim]:
     soft = {name: leaks[name].score for name in plain}
     hard = {name: leaks[name].hard_score for name in plain}
     claims = [
-        Claim("soft-scores-leak", soft, min(soft.values()) > 0.05, "they add over five points"),
-        Claim("hard-scores-do-not", hard, max(hard.values()) < 0.02, "they add under two points"),
+        Claim("soft-concepts-leak", soft, min(soft.values()) > 0.05, "they add over five points"),
+        Claim("hard-concepts-do-not", hard, max(hard.values()) < 0.02, "they add under two points"),
     ]
     for measure in (name for name in models if name not in plain):
         pair = {"without": scores[plain[-1]], "with": scores[measure]}
@@ -49,7 +49,7 @@ def run(setup: Setup) -> list[Claim]:
                 f"{measure}: the penalty stops leakage",
                 {"without": leaks[plain[-1]].score, "with": leaks[measure].score},
                 leaks[measure].score < 0.02,
-                "the penalised soft scores add under two points",
+                "the penalised soft concepts add under two points",
             ),
         ]
     return claims

@@ -65,8 +65,7 @@ def run(setup: Setup) -> list[Claim]:
         context = {"accuracy": accuracy(model, *task.test), "inputs": len(found)}
         claims += _claims(task.name, curves[task.name], medians[task.name], context)
     _draw(curves, pd.DataFrame(medians), setup)
-    missing = {"celeba": "there is no such task", "cola": "small networks do not learn the task"}
-    return [*claims, *(Claim(f"{name}: sparse", why, None) for name, why in missing.items())]
+    return claims
 
 
 def _matching(explanation: cl.Explanation) -> dict[str, float]:
