@@ -215,7 +215,7 @@ def add_key(
 ) -> None:
     """A legend that may hold users' text."""
     key = owner.legend(
-        [*marks], [label(name, longest=30) for name in names], frameon=False, **placing
+        [*marks], [label(name, longest=30) for name in names], **{"frameon": False} | placing
     )
     for text in key.get_texts():
         text.set(**LITERAL)

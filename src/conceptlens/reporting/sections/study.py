@@ -133,7 +133,7 @@ def _draw(charts: list[Chart], figure: Figure) -> None:
         keyed = {each.name: marks[each.name] for each in chart.series if each.name in marks}
         guides = {key: keyed.pop(key) for key in (_FLOOR, *_GUIDES) if key in keyed}
         if guides:
-            add_key(axes, guides.values(), guides, fontsize=9)
+            add_key(axes, guides.values(), guides, fontsize=9, frameon=True, edgecolor="none")
         shared = shared | {key: mark for key, mark in keyed.items() if key not in shared}
     across = min(len(shared), 2 * columns + 2)
     add_key(figure, shared.values(), shared, loc="outside upper center", ncols=across)
