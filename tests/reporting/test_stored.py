@@ -43,7 +43,10 @@ def test_the_terminal_gets_no_control_character(command, path):
     run = command("report", path, "--out", "again")
     assert run.status == 0
     assert not CONTROLS.search(run.out + run.err + repr(cl.load(path)) + cl.load(path).summary())
-    assert {file.name for file in Path("again").iterdir()} == {"report.html", "result.conceptlens"}
+    assert {file.name for file in Path("again").glob("[!.]*")} == {
+        "report.html",
+        "result.conceptlens",
+    }
 
 
 def test_a_folder_without_the_usual_result_has_its_files_listed(command):

@@ -5,8 +5,8 @@ from pathlib import Path
 import typer
 
 import conceptlens as cl
-from conceptlens.cli.options import Run, analysis, option
-from conceptlens.cli.output import RESULT_FILE, result_file
+from conceptlens.cli.folder import result_file
+from conceptlens.cli.options import Run, analysis, lasting_analysis, option
 from conceptlens.core.errors import ConceptLensError
 from conceptlens.core.result import Result
 from conceptlens.core.text import decoded
@@ -19,7 +19,7 @@ _LABEL_COLUMN = option("NAME", "A table's column of labels. Default: label.")
 _AUDIT_HELP = "An audit's result file, or its output folder."
 
 
-@analysis
+@lasting_analysis(exports=["concepts.csv", "affected.csv"], subject=["label_column"])
 def audit(
     run: Run,
     inputs: Path = _INPUTS,
@@ -51,7 +51,7 @@ def audit(
     return result
 
 
-@analysis
+@lasting_analysis(exports=[WEIGHTS_FILE], subject=["label_column", "remove"])
 def repair(
     run: Run,
     inputs: Path = _INPUTS,
@@ -68,7 +68,7 @@ def repair(
 
     if (without is None) != (with_it is None):
         raise ConceptLensError("Pairs have two sides. Give both --without and --with.")
-    found = None if audit is None else _saved_audit(audit, run.out)
+    found = None if audit is None else _saved_audit(audit)
     result = cl.repair(
         run.open_model(),
         inputs,
@@ -100,7 +100,7 @@ def check(
     ),
 ) -> Result:
     """Exit with status 1 if a model relies on a forbidden concept of an audit."""
-    found = _saved_audit(audit, run.out)
+    found = _saved_audit(audit)
     result = cl.check(
         run.open_model(),
         inputs,
@@ -115,10 +115,8 @@ def check(
     return result
 
 
-def _saved_audit(path: Path, out: Path | None) -> "cl.Audit":
+def _saved_audit(path: Path) -> "cl.Audit":
     path = result_file(path)
-    if out is not None and (out / RESULT_FILE).resolve() == path.resolve():
-        raise ConceptLensError(f"The result would replace the audit in {out}. Give another --out.")
     result = cl.load(path)
     if not isinstance(result, cl.Audit):
         raise ConceptLensError(f"{path} is a {type(result).__name__}. Give a result of audit.")

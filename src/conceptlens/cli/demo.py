@@ -5,6 +5,7 @@ from pathlib import Path
 
 import conceptlens as cl
 from conceptlens.cli import output
+from conceptlens.cli.folder import REPORT_FILE, output_folder
 from conceptlens.cli.options import Run
 from conceptlens.core.result import Result
 
@@ -26,12 +27,13 @@ _QUESTIONS = {
 def demo(seed: int = Run.seed, out: Path | None = Run.out, as_json: bool = Run.as_json) -> None:
     """Train a small network with a planted shortcut, then find it, remove it and check."""
 
-    with output.output_folder("demo", out) as folder:
+    files = {name: f"{name}.conceptlens" for name in _QUESTIONS}
+    with output_folder("demo", out, [*files.values(), REPORT_FILE]) as folder:
         results = _tell_the_story(seed)
-        output.keep({f"{name}.conceptlens": each for name, each in results.items()}, folder)
+        folder.keep({files[name]: each for name, each in results.items()})
     if as_json:
         found = {name: output.as_dictionary(each) for name, each in results.items()}
-        output.print_json({**found, "report": str(folder / output.REPORT_FILE)})
+        output.print_json({**found, "report": str(folder.path / REPORT_FILE)})
         return
     output.print_line(_STORY)
     for name, each in results.items():
@@ -39,7 +41,7 @@ def demo(seed: int = Run.seed, out: Path | None = Run.out, as_json: bool = Run.a
         output.print_line(_QUESTIONS[name])
         output.print_line(each.summary())
     output.print_line("")
-    output.print_line(f"Report: {folder / output.REPORT_FILE}")
+    output.print_line(f"Report: {folder.path / REPORT_FILE}")
 
 
 def _tell_the_story(seed: int) -> dict[str, Result]:

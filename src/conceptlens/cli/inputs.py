@@ -11,7 +11,7 @@ from typing import Any
 import pandas as pd
 
 import conceptlens as cl
-from conceptlens.cli.output import result_file
+from conceptlens.cli.folder import result_file
 from conceptlens.core.errors import ConceptLensError, check_count, suggest
 from conceptlens.core.seeding import generator
 from conceptlens.core.text import decoded

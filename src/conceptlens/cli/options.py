@@ -1,9 +1,9 @@
 """How commands declare their options, and those that several share."""
 
 import inspect
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
-from functools import wraps
+from functools import partial, wraps
 from pathlib import Path
 from typing import Any
 
@@ -11,6 +11,7 @@ import typer
 
 import conceptlens as cl
 from conceptlens.cli import output
+from conceptlens.cli.folder import REPORT_FILE, RESULT_FILE, output_folder
 from conceptlens.core.errors import ConceptLensError
 from conceptlens.core.notes import with_notes
 from conceptlens.core.result import Result
@@ -37,7 +38,7 @@ class Run:
 
     Attributes:
         failures: what spoilt only a part of the work.
-        exports: writes more files into the output folder.
+        exports: writes more files into the folder that it is given; see ``lasting_analysis``.
         status: the exit status, once all is written and printed.
     """
 
@@ -78,7 +79,23 @@ class Run:
         )
 
 
-def analysis(work: Callable[..., Result]) -> Callable[..., None]:
+def lasting_analysis(
+    *, exports: Sequence[str], subject: Sequence[str] = ()
+) -> Callable[[Callable[..., Result]], Callable[..., None]]:
+    """As ``analysis``, for files that later commands depend on, such as an audit or weights.
+
+    Only a run on the same model and paths replaces them.
+
+    Args:
+        exports: the files that ``Run.exports`` may write.
+        subject: more options that must be the same.
+    """
+    return partial(analysis, exports=exports, subject=("model", *subject))
+
+
+def analysis(
+    work: Callable[..., Result], *, exports: Sequence[str] = (), subject: Sequence[str] = ()
+) -> Callable[..., None]:
     """Make a command of ``work(run, ...)``, with the options of ``Run`` around its own.
 
     It checks the output folder, does the work, keeps the result and its report, and prints it.
@@ -88,22 +105,36 @@ def analysis(work: Callable[..., Result]) -> Callable[..., None]:
 
     @wraps(work)
     def command(**given: Any) -> None:
+        paths = {name: _paths(value) for name, value in given.items() if name != "out"}
+        paths = {name: some for name, some in paths.items() if some}
+        destination = output_folder(
+            work.__name__,
+            given["out"],
+            [RESULT_FILE, REPORT_FILE, *exports],
+            inputs=[path for some in paths.values() for path in some],
+            subject=paths | {name: given[name] for name in subject} if subject else None,
+        )
         run = Run(**{each.name: given.pop(each.name) for each in (model, *shared)})
-        with output.output_folder(work.__name__, run.out) as folder, output.output_diverted():
+        with destination as folder, output.output_diverted():
             try:
                 result = with_notes(work)(run, **given)
             except KeyboardInterrupt as interrupt:
                 for text in getattr(interrupt, "__notes__", ()):
                     output.print_line(f"Interrupted. {text}")
                 raise
-            output.keep({output.RESULT_FILE: result}, folder, run.exports)
+            folder.keep({RESULT_FILE: result}, run.exports)
         if run.failures:
             raise ConceptLensError(
-                f"{' '.join(run.failures)} The rest is in {folder / output.REPORT_FILE}."
+                f"{' '.join(run.failures)} The rest is in {folder.path / REPORT_FILE}."
             )
-        output.show(result, folder, as_json=run.as_json)
+        output.show(result, folder.path, as_json=run.as_json)
         if run.status:
             raise typer.Exit(run.status)
 
     vars(command)["__signature__"] = inspect.Signature([model, *own, *shared])
     return command
+
+
+def _paths(value: object) -> list[Path]:
+    values = value if isinstance(value, list) else [value]
+    return [each for each in values if isinstance(each, Path)]

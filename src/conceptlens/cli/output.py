@@ -1,32 +1,24 @@
-"""What a command prints and writes."""
+"""What a command prints."""
 
 from __future__ import annotations
 
 import ctypes
-import errno
-import itertools
 import json
 import os
 import sys
-import tempfile
-from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager, nullcontext, redirect_stdout, suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, redirect_stdout, suppress
 from dataclasses import asdict
-from datetime import datetime
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import conceptlens as cl
-from conceptlens.core.errors import ConceptLensError
-from conceptlens.core.files import staged
+from conceptlens.cli.folder import REPORT_FILE
 from conceptlens.core.result import LOG_WIDTH, Result, table_lines
 from conceptlens.core.text import printable
 
 if TYPE_CHECKING:
     import pandas as pd
-
-RESULT_FILE = "result.conceptlens"
-REPORT_FILE = "report.html"
 
 
 @contextmanager
@@ -43,57 +35,6 @@ def output_diverted() -> Iterator[None]:
             ctypes.CDLL(None).fflush(None)
         os.dup2(original, 1)
         os.close(original)
-
-
-@contextmanager
-def output_folder(name: str, out: Path | None) -> Iterator[Path]:
-    """A folder known to be writable. One made here is removed again if nothing is put in it."""
-    existed = out is not None and out.exists()
-    try:
-        folder = _new_folder(name) if out is None else out
-        folder.mkdir(parents=True, exist_ok=True)
-        tempfile.TemporaryFile(dir=folder).close()
-        if any((folder / file).is_dir() for file in (RESULT_FILE, REPORT_FILE)):
-            raise IsADirectoryError(errno.EISDIR, "a folder there has the name of an output")
-    except OSError as error:
-        raise ConceptLensError(
-            f"Cannot write in {out or 'conceptlens-out'}: {error.strerror}. "
-            "Give --out a writable folder."
-        ) from error
-    try:
-        yield folder
-    finally:
-        if not existed:
-            with suppress(OSError):
-                folder.rmdir()
-                if out is None:
-                    folder.parent.rmdir()
-
-
-def result_file(path: Path, remedy: str = "Give the folder that a command wrote.") -> Path:
-    """The result in a command's output folder, or else the path itself."""
-    if not path.is_dir():
-        return path
-    if (path / RESULT_FILE).is_file():
-        return path / RESULT_FILE
-    if names := sorted(file.name for file in path.glob("*.conceptlens")):
-        remedy = f"Give one of its files: {', '.join(names)}."
-    raise ConceptLensError(f"The folder {path} has no {RESULT_FILE}. {remedy}")
-
-
-def keep(
-    results: Mapping[str, Result], folder: Path, exports: Callable[[Path], None] | None = None
-) -> None:
-    """Write results by their files' names, what ``exports`` adds, and their report."""
-    # An earlier run's files are replaced only once all the new ones are whole. With none to
-    # spare, the results are in place before their report, which can be made again from them.
-    replaces = any((folder / name).exists() for name in (*results, REPORT_FILE))
-    with staged(folder) if replaces else nullcontext(folder) as place:
-        for name, result in results.items():
-            cl.save(result, place / name)
-        if exports is not None:
-            exports(place)
-        cl.report(*results.values()).save(place / REPORT_FILE)
 
 
 def show(result: Result, folder: Path, *, as_json: bool) -> None:
@@ -169,17 +110,6 @@ def _concepts(result: cl.Explanation) -> list[dict[str, Any]]:
         {name: value for name, value in asdict(each).items() if value not in (None, ())}
         for each in result.concepts
     ]
-
-
-def _new_folder(name: str) -> Path:
-    stem = f"{name}-{datetime.now():%Y%m%d-%H%M%S}"
-    Path("conceptlens-out").mkdir(exist_ok=True)
-    for repeat in itertools.count(1):
-        folder = Path("conceptlens-out", stem if repeat == 1 else f"{stem}-{repeat}")
-        with suppress(FileExistsError):
-            folder.mkdir()
-            break
-    return folder
 
 
 def _width() -> int | None:

@@ -7,6 +7,8 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
+from safetensors import SafetensorError
+
 from conceptlens.core.errors import ConceptLensError
 
 PathLike = str | os.PathLike[str]
@@ -45,8 +47,9 @@ def staged(folder: Path) -> Iterator[Path]:
 def _writing(destination: Path) -> Iterator[None]:
     try:
         yield
-    except OSError as error:
+    except (OSError, SafetensorError) as error:
+        cause = getattr(error, "strerror", None) or error
         raise ConceptLensError(
-            f"Cannot write {destination}: {error.strerror or error}. "
+            f"Cannot write {destination}: {cause}. "
             "Choose a writable file on a disk with free space."
         ) from error
