@@ -44,7 +44,6 @@ LIMITS = {
     "Cells in a table": "readers.grids.MAX_CELLS",
     "Cells in a sparse matrix": "readers.frames._MOST_DENSE_CELLS",
     "Pixels in an image": "readers.images.MAX_PIXELS",
-    "Text and single numbers": "storage.files._LARGEST_TREE",
 }
 
 

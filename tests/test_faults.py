@@ -216,9 +216,3 @@ def test_a_label_column_must_be_in_the_table_or_its_reference(command, earlier, 
     assert command(*arguments, "label").status == 0
     run = command(*arguments, "lable")
     assert run.status == 2 and "no column 'lable'" in run.err
-
-
-def test_more_rows_than_a_result_file_takes_are_refused_at_once(command, earlier, tmp_path):
-    (tmp_path / "rows.csv").write_text("a,b\n" + "1,2\n" * 15_001)
-    run = command(*EXPLAIN, "all")
-    assert run.status == 2 and "at most 15,000" in run.err

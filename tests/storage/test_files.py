@@ -154,16 +154,32 @@ def test_a_name_that_promises_another_format_is_refused(explanation, tmp_path):
         cl.save(explanation, tmp_path / "result.JSON")
 
 
-def test_a_result_that_is_too_large_is_refused(explanation, tmp_path, monkeypatch):
-    monkeypatch.setattr(files, "_LARGEST_TREE", 100)
-    with pytest.raises(cl.ConceptLensError, match="fewer inputs"):
-        cl.save(explanation, tmp_path / "result")
+@in_one_folder
+@given(trees)
+def test_any_tree_survives_outside_the_header(tmp_path, monkeypatch, tree):
+    monkeypatch.setattr(files, "_LARGEST_HEADER", 0)
+    game = cl.Interactions(dividends=np.arange(2.0), players=("a",), versions=tree)
+    assert_same(cl.load(cl.save(game, tmp_path / "result")).versions, tree)
 
 
-def test_a_newer_format_asks_for_an_upgrade(explanation, tmp_path, monkeypatch):
-    with monkeypatch.context() as future:
-        future.setattr(files, "FORMAT_VERSION", 99)
-        cl.save(explanation, tmp_path / "newer")
+def test_more_text_than_a_header_takes_is_saved(tmp_path):
+    name = "я" * 15_000_000  # Seven bytes a letter in the header.
+    game = cl.Interactions(dividends=np.arange(2.0), players=("a",), versions={"long": name})
+    assert cl.load(cl.save(game, tmp_path / "result")).versions["long"] == name
+
+
+def test_damage_outside_the_header_is_noticed(tmp_path, monkeypatch):
+    monkeypatch.setattr(files, "_LARGEST_HEADER", 0)
+    path = cl.save(cl.harsanyi([0, 0, 0, 3]), tmp_path / "result")
+    whole = path.read_bytes()
+    for place in range(0, len(whole), 3):
+        path.write_bytes(whole[:place] + bytes([whole[place] ^ 1]) + whole[place + 1 :])
+        with pytest.raises(cl.ConceptLensError):
+            cl.load(path)
+
+
+def test_a_newer_format_asks_for_an_upgrade(tmp_path):
+    safetensors.numpy.save_file({}, tmp_path / "newer", metadata={"conceptlens": "99"})
     with pytest.raises(cl.ConceptLensError, match=r"version 99.*Upgrade"):
         cl.load(tmp_path / "newer")
 

@@ -11,8 +11,6 @@ from conceptlens.core.notes import note
 from conceptlens.core.result import Result
 from conceptlens.core.text import decoded
 
-_MOST_CONCEPTS_IN_A_FILE = 450_000  # A little under what the result format takes.
-
 
 @analysis
 def explain(
@@ -125,7 +123,6 @@ def explain(
         inputs = [(decoded(a), decoded(b)) for a, b in zip(text, text_pair, strict=True)]
     else:
         inputs = texts_or_images(text or [], text_file, image or [])
-    _check_saveable(len(inputs), max_concepts)
     kinds = [b if has_text or chat else array_baseline(b, bool(image)) for b in baseline or ()]
     masking = {"baselines": kinds} if len(kinds) > 1 else {"baseline": next(iter(kinds), None)}
     # What was asked for sets the form of the result, even if a folder holds one image.
@@ -173,16 +170,6 @@ def explain(
         )
         run.failures += [f"Run it again with --cache {cache} to resume."] * bool(cache)
     return result
-
-
-def _check_saveable(inputs: int, max_concepts: int) -> None:
-    """A command can only keep what it saves, so it must not learn of the limit after the work."""
-    limit = max(_MOST_CONCEPTS_IN_A_FILE // max(max_concepts, 30), 1)
-    if inputs > limit:
-        raise ConceptLensError(
-            f"The explanations of {inputs:,} inputs may not fit in one result file. Give at most "
-            f"{limit:,} at a time."
-        )
 
 
 def _rows(given: list[str], count: int, table: Path) -> list[int]:

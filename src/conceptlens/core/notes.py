@@ -8,6 +8,8 @@ from dataclasses import is_dataclass, replace
 from functools import wraps
 from typing import Any, ParamSpec, TypeVar
 
+from conceptlens.core.text import printable
+
 _P = ParamSpec("_P")
 _R = TypeVar("_R")
 
@@ -17,7 +19,7 @@ _NOTES: ContextVar[dict[str, None] | None] = ContextVar("notes", default=None)
 def note(text: str) -> None:
     """Say ``text`` once in the result that is being made, or as a warning if there is none."""
     if (notes := _NOTES.get()) is None:
-        warnings.warn(text, stacklevel=3)
+        warnings.warn(printable(text), stacklevel=3)
     else:
         notes[text] = None
 

@@ -4,8 +4,9 @@ import re
 import unicodedata
 from collections.abc import Iterable, Sequence
 
-# These reorder the text around them, so one name could disguise its neighbours.
-_DIRECTION_OVERRIDES = frozenset("\u202a\u202b\u202c\u202d\u202e\u2066\u2067\u2068\u2069")
+# Controls, lone surrogates, and marks that reorder the text around them to disguise a name.
+_UNPRINTABLE = re.compile("[\x00-\x1f\x7f-\x9f\ud800-\udfff\u202a-\u202e\u2066-\u2069]")
+_LAYOUT = re.compile("(\r?\n|\t)")
 _ESCAPED_BYTES = re.compile("[\udc80-\udcff]+")
 # Thai, Lao, Tibetan, Myanmar, Khmer, kana and Han put no spaces between words.
 _UNSPACED = re.compile(
@@ -16,12 +17,14 @@ _UNSPACED = re.compile(
 
 def printable(text: object) -> str:
     """``text`` on one line, with control characters spelt out so that no terminal obeys them."""
-    return "".join(
-        ascii(character)[1:-1]
-        if unicodedata.category(character) in ("Cc", "Cs") or character in _DIRECTION_OVERRIDES
-        else character
-        for character in str(text)
-    )
+    return _UNPRINTABLE.sub(lambda found: ascii(found[0])[1:-1], str(text))
+
+
+def printable_lines(text: str) -> str:
+    """As ``printable``, but line ends and tabs stay."""
+    parts = _LAYOUT.split(text)
+    parts[::2] = map(printable, parts[::2])
+    return "".join(parts)
 
 
 def decoded(text: str) -> str:

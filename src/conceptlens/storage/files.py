@@ -1,4 +1,4 @@
-"""Result files: safetensors, with the JSON tree and a checksum in the header."""
+"""Result files: safetensors, with a checksum in the header, and the JSON tree too if it fits."""
 
 import hashlib
 import json
@@ -13,9 +13,11 @@ from conceptlens.core.files import PathLike, write_atomically
 from conceptlens.core.result import Result
 from conceptlens.core.text import printable
 from conceptlens.storage.codec import Arrays, UnknownContent, decode, encode
+from conceptlens.storage.packing import packed, unpacked
 
-FORMAT_VERSION = 1
-_LARGEST_TREE = 90_000_000  # safetensors refuses a header of over 100 MB.
+FORMAT_VERSION = 2
+_LARGEST_HEADER = 90_000_000  # safetensors refuses one of over 100 MB.
+_HEADER_PER_ARRAY = 150  # More bytes than an array's key, type, shape and offsets take there.
 _LONGEST_QUOTE = 200
 _OTHER_WRITERS = {
     ".csv": "result.to_frame().to_csv(path)",
@@ -47,14 +49,13 @@ def save(result: Result, path: PathLike) -> Path:
         )
     arrays: Arrays = {}
     tree = json.dumps(encode(result, arrays), allow_nan=False, separators=(",", ":"))
-    if len(json.dumps(tree)) > _LARGEST_TREE:
-        raise _too_large()
-    header = {"conceptlens": str(FORMAT_VERSION), "tree": tree, "sha256": _checksum(tree, arrays)}
-    try:
-        content = safetensors.numpy.save(arrays, metadata=header)
-    except safetensors.SafetensorError as error:  # The list of arrays is in the header too.
-        raise _too_large() from error
-    return write_atomically(path, content)
+    header = {"sha256": _checksum(tree, arrays)}
+    if len(json.dumps(tree)) + _HEADER_PER_ARRAY * len(arrays) <= _LARGEST_HEADER:
+        header |= {"conceptlens": "1", "tree": tree}
+    else:
+        header |= {"conceptlens": "2"}
+        arrays = packed(tree, arrays)
+    return write_atomically(path, safetensors.numpy.save(arrays, metadata=header))
 
 
 def load(path: PathLike) -> Any:
@@ -96,16 +97,21 @@ def _read(file: Path) -> tuple[str, Arrays]:
             _check_version(file, header.get("conceptlens"))
             keys = opened.keys()
             arrays = {key: opened.get_tensor(key) for key in keys}
-        if header["sha256"] != _checksum(header["tree"], arrays):
+        tree, arrays = (
+            (header["tree"], arrays) if header["conceptlens"] == "1" else unpacked(arrays)
+        )
+        if header["sha256"] != _checksum(tree, arrays):
             raise ValueError("its checksum does not match")
+    except (ConceptLensError, MemoryError):
+        raise
     except OSError as error:
         raise ConceptLensError(f"Cannot read {file}: {error}. Check its permissions.") from error
-    except (safetensors.SafetensorError, KeyError, TypeError, ValueError, AttributeError) as error:
+    except Exception as error:  # Damage can make any step fail, in any way.
         raise ConceptLensError(
             f"{file} is truncated or damaged ({_quoted(error)}). "
             "Copy it again, or repeat the run that made it."
         ) from error
-    return header["tree"], arrays
+    return tree, arrays
 
 
 def _check_start(file: Path) -> None:
@@ -137,13 +143,6 @@ def _checksum(tree: str, arrays: Arrays) -> str:
         digest.update(f"{key}:{array.dtype.name}:{array.shape}".encode())
         digest.update(array.reshape(-1).data)
     return digest.hexdigest()
-
-
-def _too_large() -> ConceptLensError:
-    return ConceptLensError(
-        f"The result has over {_LARGEST_TREE // 10**6} MB of text and single numbers, which is "
-        "more than a result file can store. Run fewer inputs at a time, and save each result."
-    )
 
 
 def _quoted(error: Exception) -> str:
