@@ -9,22 +9,19 @@ import numpy as np
 import torch
 from scipy.special import logsumexp
 
-from conceptlens.auditing.reading import check_files, with_labels
-from conceptlens.core.arrays import class_labels
 from conceptlens.core.errors import ConceptLensError, check_count
 from conceptlens.core.notes import note
 from conceptlens.core.seeding import generator
 from conceptlens.core.text import listed
-from conceptlens.discovery.searched import at_one_size
+from conceptlens.inputs.classes import match_classes
 from conceptlens.inputs.examples import Examples
 from conceptlens.inputs.kinds import preview
+from conceptlens.inputs.matching import real_names
 from conceptlens.network.batches import Batch, in_order
 from conceptlens.network.network import Network
-from conceptlens.network.outputs import Output, output_matrix
-from conceptlens.network.tasks import classifier_task
-from conceptlens.network.tokens import accepted
+from conceptlens.network.outputs import Output
+from conceptlens.network.tokens import accepted, cut_to_fit
 from conceptlens.readers.bundle import Model
-from conceptlens.readers.models import as_bundle
 
 # Runs a batch, and gives the model's output with one row of features an example.
 Capture = Callable[[Batch], tuple[Output, torch.Tensor]]
@@ -55,9 +52,13 @@ class Seen:
 class Labelled:
     """The inputs of ``audit``, ``repair`` or ``check``.
 
+    Args:
+        must_beat_chance: whether to refuse a model at chance, though its labels and preprocessing
+            may be right. Weights that are fitted to labels need it.
+
     Attributes:
-        labels: each input's, as the user wrote it.
-        origins: each input's file, or else its position among those given.
+        labels: what results call each input's class.
+        origins: each input's file, by a relative name, or else its position among those given.
         classes: ``(n,)``, the output that each label stands for.
     """
 
@@ -71,40 +72,30 @@ class Labelled:
         seed: int,
         batch_size: int | None,
         progress: bool,
+        must_beat_chance: bool = False,
     ) -> None:
         self.seed, self.progress = check_count("seed", seed, least=0), progress
-        bundle = as_bundle(model, tokenizer=tokenizer)
-        read = with_labels(inputs, labels)
-        check_files(read.inputs, progress)
-        bundle, resized = at_one_size(bundle, read.inputs)
-        for text in resized:
-            note(text)
-        self.network = Network(bundle, batch_size=batch_size)
-        self.examples = Examples(
-            self.network, read.inputs, name="the inputs", seed=seed, labelled=True
-        )
-        self.labels = class_labels(read.labels, len(self.examples))
-        first = self.examples[0]
-        self.is_text = isinstance(first, str)
-        self.origins = read.origins or [
-            (None if self.is_text else self.examples.label(k)) or k for k in range(len(self.labels))
-        ]
-        if not (self.is_text or (torch.is_tensor(first) and first.ndim == 3 and len(first) <= 4)):
+        network = Network(model, tokenizer=tokenizer, batch_size=batch_size)
+        examples = Examples.with_labels(network, inputs, labels, seed=seed)
+        if examples.kind not in ("image", "text"):
             raise ConceptLensError(
                 "This works on images, as files or of shape (channels, h, w), and on single "
                 "texts. For a table use explain_many, and for other inputs use discover."
             )
-        with self.network.running():
-            output = output_matrix(self.network(self.examples.first()), 1)
-        self.task = classifier_task(self.network, output)
-        if self.task.independent:
-            raise ConceptLensError(
-                "This needs classes that exclude each other, and the model is multi-label. "
-                "Use discover on the inputs of one label."
-            )
+        matched = match_classes(examples, progress=progress, must_beat_chance=must_beat_chance)
+        self.examples, self.network = matched.examples, matched.examples.network
+        self.task, self.classes, self.labels = matched.task, matched.indices, matched.labels
+        self.is_text, self.origins = examples.kind == "text", examples.origins
         if self.task.assumption:
             note(self.task.assumption)
-        self.classes = self._classes()
+        self._check_counts()
+
+    def target_of(self, label: Any, audited: int) -> int:
+        """This model's output for a class of an audit, in whose model it was output ``audited``."""
+        if label in self.labels:
+            return int(self.classes[self.labels.index(label)])
+        is_unnamed = real_names(self.task) is None or not isinstance(label, str)
+        return audited if is_unnamed else self.task.index(label)
 
     def label_of(self, target: int) -> Any:
         """The user's label for a class that has inputs."""
@@ -158,6 +149,8 @@ class Labelled:
         """The model on some texts or images; by default on all the inputs."""
         examples, parts, features = self.examples if inputs is None else inputs, [], []
         if not isinstance(examples, Examples):
+            if self.network.bundle.tokenizer is not None and self.is_text:
+                inputs = cut_to_fit(self.network.bundle, inputs)
             examples = Examples(self.network, inputs, name="the edited inputs")
 
         def work(rows: np.ndarray, batch: Batch) -> None:
@@ -176,25 +169,14 @@ class Labelled:
         )
         return Seen(logits.numpy(), in_order(features).numpy())
 
-    def _classes(self) -> np.ndarray:
-        indices = {}
-        for label in dict.fromkeys(self.labels):
-            try:
-                indices[label] = self.task.index(label)
-            except ConceptLensError as error:
-                raise ConceptLensError(
-                    f"The label or folder {label!r} is not one of the model's classes. {error} "
-                    "Or name the model's outputs, in order, with class_names= (--class-names)."
-                ) from error
-        classes = np.array([indices[label] for label in self.labels])
-        if len(set(indices.values())) < 2:
+    def _check_counts(self) -> None:
+        targets, counts = np.unique(self.classes, return_counts=True)
+        if len(targets) < 2:
             raise ConceptLensError(
                 "The inputs are all of one class. Give at least two, to compare."
             )
-        for label, index in indices.items():
-            if (count := int((classes == index).sum())) < FEWEST_IN_A_CLASS:
-                raise ConceptLensError(
-                    f"The class {label!r} has only {count} inputs. Give at least "
-                    f"{FEWEST_IN_A_CLASS}, or leave it out; 50 or more work well."
-                )
-        return classes
+        if counts.min() < FEWEST_IN_A_CLASS:
+            raise ConceptLensError(
+                f"The class {self.label_of(targets[counts.argmin()])!r} has only {counts.min()} "
+                f"inputs. Give at least {FEWEST_IN_A_CLASS}, or leave it out; 50 or more work well."
+            )

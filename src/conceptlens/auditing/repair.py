@@ -102,6 +102,7 @@ def repair(
         seed=seed,
         batch_size=batch_size,
         progress=progress,
+        must_beat_chance=True,
     )
     reused = None if audit is None else Reused(data, audit)
     findings = [] if reused is None or remove is None else reused.named(remove)

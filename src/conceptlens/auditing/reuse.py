@@ -55,7 +55,7 @@ class Reused:
             return [((side - self._shift) / self._scale).astype(hosts.dtype) for side in sides]
 
         edit: Any = found.edit if self._data.is_text else converted
-        return replace(found, target=self._data.task.index(found.label), edit=edit)
+        return replace(found, target=self._data.target_of(found.label, found.target), edit=edit)
 
     def _check_architecture(self) -> None:
         data, audit = self._data, self._audit

@@ -3,7 +3,6 @@
 It loads the library, so a command imports it only when it runs.
 """
 
-from collections import Counter
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -12,12 +11,13 @@ import pandas as pd
 
 import conceptlens as cl
 from conceptlens.cli.folder import result_file
-from conceptlens.core.errors import ConceptLensError, check_count, suggest
-from conceptlens.core.seeding import generator
+from conceptlens.core.errors import ConceptLensError, suggest
 from conceptlens.core.text import decoded
+from conceptlens.inputs.columns import column_named
 from conceptlens.inputs.sources import read_source
 from conceptlens.network.network import Network
-from conceptlens.readers.images import images_by_class, list_images
+from conceptlens.readers.bundle import IMAGENET, Normalisation
+from conceptlens.readers.images import list_images
 from conceptlens.readers.tables import read_table
 from conceptlens.readers.text import read_sentences
 
@@ -51,32 +51,20 @@ def without_columns(
     return source.drop(columns=found) if found else source
 
 
-def labelled(path: Path, labels: Sequence[str], model: Any) -> tuple[Any, list[Any]]:
-    """A table's rows and the first of its label columns, or images and their folders' names."""
-    if not labels:
-        return images_by_class(path)
-    frame = read_table(path, model=model)
-    (name,) = named_columns(frame, labels[:1], path, required=True)
-    if frame[name].isna().any():
-        row = int(frame[name].isna().to_numpy().argmax())
-        raise ConceptLensError(f"Row {row} of {path} has no {name!r}. Label it or remove it.")
-    unread = named_columns(frame, labels, path, required=False)
-    return frame.drop(columns=unread), frame[name].tolist()
-
-
-def some_of_each_class(
-    inputs: Any, labels: list[Any], limit: int, *, seed: int
-) -> tuple[Any, list[Any]]:
-    """Up to ``limit`` random samples of each class, in their own order."""
-    taken: Counter[Any] = Counter()
-    rows = []
-    for row in generator(seed, "samples").permutation(len(labels)).tolist():
-        taken[labels[row]] += 1
-        if taken[labels[row]] <= check_count("--per-class", limit):
-            rows.append(row)
-    rows.sort()
-    chosen = [inputs[row] for row in rows] if isinstance(inputs, list) else inputs.iloc[rows]
-    return chosen, [labels[row] for row in rows]
+def normalisation_in(text: str | None) -> Normalisation | None:
+    """The mean and standard deviation in ``--normalisation``."""
+    if text is None:
+        return None
+    if text.casefold() == "imagenet":
+        return IMAGENET
+    try:
+        mean, deviation = (tuple(map(float, part.split(","))) for part in text.split("/"))
+    except ValueError as error:
+        raise ConceptLensError(
+            f"Cannot read --normalisation {text}. Give imagenet, or MEAN/STD: 0/1 for pixels in "
+            "[0, 1], or 0.49,0.48,0.45/0.25,0.24,0.26 for each channel."
+        ) from error
+    return mean, deviation
 
 
 def saved_concepts(path: Path) -> cl.Concepts:
@@ -106,9 +94,9 @@ def named_columns(source: Any, labels: Sequence[str], path: Path, *, required: b
     columns = list(getattr(source, "columns", ()))
     found: list[Any] = []
     for label in labels:
-        alike = [name for name in columns if str(name).casefold() == label.strip().casefold()]
-        if required and not alike:
+        column = column_named(columns, label)
+        if required and column is None:
             hint = suggest(label, columns) if columns else "Leave out --label-column."
             raise ConceptLensError(f"{path} has no column {label!r}. {hint}")
-        found += [label] if label in alike else alike[:1]
+        found += [] if column is None else [column]
     return found

@@ -14,6 +14,7 @@ def layers(
     label_column: list[str] | None = LABEL_COLUMNS,
     every: bool = switch("--all", "Also list the modules inside a large model's blocks."),
     weights: Path | None = Run.weights,
+    normalisation: str | None = Run.normalisation,
     device: str | None = Run.device,
     trust_remote_code: bool = Run.trust_remote_code,
     as_json: bool = Run.as_json,
@@ -21,7 +22,7 @@ def layers(
     """List a model's layers with their shapes, and mark those that tcav uses by default."""
     import pandas as pd
 
-    from conceptlens.cli.inputs import without_columns
+    from conceptlens.cli.inputs import normalisation_in, without_columns
     from conceptlens.inputs.examples import Examples
     from conceptlens.layers.calls import list_layers, outline
     from conceptlens.network.network import Network
@@ -29,7 +30,11 @@ def layers(
     with output_diverted():
         network = Network(
             cl.load_model(
-                model, weights=weights, device=device, trust_remote_code=trust_remote_code
+                model,
+                weights=weights,
+                normalisation=normalisation_in(normalisation),
+                device=device,
+                trust_remote_code=trust_remote_code,
             )
         )
         one = None

@@ -12,40 +12,15 @@ import pandas as pd
 import torch
 
 import conceptlens as cl
-from conceptlens.cli.inputs import labelled
 from conceptlens.core.errors import ConceptLensError
+from conceptlens.inputs.classes import Classes
 from conceptlens.inputs.examples import Examples
 from conceptlens.inputs.sources import read_source
 from conceptlens.interplay.measured import MEASURES, Measure, MeasuredConcepts, measures_on
 from conceptlens.network.batches import Batch
 from conceptlens.network.network import Network
-from conceptlens.network.tasks import choose_scorer, task_of
+from conceptlens.network.tasks import choose_scorer
 from conceptlens.readers.tables import align_columns
-
-
-def labelled_set(
-    network: Network, inputs: Any, path: Path, label_columns: Sequence[str]
-) -> tuple[Any, list[int]]:
-    """Examples and their classes' indices, from class folders or a table's first label column."""
-    if path.is_file() and not label_columns:
-        raise ConceptLensError(f"Name the column of classes in {path} with --label-column.")
-    if path.is_dir() and network.bundle.tokenizer is not None:
-        folders = sorted(each for each in path.glob("[!.]*") if each.is_dir())
-        pairs = [(text, each.name) for each in folders for text in read_source(network, each)]
-        examples, labels = [text for text, _ in pairs], [name for _, name in pairs]
-    else:
-        columns = label_columns if path.is_file() else ()
-        examples, labels = labelled(path, columns, network.bundle.model)
-    if isinstance(examples, pd.DataFrame) and network.bundle.tokenizer is None:
-        examples = align_columns(examples, list(getattr(inputs, "columns", examples.columns)))
-    with network.running():
-        output = network(Examples(network, examples, name="the labelled set").first())
-    task = task_of(network, output, 1, classifies=True)
-    try:
-        indices = {label: task.index(label) for label in set(labels)}
-    except ConceptLensError as error:
-        raise ConceptLensError(f"A label in {path} is not a class of the model. {error}") from error
-    return examples, [indices[label] for label in labels]
 
 
 @dataclass(frozen=True)
@@ -56,7 +31,7 @@ class Measurer:
     test: cl.TCAVResult
     inputs: Any
     others: Sequence[Any]
-    labelled: tuple[Any, list[int]] | None
+    labelled: Classes | None
 
     def measure(self, names: Sequence[str]) -> tuple[MeasuredConcepts, list[str]]:
         """The result, and why any measure failed at every layer. One failure loses no other."""
@@ -100,8 +75,10 @@ class Measurer:
         )
 
     def _arguments(self, measure: Measure) -> tuple[Any, ...]:
+        if measure.on == "labelled" and self.labelled is not None:
+            return self.labelled.examples.as_inputs(), self.labelled.indices
         if measure.on == "labelled":
-            return self.labelled or (self._joined([self.inputs, *self.others]),)
+            return (self._joined([self.inputs, *self.others]),)
         return (self._examples[self._typical] if measure.on == "median" else self.inputs,)
 
     def _joined(self, sources: Sequence[Any]) -> Any:
@@ -113,7 +90,7 @@ class Measurer:
         ]
         if columns is not None:
             return pd.concat([align_columns(each, columns) for each in sets], ignore_index=True)
-        if self.network.bundle.tokenizer is not None:
+        if self._examples.kind in ("text", "pair"):
             texts = [Examples(self.network, each, name="the examples") for each in sets]
             return [each[row] for each in texts for row in range(len(each))]
         return [path for each in sets for path in each]

@@ -56,6 +56,11 @@ class Run:
         "What the model gives: logits, probabilities, multi_label_logits, "
         "multi_label_probabilities or values. Default: what its metadata says.",
     )
+    normalisation: str | None = option(
+        "MEAN/STD",
+        "How pixels in [0, 1] become the input of a model with no preprocessing: 0/1 for as they "
+        "are, imagenet, or as in 0.5/0.25 or 0.49,0.48,0.45/0.25,0.24,0.26.",
+    )
     device: str | None = option("NAME", "Where the model runs, such as cuda or mps.")
     trust_remote_code: bool = switch(
         "--trust-remote-code", "Let a hub model run its own Python code."
@@ -71,7 +76,10 @@ class Run:
     status: int = field(default=0, init=False)
 
     def open_model(self) -> "cl.ModelBundle":
+        from conceptlens.cli.inputs import normalisation_in
+
         loading = {name: getattr(self, name) for name in ("weights", "device", "outputs")}
+        loading["normalisation"] = normalisation_in(self.normalisation)
         given = self.class_names
         names = None if given is None else [name.strip() for name in decoded(given).split(",")]
         return cl.load_model(

@@ -8,7 +8,7 @@ import typer
 
 import conceptlens as cl
 from conceptlens.cli.options import Run, analysis, option
-from conceptlens.core.errors import ConceptLensError
+from conceptlens.core.errors import ConceptLensError, check_count
 from conceptlens.core.result import Result
 from conceptlens.core.text import unique_names
 
@@ -50,8 +50,11 @@ def study(
         raise ConceptLensError(
             "Give the samples: --table FILE --label-column NAME, or --images DIR."
         )
-    from conceptlens.cli.inputs import array_baseline, features, labelled, some_of_each_class
+    from conceptlens.cli.inputs import array_baseline, features
+    from conceptlens.inputs.classes import chooses_one_class, match_classes
+    from conceptlens.inputs.examples import Examples
     from conceptlens.interactions.keys import has_weights
+    from conceptlens.network.network import Network
 
     bundles = [run.open_model()]
     if compare or compare_weights:
@@ -61,22 +64,35 @@ def study(
     files = checkpoint or []
     earlier = dict(zip(unique_names(file.stem for file in files), files, strict=True))
 
-    def study_of(bundle: cl.ModelBundle) -> cl.Study:
-        inputs, labels = labelled(source, label_column or [], bundle.model)
+    def study_of(bundle: cl.ModelBundle, checkpoints: dict[str, Path]) -> cl.Study:
+        names = label_column or []
+        network = Network(bundle, batch_size=run.batch_size)
+        examples = Examples.with_labels(
+            network, source, next(iter(names), None), seed=run.seed, hidden=names[1:]
+        )
+        labels = examples.labels
+        if chooses_one_class(examples):
+            # All the inputs show a misfit better than the few that are studied.
+            classes = match_classes(examples, progress=True)
+            bundle = replace(classes.examples.network.bundle, class_names=classes.task.names)
+            labels = classes.labels
+        most = check_count("--per-class", per_class or (10 if examples.kind == "image" else 50))
+        rows = examples.some_of_each_class(most)
         typical: Any = None
         masking: Any = baseline
-        if bundle.tokenizer is None:
-            typical = inputs if reference is None else reference
-            if reference and table:
+        if examples.kind not in ("text", "pair"):
+            typical = examples.as_inputs() if reference is None else reference
+            if reference and examples.kind == "row":
                 (typical,) = features([reference], bundle.model, label_column or [], required=False)
-            masking = array_baseline(baseline or "tau", images is not None)
+            masking = array_baseline(baseline or "tau", examples.kind == "image")
         return cl.study(
             bundle,
-            *some_of_each_class(inputs, labels, per_class or (50 if table else 10), seed=run.seed),
+            examples.subset(rows).as_inputs(),
+            [labels[row] for row in rows],
             players=players,
             baseline=masking,
             reference=typical,
-            checkpoints=earlier if bundle is bundles[0] else None,
+            checkpoints=checkpoints,
             score=score,
             noise=noise,
             draws=draws,
@@ -87,7 +103,7 @@ def study(
             batch_size=run.batch_size,
         )
 
-    studies = list(map(study_of, bundles))
+    studies = list(map(study_of, bundles, [earlier, {}]))
     if len(studies) == 1:
         return studies[0]
     names = unique_names([run.weights or run.model, compare_weights or compare])

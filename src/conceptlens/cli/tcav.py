@@ -78,8 +78,10 @@ def tcav(
     _check_measures(measure or [], labelled)
     from conceptlens.auditing.naming import DEFAULT_NAMER, checked_words, crops_of, examples_among
     from conceptlens.cli.inputs import saved_concepts, without_columns
-    from conceptlens.cli.measures import Measurer, labelled_set
+    from conceptlens.cli.measures import Measurer
     from conceptlens.directions.sets import named_paths
+    from conceptlens.inputs.classes import match_classes
+    from conceptlens.inputs.examples import Examples
     from conceptlens.network.network import Network
 
     bundle = run.open_model()
@@ -98,7 +100,19 @@ def tcav(
             note("The random examples are crops of the inputs. --random would widen the search.")
     edited = named_paths(with_it or [])
     pairs = dict(zip(edited, zip(without or (), edited.values(), strict=True), strict=True))
-    classes = None if labelled is None else labelled_set(network, examples, labelled, columns)
+    classes = None
+    if labelled is not None:
+        known = Examples.with_labels(
+            network,
+            labelled,
+            columns[0] if columns and labelled.is_file() else None,
+            name="the labelled set",
+            hidden=columns[1:],
+            columns=getattr(examples, "columns", None),
+        )
+        classes = match_classes(known, progress=True)
+        bundle = classes.examples.network.bundle
+        network = classes.examples.network
     result = cl.tcav(
         bundle,
         examples,

@@ -52,7 +52,13 @@ def beside(
 ) -> Examples:
     """Another set for the same model. A table is cut to the columns of the ``inputs``."""
     return Examples(
-        inputs.network, source, name=name, columns=inputs.columns, seed=seed, labelled=labelled
+        inputs.network,
+        source,
+        name=name,
+        columns=inputs.columns,
+        seed=seed,
+        labelled=labelled,
+        texts=inputs.kind in ("text", "pair"),
     )
 
 

@@ -21,15 +21,15 @@ from conceptlens.discovery.evaluation.masking import input_curves
 from conceptlens.discovery.methods import METHODS, Dictionary, default_method
 from conceptlens.discovery.pieces import pieces_of
 from conceptlens.discovery.result import BYPASSED, Discovery
-from conceptlens.discovery.searched import SearchedLayer, at_one_size, default_layer
+from conceptlens.discovery.searched import SearchedLayer, default_layer
 from conceptlens.inputs.examples import Examples
+from conceptlens.inputs.pictures import at_one_size
 from conceptlens.inputs.types import Inputs, Tokenizer
 from conceptlens.layers.fingerprint import fingerprint
 from conceptlens.layers.hooks import HookedLayers
 from conceptlens.layers.naming import LayerSpec
 from conceptlens.network.tasks import Score, Target, check_score
 from conceptlens.readers.bundle import Model
-from conceptlens.readers.models import as_bundle
 
 _LEAST_INPUTS = 8
 _MOST_GIVEN = 25
@@ -114,8 +114,9 @@ def discover(
         raise ConceptLensError(
             "Given concepts have a layer of their own and need no method. Leave both out."
         )
-    bundle, resized = at_one_size(as_bundle(model, tokenizer=tokenizer), inputs)
-    examples = open_inputs(bundle, inputs, None, batch_size, seed)
+    examples = open_inputs(model, inputs, tokenizer, batch_size, seed)
+    if examples.network.bundle.preprocess is None:
+        examples = at_one_size(examples, progress=progress)
     pool, sets = _other_sets(examples, random, name_from, seed)
     searched = SearchedLayer(
         _hooks(examples, layer, concepts),
@@ -221,7 +222,7 @@ def discover(
         note(_BY_TCAV)
     notes = _notes(searched, result, len(examples), len(found.directions))
     cancelling = cancellation_note(searched.values, directions, found.coding)
-    return replace(result, notes=(*resized, *found.notes, *cancelling, *notes))
+    return replace(result, notes=(*found.notes, *cancelling, *notes))
 
 
 def _other_sets(

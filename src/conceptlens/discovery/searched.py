@@ -1,15 +1,10 @@
 """The inputs at one layer, read once for finding concepts and for judging them."""
 
-import os
-from collections.abc import Hashable, Mapping
-from dataclasses import replace
+from collections.abc import Hashable
 from functools import cached_property
-from pathlib import Path
 from typing import Any, cast
 
 import numpy as np
-import torch
-from PIL.Image import Image
 from torch import Tensor
 from torch.utils.data import Dataset, Subset
 from torch.utils.flop_counter import FlopCounterMode
@@ -25,8 +20,6 @@ from conceptlens.layers.hooks import HookedLayers, no_gradient
 from conceptlens.layers.pooled import read_each
 from conceptlens.network.batches import in_order, leaves
 from conceptlens.network.tasks import Score, Target, task_of
-from conceptlens.readers.bundle import ModelBundle
-from conceptlens.readers.images import is_image_file, list_images, picture_to_input, read_image
 
 _CHEAP_OPERATIONS = 5e7
 _MOST_INPUTS = 1000
@@ -112,30 +105,6 @@ class SearchedLayer(LayerActivations):
             self.is_real = self.activation.read_by(self.pooling)
 
 
-def at_one_size(bundle: ModelBundle, inputs: Any) -> tuple[ModelBundle, tuple[str, ...]]:
-    """A bundle that resizes images of mixed sizes, if this one has no preprocessing."""
-    is_folder = isinstance(inputs, str | os.PathLike) and Path(inputs).is_dir()
-    if bundle.preprocess is not None or bundle.tokenizer is not None:
-        return bundle, ()
-    files = list_images(inputs) if is_folder else inputs
-    if not isinstance(files, list) or not all(map(is_unread_picture, files)):
-        return bundle, ()
-    sizes = [(each if isinstance(each, Image) else read_image(each)).size for each in files]
-    if len(set(sizes)) < 2:
-        return bundle, ()
-    width, height = map(int, np.median(sizes, axis=0))
-    resizing = replace(
-        bundle, preprocess=lambda picture: picture_to_input(bundle, picture.resize((width, height)))
-    )
-    return resizing, (f"The images differ in size, so all were resized to {width} × {height}.",)
-
-
-def is_unread_picture(value: object) -> bool:
-    """A Pillow image, or the path of one."""
-    is_named = isinstance(value, str) and is_image_file(value[-255:]) and Path(value).is_file()
-    return is_named or isinstance(value, os.PathLike | Image)
-
-
 def default_layer(examples: Examples) -> str:
     """The last hidden stage; for images, the last that still has a map."""
     network, one = examples.network, examples.first()
@@ -154,11 +123,7 @@ def default_layer(examples: Examples) -> str:
 
 
 def _kind(examples: Examples) -> str:
-    example = examples[0]
-    first, has_tokenizer = leaves(example)[0], examples.network.bundle.tokenizer is not None
-    if isinstance(example, str) or (
-        has_tokenizer and isinstance(example, Mapping) and "input_ids" in example
-    ):
-        return "text"
-    is_picture = torch.is_tensor(first) and first.ndim == 3 and len(first) <= 4
-    return "pictures" if is_picture and min(first.shape[1:]) > 1 else "other"
+    """The pieces that a set can be cut into. A strip one pixel high has no crops."""
+    if examples.kind in ("image", "image first"):
+        return "pictures" if min(leaves(examples[0])[0].shape[1:]) > 1 else "other"
+    return "text" if examples.kind in ("text", "tokens") else "other"

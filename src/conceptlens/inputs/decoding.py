@@ -1,7 +1,7 @@
 """One example: its form, and its numbers."""
 
 import os
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -15,7 +15,12 @@ from conceptlens.core.errors import ConceptLensError
 from conceptlens.network.batches import Batch, is_array, map_leaves
 from conceptlens.network.network import Network
 from conceptlens.readers.bundle import ModelBundle
-from conceptlens.readers.images import is_image_file, picture_to_input, read_image
+from conceptlens.readers.images import (
+    is_image_file,
+    knows_preprocessing,
+    picture_to_input,
+    read_image,
+)
 from conceptlens.readers.inspection import comes_from, takes_ids
 
 _LONGEST_FILE_NAME = 200
@@ -42,16 +47,40 @@ def is_record(value: object) -> bool:
     )
 
 
+def takes_images(network: Network) -> bool:
+    """Whether the model is known to read images. A convolution after an embedding reads text."""
+    if network.bundle.tokenizer is not None:
+        return False
+    has_convolution = network.takes_pixels and not takes_ids(network.module)
+    return has_convolution or knows_preprocessing(network.bundle)
+
+
+def are_files(network: Network, strings: Sequence[str]) -> bool:
+    """Whether a set's strings are paths. They all are, or none is: a text is never opened.
+
+    For a model that does not say what it reads, all must be images' names, and one must exist.
+    """
+    if network.bundle.tokenizer is not None or not strings:
+        return False
+    are_named = (is_image_file(each[-_LONGEST_FILE_NAME:]) for each in strings)
+    exist = (os.path.isfile(each) for each in strings)  # noqa: PTH113 (Path raises on a long text.)
+    if takes_images(network):
+        return all(are_named) or any(exist)
+    return all(are_named) and any(exist)
+
+
 def as_path(network: Network, value: Any) -> Any:
-    """A string as a path, if it names an image, or any file for a model that takes pixels."""
-    if not isinstance(value, str) or network.bundle.tokenizer is not None:
-        return value
-    is_file = network.takes_pixels and os.access(value, os.F_OK)
-    return Path(value) if is_file or is_image_file(value[-_LONGEST_FILE_NAME:]) else value
+    """A lone string as a path, if it is one."""
+    return Path(value) if isinstance(value, str) and are_files(network, [value]) else value
 
 
 def decode(network: Network, example: Any) -> Any:
-    """One example as tensors or text. Images are read and preprocessed here."""
+    """One example as tensors or text. Images are read and preprocessed here.
+
+    A set has made paths of its strings by now, except among several arguments.
+    """
+    if isinstance(example, str) or (is_pair(example) and not are_files(network, example)):
+        return example
 
     def leaf(value: Any) -> Any:
         value = _pixels(as_path(network, value), network.bundle)

@@ -1,37 +1,45 @@
-"""A set of examples in any form, as batches for the model."""
+"""A set of examples in any form, with its kind and its labels, as batches for the model."""
 
+import copy
 import os
 import pickle
 import random
+from collections import Counter
 from collections.abc import Callable, Generator, Hashable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, closing
-from functools import cache, partial
+from functools import cache, cached_property, partial
 from itertools import chain, pairwise
 from pathlib import Path
-from typing import Any
+from typing import Any, Self, cast
 
 import numpy as np
 import pandas as pd
 import torch
 from joblib import cpu_count
 from threadpoolctl import ThreadpoolController
-from torch.utils.data import DataLoader, Dataset, IterableDataset, SequentialSampler
+from torch.utils.data import DataLoader, Dataset, IterableDataset, SequentialSampler, Subset
 
+from conceptlens.core.arrays import class_labels
 from conceptlens.core.batching import in_batches
 from conceptlens.core.errors import ConceptLensError
 from conceptlens.core.notes import collecting, note
 from conceptlens.core.progress import track
-from conceptlens.core.seeding import seeded_torch
+from conceptlens.core.seeding import generator, seeded_torch
 from conceptlens.core.text import decoded
 from conceptlens.inputs import sources
-from conceptlens.inputs.decoding import as_path, as_tensors, decode, is_pair
+from conceptlens.inputs.contents import relative_names
+from conceptlens.inputs.decoding import as_tensors, decode, is_pair, is_picture
 from conceptlens.inputs.kinds import preview
 from conceptlens.inputs.labels import holds_text, is_class, is_group, texts_in, without_labels
+from conceptlens.inputs.reading import read_labelled
+from conceptlens.inputs.set_kinds import SetKind, kind_of_set
 from conceptlens.network.batches import Batch, join, leaves, length, pick
 from conceptlens.network.network import Network
 from conceptlens.network.oracle import check_batches
 from conceptlens.network.outputs import ScoreFunction
+from conceptlens.network.tokens import cut_to_fit
+from conceptlens.readers.bundle import ModelBundle
 from conceptlens.readers.frames import as_table
 from conceptlens.readers.images import without_pillows_warnings
 from conceptlens.readers.tables import align_columns
@@ -52,6 +60,12 @@ class Examples:
         seed: fixes a loader's shuffling and a dataset's random transforms.
         labelled: whether something is given apart for each example, so that their order matters.
         itemised: whether a list or an iterator holds what ``explain`` takes, and never batches.
+        texts: whether a file or a table holds texts, though the model has no tokenizer.
+
+    Attributes:
+        labels: each example's, in a set that was read ``with_labels``. They are names wherever the
+            set has names.
+        class_names: those names in the set's own order, if it numbers its classes.
     """
 
     def __init__(
@@ -64,15 +78,20 @@ class Examples:
         seed: int = 0,
         labelled: bool = False,
         itemised: bool = False,
+        texts: bool = False,
     ) -> None:
         if labelled:
             _check_order(source, name)
-        self.network, self.name, self._seed = network, name, seed
+        self.network, self.name, self.seed = network, name, seed
+        self.labels: list[Any] = []
+        self.class_names: tuple[str, ...] | None = None
+        self._origins: Sequence[str | int] | None = None
+        texts = texts or network.bundle.tokenizer is not None
         if isinstance(source, str | os.PathLike):
-            source = sources.read_source(network, source, columns, lines=itemised)
+            source = sources.read_source(network, source, columns, lines=itemised or texts)
         source = sources.as_frame(network, source) if itemised else as_table(source)
         self._rows = source.index if isinstance(source, pd.DataFrame) else None
-        if self._rows is not None and network.bundle.tokenizer is not None and not source.empty:
+        if self._rows is not None and texts and not source.empty:
             source = texts_in(source)
             self._rows = source.index
         elif self._rows is not None and columns is not None:
@@ -88,24 +107,104 @@ class Examples:
         if self._length == 0:
             raise ConceptLensError(f"There are no examples in {name}. Give some.")
 
+    @classmethod
+    def with_labels(
+        cls,
+        network: Network,
+        source: Any,
+        labels: Any = None,
+        *,
+        name: str = "the inputs",
+        seed: int = 0,
+        hidden: Sequence[str] = (),
+        columns: Sequence[Hashable] | None = None,
+    ) -> Self:
+        """A labelled set. A text that is too long for the model is cut, as it is in use.
+
+        Args:
+            labels: one for each example, or the name of a column. By default the set's own: its
+                subfolders, its column of labels, or the last part of each item.
+            hidden: further columns of a table that the model does not take.
+        """
+        found = read_labelled(network, source, labels, hidden)
+        examples = cls(network, found.inputs, name=name, columns=columns, seed=seed, labelled=True)
+        examples.labels = class_labels(found.labels, len(examples))
+        examples.class_names, examples._origins = found.class_names, found.origins
+        if network.bundle.tokenizer is not None and examples.kind == "text":
+            examples._cut_long_texts()
+        return examples
+
+    @cached_property
+    def kind(self) -> SetKind:
+        """What the examples are."""
+        return "image" if self.holds_pictures else kind_of_set(self.network, self[0])
+
+    @cached_property
+    def holds_pictures(self) -> bool:
+        """Whether they are files or Pillow's images, which have yet to be preprocessed."""
+        return self._items is not None and is_picture(self.given(0))
+
+    @property
+    def origins(self) -> Sequence[str | int]:
+        """Each example's file, by a relative name, or else its position among those given."""
+        if self._origins is not None:
+            return self._origins
+        sources = [self._source_of(index) for index in range(len(self))]
+        files = [each for each in sources if isinstance(each, os.PathLike)]
+        return relative_names(files) if len(files) == len(self) else range(len(self))
+
+    def some_of_each_class(self, most: int) -> list[int]:
+        """The rows of up to ``most`` random examples of each label, in their own order."""
+        taken: Counter[Any] = Counter()
+        rows = []
+        for row in generator(self.seed, "samples").permutation(len(self)).tolist():
+            taken[self.labels[row]] += 1
+            if taken[self.labels[row]] <= most:
+                rows.append(row)
+        return sorted(rows)
+
+    def subset(self, rows: Sequence[int]) -> Self:
+        """Some of the examples, with their labels and origins."""
+        some, origins = copy.copy(self), self.origins
+        some._length, some._origins = len(rows), [origins[row] for row in rows]
+        some.labels = [self.labels[row] for row in rows] if self.labels else []
+        some._rows = None if self._rows is None else self._rows[list(rows)]
+        if self._items is None:
+            some._stacked = pick(self._stacked, cast(Any, list(rows)))
+        elif isinstance(self._items, list):
+            some._items = [self._items[row] for row in rows]
+        else:
+            some._items = Subset(self._items, rows)
+        return some
+
+    def for_bundle(self, bundle: ModelBundle) -> Self:
+        """The same set, for the same model with other preprocessing."""
+        same = copy.copy(self)
+        same.network = Network(bundle, batch_size=self.network.given_batch_size)
+        return same
+
     def __len__(self) -> int:
         return self._length
 
     def __getitem__(self, index: int) -> Any:
         """One decoded example, without its label or a batch axis."""
-        with seeded_torch(self._seed, "examples"):
+        with seeded_torch(self.seed, "examples"):
             return self._decode(index)
 
     def given(self, index: int) -> Any:
         """One example in the user's own form, without its label. A table's row stays a table."""
         if self._items is None:
             return pick(self._stacked, index if self.columns is None else slice(index, index + 1))
-        with seeded_torch(self._seed, "examples"):
+        with seeded_torch(self.seed, "examples"):
             return self._unlabelled(index)
+
+    def as_inputs(self) -> Any:
+        """All the examples, without their labels, in a form that any call takes."""
+        return self._stacked if self._items is None else list(map(self.given, range(len(self))))
 
     def first(self) -> Batch:
         """A batch that holds the first example."""
-        with seeded_torch(self._seed, "examples"):
+        with seeded_torch(self.seed, "examples"):
             return self.batches(slice(0, 1))[0]
 
     def batches(self, rows: slice) -> list[Batch]:
@@ -153,7 +252,7 @@ class Examples:
             score: the user's function, if it is to be checked on a batch as the model is.
         """
         network, first = self.network, self.first()
-        is_text = network.bundle.tokenizer is not None
+        is_text = network.bundle.tokenizer is not None  # Only tokens are padded.
         size = _TEXTS_SORTED_TOGETHER if is_text else network.batch_size(first)
         windows = [slice(k, min(k + size, len(self))) for k in range(0, len(self), size)]
         peaks: list[tuple[np.ndarray, torch.Tensor]] = []
@@ -167,7 +266,7 @@ class Examples:
             return len(rows[part])
 
         with (
-            seeded_torch(self._seed, "examples"),
+            seeded_torch(self.seed, "examples"),
             track(f"Reading {self.name}", len(self), enabled=progress) as advance,
             closing(self._decoded(windows)) as ready,
             ExitStack() as at_the_end,
@@ -217,7 +316,7 @@ class Examples:
             legacy = np.random.get_state()  # noqa: NPY002
             return pickle.dumps((torch.get_rng_state().numpy(), random.getstate(), legacy))
 
-        with seeded_torch(self._seed, "examples"):
+        with seeded_torch(self.seed, "examples"):
             before = states()
             self._decode(0)
             return states() == before
@@ -241,7 +340,15 @@ class Examples:
         item = self._items[index] if isinstance(self._items, list) else None
         if isinstance(item, tuple) and item:
             item = " | ".join(item) if is_pair(item) and holds_text(self.network, item) else item[0]
-        return as_path(self.network, item) if isinstance(item, str | os.PathLike) else None
+        return item if isinstance(item, str | os.PathLike) else None
+
+    def _cut_long_texts(self) -> None:
+        whole, self._items = self._items, cut_to_fit(self.network.bundle, self._items)
+        if cut := [k for k, text in enumerate(self._items) if text != whole[k]]:
+            note(
+                f"Texts longer than the model accepts were cut to fit: {len(cut):,} of "
+                f"{len(self):,}. The first is input {self.origins[cut[0]]}."
+            )
 
     def _refuse_nan(self, peaks: list[tuple[np.ndarray, torch.Tensor]]) -> None:
         """``peaks`` holds some rows and their largest values, which are NaN if any value is."""

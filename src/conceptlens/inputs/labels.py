@@ -17,14 +17,14 @@ from conceptlens.core.arrays import to_numpy
 from conceptlens.core.errors import ConceptLensError
 from conceptlens.core.notes import note
 from conceptlens.core.text import listed
-from conceptlens.inputs.decoding import as_path, is_image_and_text
+from conceptlens.inputs.decoding import is_image_and_text
 from conceptlens.network.network import Network
 from conceptlens.readers.categories import text_columns
 from conceptlens.readers.inspection import is_huggingface
 
 Text = str | tuple[str, str]
 
-_LABEL_KEYS = ("label", "labels", "target", "targets")
+LABEL_KEYS = ("label", "labels", "target", "targets")
 # As in GLUE, and in the data sets of Hugging Face and Sentence Transformers.
 _PAIR_COLUMNS = (
     ("text", "text_pair"),
@@ -80,11 +80,14 @@ def _read_fields(
 ) -> Any:
     """A dictionary less its labels, and less the text beside its tokens; or its one image."""
     needed = [name for name, each in takes.items() if each.default is each.empty]
-    kept = {key: part for key, part in item.items() if key not in _LABEL_KEYS or key in needed}
+    kept = {key: part for key, part in item.items() if key not in LABEL_KEYS or key in needed}
     if not is_huggingface(network.module):
         _note_unread([*kept], [key for key in item if key in takes], " It was taken for a label.")
     if "input_ids" in kept:
         return {key: part for key, part in kept.items() if key in takes or np.ndim(part) > batched}
+    takes_one = len(needed) < 2 and len(kept.keys() & takes.keys()) < 2 and network.towers is None
+    if takes_one and torch.is_tensor(kept.get("pixel_values")):
+        return kept["pixel_values"]  # A transform leaves the raw image beside it.
     pictures = [key for key, part in kept.items() if isinstance(part, Image)]
     if len(pictures) != 1 or pictures[0] in takes or len(needed) > 1:
         return kept
@@ -100,7 +103,7 @@ def is_class(value: Any, batched: bool = False) -> bool:
 
 
 def holds_text(network: Network, item: Any) -> bool:
-    """Whether an example is a text or a pair, with or without a label or other fields."""
+    """Whether an example is a string or a pair, with or without a label or other fields."""
     if is_image_and_text(item, network):
         return False
     if isinstance(item, Mapping | pd.Series):
@@ -109,7 +112,7 @@ def holds_text(network: Network, item: Any) -> bool:
     while isinstance(item, tuple | list) and item:
         item = item[0]
     takes_one = network.bundle.tokenizer is not None or network.caller.required_arguments == 1
-    return isinstance(as_path(network, item), str) and takes_one
+    return isinstance(item, str) and takes_one
 
 
 def texts_of(network: Network, items: Sequence[Any]) -> list[Text]:
@@ -138,7 +141,7 @@ def texts_of(network: Network, items: Sequence[Any]) -> list[Text]:
 def texts_in(table: pd.DataFrame) -> pd.Series:
     """The texts of a table, by its index: two columns named as a pair, ``text``, or the longest."""
     texts = [name for name in text_columns(table) if any(isinstance(c, str) for c in table[name])]
-    labels = [name for name in texts if str(name).casefold() in _LABEL_KEYS]
+    labels = [name for name in texts if str(name).casefold() in LABEL_KEYS]
     names = {str(name).casefold(): name for name in [n for n in texts if n not in labels] or texts}
     if not names:
         raise ConceptLensError("The model reads text, but the table has none. Give sentences.")

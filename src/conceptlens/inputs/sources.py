@@ -12,24 +12,28 @@ from PIL.Image import Image
 from torch.utils.data import DataLoader, IterableDataset, default_collate
 
 from conceptlens.core.errors import ConceptLensError
+from conceptlens.inputs.columns import images_in
 from conceptlens.inputs.decoding import (
+    are_files,
     as_path,
     as_tensor,
     is_image_and_text,
     is_picture,
     refuse_graph,
+    takes_images,
 )
+from conceptlens.inputs.folders import read_folder
 from conceptlens.inputs.labels import holds_text, is_group, texts_of, without_labels
 from conceptlens.network.batches import Batch, is_array, split
 from conceptlens.network.network import Network
 from conceptlens.network.outputs import output_matrix
 from conceptlens.readers.categories import with_fitted_categories
 from conceptlens.readers.frames import as_table
-from conceptlens.readers.images import is_image_file, list_images
+from conceptlens.readers.images import is_image_file
 from conceptlens.readers.inspection import first_with_weights
 from conceptlens.readers.paths import path_hint
 from conceptlens.readers.tables import is_table_file, read_table
-from conceptlens.readers.text import read_sentences, read_text
+from conceptlens.readers.text import read_sentences
 
 _MOST_ARGUMENTS = 4
 
@@ -81,19 +85,13 @@ def read_source(
         remedy = path_hint(path) + " Give texts in a list." * (takes_text or lines)
         raise ConceptLensError(f"There is no file or folder {source}. {remedy}")
     if path.is_dir():
-        texts = sorted(path.rglob("[!.]*.txt")) if takes_text else []
-        if takes_text and not texts:
-            raise ConceptLensError(
-                f"The folder {path} contains no .txt files. Put the texts in it."
-            )
-        if len(texts) == 1:
-            return read_sentences(texts[0])
-        return [read_text(file).strip() for file in texts] or list_images(path)
+        return read_folder(network, path).inputs
     if is_image_file(path):
         return [path]
     if (takes_text or lines) and not is_table_file(path):
         return read_sentences(path)
-    return read_table(path, columns=columns, model=network.bundle.model)
+    table = read_table(path, columns=columns, model=network.bundle.model)
+    return (takes_images(network) and images_in(network, table, path)) or table
 
 
 def stacked(network: Network, source: Any, *, itemised: bool) -> Batch | None:
@@ -130,9 +128,13 @@ def listed(network: Network, source: Any, name: str, *, itemised: bool) -> Any:
     if not len(source):
         return source
     refuse_graph(first := source[0])
-    if holds_text(network, first):
-        return texts_of(network, [source[k] for k in range(len(source))])
-    return source
+    if not holds_text(network, first):
+        return source
+    items = [source[k] for k in range(len(source))]
+    heads = [item[0] if is_group(item) else item for item in items]
+    if are_files(network, [head for head in heads if isinstance(head, str)]):
+        return [Path(head) if isinstance(head, str) else head for head in heads]
+    return texts_of(network, items)
 
 
 def _each_example(network: Network, source: Any, name: str, itemised: bool) -> Iterator[Any]:

@@ -1,6 +1,7 @@
 """From texts to tokens, in batches that need no padding."""
 
 import itertools
+from bisect import bisect_right
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -79,6 +80,21 @@ def check_length(bundle: ModelBundle, tokens: int, text: str) -> None:
             f"The text that starts {text[:40]!r} has {tokens:,} tokens, and the model accepts "
             f"{limit:,}. Shorten it: nothing is truncated for you."
         )
+
+
+def cut_to_fit(bundle: ModelBundle, texts: Sequence[str]) -> list[str]:
+    """Each text, or the longest start of it that the model accepts."""
+    tokenizer: Any = bundle.tokenizer
+    counts = [len(ids) for ids in tokenizer(list(texts), verbose=False)["input_ids"]]
+    limit = accepted(bundle, max(counts))
+
+    def start_of(text: str) -> str:
+        def tokens(end: int) -> int:
+            return len(tokenizer(text[:end], verbose=False)["input_ids"])
+
+        return text[: bisect_right(range(len(text)), limit, key=tokens) - 1]
+
+    return [start_of(text) if n > limit else text for text, n in zip(texts, counts, strict=True)]
 
 
 def is_opened(tokenizer: object, text: str) -> bool:

@@ -16,6 +16,8 @@ if TYPE_CHECKING:
 
 OUTPUTS = ("logits", "probabilities", "multi_label_logits", "multi_label_probabilities", "values")
 Normalisation = tuple[tuple[float, ...], tuple[float, ...]]
+PLAIN_PIXELS: Normalisation = ((0.0,), (1.0,))
+IMAGENET: Normalisation = ((0.485, 0.456, 0.406), (0.229, 0.224, 0.225))
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -28,8 +30,10 @@ class ModelBundle:
         class_names: one name per output, where known.
         tokenizer: a Hugging Face tokenizer, for a text model.
         preprocess: from one RGB image to the model's input, of shape ``(channels, h, w)``.
-        normalisation: the per-channel mean and standard deviation that ``preprocess`` applies to
-            pixels in [0, 1], where known. Reports undo it to show what the model saw.
+        normalisation: the mean and standard deviation by which pixels in [0, 1] become the model's
+            input, as two numbers or as two for each channel; ``(0, 1)`` leaves them as they are.
+            Image files need this or ``preprocess``. Beside ``preprocess`` it only says what that
+            does. Reports undo it to show what the model saw.
         outputs: what the outputs are: the ``"logits"`` or ``"probabilities"`` of classes that
             exclude each other, ``"multi_label_logits"``, ``"multi_label_probabilities"``, or
             regressed ``"values"``. By default it is read from the model, or else inferred.

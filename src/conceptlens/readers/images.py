@@ -1,7 +1,6 @@
 """Images: from files, to a model's input, and back for display."""
 
 import io
-import os
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -15,12 +14,18 @@ from PIL import ExifTags, Image, ImageCms, ImageFile, ImageOps
 from conceptlens.core.errors import ConceptLensError
 from conceptlens.core.files import PathLike
 from conceptlens.core.notes import note, with_notes
-from conceptlens.core.text import decoded
 from conceptlens.readers import depth
-from conceptlens.readers.bundle import ModelBundle
+from conceptlens.readers.bundle import IMAGENET, PLAIN_PIXELS, ModelBundle, Normalisation
 from conceptlens.readers.huggingface import ProcessorTransform
 from conceptlens.readers.inspection import input_channels
-from conceptlens.readers.paths import existing_file, first_line, path_hint, refuse_other_format
+from conceptlens.readers.paths import (
+    existing_file,
+    first_line,
+    is_hidden,
+    list_files,
+    path_hint,
+    refuse_other_format,
+)
 
 MAX_PIXELS = 120_000_000
 
@@ -35,7 +40,7 @@ _SUFFIXES = frozenset(
 def is_image_file(path: PathLike) -> bool:
     """Whether ``path`` has an image's extension and is not hidden. The file is not opened."""
     file = Path(path)
-    return file.suffix.lower() in _SUFFIXES and not _is_hidden(file.name)
+    return file.suffix.lower() in _SUFFIXES and not is_hidden(file.name)
 
 
 def list_images(folder: PathLike) -> list[Path]:
@@ -45,23 +50,17 @@ def list_images(folder: PathLike) -> list[Path]:
         raise ConceptLensError(f"{root} is a file. Give the folder that contains the images.")
     if not root.is_dir():
         raise ConceptLensError(f"The folder {root} does not exist. {path_hint(root)}")
-    files: list[Path] = []
-    visited = set()
-    # Path.rglob would pass over linked folders, and say nothing of unreadable ones.
-    for parent, folders, names in os.walk(root, followlinks=True, onerror=_refuse_folder):
-        target = Path(parent).resolve()
-        if target in visited:  # A link that leads back would repeat the images for ever.
-            folders.clear()
-            continue
-        visited.add(target)
-        folders[:] = sorted(name for name in folders if not _is_hidden(name))
-        files += [Path(parent, name) for name in names if not _is_hidden(name)]
-    if found := sorted(filter(is_image_file, files)):
+    return images_among(list_files(root), root)
+
+
+def images_among(files: list[Path], folder: Path) -> list[Path]:
+    """Those of a folder's ``files`` that are images, of which there must be some."""
+    if found := list(filter(is_image_file, files)):
         return found
-    for file in sorted(files):
+    for file in files:
         refuse_other_format(file)
     raise ConceptLensError(
-        f"The folder {root} contains no images. Put JPEG, PNG, WebP or TIFF files in it."
+        f"The folder {folder} contains no images. Put JPEG, PNG, WebP or TIFF files in it."
     )
 
 
@@ -74,14 +73,6 @@ def without_pillows_warnings() -> Iterator[None]:
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", module=r"PIL\.|conceptlens\.readers\.depth")
         yield
-
-
-def images_by_class(folder: Path) -> tuple[list[Path], list[str]]:
-    """The images in a folder of classes, and the name of each one's class."""
-    files = list_images(folder)
-    if loose := [file for file in files if file.parent == folder]:
-        raise ConceptLensError(f"{loose[0]} has no class. Put it in a folder named after one.")
-    return files, [decoded(file.relative_to(folder).parts[0]) for file in files]
 
 
 @with_notes
@@ -124,12 +115,32 @@ def read_image(path: PathLike) -> Image.Image:
         ) from error
 
 
+def knows_preprocessing(bundle: ModelBundle) -> bool:
+    """Whether the model or its user has said how pixels become its input."""
+    return bundle.preprocess is not None or bundle.normalisation is not None
+
+
+def normalisation_remedy(normalisation: Normalisation) -> str:
+    """How to state a normalisation, in Python and on the command line."""
+    mean, deviation = (",".join(f"{value:.4g}" for value in part) for part in normalisation)
+    flag = "imagenet" if normalisation == IMAGENET else f"{mean}/{deviation}"
+    if len(normalisation[0]) > 1:
+        mean, deviation = f"[{mean}]", f"[{deviation}]"
+    return f"ModelBundle(..., normalisation=({mean}, {deviation})) or --normalisation {flag}"
+
+
 def picture_to_input(bundle: ModelBundle, picture: Image.Image) -> torch.Tensor:
     """One image as the model takes it, of shape ``(channels, h, w)``.
 
-    Without ``bundle.preprocess`` these are its pixels in [0, 1] at their own size and depth, in
-    grey if the model's first convolution takes one channel.
+    Without ``bundle.preprocess`` these are its pixels at their own size and depth, under
+    ``bundle.normalisation``, in grey if the model's first convolution takes one channel.
     """
+    if not knows_preprocessing(bundle):
+        raise ConceptLensError(
+            "The model does not say how its images are preprocessed, and a wrong guess would "
+            f"change its answers. For pixels in [0, 1], give {normalisation_remedy(PLAIN_PIXELS)}. "
+            "Otherwise put in the mean and standard deviation of its training, or give preprocess=."
+        )
     picture = _to_rgb(picture)
     levels = vars(picture).get("levels")
     if bundle.preprocess is None:
@@ -140,7 +151,7 @@ def picture_to_input(bundle: ModelBundle, picture: Image.Image) -> torch.Tensor:
         elif in_grey and levels.shape[2] == 3:
             levels = levels @ np.array([[0.299], [0.587], [0.114]], "f4")  # As Pillow weighs them.
         channels = torch.from_numpy(levels).permute(2, 0, 1)
-        return channels.expand(1 if in_grey else 3, -1, -1).contiguous()
+        return _normalised(channels.expand(1 if in_grey else 3, -1, -1), bundle.normalisation)
     if levels is not None and np.abs(255 * levels - np.asarray(picture)).max() > 1e-3:
         note(depth.CUT_TO_EIGHT_BITS.format("as preprocessing and resizing take 8-bit RGB"))
     prepared = bundle.preprocess(picture.copy())  # It may draw on the caller's image.
@@ -182,20 +193,21 @@ def input_to_pixels(bundle: ModelBundle, tensor: torch.Tensor) -> np.ndarray:
     return np.rint(values.clip(0, 1) * 255).transpose(1, 2, 0).astype(np.uint8, order="C")
 
 
+def _normalised(pixels: torch.Tensor, normalisation: Normalisation | None) -> torch.Tensor:
+    parts = normalisation or PLAIN_PIXELS
+    if any(len(part) not in (1, len(pixels)) for part in parts):
+        raise ConceptLensError(
+            f"The normalisation is {parts}, but the model's images have {len(pixels)} channel(s). "
+            "Give one mean and one standard deviation, or one of each for every channel."
+        )
+    mean, deviation = (pixels.new_tensor(part)[:, None, None] for part in parts)
+    return ((pixels - mean) / deviation).contiguous()
+
+
 def _formats() -> list[str]:
     """Whatever its name, a file gets no other decoder: Pillow would run PostScript, for one."""
     known = Image.registered_extensions()
     return sorted({known[suffix] for suffix in _SUFFIXES & known.keys()})
-
-
-def _is_hidden(name: str) -> bool:
-    return name.startswith(".") or name in ("__MACOSX", "@eaDir")
-
-
-def _refuse_folder(error: OSError) -> None:
-    raise ConceptLensError(
-        f"Cannot read the folder {error.filename}: {error.strerror}. Check its permissions."
-    ) from error
 
 
 def _upright(picture: Image.Image) -> Image.Image:

@@ -8,6 +8,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import torch
 
 from conceptlens.core.errors import ConceptLensError, check_choice
@@ -50,6 +51,7 @@ def load_model(
     trust_remote_code: bool = False,
     outputs: str | None = None,
     class_names: Sequence[str] | None = None,
+    normalisation: tuple[Any, Any] | None = None,
 ) -> ModelBundle:
     """Load a model with its preprocessing and its class names.
 
@@ -64,6 +66,7 @@ def load_model(
         outputs: what the outputs are, as in ``ModelBundle``. By default, from the model's metadata.
         class_names: one name per output. An image-text model, such as SigLIP, becomes a
             zero-shot classifier, with the captions "This is a photo of NAME.".
+        normalisation: as in ``ModelBundle``, for a model with no preprocessing of its own.
 
     Examples:
         >>> from pathlib import Path
@@ -90,6 +93,13 @@ def load_model(
         bundle.model.to(device)
     if isinstance(class_names, str):
         raise ConceptLensError("class_names is a single string. Give a list of names.")
+    if normalisation is not None:
+        if bundle.preprocess is not None:
+            raise ConceptLensError(
+                f"{bundle.name} has its own preprocessing. Leave out normalisation= "
+                "(--normalisation), or change that preprocessing."
+            )
+        bundle = replace(bundle, normalisation=normalisation)
     names = bundle.class_names if class_names is None else tuple(class_names)
     return as_bundle(replace(bundle, outputs=outputs or bundle.outputs, class_names=names))
 
@@ -110,6 +120,10 @@ def as_bundle(model: Model, *, tokenizer: Any = None) -> ModelBundle:
         changes["tokenizer"] = tokenizer
     if bundle.normalisation is None and (known := _normalisation(bundle.preprocess)):
         changes["normalisation"] = known
+    if bundle.normalisation is not None:
+        checked = _checked_normalisation(bundle.normalisation)
+        if repr(checked) != repr(bundle.normalisation):  # Arrays do not compare with ==.
+            changes["normalisation"] = checked
     return as_classifier(replace(bundle, **changes) if changes else bundle)
 
 
@@ -221,6 +235,21 @@ def _estimator_classes(model: Any) -> tuple[str, ...] | None:
     if classes is None or any(getattr(label, "ndim", 0) for label in classes):
         return None
     return tuple(map(str, classes))
+
+
+def _checked_normalisation(given: Any) -> Normalisation:
+    """Numbers, lists or tensors, as two tuples of one length."""
+    try:
+        mean, deviation = np.broadcast_arrays(*normalisation_of(*given))
+        is_sound = np.isfinite(mean).all() and (deviation > 0).all()
+    except (TypeError, ValueError, RuntimeError):
+        is_sound = False
+    if not is_sound:
+        raise ConceptLensError(
+            f"The normalisation is {given!r}. Give a mean and a standard deviation above 0, such "
+            "as (0, 1), or one of each for every channel."
+        )
+    return tuple(mean.tolist()), tuple(deviation.tolist())
 
 
 def _normalisation(preprocess: Any) -> Normalisation | None:

@@ -1,5 +1,6 @@
 """The checks that every reader makes before it opens a file."""
 
+import os
 import re
 from contextlib import suppress
 from pathlib import Path
@@ -47,6 +48,32 @@ def existing_file(path: PathLike, kind: str, *, max_bytes: int | None = None) ->
             f"{max_bytes / 1e6:,.0f} MB. Give a sample of it."
         )
     return file
+
+
+def list_files(folder: Path) -> list[Path]:
+    """The files in ``folder`` and below it that are not hidden, sorted by path."""
+    files: list[Path] = []
+    visited = set()
+    # Path.rglob would pass over linked folders, and say nothing of unreadable ones.
+    for parent, folders, names in os.walk(folder, followlinks=True, onerror=_refuse_folder):
+        target = Path(parent).resolve()
+        if target in visited:  # A link that leads back would repeat the files for ever.
+            folders.clear()
+            continue
+        visited.add(target)
+        folders[:] = sorted(name for name in folders if not is_hidden(name))
+        files += [Path(parent, name) for name in names if not is_hidden(name)]
+    return sorted(files)
+
+
+def is_hidden(name: str) -> bool:
+    return name.startswith(".") or name in ("__MACOSX", "@eaDir")
+
+
+def _refuse_folder(error: OSError) -> None:
+    raise ConceptLensError(
+        f"Cannot read the folder {error.filename}: {error.strerror}. Check its permissions."
+    ) from error
 
 
 def refuse_other_format(file: Path) -> None:

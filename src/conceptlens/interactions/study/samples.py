@@ -9,11 +9,12 @@ import numpy as np
 import pandas as pd
 import torch
 
-from conceptlens.core.arrays import class_labels, to_numpy
+from conceptlens.core.arrays import to_numpy
 from conceptlens.core.errors import ConceptLensError
 from conceptlens.core.seeding import generator
 from conceptlens.inputs import references
 from conceptlens.inputs.baselines import Tau, is_average, needs_rows
+from conceptlens.inputs.classes import chooses_one_class, classes_in_training, match_classes
 from conceptlens.inputs.examples import Examples
 from conceptlens.inputs.kinds import masker_of
 from conceptlens.inputs.kinds.arrays.image import Patches, channel_axis
@@ -41,24 +42,26 @@ class Samples:
         baseline: Any,
         reference: Any,
         seed: int,
+        is_scored_by_class: bool,
+        is_trained: bool,
     ) -> None:
-        inputs, reference = as_table(inputs), as_table(reference)
-        if (
-            isinstance(inputs, pd.DataFrame)
-            and network.module is not None
-            and network.bundle.tokenizer is None
-        ):
+        examples = Examples.with_labels(network, inputs, labels, seed=seed)
+        self.labels = examples.labels
+        if is_scored_by_class and chooses_one_class(examples):
+            classes = match_classes(examples) if is_trained else classes_in_training(examples)
+            examples, network = classes.examples, classes.examples.network
+            self.labels = classes.targets
+        reference = as_table(reference)
+        if examples.columns is not None and network.module is not None:
             # As tensors, which can be attacked.
-            players = list(inputs.columns) if players is None else players
+            players = examples.columns if players is None else players
             if isinstance(reference, pd.DataFrame):
-                reference = network.prepare(reference[inputs.columns])
-            inputs = network.prepare(inputs)
-        self._network, self.scores_a_class = network, True
-        self._inputs = Examples(network, inputs, name="the inputs", seed=seed, labelled=True)
+                reference = network.prepare(reference[examples.columns])
+            examples = Examples(network, network.prepare(examples.as_inputs()), name=examples.name)
+        self._network, self._inputs, self.scores_a_class = network, examples, True
         # Arrays and tables stay as they are, since a plain function expects its own kind.
         is_numbers = isinstance(inputs, np.ndarray) and inputs.dtype.kind in "biuf"
-        self._as_given = is_numbers or self._inputs.columns is not None
-        self.labels = class_labels(labels, len(self._inputs))
+        self._as_given = is_numbers or examples.columns is not None
         first = self._input(0)
         if is_average(baseline):
             raise ConceptLensError(
@@ -71,7 +74,8 @@ class Samples:
         if not takes_ids(network.module) and not needs_rows(baseline):
             # As for a τ baseline, since the noise needs the deviation too.
             reference = references.condensed(reference, first, network.bundle, Tau())
-        players = _shared_cells(network, first, seed) if players is None else players
+        if players is None and examples.kind in ("image", "image, channels last"):
+            players = _shared_cells(network, first, seed)
         self._masking = Masking(players=players, baseline=baseline, reference=reference, seed=seed)
         # Its masker remembers the first model, and so notices inner players changing their meaning.
         self._first = self._sample(0)
@@ -105,8 +109,6 @@ class Samples:
 
 def _shared_cells(network: Network, first: Any, seed: int) -> Patches | None:
     """For images, the paper's twelve cells from the centre of an 8 × 8 grid, the same for all."""
-    if not isinstance(first, torch.Tensor | np.ndarray) or first.ndim != 3:
-        return None
     axis, _ = channel_axis(first.shape, network.module)
     if min(size for k, size in enumerate(first.shape) if k != axis) < 8:
         return None

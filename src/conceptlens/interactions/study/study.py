@@ -53,7 +53,7 @@ _Job = tuple[str, Sample, str]
 def study(
     model: Model,
     inputs: Inputs,
-    labels: ArrayLike,
+    labels: ArrayLike | str | None = None,
     *,
     players: PlayersLike | None = None,
     baseline: BaselineLike | None = None,
@@ -79,6 +79,7 @@ def study(
     ``score`` and ``path`` are as in ``explain``.
 
     Args:
+        labels: as in ``audit``.
         players: as in ``explain``. For images the default is twelve cells from the centre of an
             8 × 8 grid, the same for all samples.
         checkpoints: earlier states of the model by name, in order: models, or files of weights.
@@ -145,7 +146,7 @@ class Recorder:
     def __init__(
         self,
         inputs: Inputs,
-        labels: ArrayLike,
+        labels: ArrayLike | str | None = None,
         *,
         players: PlayersLike | None = None,
         baseline: BaselineLike | None = None,
@@ -172,8 +173,16 @@ class Recorder:
         self._asked = Protocol(
             score=score, noise=float(noise), draws=draws, attack=attack, path=path, seed=seed
         )
-        masking = {"players": players, "baseline": baseline, "reference": reference}
-        self._samples = lambda network: Samples(network, inputs, labels, **masking, seed=seed)
+        self._samples = partial(
+            Samples,
+            inputs=inputs,
+            labels=labels,
+            players=players,
+            baseline=baseline,
+            reference=reference,
+            seed=seed,
+            is_scored_by_class=not callable(score),
+        )
         self._network = partial(Network, tokenizer=tokenizer, batch_size=batch_size)
         self._tau = baseline.tau if isinstance(baseline, Tau) else None
         self._cache, self._client, self._progress = cache, client, progress
@@ -230,7 +239,8 @@ class Recorder:
                     "A plain function has no weights, so its cached scores cannot be told from "
                     "another model's. Leave out cache=, or give the module or the estimator itself."
                 )
-            self._plan = Plan(network, self._samples(network), self._asked, self._progress)
+            samples = self._samples(network, is_trained=FINAL in loaders)
+            self._plan = Plan(network, samples, self._asked, self._progress)
         plan, first = self._plan, self._plan.samples[0]
         keys = {
             name: identify(self._network(load()), plan.protocol, first, self._store)

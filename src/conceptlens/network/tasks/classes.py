@@ -21,11 +21,10 @@ def class_index(
         target = target.item()
     if isinstance(target, str):
         target = decoded(target)
-    for own in ([target == label for label in labels], [_spells(target, each) for each in labels]):
-        if own.count(True) == 1:
-            return own.index(True)
+    if (index := own_label(target, labels)) is not None:
+        return index
     fitting = names if names and len(names) == count else ()
-    if isinstance(target, str) and (index := _find_name(target, fitting)) is not None:
+    if isinstance(target, str) and (index := find_name(target, fitting)) is not None:
         return index
     if isinstance(target, str) and target.strip().isdecimal():
         target = int(target)
@@ -47,6 +46,14 @@ def class_index(
     raise ConceptLensError(f"There is no class {target!r}. {suggest(target, synonyms)}")
 
 
+def own_label(target: object, labels: Sequence[object]) -> int | None:
+    """The position of ``target`` among an estimator's own labels, if it is one of them."""
+    for own in ([target == label for label in labels], [_spells(target, each) for each in labels]):
+        if own.count(True) == 1:
+            return own.index(True)
+    return None
+
+
 def _spells(target: object, label: object) -> bool:
     """Whether one is a number, and the other that number as text."""
     try:
@@ -56,7 +63,9 @@ def _spells(target: object, label: object) -> bool:
         return False
 
 
-def _find_name(wanted: str, names: Sequence[str]) -> int | None:
+def find_name(wanted: str, names: Sequence[str]) -> int | None:
+    """The class with this name, in any case, or with it among its synonyms."""
+
     def plain(name: str) -> str:
         return name.strip().casefold().replace("_", " ")
 

@@ -1,0 +1,266 @@
+"""Which output each label stands for. Labels or preprocessing that do not fit are refused here."""
+
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any
+
+import numpy as np
+import torch
+
+from conceptlens.core.errors import ConceptLensError
+from conceptlens.core.notes import note
+from conceptlens.core.seeding import generator
+from conceptlens.core.text import listed
+from conceptlens.inputs.agreement import better_outputs, is_above_chance, wins
+from conceptlens.inputs.examples import Examples
+from conceptlens.inputs.matching import Matching, matchings, real_names
+from conceptlens.inputs.pictures import at_one_size
+from conceptlens.inputs.scaling import LEAST_GAIN, better_normalisation
+from conceptlens.network.batches import Batch, in_order
+from conceptlens.network.outputs import output_matrix
+from conceptlens.network.tasks import Task, classifier_task, task_of
+from conceptlens.network.tasks.softmax import Softmax
+from conceptlens.readers.bundle import PLAIN_PIXELS
+from conceptlens.readers.images import knows_preprocessing, normalisation_remedy
+
+# The model is tried on this many inputs, shared evenly among the classes,
+_TRIED = 300
+# but on enough of each class to show that it has changed places with another.
+_FEWEST_TRIED_OF_A_CLASS = 25
+# Each of five normalisations costs a run on this many images.
+_RESCALED = 160
+# Other outputs must be right this many times as often. With two classes, that refuses a model
+# that is right on under a third of the inputs, or under a fifth where both sides name the classes.
+_FACTOR_BY_POSITION = 2
+_FACTOR_BY_NAME = 4
+_LONGEST_ADVICE = 20  # Names in a message.
+
+
+@dataclass(frozen=True)
+class Classes:
+    """A labelled set, matched to a model.
+
+    Attributes:
+        examples: the set. Its network knows the images' preprocessing, if the labels showed it.
+        task: the model's, with the set's names for the classes if the model has none.
+        indices: ``(n,)``, the output that each input's label stands for.
+        labels: what results call each input's class.
+    """
+
+    examples: Examples
+    task: Task
+    indices: np.ndarray
+    labels: list[Any]
+
+    @property
+    def targets(self) -> list[Any]:
+        """Each input's class as ``target=`` takes it: an estimator's own label, else an index."""
+        own = self.task.labels
+        return [own[k] if len(own) == self.task.count else k for k in self.indices.tolist()]
+
+
+def chooses_one_class(examples: Examples) -> bool:
+    """Whether the model's outputs are classes that exclude each other, for labels to stand for."""
+    network = (examples := _as_plain_pixels(examples)).network
+    with network.running():
+        return isinstance(task_of(network, network(examples.first()), 1), Softmax)
+
+
+def match_classes(
+    examples: Examples, *, progress: bool = False, must_beat_chance: bool = False
+) -> Classes:
+    """Match a set's labels to a trained classifier, and try the model on them.
+
+    Image files reach a model with no known preprocessing as pixels in [0, 1], if the labels bear
+    that out.
+
+    Args:
+        must_beat_chance: whether to refuse a model at chance even if nothing had to be assumed. A
+            shortcut puts a model there on inputs that contradict it, so an audit must not.
+    """
+    assumes_pixels = _needs_preprocessing(examples)
+    examples = at_one_size(_as_plain_pixels(examples), progress=progress)
+    task = _task(examples)
+    readings = matchings(list(dict.fromkeys(examples.labels)), examples.class_names, task)
+    rows = _tried_rows(examples)
+    labels = [examples.labels[row] for row in rows]
+    predicted = _predicted(examples.subset(rows), task, progress)
+    readings.sort(key=lambda each: -(_indices(each, labels) == predicted).sum())
+    best, classes = readings[0], _indices(readings[0], labels)
+    works = is_above_chance(classes, predicted)
+    is_stated = examples.network.bundle.normalisation is not None and not assumes_pixels
+    if examples.kind == "image" and not (works and is_stated):
+        _refuse_other_scale(examples, task, rows, classes, predicted)
+    _refuse_other_order(best, task, classes, predicted)
+    is_guess = best.basis == "guess" or len(readings) > 1
+    if not works and (must_beat_chance or assumes_pixels or is_guess):
+        raise _at_chance(examples, best, classes == predicted, assumes_pixels)
+    for other in readings[1:]:
+        if not wins(classes == predicted, _indices(other, labels) == predicted):
+            raise ConceptLensError(
+                f"The labels could be read {best.how}, or {other.how}, and the model's answers "
+                "do not tell which. Name its outputs, in order, with class_names= (--class-names)."
+            )
+    accuracy = f"The model is then right on {(classes == predicted).mean():.0%} of those tried."
+    if is_guess:
+        note(f"The labels were matched to the model's outputs {best.how}. {accuracy}")
+    if assumes_pixels:
+        note(f"The model got the images as pixels in [0, 1]. {accuracy}")
+    return _classes(examples, task, best)
+
+
+def classes_in_training(examples: Examples, task: Task | None = None) -> Classes:
+    """As ``match_classes``, for a model that is still learning, and so can confirm nothing."""
+    task = task or _task(examples)
+    readings = matchings(list(dict.fromkeys(examples.labels)), examples.class_names, task)
+    if readings[0].basis == "guess":
+        raise ConceptLensError(
+            f"The labels could be read {readings[0].how}, but a model in training cannot confirm "
+            "that. Give the outputs' indices as labels, or name the outputs with class_names=."
+        )
+    return _classes(examples, task, readings[0])
+
+
+def _needs_preprocessing(examples: Examples) -> bool:
+    return examples.holds_pictures and not knows_preprocessing(examples.network.bundle)
+
+
+def _as_plain_pixels(examples: Examples) -> Examples:
+    if not _needs_preprocessing(examples):
+        return examples
+    return examples.for_bundle(replace(examples.network.bundle, normalisation=PLAIN_PIXELS))
+
+
+def _task(examples: Examples) -> Task:
+    network = examples.network
+    with network.running():
+        output = network(examples.first())
+    if network.estimator is not None:
+        return task_of(network, output, 1, classifies=True)
+    task = classifier_task(network, output_matrix(output, 1))
+    if task.independent:
+        raise ConceptLensError(
+            "This needs classes that exclude each other, and the model is multi-label. "
+            "Use discover on the inputs of one label."
+        )
+    return task
+
+
+def _indices(matching: Matching, labels: list[Any]) -> np.ndarray:
+    return np.array([matching.outputs[label] for label in labels])
+
+
+def _tried_rows(examples: Examples) -> list[int]:
+    """Equally many of each class, so that a rare class counts, in random order."""
+    most = max(_TRIED // len(set(examples.labels)), _FEWEST_TRIED_OF_A_CLASS)
+    rows = examples.some_of_each_class(most)
+    return list(generator(examples.seed, "tried").permutation(rows).tolist())
+
+
+def _predicted(examples: Examples, task: Task, progress: bool = False) -> np.ndarray:
+    parts = []
+
+    def work(rows: np.ndarray, batch: Batch) -> None:
+        values = task.matrix(examples.network(batch), len(rows))
+        if values.isnan().any():
+            raise ConceptLensError("The model's output has NaN or infinity. Check its weights.")
+        parts.append((rows, values.argmax(dim=1).cpu()))
+
+    with examples.network.running():
+        examples.each_batch(work, progress=progress)
+    return in_order(parts).numpy()
+
+
+def _predicted_of(examples: Examples, task: Task, images: list[torch.Tensor]) -> np.ndarray:
+    return _predicted(Examples(examples.network, images, name="the images", itemised=True), task)
+
+
+def _refuse_other_scale(
+    examples: Examples, task: Task, rows: list[int], classes: np.ndarray, predicted: np.ndarray
+) -> None:
+    classes, right = classes[:_RESCALED], (classes == predicted)[:_RESCALED]
+    if right.mean() > 1 - LEAST_GAIN:
+        return
+    better = better_normalisation(
+        [examples[row] for row in rows[:_RESCALED]],
+        examples.network.bundle.normalisation,
+        classes,
+        right,
+        partial(_predicted_of, examples, task),
+    )
+    if better is None:
+        return
+    mean, deviation = (", ".join(f"{x:.4g}" for x in part) for part in better.normalisation)
+    remedy = "Normalise the images as in training, in their transform or the model's preprocess."
+    if examples.holds_pictures and examples.network.bundle.normalisation == PLAIN_PIXELS:
+        stated = normalisation_remedy(better.normalisation)
+        remedy = f"Give the normalisation of its training, such as {stated}."
+    raise ConceptLensError(
+        f"The images' preprocessing does not fit the model. It is right on {right.mean():.0%} of "
+        f"{len(right)} as they are, and on {better.accuracy:.0%} when pixels in [0, 1] are "
+        f"normalised with mean {mean} and standard deviation {deviation}. {remedy}"
+    )
+
+
+def _refuse_other_order(
+    matching: Matching, task: Task, classes: np.ndarray, predicted: np.ndarray
+) -> None:
+    by_name = matching.basis == "name"
+    factor = _FACTOR_BY_NAME if by_name else _FACTOR_BY_POSITION
+    moves = better_outputs(classes, predicted, factor=factor, among_own=by_name)
+    if not moves:
+        return
+    names = real_names(task)
+    label_of = {output: label for label, output in matching.outputs.items()}
+    changes = [
+        f"{label_of[old]!r} is output {new}" + (f" (“{names[new]}”)" if names else "")
+        for old, new in moves.items()
+    ]
+    better = np.array([moves.get(output, output) for output in classes.tolist()])
+    fitting = {moves.get(output, output): str(label) for output, label in label_of.items()}
+    remedy = "Correct the labels, or name the outputs, in order, with class_names= (--class-names)."
+    if task.count == len(fitting) <= _LONGEST_ADVICE:
+        order = ",".join(fitting[output] for output in range(task.count))
+        remedy = (
+            f"Correct the labels, or name the outputs {order} with class_names= (--class-names)."
+        )
+    raise ConceptLensError(
+        f"The labels do not fit the order of the model's classes. Read {matching.how}, they make "
+        f"it right on {(classes == predicted).mean():.0%} of {len(classes):,} inputs. It is right "
+        f"on {(better == predicted).mean():.0%} if {listed(changes)}. {remedy} If the labels are "
+        "right, and these inputs were chosen to mislead the model, add ordinary ones."
+    )
+
+
+def _at_chance(
+    examples: Examples, matching: Matching, right: np.ndarray, assumes_pixels: bool
+) -> ConceptLensError:
+    remedy = "Check its weights and the labels"
+    remedy += ", and preprocess the images as in training." if examples.kind == "image" else "."
+    if assumes_pixels:
+        remedy = (
+            "The images reached it as pixels in [0, 1]. Check its weights, and state the "
+            f"preprocessing of its training, if only as {normalisation_remedy(PLAIN_PIXELS)}."
+        )
+    if matching.basis != "name":
+        remedy += " Name its outputs, in order, with class_names= (--class-names)."
+    return ConceptLensError(
+        f"The model is no better than chance on {examples.name}: it is right on {right.sum():,} "
+        f"of {len(right):,}, with the labels read {matching.how}. So nothing shows that the labels "
+        f"and the preprocessing fit it. {remedy}"
+    )
+
+
+def _classes(examples: Examples, task: Task, matching: Matching) -> Classes:
+    """A class keeps a label that names it. Otherwise it takes the model's name, if it has one."""
+    names, called = real_names(task), {}
+    for label, output in matching.outputs.items():
+        is_name = matching.how == "by name" and (isinstance(label, str) or bool(task.labels))
+        is_renamed = names is not None and not is_name and names.count(names[output]) == 1
+        called[label] = names[output] if names and is_renamed else label
+    if names is None and any(str(label) != str(k) for label, k in matching.outputs.items()):
+        label_of = {output: str(label) for label, output in matching.outputs.items()}
+        given = tuple(label_of.get(output, f"output {output}") for output in range(task.count))
+        task = replace(task, bundle=replace(task.bundle, class_names=given))
+    labels = [called[label] for label in examples.labels]
+    return Classes(examples, task, _indices(matching, examples.labels), labels)

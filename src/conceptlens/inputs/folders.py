@@ -1,0 +1,97 @@
+"""Folders of images or texts, with a folder for each class and perhaps for each split."""
+
+from collections import Counter
+from pathlib import Path
+from typing import Any
+
+from conceptlens.core.errors import ConceptLensError
+from conceptlens.core.notes import note
+from conceptlens.core.text import decoded
+from conceptlens.inputs.contents import Contents, relative_names
+from conceptlens.inputs.decoding import takes_images
+from conceptlens.network.network import Network
+from conceptlens.readers.images import images_among, is_image_file
+from conceptlens.readers.paths import list_files
+from conceptlens.readers.tables import is_table_file
+from conceptlens.readers.text import read_sentences, read_text
+
+# In order of preference. A model learns its shortcuts from the training split, and a repair that
+# was fitted on another split would spoil that one as a test.
+_SPLITS = ("train", "training", "val", "valid", "validation", "dev", "test", "testing")
+
+
+def read_folder(network: Network, folder: Path) -> Contents:
+    """The images or the texts in a folder and below it, without labels."""
+    files = _examples_among(network, folder, list_files(folder))
+    return _read(files, [None] * len(files), folder)
+
+
+def read_class_folders(network: Network, folder: Path) -> Contents:
+    """The images or the texts of a folder, each labelled with the name of its subfolder."""
+    files = list_files(folder)
+    top = _split_of(folder, files)
+    files = [file for file in files if file.is_relative_to(top)]
+    in_classes = [file for file in files if file.parent != top]
+    # A text beside the classes is a README or a list of sources, but an image has lost its class.
+    if loose := [file for file in files if file.parent == top and is_image_file(file)]:
+        raise ConceptLensError(f"{loose[0]} has no class. Put it in a folder named after one.")
+    if files and not in_classes:
+        raise ConceptLensError(
+            f"{top} has no subfolders. Give a folder with one subfolder per class, or labels=."
+        )
+    files = _examples_among(network, top, in_classes)
+    return _read(files, [decoded(file.relative_to(top).parts[0]) for file in files], folder)
+
+
+def table_of_labels(folder: Path, *, is_asked_for: bool) -> Path | None:
+    """A folder's only table, if a column ``is_asked_for`` or no subfolders name the classes."""
+    entries = [entry for entry in folder.iterdir() if not entry.name.startswith(".")]
+    tables = [entry for entry in entries if is_table_file(entry)]
+    has_classes = sum(entry.is_dir() for entry in entries) > 1
+    return tables[0] if len(tables) == 1 and (is_asked_for or not has_classes) else None
+
+
+def _split_of(folder: Path, files: list[Path]) -> Path:
+    """The folder that holds the classes: a split such as ``train``, or ``folder`` itself."""
+    places = [file.relative_to(folder).parts for file in files]
+    subfolders = {parts[0] for parts in places if len(parts) > 1}
+    splits = {name for name in subfolders if name.casefold() in _SPLITS}
+    # "train" is also a vehicle, so beside other folders one such name is a class.
+    if len(splits) < 2 and splits != subfolders:
+        return folder
+    with_classes = splits & {parts[0] for parts in places if len(parts) > 2}
+    if not with_classes:
+        return folder
+    chosen = min(with_classes, key=lambda name: _SPLITS.index(name.casefold()))
+    if len(splits) > 1:
+        note(f"The split {chosen}/ was read. To read another, give its own folder.")
+    return folder / chosen
+
+
+def _examples_among(network: Network, folder: Path, files: list[Path]) -> list[Path]:
+    """Texts or images, as the model asks. If it does not say, images wherever there are any."""
+    texts = [file for file in files if file.suffix.lower() == ".txt"]
+    if network.bundle.tokenizer is not None and network.towers is None:
+        if not texts:
+            raise ConceptLensError(
+                f"The folder {folder} contains no .txt files. Put the texts in it."
+            )
+        return texts
+    if texts and not takes_images(network) and not any(map(is_image_file, files)):
+        return texts
+    return images_among(files, folder)
+
+
+def _read(files: list[Path], labels: list[Any], root: Path) -> Contents:
+    names = relative_names(files, root)
+    if is_image_file(files[0]):
+        return Contents(files, labels, origins=names)
+    counts = Counter(labels)
+    rows = [
+        (text, label, name)
+        for file, label, name in zip(files, labels, names, strict=True)
+        # A class's only file holds one text a line.
+        for text in (read_sentences(file) if counts[label] == 1 else [read_text(file).strip()])
+    ]
+    texts, labels, names = map(list, zip(*rows, strict=True))
+    return Contents(texts, labels, origins=names)

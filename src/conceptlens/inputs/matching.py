@@ -1,0 +1,129 @@
+"""The ways in which a set's labels could stand for a model's outputs."""
+
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any, Literal
+
+from conceptlens.core.errors import ConceptLensError, suggest
+from conceptlens.network.tasks import Task
+from conceptlens.network.tasks.classes import find_name, own_label
+from conceptlens.readers.wordnet import is_wordnet_id, wordnet_outputs
+
+# What Hugging Face and a bottleneck call classes that nobody has named.
+_PLACEHOLDER = re.compile(r"(LABEL_|class )\d+")
+
+
+@dataclass(frozen=True)
+class Matching:
+    """The output of each label.
+
+    Attributes:
+        basis: ``"name"`` if both sides name the classes, ``"index"`` if the labels are positions,
+            or ``"guess"`` for a convention, which only the model's answers can confirm.
+        how: the basis in a message's words.
+    """
+
+    outputs: dict[Any, int]
+    basis: Literal["name", "index", "guess"]
+    how: str
+
+
+def real_names(task: Task) -> tuple[str, ...] | None:
+    """The model's class names, unless they only number its outputs."""
+    names = task.names
+    return None if names is None or all(map(_PLACEHOLDER.fullmatch, names)) else names
+
+
+def matchings(labels: Sequence[Any], order: Sequence[str] | None, task: Task) -> list[Matching]:
+    """Every reading of the distinct ``labels`` that is worth trying, the likeliest first.
+
+    Args:
+        order: the set's own order of its classes, if it numbers them.
+    """
+    names = real_names(task)
+    by_name = {label: _by_name(label, task) for label in labels}
+    known = {label: output for label, output in by_name.items() if output is not None}
+    if len(known) == len(labels):
+        return [Matching(known, "name", "by name")]
+    found = []
+    if all(map(is_wordnet_id, labels)) and (names or task.count > len(order or labels)):
+        outputs = wordnet_outputs(labels, task.count, names)
+        if outputs is not None:
+            by_id = dict(zip(labels, outputs, strict=True))
+            return [Matching(by_id, "name" if names else "index", "as ImageNet's WordNet ids")]
+    if order is not None:
+        own = {label: order.index(label) for label in labels}
+        found.append(Matching(own, "guess" if names else "index", "in the data set's own order"))
+    numbers = {label: _number(label) for label in labels}
+    are_numbers = None not in numbers.values()
+    if are_numbers:
+        indices = {label: int(label) for label in labels}
+        found.append(Matching(indices, "index", "as the outputs' indices"))
+        as_names = {label: find_name(str(label), names or ()) for label in labels}
+        found += _complete(as_names, "as the classes' names")
+    if len(labels) == task.count and (names is None or are_numbers):
+        if are_numbers:
+            found.append(_in_order(sorted(labels, key=int), "in numeric order"))
+        if all(isinstance(label, str) for label in labels):
+            found.append(_in_order(sorted(labels), "sorted as text, as ImageFolder sorts them"))
+    if names is not None and not are_numbers:
+        starts = {label: _by_start(str(label), names) for label in labels}
+        found += _complete(starts | known, "by the start of their names")
+    distinct: dict[tuple[int, ...], Matching] = {}
+    for each in found:
+        outputs = [each.outputs[label] for label in labels]
+        agrees = are_numbers or known.items() <= each.outputs.items()
+        if agrees and all(0 <= output < task.count for output in outputs):
+            distinct.setdefault(tuple(outputs), each)
+    if not distinct:
+        unknown = [label for label in labels if label not in known]
+        outside = [label for label in unknown if _number(label) not in range(task.count)]
+        raise _no_such_class((outside or unknown)[0], task)
+    return list(distinct.values())
+
+
+def _by_name(label: Any, task: Task) -> int | None:
+    own = own_label(label, task.labels if len(task.labels) == task.count else ())
+    if own is None and isinstance(label, str):
+        return find_name(label, task.names or ())
+    return own
+
+
+def _number(label: Any) -> int | None:
+    is_whole = isinstance(label, int) or (isinstance(label, str) and label.strip().isdecimal())
+    return int(label) if is_whole else None
+
+
+def _by_start(label: str, names: Sequence[str]) -> int | None:
+    """The one name that starts with the label, as for "neg", or that starts it, as for "cats"."""
+    label = label.casefold()
+    plain = [name.casefold() for name in names]
+    found = [k for k, name in enumerate(plain) if name.startswith(label) or label.startswith(name)]
+    return found[0] if len(found) == 1 else None
+
+
+def _in_order(labels: Sequence[Any], how: str) -> Matching:
+    return Matching({label: output for output, label in enumerate(labels)}, "guess", how)
+
+
+def _complete(outputs: dict[Any, int | None], how: str) -> list[Matching]:
+    """A guess, if it gives each label an output of its own."""
+    found = {label: output for label, output in outputs.items() if output is not None}
+    return [Matching(found, "guess", how)] if len(set(found.values())) == len(outputs) else []
+
+
+def _no_such_class(label: Any, task: Task) -> ConceptLensError:
+    given = task.bundle.class_names
+    if given is not None and task.names is None:
+        cause = f"{len(given)} names were given for {task.count} outputs."
+    elif _number(label) is not None:
+        cause = f"Its outputs are numbered from 0 to {task.count - 1}."
+    elif (names := real_names(task)) is not None:
+        cause = suggest(label, [part.strip() for name in names for part in name.split(",")])
+    else:
+        cause = f"The model's {task.count} outputs have no names."
+    return ConceptLensError(
+        f"The label or folder {label!r} is not one of the model's classes. {cause} Change the "
+        "label, or name the model's outputs, in order, with class_names= (--class-names)."
+    )

@@ -1,0 +1,43 @@
+"""A set's images, checked and brought to one size before any long work."""
+
+from dataclasses import replace
+
+import numpy as np
+import torch
+from PIL.Image import Image
+
+from conceptlens.core.errors import ConceptLensError
+from conceptlens.core.notes import note
+from conceptlens.core.progress import track
+from conceptlens.inputs.examples import Examples
+from conceptlens.readers.images import picture_to_input, read_image
+
+
+def at_one_size(examples: Examples, *, progress: bool) -> Examples:
+    """Refuse all damaged files at once. Without ``preprocess``, mixed sizes become the median."""
+    bundle = examples.network.bundle
+    if not examples.holds_pictures:
+        return examples
+    if bundle.preprocess is not None and isinstance(examples.given(0), Image):
+        return examples
+    sizes, faults = [], []
+    with track("Checking the images", len(examples), enabled=progress) as advance:
+        for picture in map(examples.given, range(len(examples))):
+            try:
+                sizes.append((picture if isinstance(picture, Image) else read_image(picture)).size)
+            except ConceptLensError as error:
+                faults.append(str(error))
+            advance(1)
+    if faults:
+        raise ConceptLensError(
+            f"{len(faults):,} of {len(examples):,} files are unreadable. {' '.join(faults[:3])}"
+        )
+    if bundle.preprocess is not None or len(set(sizes)) == 1:
+        return examples
+    width, height = map(int, np.median(sizes, axis=0))
+    note(f"The images differ in size, so all were resized to {width} × {height}.")
+
+    def resized(picture: Image) -> torch.Tensor:
+        return picture_to_input(bundle, picture.resize((width, height)))
+
+    return examples.for_bundle(replace(bundle, preprocess=resized))

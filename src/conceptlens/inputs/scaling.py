@@ -1,0 +1,84 @@
+"""Whether a model that does badly on some images does well on them under another normalisation."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+
+from conceptlens.inputs.agreement import is_above_chance, wins
+from conceptlens.readers.bundle import IMAGENET, PLAIN_PIXELS, Normalisation
+
+_HALVES: Normalisation = ((0.5,), (0.5,))
+_BYTES: Normalisation = ((0.0,), (1 / 255,))
+# A change of contrast moves any model a little. The right normalisation adds at least this much
+# accuracy, which is the loss that a repair may cause,
+LEAST_GAIN = 0.05
+# and mends at least this share of the errors.
+_LEAST_MENDED = 1 / 3
+
+
+@dataclass(frozen=True)
+class Rescaled:
+    """A normalisation, and the share of the images that the model gets right under it."""
+
+    normalisation: Normalisation
+    accuracy: float
+
+
+def better_normalisation(
+    images: list[torch.Tensor],
+    known: Normalisation | None,
+    classes: np.ndarray,
+    right: np.ndarray,
+    predict: Callable[[list[torch.Tensor]], np.ndarray],
+) -> Rescaled | None:
+    """The usual normalisation that suits the model best, if it is plainly better than this one.
+
+    Args:
+        images: as the model gets them, each ``(channels, h, w)``.
+        known: the normalisation that they have, if it is known.
+        right: the images on which the model is right as they are.
+    """
+    pixels = _as_pixels(images, known)
+    trials = {}
+    for each in _usual(pixels):
+        mean, deviation = (torch.tensor(part)[:, None, None] for part in each)
+        rescaled = [(image - mean) / deviation for image in pixels]
+        if not torch.allclose(rescaled[0], images[0].cpu().float(), atol=1e-3):
+            trials[each] = predict(rescaled)
+    best = max(trials, key=lambda each: (trials[each] == classes).sum())
+    mended = trials[best] == classes
+    gain = mended.mean() - right.mean()
+    is_large = gain >= max(LEAST_GAIN, _LEAST_MENDED * (1 - right.mean()))
+    is_real = wins(mended, right, tries=len(trials)) and is_above_chance(classes, trials[best])
+    return Rescaled(best, float(mended.mean())) if is_large and is_real else None
+
+
+def _as_pixels(images: list[torch.Tensor], known: Normalisation | None) -> list[torch.Tensor]:
+    """In [0, 1]. An unknown normalisation is undone by stretching each channel to that range."""
+    images = [image.cpu().float() for image in images]
+    if known is not None and len(known[0]) in (1, len(images[0])):
+        mean, deviation = (torch.tensor(part)[:, None, None] for part in known)
+        return [image * deviation + mean for image in images]
+    least = torch.stack([image.amin(dim=(1, 2), keepdim=True) for image in images]).amin(dim=0)
+    most = torch.stack([image.amax(dim=(1, 2), keepdim=True) for image in images]).amax(dim=0)
+    if least.min() >= 0:
+        return images if most.max() <= 1 else [image / 255 for image in images]
+    return [(image - least) / (most - least).clamp(min=1e-6) for image in images]
+
+
+def _usual(pixels: list[torch.Tensor]) -> Iterator[Normalisation]:
+    """The last, by the set's own moments, is how CIFAR, MNIST and many others are normalised."""
+    yield PLAIN_PIXELS
+    if len(pixels[0]) == len(IMAGENET[0]):
+        yield IMAGENET
+    yield _HALVES
+    yield _BYTES
+    mean = torch.stack([image.mean(dim=(1, 2)) for image in pixels]).mean(dim=0)
+    square = torch.stack([image.square().mean(dim=(1, 2)) for image in pixels]).mean(dim=0)
+    deviation = (square - mean.square()).clamp(min=1e-6).sqrt()
+    yield (
+        tuple(round(value, 3) for value in mean.tolist()),
+        tuple(round(value, 3) for value in deviation.tolist()),
+    )
