@@ -106,7 +106,7 @@ def test_pictures_from_a_folder_paths_or_memory(tmp_path):
     for source in (tmp_path, str(tmp_path), paths, list(map(str, paths)), pictures):
         np.testing.assert_allclose(torch.cat(batches(model, source))[:, 0, 0, 0], [0, 0.2, 0.4])
     thumbnail = Examples(Network(model), paths[2], name="one").preview(0)
-    assert Image.open(io.BytesIO(thumbnail)).getpixel((9, 9)) == pytest.approx((102, 0, 0), abs=3)
+    assert Image.open(io.BytesIO(thumbnail)).getpixel((2, 2)) == pytest.approx((102, 0, 0), abs=3)
     paths[2].write_bytes(b"damaged")
     with pytest.raises(ConceptLensError, match=r"2\.png is damaged"):
         batches(model, tmp_path)

@@ -93,7 +93,7 @@ def audit(
             f"No name in the vocabulary fits {listed(unnamed)}. Judge by the examples, or give "
             "names of your own as vocabulary= (--vocabulary)."
         )
-    return Audit(
+    found = Audit(
         findings=tuple(findings),
         inputs=tuple(data.origins),
         texts=tuple(data.take(np.arange(len(data.labels))) if data.is_text else ()),
@@ -107,11 +107,13 @@ def audit(
         model=data.network.bundle.name,
         seed=seed,
     )
+    return found._without_unreported()
 
 
 def _finding(data: Labelled, candidate: Candidate, concept: str, hosts: Any) -> Finding:
     trial, strengths = candidate.trial, candidate.strengths
-    holders = np.argsort(-strengths, kind="stable")[: (strengths >= candidate.cut_off).sum()]
+    holders = np.flatnonzero(strengths >= candidate.cut_off)
+    holders = holders[np.argsort(-strengths[holders], kind="stable")]
     own = holders[data.classes[holders] == trial.target]
     # From the strongest down to the cut-off, so that a reader sees whether that is too low.
     shown = own[np.linspace(0, len(own) - 1, min(len(own), 2 * _SHOWN)).astype(int)]

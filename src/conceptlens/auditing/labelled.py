@@ -7,7 +7,6 @@ from typing import Any
 
 import numpy as np
 import torch
-from scipy.special import logsumexp
 
 from conceptlens.core.errors import ConceptLensError, check_count
 from conceptlens.core.notes import note
@@ -40,13 +39,23 @@ class Seen:
     def __getitem__(self, places: np.ndarray) -> "Seen":
         return Seen(self.logits[places], self.rows[places])
 
-    @property
+    @cached_property
     def predicted(self) -> np.ndarray:
         return np.asarray(self.logits.argmax(axis=1))
 
     def log_odds(self, target: int) -> np.ndarray:
-        others = np.delete(self.logits, target, axis=1)
-        return np.asarray(self.logits[:, target] - logsumexp(others, axis=1))
+        own, (total, without_largest) = self.logits[:, target], self._log_sums
+        # Any class but the largest has at most half of the sum, so taking it off loses no digits.
+        without_own = total + np.log1p(-np.minimum(np.exp(own - total), 0.5))
+        return np.asarray(own - np.where(self.predicted == target, without_largest, without_own))
+
+    @cached_property
+    def _log_sums(self) -> tuple[np.ndarray, np.ndarray]:
+        """Each row's log-sum-exp, and that without its largest. All classes share them."""
+        others = self.logits.copy()
+        others[np.arange(len(others)), self.predicted] = -np.inf
+        without_largest = np.asarray(torch.from_numpy(others).logsumexp(dim=1))
+        return np.logaddexp(self.logits.max(axis=1), without_largest), without_largest
 
 
 class Labelled:

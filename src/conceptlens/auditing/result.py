@@ -1,9 +1,10 @@
 """What an audit found."""
 
 import csv
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 import pandas as pd
@@ -12,6 +13,7 @@ from conceptlens.auditing.edits import Edit
 from conceptlens.core.errors import ConceptLensError, suggest
 from conceptlens.core.files import PathLike, write_atomically
 from conceptlens.core.result import Result
+from conceptlens.core.text import printable_lines
 from conceptlens.core.version import versions
 
 Previews = tuple[bytes | str, ...]
@@ -27,6 +29,10 @@ KINDS = {
 _MANY_FLIPS = 0.1
 # So does a mark of this importance, since few classes have one by nature.
 _NOTABLE_MARK = 0.1
+# What a report shows, and so all that an audit keeps of the inputs.
+_LEADING = 4  # Concepts that come with their edit and its control.
+_WITH_EXAMPLES = 60  # Concepts that come with examples, those included.
+MINOR_EXAMPLES = 4  # The examples of a concept that is not leading.
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -40,7 +46,8 @@ class Finding:
         holders: the positions of the inputs that contain it, strongest first.
         strengths: how strongly each of those contains it.
         edit: adds it to an input.
-        examples: previews of inputs that contain it.
+        examples: previews of inputs that contain it. Like the next two, only those that the
+            report shows.
         edited: previews of inputs of other classes, with it added.
         controls: previews of the same inputs, with the control edit.
     """
@@ -73,8 +80,8 @@ class Audit(Result):
     """The concepts that each class relies on, the inputs that contain them, and their errors.
 
     Attributes:
-        inputs: each input's file, or else its position among those given.
-        texts: the inputs themselves, if they are texts.
+        inputs: each input's file, relative to the set's folder, or else its position.
+        texts: the inputs themselves, if they are texts. They are not saved with the result.
         labels: each input's label, as it was given.
         classes: ``(n,)``, the index of each input's true class among the model's outputs.
         predicted: ``(n,)``, the index of each input's predicted class.
@@ -88,7 +95,7 @@ class Audit(Result):
 
     findings: tuple[Finding, ...]
     inputs: tuple[str | int, ...]
-    texts: tuple[str, ...]
+    texts: tuple[str, ...] = field(default=(), metadata={"stored": False})
     labels: tuple[Any, ...]
     classes: np.ndarray
     predicted: np.ndarray
@@ -119,27 +126,17 @@ class Audit(Result):
         """The inputs of any class that contain a concept, strongest first.
 
         The columns are ``input`` (its path, else its position), ``label``, ``strength``,
-        ``correct``, and for texts ``text``.
+        ``correct``, and for texts ``text``, which a saved audit does not keep.
         """
-        found = self._finding(concept)
-        rows = found.holders.tolist()
-        columns = {
-            "input": [self.inputs[row] for row in rows],
-            "label": [self.labels[row] for row in rows],
-            "strength": found.strengths,
-            "correct": (self.predicted == self.classes)[rows],
-        }
-        return pd.DataFrame(
-            columns | ({"text": [self.texts[k] for k in rows]} if self.texts else {})
-        )
+        return self._affected(self._finding(concept))
 
     def to_csv(self, folder: PathLike) -> None:
-        """Write ``concepts.csv`` and ``affected.csv``, with spreadsheet formulas escaped."""
-        lists = {each.concept: self.affected(each.concept) for each in self.findings}
+        """Write ``concepts.csv`` and ``affected.csv``, with formulas and controls escaped."""
+        lists = {each.concept: self._affected(each) for each in self.findings}
         affected = pd.concat(lists, names=["concept"]).reset_index(0) if lists else pd.DataFrame()
         for name, frame in (("concepts", self.to_frame()), ("affected", affected)):
             text = frame.map(_as_text).to_csv(index=False, quoting=csv.QUOTE_NONNUMERIC)
-            write_atomically(Path(folder, f"{name}.csv"), text.encode("utf-8-sig", "replace"))
+            write_atomically(Path(folder, f"{name}.csv"), text.encode("utf-8-sig"))
 
     def summary(self) -> str:
         accuracy = (self.predicted == self.classes).mean()
@@ -174,6 +171,39 @@ class Audit(Result):
         ]
         return sorted(found, key=lambda each: (each.kind == "region", -each.importance))
 
+    def _ranked(self) -> list[Finding]:
+        """The suspects, and then the others by importance."""
+        by_importance = sorted(self.findings, key=lambda each: -each.importance)
+        return list(dict.fromkeys([*self._suspects, *by_importance]))
+
+    def _reported(self) -> tuple[list[Finding], list[Finding]]:
+        """The concepts that a report shows with all their evidence, and with a few examples."""
+        ranked, leading = self._ranked(), min(len(self._suspects), _LEADING)
+        return ranked[:leading], ranked[leading:_WITH_EXAMPLES]
+
+    def _without_unreported(self) -> Self:
+        """Without the previews that its report does not show, since its file gets passed on."""
+        leading, minor = self._reported()
+
+        def trimmed(found: Finding) -> Finding:
+            examples = found.examples[:MINOR_EXAMPLES] if found in minor else ()
+            return replace(found, examples=examples, edited=(), controls=())
+
+        findings = (each if each in leading else trimmed(each) for each in self.findings)
+        return replace(self, findings=tuple(findings))
+
+    def _affected(self, found: Finding) -> pd.DataFrame:
+        rows = found.holders
+        columns = {
+            "input": [self.inputs[row] for row in rows],
+            "label": [self.labels[row] for row in rows],
+            "strength": found.strengths,
+            "correct": self.predicted[rows] == self.classes[rows],
+        }
+        if self.texts:
+            columns["text"] = [self.texts[row] for row in rows]
+        return pd.DataFrame(columns)
+
     def _finding(self, concept: str | int) -> Finding:
         """By ``concept 3``, 3, or a name that only one concept has."""
         named = [f for f in self.findings if f.concept in (str(concept), f"concept {concept}")]
@@ -190,23 +220,36 @@ class Audit(Result):
             raise ConceptLensError(f"The audit has no concept {concept!r}. {hint}")
         return named[0]
 
+    @cached_property
+    def _class_counts(self) -> tuple[np.ndarray, np.ndarray]:
+        """For each class, its inputs, and those of them that the model gets right."""
+        is_right = self.predicted == self.classes
+        return np.bincount(self.classes), np.bincount(self.classes, is_right)
+
     def _row(self, found: Finding) -> dict[str, Any]:
-        holds = np.isin(np.arange(len(self.labels)), found.holders)
-        is_own, is_chosen = self.classes == found.target, self.predicted == found.target
-        having, lacking = is_chosen[is_own & holds], is_chosen[is_own & ~holds]
-        rates = [float(each.mean()) if len(each) else np.nan for each in (having, lacking)]
-        missed = np.nan_to_num((rates[0] - rates[1]) * len(lacking)).clip(min=0)
+        size, right = (each[found.target] for each in self._class_counts)
+        is_own = self.classes[found.holders] == found.target
+        is_chosen = self.predicted[found.holders] == found.target
+        having, right_having = int(is_own.sum()), int((is_own & is_chosen).sum())
+        lacking = size - having
+        rates = [
+            float(hits / count) if count else np.nan
+            for hits, count in ((right_having, having), (right - right_having, lacking))
+        ]
+        missed = np.nan_to_num((rates[0] - rates[1]) * lacking).clip(min=0)
         shown = ("label", "concept", "kind", "importance", "flips", "control", "cut_off")
         return {name: getattr(found, name) for name in shown} | {
             "name": found.names[0] if found.names else None,
-            "share": len(having) / is_own.sum(),
+            "share": having / size,
             "accuracy_with": rates[0],
             "accuracy_without": rates[1],
-            "errors": int((holds & ~is_own & is_chosen).sum() + round(missed)),
+            "errors": int((~is_own & is_chosen).sum() + round(missed)),
         }
 
 
 def _as_text(cell: object) -> object:
-    """Spreadsheets run a cell that starts with one of these, quoted or not."""
-    is_formula = isinstance(cell, str) and cell.lstrip(" \t\r\n").startswith(("=", "+", "-", "@"))
-    return f"'{cell}" if is_formula else cell
+    """A cell that neither a spreadsheet runs, quoted or not, nor a terminal obeys."""
+    if not isinstance(cell, str):
+        return cell
+    is_formula = cell.lstrip(" \t\r\n").startswith(("=", "+", "-", "@"))
+    return printable_lines(f"'{cell}" if is_formula else cell)

@@ -13,12 +13,13 @@ _LINE_COLOURS = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9
 
 
 def thumbnail(bundle: ModelBundle, tensor: torch.Tensor) -> bytes:
-    """Of a model's input ``(channels, h, w)``."""
+    """Of a model's input ``(channels, h, w)``. A small one keeps its size."""
     picture = Image.fromarray(input_to_pixels(bundle, tensor))
-    scale = _THUMBNAIL_SIDE / max(picture.size)
-    size = (max(1, round(picture.width * scale)), max(1, round(picture.height * scale)))
-    resample = Image.Resampling.NEAREST if scale > 1 else Image.Resampling.BICUBIC
-    return _jpeg(picture.resize(size, resample))
+    if max(picture.size) < _THUMBNAIL_SIDE:
+        # A report magnifies it, and so would magnify the usual loss too.
+        return _jpeg(picture, quality=95, subsampling=0)
+    picture.thumbnail((_THUMBNAIL_SIDE, _THUMBNAIL_SIDE), reducing_gap=None)
+    return _jpeg(picture)
 
 
 def sketch(bundle: ModelBundle, values: torch.Tensor) -> bytes:
@@ -35,7 +36,7 @@ def sketch(bundle: ModelBundle, values: torch.Tensor) -> bytes:
     return _jpeg(picture.reduce(2))
 
 
-def _jpeg(picture: Image.Image) -> bytes:
+def _jpeg(picture: Image.Image, *, quality: int = 80, subsampling: int = 2) -> bytes:
     file = io.BytesIO()
-    picture.save(file, "JPEG", quality=80)
+    picture.save(file, "JPEG", quality=quality, subsampling=subsampling, optimize=True)
     return file.getvalue()

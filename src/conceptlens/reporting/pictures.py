@@ -5,7 +5,7 @@ import io
 import math
 
 import numpy as np
-from PIL import Image, ImageColor
+from PIL import Image, ImageColor, ImageOps
 from scipy import ndimage
 
 from conceptlens.reporting.style import PALETTE
@@ -36,14 +36,18 @@ def picture_uri(pixels: np.ndarray) -> str:
 
 def preview_entry(preview: bytes | str) -> dict[str, str]:
     """A JPEG thumbnail or a line of text, as the ``previews`` macro takes it."""
-    if isinstance(preview, bytes):
-        return {"picture": _data_uri(preview, "jpeg")}
-    return {"text": preview}
+    if not isinstance(preview, bytes):
+        return {"text": preview}
+    is_small = max(_opened(preview).size) < _MAP_SIDE
+    return {"picture": _data_uri(preview, "jpeg"), "class": "coarse" if is_small else ""}
 
 
 def open_preview(preview: bytes) -> Image.Image:
-    """Only as JPEG: it may come from a stranger's file, and Pillow runs PostScript to open EPS."""
-    return Image.open(io.BytesIO(preview), formats=["JPEG"]).convert("RGB")
+    """A thumbnail, with a small one enlarged so that there is room to draw on it."""
+    picture = _opened(preview).convert("RGB")
+    if max(picture.size) >= _MAP_SIDE:
+        return picture
+    return ImageOps.contain(picture, (_MAP_SIDE, _MAP_SIDE), Image.Resampling.NEAREST)
 
 
 def spotlight(preview: bytes, heat: np.ndarray) -> np.ndarray:
@@ -85,6 +89,11 @@ def _grid(heat: np.ndarray, *, is_picture: bool) -> np.ndarray:
         if side > 1 and side**2 == len(heat) - skipped:
             return heat[skipped:].reshape(side, side)
     return heat[None]
+
+
+def _opened(preview: bytes) -> Image.Image:
+    """Only as JPEG: it may come from a stranger's file, and Pillow runs PostScript to open EPS."""
+    return Image.open(io.BytesIO(preview), formats=["JPEG"])
 
 
 def _data_uri(content: bytes, kind: str) -> str:

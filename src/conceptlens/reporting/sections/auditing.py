@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pandas as pd
 
-from conceptlens.auditing.result import KINDS, Audit, Finding
+from conceptlens.auditing.result import KINDS, MINOR_EXAMPLES, Audit, Finding
 from conceptlens.auditing.verdicts import Check, Repair
 from conceptlens.reporting import figures
 from conceptlens.reporting.figures import Bars
@@ -18,17 +18,14 @@ from conceptlens.reporting.style import PALETTE
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
-_LEADING, _IN_THE_GALLERY, _DRAWN, _MINOR_EXAMPLES = 4, 60, 15, 4
+_DRAWN = 15
 _ASSETS = ("discovery.css", "audit.css")
 
 
 def audit(result: Audit) -> Section:
     """What deserves a look, with its evidence, and then the other concepts."""
-    suspects = result._suspects
-    others = [each for each in result.findings if each not in suspects]
-    ranked = [*suspects, *sorted(others, key=lambda each: -each.importance)]
-    leading = min(len(suspects), _LEADING)
-    drawn = ranked[:_DRAWN]
+    leading, minor = result._reported()
+    drawn = result._ranked()[:_DRAWN]
     names = [f"{each.label}: {each.title}" for each in drawn]
     flips = [round(each.flips - each.control, 2) for each in drawn]
     bars = (
@@ -48,9 +45,9 @@ def audit(result: Audit) -> Section:
     return Section(
         title="What does each class rely on?",
         content={
-            "leading": [_entry(result, each) for each in ranked[:leading]],
-            "minor": [_entry(result, each) for each in ranked[leading:_IN_THE_GALLERY]],
-            "minor_examples": _MINOR_EXAMPLES,
+            "leading": [_entry(result, each) for each in leading],
+            "minor": [_entry(result, each) for each in minor],
+            "minor_examples": MINOR_EXAMPLES,
             "frame": result.to_frame().drop(columns="cut_off").fillna({"name": "–"}),
         },
         figure=figures.panels(10, 1.4 + 0.32 * len(drawn), *(each.draw for each in bars)),
