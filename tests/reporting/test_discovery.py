@@ -129,11 +129,11 @@ def test_trajectories_fit_a_phone(show, case):
 
 def test_a_map_lights_the_part_where_the_concept_fires():
     file, heat = io.BytesIO(), np.zeros((4, 4))
-    Image.new("RGB", (80, 40), "white").save(file, "JPEG")
+    Image.new("RGB", (112, 56), "white").save(file, "JPEG")
     heat[0, 3] = 1
     pixels = spotlight(file.getvalue(), heat)
-    assert pixels[4, 70].min() == 255
-    elsewhere = pixels[[4, 35, 35], [10, 10, 70]] / 255
+    assert pixels[6, 98].min() == 255
+    elsewhere = pixels[[6, 49, 49], [14, 14, 98]] / 255
     assert ((elsewhere > 0.6) & (elsewhere < 0.8)).all()
 
 

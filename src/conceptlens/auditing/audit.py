@@ -22,6 +22,7 @@ from conceptlens.layers.naming import LayerSpec
 from conceptlens.readers.bundle import Model
 
 _SHOWN = 4
+_LEAST_RECALL = 0.25  # Below it, a class's concepts mostly describe inputs that the model misses.
 
 
 @torch.inference_mode(False)
@@ -82,12 +83,8 @@ def audit(
                     names = naming.names(data.network.bundle, candidate.edit, hosts, words)
                     candidate = replace(candidate, names=names)
                 findings.append(_finding(data, candidate, f"concept {len(findings) + 1}", hosts))
-            if (recall := (search.seen.predicted[data.classes == target] == target).mean()) < 0.25:
-                note(
-                    f"The model is right on only {recall:.0%} of “{data.label_of(target)}”. "
-                    "Check that the labels match its outputs, and its preprocessing."
-                )
             advance(1)
+    _note_missed_classes(data, search.seen.predicted)
     if naming is not None and (unnamed := [each.concept for each in findings if not each.names]):
         note(
             f"No name in the vocabulary fits {listed(unnamed)}. Judge by the examples, or give "
@@ -108,6 +105,19 @@ def audit(
         seed=seed,
     )
     return found._without_unreported()
+
+
+def _note_missed_classes(data: Labelled, predicted: np.ndarray) -> None:
+    sizes, right = np.bincount(data.classes), np.bincount(data.classes, predicted == data.classes)
+    missed = [
+        f"{right[target] / sizes[target]:.0%} of “{data.label_of(target)}”"
+        for target in np.flatnonzero(right < _LEAST_RECALL * sizes).tolist()
+    ]
+    if missed:
+        note(
+            f"The model is right on only {listed(missed)}. "
+            "Check that the labels match its outputs, and its preprocessing."
+        )
 
 
 def _finding(data: Labelled, candidate: Candidate, concept: str, hosts: Any) -> Finding:

@@ -14,6 +14,12 @@ from conceptlens.core.errors import ConceptLensError
 PathLike = str | os.PathLike[str]
 
 
+def shareable(path: PathLike) -> str:
+    """How a result names a file. An absolute path would tell its readers of the user's machine."""
+    given = Path(path)
+    return given.name if given.is_absolute() else os.fspath(path)
+
+
 def write_atomically(path: PathLike, content: bytes) -> Path:
     """Write ``content`` beside ``path``, flush it to disk, then rename it into place."""
     destination = Path(path)
