@@ -7,6 +7,7 @@ import subprocess
 import sys
 from contextlib import closing
 from dataclasses import replace
+from unittest.mock import patch
 
 import numpy as np
 import pandas as pd
@@ -16,6 +17,7 @@ from torch import nn
 
 import conceptlens as cl
 from conceptlens.core.seeding import seeded_torch
+from conceptlens.interactions import keys
 from conceptlens.storage.codec import encode
 
 ROWS = np.random.default_rng(0).normal(size=(16, 20))
@@ -41,6 +43,18 @@ class Service:
             raise self.error("no reply")
         self.rows += len(z)
         return self.function(z)
+
+
+def remote_services():
+    """As with a real service, nothing that a ``Service`` holds shows in its key."""
+    parts = keys._parts
+    return patch.object(keys, "_parts", lambda x: [] if isinstance(x, Service) else parts(x))
+
+
+@pytest.fixture(autouse=True)
+def services_are_remote():
+    with remote_services():
+        yield
 
 
 def content(result):
@@ -151,13 +165,14 @@ def test_an_average_over_rows_resumes(tmp_path, saturates):
 KILLED = """
 import sys
 import conceptlens as cl
-from tests.interactions.test_resuming import ASKED, ROWS, Service
+from tests.interactions.test_resuming import ASKED, ROWS, Service, remote_services
 
 def hang(reason):
     print("waiting", flush=True)
     sys.stdin.read()
 
-cl.explain_many(Service(700, hang), ROWS[:2, :9], cache=sys.argv[1], **ASKED)
+with remote_services():
+    cl.explain_many(Service(700, hang), ROWS[:2, :9], cache=sys.argv[1], **ASKED)
 """
 
 
@@ -218,7 +233,7 @@ def test_no_other_question_gets_the_scores(tmp_path):
     ],
     ids=["between the ends", "for the last input, and one mask of the first"],
 )
-def test_a_function_that_has_changed_is_found_out(tmp_path, change):
+def test_a_service_that_has_changed_is_found_out(tmp_path, change):
     def changed(z):
         return formula(z) + change(z)
 

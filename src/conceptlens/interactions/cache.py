@@ -1,41 +1,47 @@
-"""``cache=`` of an explanation: which kept scores belong to a game, and whether to trust them."""
+"""``cache=``: which kept scores belong to a game, and whether to trust them."""
 
 import uuid
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import closing, contextmanager
+from contextlib import closing, contextmanager, suppress
 from dataclasses import dataclass, field, replace
 
 import numpy as np
+import torch
 
 from conceptlens.core.files import PathLike
 from conceptlens.core.notes import note
 from conceptlens.core.seeding import generator
 from conceptlens.inputs.kinds.base import Masker
 from conceptlens.interactions.journal import Journal, Record, Shelf
-from conceptlens.interactions.keys import model_key, whole_key
+from conceptlens.interactions.keys import key_of
 from conceptlens.interactions.model_game import ModelGame
 from conceptlens.interactions.options import Options
-from conceptlens.interactions.store import GameStore
+from conceptlens.interactions.store import GameStore, StoreFailure
 from conceptlens.network.network import Network
 from conceptlens.network.oracle import rounding
+from conceptlens.network.tasks import Score
+from conceptlens.readers.bundle import ModelBundle
+from conceptlens.readers.inspection import comes_from, estimator_of, unwrapped
 
 _PROBES = 8
 _MASKS_FOR_A_PROBE = 64
 # A random model's kept score may be this many times as far from a new one as two new ones are.
 _NOISE_ALLOWED = 6
+_FITTERS = ("sklearn", "xgboost", "lightgbm", "catboost")
 _ASSUMED = (
-    "Scores were taken from the cache. The {} has no weights to compare, so it was assumed to be "
-    "unchanged because a few cached scores came out the same when run again. If it has changed, "
-    "give another cache."
+    "Scores were taken from the cache. The model's code and variables are the same, and a few "
+    "cached scores came out the same when run again, so any file or service that it reads was "
+    "assumed to be unchanged."
 )
 
 
 @dataclass
 class Cache:
-    """Equal keys can hide changed code, so the model must also repeat a few of a game's scores.
+    """No key shows a file or a service, so the model must also repeat a few of a game's scores.
 
     Attributes:
-        model, has_weights: what ``model_key`` gives.
+        model: the key of the model's code and state, with its bundle and any score function.
+        has_weights: whether it is a module or an estimator, and so unlikely to be a service.
         run: marks the games that begin here.
         trusted, refuted: the earlier runs whose scores the model has repeated, or once has not.
         served: for each key, the run whose scores its game was given.
@@ -55,8 +61,11 @@ class Cache:
         """The key of each game. Any option counts, unless it is known to change no mask's score."""
         # A masker holds the players, the baseline and what it took from the reference.
         settled = replace(options, players=None, baseline=None, reference=None)
-        asked = whole_key(replace(settled, method="auto", budget=None, max_concepts=1), network)
-        return lambda masker: whole_key((self.model, asked, masker), network)
+        settled = replace(settled, method="auto", budget=None, max_concepts=1)
+        bundle = network.bundle
+        in_model = [network, bundle, bundle.model, bundle.tokenizer, options.score]
+        asked = key_of(settled, skipped=in_model)
+        return lambda masker: key_of(self.model, asked, masker, skipped=in_model)
 
     def holds(self, key: str) -> bool:
         return bool(self._runs(key))
@@ -80,10 +89,22 @@ class Cache:
             self.served[key] = run
             game.journal, game.path = journal, records[-1].path
             game.ends = np.array(records[0].ends)
-            if not is_own and (not self.has_weights or game.scorer.name == "custom"):
-                note(_ASSUMED.format("score function" if self.has_weights else "model"))
+            if not is_own and not self.has_weights:
+                note(_ASSUMED)
             return
         game.journal = Journal(self.shelf, key, self.run, game.ends.tolist(), [])
+
+    def first_run(self, name: str, game: ModelGame) -> str:
+        """Names the model: the run in which it first gave a few of the scores of ``game``."""
+        key = key_of(self.model, name)
+        self.attach(key, game)
+        masks = generator(0, "probes").random((_PROBES, len(game.players))) < 0.5
+        game(masks)
+        if not self.holds(key):  # The masks were all ends, as with one player.
+            assert game.journal is not None
+            full = np.ones((1, len(game.masker.players)), dtype=bool)
+            game.journal.add(full, game.ends[:1], game.scorer.name, game.path)
+        return self.served.get(key, self.run)
 
     def lent(self, keys: Iterable[str]) -> "Cache":
         """A copy for these games that can travel to a worker, which has no access to the store."""
@@ -138,15 +159,48 @@ class _Loan:
         del self.added[number]
 
 
+def has_weights(bundle: ModelBundle) -> bool:
+    """Whether the model is a module or a fitted estimator, or a method of one."""
+    owner = getattr(bundle.model, "__self__", bundle.model)
+    is_fitted = any(comes_from(estimator_of(bundle.model), library) for library in _FITTERS)
+    return is_fitted or isinstance(owner, torch.nn.Module)
+
+
 @contextmanager
-def resumable(folder: PathLike | None, network: Network) -> Iterator[Cache | None]:
+def identified(shelf: Shelf, network: Network, score: Score | None) -> Iterator[Cache]:
+    """The cache of this model. What the model changes in itself during the block is no change.
+
+    It may count its calls, or keep what it has worked out. So the state in which the block leaves
+    it is stored as another name for the state in which it began.
+    """
+    before = _model_key(network, score)
+    first = next((each.decode() for each in shelf.batches(before)), before)
+    try:
+        yield Cache(shelf, first, has_weights(network.bundle))
+    finally:
+        after = _model_key(network, score)
+        with suppress(StoreFailure):  # It would hide the block's own error, or its result.
+            if after != first and not shelf.batches(after):
+                shelf.add(after, first.encode())
+
+
+def _model_key(network: Network, score: Score | None) -> str:
+    bundle = replace(network.bundle, model=unwrapped(network.bundle.model))
+    with network.running():  # Whether the model was left in training mode changes no score.
+        return key_of(bundle, score if callable(score) else None)
+
+
+@contextmanager
+def resumable(
+    folder: PathLike | None, network: Network, score: Score | None
+) -> Iterator[Cache | None]:
     """The cache in ``folder``, if there is one. An interrupt is told how to resume."""
     try:
         if folder is None:
             yield None
         else:
-            with closing(GameStore(folder)) as store:
-                yield Cache(store, *model_key(network))
+            with closing(GameStore(folder)) as store, identified(store, network, score) as cache:
+                yield cache
     except KeyboardInterrupt as interrupt:
         interrupt.add_note(how_to_resume(folder))
         raise

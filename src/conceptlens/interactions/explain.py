@@ -90,7 +90,7 @@ def explain(
     network = Network(model, tokenizer=tokenizer, batch_size=batch_size)
     masker = options.masker(network, x)
     with (
-        resumable(cache, network) as kept,
+        resumable(cache, network, score) as kept,
         network.running(),
         track("Masked inputs", options.cost(masker), enabled=progress) as advance,
     ):

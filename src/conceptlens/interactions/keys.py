@@ -1,133 +1,159 @@
-"""Keys for stored scores, which are equal from one process to the next."""
+"""Keys for stored scores: digests of code and state that are equal from one process to the next.
 
+A pickle would not do. It holds the addresses of tensors, and only the name of a function or class
+that can be imported. So pickling's own protocol takes objects apart, and code is read as well.
+"""
+
+import copyreg
 import hashlib
-import pickle
-from collections.abc import Iterator, Mapping
-from contextlib import suppress
-from dataclasses import replace
-from types import CodeType, FunctionType, ModuleType
+import io
+import weakref
+import zipfile
+from collections.abc import Iterable
+from types import CodeType, FunctionType, MappingProxyType, MethodType, ModuleType
 from typing import Any
 
-import joblib
 import numpy as np
 import pandas as pd
 import torch
+from torch.utils.hooks import RemovableHandle
 
-from conceptlens.core.version import __version__
-from conceptlens.network.network import Network
-from conceptlens.readers.bundle import ModelBundle
-from conceptlens.readers.inspection import comes_from, estimator_of
+from conceptlens.interactions.code import class_parts, function_parts, is_own, module_parts
 
-_FITTERS = ("sklearn", "xgboost", "lightgbm", "catboost")
+_PLAIN = (str, int, float, complex, bool, type(None))
 
 
-def key_of(*parts: object) -> str:
-    """One key from the parts' text."""
-    return hashlib.sha256(ascii(parts).encode()).hexdigest()
-
-
-def has_weights(bundle: ModelBundle) -> bool:
-    """Whether the model's state can be read, so that its games can be kept between runs."""
-    return isinstance(bundle.model, torch.nn.Module) or estimator_of(bundle.model) is bundle.model
-
-
-def model_key(network: Network) -> tuple[str, bool]:
-    """A key for a model with its bundle, and whether that covers its weights.
-
-    A function is known by its name alone, so that giving it a longer timeout loses no scores.
-    """
-    model, tokenizer, state = network.bundle.model, network.bundle.tokenizer, None
-    is_fitted = any(comes_from(estimator_of(model), library) for library in _FITTERS)
-    if is_fitted or (network.module is not None and network.module.state_dict()):
-        with suppress(pickle.PicklingError, TypeError):  # As for a pipeline with a lambda.
-            state = state_of(network)
-    name = getattr(model, "__qualname__", type(model).__qualname__)
-    code = model.__code__ if name.endswith("<lambda>") else None
-    words: list[tuple[str, int]] = sorted(getattr(tokenizer, "get_vocab", dict)().items())
-    template = getattr(tokenizer, "chat_template", None)
-    bundle = vars(replace(network.bundle, model=None, tokenizer=None, preprocess=None))
-    parts = __version__, state, name, code, ascii(words), template, bundle
-    return whole_key(parts, network), state is not None
-
-
-def whole_key(value: object, network: Network) -> str:
-    """A key from all that ``value`` holds, however deep, apart from what ``model_key`` covers."""
-    digest, bundle = hashlib.sha256(), network.bundle
-    for piece in _pieces(value, (network, bundle, bundle.model, bundle.tokenizer)):
-        digest.update(b"%d " % len(piece) + piece)
+def key_of(*parts: object, skipped: Iterable[object] = ()) -> str:
+    """A key from all that ``parts`` hold or call, however deep, apart from the ``skipped``."""
+    digest = hashlib.sha256()
+    # Each object is held on to, so that no later one can take its address.
+    seen = {id(each): (-1, each) for each in skipped}
+    waiting: list[Any] = [parts]
+    while waiting:
+        value = waiting.pop()
+        if type(value) in _PLAIN:
+            digest.update(f"{value!a},".encode())
+        elif id(value) in seen:
+            digest.update(b"object %d," % seen[id(value)][0])
+        else:
+            # Whether equal constants are one object is an accident of how they were made.
+            if not isinstance(value, bytes | tuple | frozenset | np.dtype | np.generic):
+                seen[id(value)] = len(seen), value
+            held = _parts(value)
+            digest.update(f"{type(value).__name__!a} of {len(held)},".encode())
+            waiting += reversed(held)
     return digest.hexdigest()
-
-
-def _pieces(value: Any, skipped: tuple[object, ...]) -> Iterator[bytes]:
-    """A pickle would not do: it holds tensors' addresses, and only the names of functions."""
-    if isinstance(value, str | bytes | int | float | type | ModuleType | np.dtype | None):
-        yield ascii(value).encode()
-    elif isinstance(value, np.ndarray) and not value.dtype.hasobject:
-        yield from (f"{value.dtype}{value.shape}".encode(), value.tobytes())
-    elif not any(value is each for each in skipped):
-        parts = _parts(value)
-        yield f"{type(value).__qualname__} {len(parts)}".encode()
-        for part in parts:
-            yield from _pieces(part, (*skipped, value))
 
 
 def _parts(value: Any) -> list[Any]:
+    if type(value) in (list, tuple):
+        return list(value)
+    if type(value) in (set, frozenset):
+        return sorted(value, key=ascii)
+    if type(value) in (dict, MappingProxyType):
+        return list(value.items())
+    if type(value) in (bytes, bytearray, memoryview):
+        return [_digest(bytes(value))]
     match value:
-        case list() | tuple():
-            return list(value)
-        case set() | frozenset():
-            return sorted(value, key=ascii)
-        case Mapping():
-            return list(value.items())
+        case np.dtype():
+            return [str(value)]
         case np.ndarray():
-            return [value.shape, *value.ravel()]
+            return [type(value), value.dtype, value.shape, *_elements(np.asarray(value))]
         case torch.Tensor():
-            flat = value.detach().cpu().to_dense().contiguous().reshape(-1)
-            return [str(value.dtype), tuple(value.shape), flat.view(torch.uint8).numpy()]
+            return [type(value), *_tensor_parts(value)]
         case pd.DataFrame():
-            kinds = [(str(kind), [*getattr(kind, "categories", ())]) for kind in value.dtypes]
-            return [list(value.columns), kinds, value.attrs, value.to_numpy(dtype=object)]
-        case CodeType():
-            return [value.co_code, value.co_consts, value.co_names]
+            return _frame_parts(value)
+        case torch.jit.ScriptModule() | torch.jit.ScriptFunction():
+            return _script_parts(value)
+        case torch.nn.Module():
+            return [type(value), _module_state(value)]
+        case RemovableHandle():  # Its number counts the hooks of the whole process.
+            return []
+        case type():
+            return class_parts(value)
+        case ModuleType():
+            return module_parts(value)
         case FunctionType():
-            held = [cell.cell_contents for cell in value.__closure__ or ()]
-            return [
-                value.__qualname__,
-                value.__code__,
-                value.__defaults__,
-                value.__kwdefaults__,
-                held,
-            ]
-    try:
-        recipe = value.__reduce_ex__(4)
-    except (TypeError, RuntimeError, pickle.PicklingError):  # A lock or a connection.
+            return function_parts(value)
+        case CodeType():
+            names = value.co_names, value.co_varnames
+            return [value.co_code, value.co_consts, value.co_exceptiontable, *names]
+        case MethodType():
+            return [value.__func__, value.__self__]
+        case staticmethod() | classmethod():
+            return [value.__func__]
+        case property():
+            return [value.fget]
+        case weakref.ref():
+            return [value()]
+    return [type(value), *_pickled_parts(value)]
+
+
+def _elements(array: np.ndarray) -> list[Any]:
+    if array.dtype.names:  # The padding between fields holds whatever was in memory.
+        return [array[name] for name in array.dtype.names]
+    if array.dtype.hasobject:
+        return list(array.ravel())
+    return [_digest(np.ascontiguousarray(array).reshape(-1).view(np.uint8).data)]
+
+
+def _tensor_parts(tensor: torch.Tensor) -> list[Any]:
+    if tensor.is_meta or torch.nn.parameter.is_lazy(tensor):
         return []
+    if hasattr(tensor, "__tensor_flatten__"):  # A wrapper of other tensors, as in quantisation.
+        return [getattr(tensor, name) for name in tensor.__tensor_flatten__()[0]]
+    values = tensor.detach().dequantize() if tensor.is_quantized else tensor.detach()
+    if values.layout != torch.strided:
+        sparse = values.to_sparse_coo().coalesce()
+        return [tuple(tensor.shape), sparse.indices(), sparse.values()]
+    flat = values.cpu().resolve_conj().contiguous().reshape(-1)
+    return [str(tensor.dtype), tuple(tensor.shape), _digest(flat.view(torch.uint8).numpy().data)]
+
+
+def _digest(content: bytes | memoryview) -> str:
+    return hashlib.sha256(content).hexdigest()
+
+
+def _frame_parts(frame: pd.DataFrame) -> list[Any]:
+    """Without its blocks, whose layout depends on how the frame was made."""
+    kinds = [(str(kind), [*getattr(kind, "categories", ())]) for kind in frame.dtypes]
+    is_uniform = len({name for name, _ in kinds}) == 1
+    values = [frame.to_numpy()] if is_uniform else [each.to_numpy() for _, each in frame.items()]
+    return [list(frame.columns), frame.index.to_numpy(), kinds, frame.attrs, *values]
+
+
+def _script_parts(scripted: Any) -> list[Any]:
+    """TorchScript shows its code, constants and attributes only in the archive that it saves."""
+    saved = io.BytesIO()
+    torch.jit.save(scripted, saved)
+    with zipfile.ZipFile(saved) as archive:
+        names = [n for n in archive.namelist() if not n.endswith(("debug_pkl", "serialization_id"))]
+        return [_digest(archive.read(name)) for name in sorted(names)]
+
+
+def _module_state(module: torch.nn.Module) -> dict[str, Any]:
+    state = dict(vars(module))
+    # Lightning's trainer and the compiler's records are no part of what the module computes.
+    left_out = {"_trainer", "_compiled_call_impl", "dynamo_ctx"}
+    if isinstance(module, torch.fx.GraphModule):  # Its forward is made from its graph.
+        left_out |= {"_graph", "meta", "_lineno_map"}
+    for name in left_out:
+        state.pop(name, None)
+    for name in vars(torch.nn.Module()):
+        if "_hooks" in name and name in state:  # Their keys count the hooks of the whole process.
+            state[name] = list(state[name].values())
+    return dict(sorted(state.items()))
+
+
+def _pickled_parts(value: Any) -> list[Any]:
+    attributes = getattr(value, "__dict__", None)
+    reduce = copyreg.dispatch_table.get(type(value))
+    try:
+        recipe = reduce(value) if reduce else value.__reduce_ex__(4)
+    except Exception:  # A lock or a connection. Each library raises a type of its own.
+        return [attributes]
     if isinstance(recipe, str):
-        return [recipe]
-    maker, *parts = recipe
-    return [
-        getattr(maker, "__qualname__", ""),
-        *(list(p) if isinstance(p, Iterator) else p for p in parts),
-    ]
-
-
-def state_of(network: Network) -> str:
-    """A digest of a module's weights and settings, or of an estimator."""
-    if network.module is None:
-        return str(joblib.hash(network.bundle.model, hash_name="sha1"))
-    digest = hashlib.sha256()
-    for name, part in network.module.named_modules():
-        settings = {key: value for key, value in vars(part).items() if _is_setting(key, value)}
-        digest.update(ascii((name, type(part).__qualname__, sorted(settings.items()))).encode())
-        own = [*part.named_parameters(recurse=False), *part.named_buffers(recurse=False)]
-        for key, tensor in own:
-            digest.update(f"{key}{tensor.dtype}{tuple(tensor.shape)}".encode())
-            flat = tensor.detach().cpu().contiguous().reshape(-1)
-            digest.update(flat.view(torch.uint8).numpy().data)
-    return digest.hexdigest()
-
-
-def _is_setting(key: str, value: Any) -> bool:
-    if isinstance(value, tuple):
-        return all(_is_setting(key, item) for item in value)
-    return key != "training" and isinstance(value, int | float | str)
+        return [recipe, attributes]
+    parts = [*recipe[:3], *(list(items or ()) for items in recipe[3:5])]
+    # A user's own way of pickling may leave out just what cannot be pickled, such as a function.
+    return [*parts, attributes] if is_own(type(value).__module__) else parts

@@ -103,7 +103,7 @@ def explain_many(
         replace(options, reference=reference), labels, examples, progress=progress
     )
     with (
-        resumable(cache, network) as kept,
+        resumable(cache, network, score) as kept,
         connected(client) as cluster,
         network.running(),
         track("Masked inputs", preflight.cost, enabled=progress) as advance,

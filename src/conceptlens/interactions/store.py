@@ -6,7 +6,6 @@ import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
@@ -15,16 +14,12 @@ from conceptlens.core.files import PathLike
 from conceptlens.core.notes import note
 
 _FILE = "games.sqlite"
-# The checksums have a table of their own, since older caches have none and are still read.
 _SCHEMA = """
     PRAGMA journal_mode = WAL;
     PRAGMA synchronous = NORMAL;
-    CREATE TABLE IF NOT EXISTS games_1 (key TEXT PRIMARY KEY, scores BLOB NOT NULL);
-    CREATE TABLE IF NOT EXISTS checksums_1 (key TEXT PRIMARY KEY, crc INTEGER NOT NULL);
     CREATE TABLE IF NOT EXISTS batches_1 (key TEXT, content BLOB, crc INTEGER);
     CREATE INDEX IF NOT EXISTS batches_by_key_1 ON batches_1 (key);
 """
-_READ = "SELECT CAST(scores AS BLOB), crc FROM games_1 LEFT JOIN checksums_1 USING (key)"
 _DAMAGE = (sqlite3.SQLITE_ERROR, sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB)
 _READ_BATCHES = "SELECT CAST(content AS BLOB), crc FROM batches_1"
 
@@ -36,7 +31,7 @@ class StoreFailure(ConceptLensError):
 class GameStore:
     """Scores by key, in ``folder`` or else in a nameless file that goes when the store does.
 
-    A study keeps whole games. An explanation keeps each batch of its game as it is scored.
+    A study keeps each game as one batch. An explanation keeps each batch as it is scored.
     """
 
     def __init__(self, folder: PathLike | None) -> None:
@@ -52,21 +47,13 @@ class GameStore:
                 note(f"{self._path} was damaged, so it was set aside and a new cache started.")
                 self._opens_whole()
 
-    def __contains__(self, key: str) -> bool:
-        return self._fetch("SELECT 1 FROM games_1 WHERE key = ?", key) is not None
-
     def get(self, key: str, count: int) -> np.ndarray | None:
         """The ``count`` scores under ``key``, or None if they are absent or damaged."""
-        content, crc = self._fetch(f"{_READ} WHERE key = ?", key) or (b"", None)
-        if len(content) != 8 * count or crc not in (None, zlib.crc32(content)):
-            return None
-        scores = np.frombuffer(content, "<f8")
-        return scores if np.isfinite(scores).all() else None
+        whole = [content for content in self.batches(key) if len(content) == 8 * count]
+        return np.frombuffer(whole[-1], "<f8") if whole else None
 
     def __setitem__(self, key: str, scores: np.ndarray) -> None:
-        content = scores.astype("<f8").tobytes()
-        self._fetch("INSERT OR REPLACE INTO checksums_1 VALUES (?, ?)", key, zlib.crc32(content))
-        self._fetch("INSERT OR REPLACE INTO games_1 VALUES (?, ?)", key, content)
+        self.add(key, scores.astype("<f8").tobytes())
 
     def batches(self, key: str) -> list[bytes]:
         """The undamaged batches under ``key``, oldest first."""
@@ -82,7 +69,8 @@ class GameStore:
             return added.lastrowid or 0
 
     def drop(self, number: int) -> None:
-        self._fetch("DELETE FROM batches_1 WHERE rowid = ?", number)
+        with self._explained():
+            self._database.execute("DELETE FROM batches_1 WHERE rowid = ?", (number,))
 
     def close(self) -> None:
         self._database.close()
@@ -93,17 +81,13 @@ class GameStore:
             self._path, timeout=60, isolation_level=None, check_same_thread=False
         )
         try:
-            self._database.executescript(f"{_SCHEMA} {_READ} LIMIT 1; {_READ_BATCHES} LIMIT 1;")
+            self._database.executescript(f"{_SCHEMA} {_READ_BATCHES} LIMIT 1;")
             return self._database.execute("PRAGMA integrity_check(1)").fetchone() == ("ok",)
         except (sqlite3.DatabaseError, UnicodeDecodeError) as error:
             # A locked or unwritable file is sound. An error's low byte is its kind.
             if getattr(error, "sqlite_errorcode", sqlite3.SQLITE_CORRUPT) & 0xFF not in _DAMAGE:
                 raise
             return False
-
-    def _fetch(self, statement: str, *values: object) -> Any:
-        with self._explained():
-            return self._database.execute(statement, values).fetchone()
 
     @contextmanager
     def _explained(self) -> Iterator[None]:

@@ -71,11 +71,9 @@ def test_nothing_stale_is_reused(tmp_path, played):
 @pytest.mark.parametrize(
     ("damage", "games"),
     [
-        ("UPDATE games_1 SET scores = zeroblob(length(scores)) WHERE rowid = 4", 1),
-        ("UPDATE games_1 SET scores = substr(scores, 1, 13) WHERE rowid = 4", 1),
-        ("UPDATE games_1 SET scores = 7 WHERE rowid = 1", 63),  # The model's own probes.
-        ("DROP TABLE checksums_1", 0),  # As the first release wrote it.
-        ("DROP TABLE checksums_1; UPDATE games_1 SET scores = x'00' WHERE rowid = 4", 1),
+        ("UPDATE batches_1 SET content = zeroblob(length(content)) WHERE rowid = 9", 1),
+        ("UPDATE batches_1 SET content = substr(content, 1, 13) WHERE rowid = 9", 1),
+        ("UPDATE batches_1 SET content = 7 WHERE rowid = 1", 63),  # The model's own probes.
     ],
 )
 def test_a_damaged_game_is_played_again(tmp_path, played, damage, games):

@@ -4,8 +4,10 @@ from __future__ import annotations
 
 import copy
 import os
+import uuid
 import weakref
 from collections.abc import Iterator, Mapping
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import replace
 from functools import partial
 from itertools import groupby
@@ -24,11 +26,12 @@ from conceptlens.games.dividends import rounding_of
 from conceptlens.games.transform import mobius
 from conceptlens.inputs.baselines import Tau
 from conceptlens.inputs.types import BaselineLike, Inputs, PlayersLike, Tokenizer
+from conceptlens.interactions.cache import Cache, identified
 from conceptlens.interactions.cluster import connected, on_cluster
 from conceptlens.interactions.evaluators import PATHS
-from conceptlens.interactions.keys import has_weights, key_of
+from conceptlens.interactions.keys import key_of
+from conceptlens.interactions.model_game import ModelGame
 from conceptlens.interactions.store import GameStore
-from conceptlens.interactions.study.identity import identify
 from conceptlens.interactions.study.metrics import Dividends, summarise
 from conceptlens.interactions.study.plan import Plan
 from conceptlens.interactions.study.protocol import CLEAN, PGD, Protocol, Sample
@@ -234,18 +237,11 @@ class Recorder:
             )
         if self._plan is None:
             network = self._network(list(loaders.values())[-1]())
-            if self._cache is not None and not has_weights(network.bundle):
-                raise ConceptLensError(
-                    "A plain function has no weights, so its cached scores cannot be told from "
-                    "another model's. Leave out cache=, or give the module or the estimator itself."
-                )
-            samples = self._samples(network, is_trained=FINAL in loaders)
-            self._plan = Plan(network, samples, self._asked, self._progress)
-        plan, first = self._plan, self._plan.samples[0]
-        keys = {
-            name: identify(self._network(load()), plan.protocol, first, self._store)
-            for name, load in loaders.items()
-        }
+            with self._identified(network):
+                samples = self._samples(network, is_trained=FINAL in loaders)
+                self._plan = Plan(network, samples, self._asked, self._progress)
+        plan = self._plan
+        keys = {name: self._key(plan, self._network(load())) for name, load in loaders.items()}
         missing = [
             1 << int(plan.sizes[index])
             for key in {key for key, _ in keys.values()}
@@ -262,8 +258,24 @@ class Recorder:
             track("Sets of masks", len(missing), enabled=self._progress) as advance,
         ):
             for name, load in loaders.items():
-                self._play(plan, self._network(load()), keys[name][0], client, advance)
+                network = self._network(load())
+                with self._identified(network):
+                    self._play(plan, network, keys[name][0], client, advance)
                 self._recorded[name] = keys[name]
+
+    def _identified(self, network: Network) -> AbstractContextManager[Cache | None]:
+        if self._cache is None:
+            return nullcontext()
+        return identified(self._store, network, self._asked.score)
+
+    def _key(self, plan: Plan, network: Network) -> tuple[str, float]:
+        """A key for the model and its score, and the machine epsilon of its output."""
+        first, score = plan.samples[0], plan.protocol.score
+        with self._identified(network) as cache, network.running():
+            game = ModelGame(network, first.masker, target=first.target, score=score, path="plain")
+            name = key_of(game.scorer.name, first.digest)
+            key = uuid.uuid4().hex if cache is None else cache.first_run(name, game)
+        return key, game.scorer.task.precision
 
     def _missing(self, plan: Plan, key: str) -> Iterator[tuple[int, str]]:
         for digest, index in {digest: k for k, digest in enumerate(plan.digests)}.items():

@@ -1,0 +1,122 @@
+"""What a function, a class or a module is made of, for its key.
+
+The user's own code is followed to every variable that it names. An installed package is known by
+its source files and by any function of the user's that was patched into it, since its variables
+are mostly caches and registries.
+"""
+
+import dis
+import hashlib
+import importlib.util
+import sys
+import sysconfig
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import suppress
+from functools import cache
+from pathlib import Path
+from types import CodeType, FunctionType, ModuleType
+from typing import Any
+
+_STANDARD_LIBRARY = Path(sysconfig.get_path("stdlib"))
+_INSTALLED = {"site-packages", "dist-packages"}
+
+
+def is_own(module: object) -> bool:
+    """Whether the module of this name is neither Python's nor an installed package's."""
+    return _package_digest(str(module).partition(".")[0]) is None
+
+
+def function_parts(function: FunctionType) -> list[Any]:
+    if original := vars(function).get("_torchdynamo_orig_callable"):  # From torch.compile.
+        return [original]
+    closure = []
+    for cell in function.__closure__ or ():
+        with suppress(ValueError):  # A variable that has no value yet.
+            closure.append(cell.cell_contents)
+    parts = [function.__code__, function.__defaults__, function.__kwdefaults__, closure]
+    if not _is_own_function(function):
+        return [*parts, sys.modules.get(function.__globals__["__name__"])]
+    return [*parts, vars(function), *_named_by(function.__code__, function.__globals__)]
+
+
+def class_parts(kind: type) -> list[Any]:
+    parts = [kind.__qualname__, kind.__bases__]
+    if is_own(kind.__module__):
+        return [*parts, _defined(vars(kind))]
+    return [*parts, sys.modules.get(kind.__module__), _patched(vars(kind))]
+
+
+def module_parts(module: ModuleType) -> list[Any]:
+    name = module.__name__
+    if is_own(name):
+        return [_defined(vars(module))]
+    return [name, _package_digest(name.partition(".")[0]), _patched(vars(module))]
+
+
+def _is_own_function(value: object) -> bool:
+    # Its __module__ may be that of a function that it wraps.
+    return type(value) is FunctionType and is_own(value.__globals__.get("__name__"))
+
+
+def _defined(namespace: Mapping[str, Any]) -> dict[str, Any]:
+    """Without Python's own records, such as the file's path."""
+    return {
+        name: value
+        for name, value in sorted(namespace.items())
+        if not name.startswith("__") or isinstance(value, FunctionType)
+    }
+
+
+def _patched(namespace: Mapping[str, Any]) -> dict[str, Any]:
+    return {name: value for name, value in list(namespace.items()) if _is_own_function(value)}
+
+
+def _named_by(code: CodeType, namespace: dict[str, Any]) -> Iterator[Any]:
+    """The globals that ``code`` reads, and the modules that it imports as it runs."""
+    steps = [step for step in dis.get_instructions(code) if step.opname != "EXTENDED_ARG"]
+    for place, step in enumerate(steps):
+        if step.opname in ("LOAD_GLOBAL", "LOAD_NAME") and step.argval in namespace:
+            yield step.argval, namespace[step.argval]
+        elif step.opname == "IMPORT_NAME":
+            is_relative = steps[place - 2].argval
+            name = (namespace.get("__package__") or "") if is_relative else step.argval
+            package = name.partition(".")[0]
+            # Importing it here would run it. Until the model does, only its files can be read.
+            if is_own(package):
+                yield _source_digest(_places(package)), sys.modules.get(package)
+            else:
+                yield _package_digest(package)
+    for constant in code.co_consts:
+        if isinstance(constant, CodeType):
+            yield from _named_by(constant, namespace)
+
+
+@cache
+def _package_digest(package: str) -> str | None:
+    """Of an installed package's source, which can change under one version. None if it is not."""
+    places = [] if package == "__main__" else _places(package)
+    if package == "conceptlens" or any(_INSTALLED & set(place.parts) for place in places):
+        return _source_digest(places)
+    is_standard = all(place.is_relative_to(_STANDARD_LIBRARY) for place in places)
+    return package if is_standard and package in sys.stdlib_module_names else None
+
+
+def _places(package: str) -> list[Path]:
+    """The folders of a top-level package, or the file of a module."""
+    try:
+        spec = importlib.util.find_spec(package)
+    except (ImportError, ValueError):
+        return []
+    if spec is None:
+        return []
+    file = [spec.origin] if spec.has_location and spec.origin else []
+    return [Path(each) for each in spec.submodule_search_locations or file]
+
+
+def _source_digest(places: Iterable[Path]) -> str:
+    digest = hashlib.sha256()
+    for place in places:
+        for file in sorted(place.rglob("*.py")) if place.is_dir() else [place]:
+            with suppress(OSError):
+                digest.update(file.read_bytes())
+    return digest.hexdigest()
