@@ -18,7 +18,7 @@ from conceptlens.core.files import PathLike
 from conceptlens.core.notes import note
 from conceptlens.core.text import listed
 from conceptlens.readers.bundle import ModelBundle, Normalisation
-from conceptlens.readers.downloads import loading, quiet_transformers
+from conceptlens.readers.downloads import announce_hub_download, loading, quiet_transformers
 from conceptlens.readers.heads import (
     CAUSAL,
     PLACED_HEADS,
@@ -93,6 +93,7 @@ def load_huggingface(
     trust = {"trust_remote_code": trust_remote_code}
     options: dict[str, Any] = {"revision": revision or None, **trust}
     with quiet_transformers() as transformers, loading(spec):
+        announce_hub_download(name, options["revision"], weights=weights is None)
         adapter = transformers.utils.find_adapter_config_file(name, revision=options["revision"])
         if adapter and not _weights_files(Path(name)):
             model, found = _adapted(transformers, name, **options)
@@ -157,6 +158,8 @@ def find_companions(model: Any) -> dict[str, Any]:
             options = {"revision": revision, "local_files_only": local, "trust_remote_code": False}
             # A caller who brings tensors needs neither, so their absence is no error here.
             with quiet_transformers() as transformers, suppress(Exception):
+                if not local:
+                    announce_hub_download(source, revision, weights=False, is_missing=True)
                 return _companions(transformers, model, source, **options)
     return {}
 
@@ -171,6 +174,7 @@ def _adapted(transformers: Any, name: str, **options: Any) -> tuple[Any, dict[st
             f"The adapter {name} names no base model. Set base_model_name_or_path in its "
             "adapter_config.json, or load it in a function and give file.py:function."
         )
+    announce_hub_download(base, adapter.revision)
     base_options = options | {"revision": adapter.revision}
 
     def holder(*files: str) -> tuple[str, dict[str, Any]]:

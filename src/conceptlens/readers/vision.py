@@ -9,7 +9,7 @@ from conceptlens.core.errors import ConceptLensError, import_extra, suggest
 from conceptlens.core.files import PathLike
 from conceptlens.core.notes import note
 from conceptlens.readers.bundle import ModelBundle
-from conceptlens.readers.downloads import loading
+from conceptlens.readers.downloads import announce_hub_download, announce_torch_download, loading
 from conceptlens.readers.inspection import input_channels
 from conceptlens.readers.weights import build_with_weights, read_checkpoint
 
@@ -24,6 +24,7 @@ def load_timm(name: str, *, weights: PathLike | None) -> ModelBundle:
     if ":" not in source and not timm.is_model(source):
         raise ConceptLensError(f"timm has no model {name!r}. {suggest(name, timm.list_models())}")
     with loading(name):
+        _announce_timm(timm, source, weights=weights is None)
         model = timm.create_model(source, pretrained=weights is None)
         if weights is not None:
             # A backbone that was published without a head may have been tuned with one.
@@ -40,6 +41,18 @@ def load_timm(name: str, *, weights: PathLike | None) -> ModelBundle:
             "For classes, choose a fine-tuned checkpoint or give one with --weights."
         )
     return describe_timm(model, name=name)
+
+
+def _announce_timm(timm: Any, source: str, *, weights: bool) -> None:
+    scheme, _, repository = source.rpartition(":")
+    if not scheme:
+        published = timm.models.get_pretrained_cfg(source) if weights else None
+        repository = getattr(published, "hf_hub_id", None) or ""
+        if not repository and (url := getattr(published, "url", None)):
+            announce_torch_download(source, url)
+    if repository:
+        name, _, revision = repository.partition("@")
+        announce_hub_download(name, revision or None, weights=weights)
 
 
 def describe_timm(model: Any, *, name: str | None = None) -> ModelBundle:
@@ -110,6 +123,8 @@ def load_torchvision(name: str, *, weights: PathLike | None) -> ModelBundle:
 
     with loading(name):
         if weights is None:
+            size = round(published.meta["_file_size"] * 2**20)
+            announce_torch_download(name, published.url, size)
             model = models.get_model(architecture, weights=published)
         else:
             options = _torchvision_options(architecture, transform.crop_size[0], weights)
