@@ -86,7 +86,6 @@ def test_a_result_says_what_was_assumed_or_lost(tmp_path):
         return found.prediction, " ".join(note for note in found.notes if "bit" in note)
 
     assert explained(GREY) == (pytest.approx(GREY.mean() / 65_535), "")
-    assert "12 or 14-bit data" in explained(GREY >> 4)[1]
     assert "cut to 8" in explained(GREY, preprocess=ToTensor())[1]
     assert not explained((GREY >> 8) * 257, preprocess=ToTensor())[1]
 
@@ -108,10 +107,32 @@ def test_nothing_is_cut_silently(tmp_path, write, message):
         assert read_image(tmp_path / "a").size == (6, 4)
 
 
-def test_a_note_outlives_the_filter_on_pillows_warnings(tmp_path):
-    Image.fromarray(GREY >> 4).save(tmp_path / "a.png")
-    with pytest.warns(UserWarning, match="12 or 14-bit data"):
-        read_image(tmp_path / "a.png")
+@pytest.mark.parametrize("values", [GREY, COLOUR], ids=["grey", "colour"])
+def test_twelve_bits_in_sixteen_are_refused_until_they_are_stated(tmp_path, monkeypatch, values):
+    file, values = tmp_path / "a.png", np.atleast_3d(values >> 4)
+    write_png(file, values) if values.shape[2] == 3 else Image.fromarray(values[..., 0]).save(file)
+    with pytest.raises(cl.ConceptLensError, match="CONCEPTLENS_IMAGE_BITS=12 if white is 4,095"):
+        read_image(file)
+    for bits, white in (("12", 4095), ("16", 65_535)):
+        monkeypatch.setenv("CONCEPTLENS_IMAGE_BITS", bits)
+        assert given(file, values.shape[2]) == pytest.approx(values / white)
+        assert np.abs(np.array(read_image(file)) - 255 * (values / white)).max() <= 1
+    for bits, message in (("10", "makes 1,023 white"), ("twelve", "whole number")):
+        monkeypatch.setenv("CONCEPTLENS_IMAGE_BITS", bits)
+        with pytest.raises(cl.ConceptLensError, match=message):
+            read_image(file)
+
+
+def test_a_tiff_may_state_its_white(tmp_path):
+    Image.fromarray(GREY >> 4).save(tmp_path / "a.tif", tiffinfo={281: 4095})
+    assert given(tmp_path / "a.tif", 1)[..., 0] == pytest.approx((GREY >> 4) / 4095)
+
+
+def test_twelve_bits_are_never_cut_to_their_upper_four(tmp_path, monkeypatch):
+    write_tiff(tmp_path / "a.tif", COLOUR >> 4, planarconfig="separate", compression="zlib")
+    monkeypatch.setenv("CONCEPTLENS_IMAGE_BITS", "12")
+    with pytest.raises(cl.ConceptLensError, match="only the upper 8 bits"):
+        read_image(tmp_path / "a.tif")
 
 
 def test_a_tiff_that_is_no_picture_gets_a_way_round(tmp_path):

@@ -3,6 +3,8 @@
 The scale is fixed by the format, since stretching would erase differences between images.
 """
 
+import math
+import os
 import re
 import sys
 from collections.abc import Callable
@@ -21,8 +23,15 @@ CUT_TO_EIGHT_BITS = (
     "in the form that the model takes."
 )
 
+_BITS = "CONCEPTLENS_IMAGE_BITS"
 _WHITE = 65_535
+# Cameras and scanners store 10, 12 or 14 bits in 16, and so never reach this value.
+_BEYOND_14_BITS = 2**14
 _SWAPPED = {"B": "L", "L": "B", "N": "B" if sys.byteorder == "little" else "L"}
+
+
+class UnknownWhite(ConceptLensError):
+    """A sound file does not say which value is white."""
 
 
 def tags_of(picture: Image.Image) -> dict[int, Any]:
@@ -45,10 +54,11 @@ def grey_levels(picture: Image.Image) -> np.ndarray | None:
             f"The image's values run from {values.min():g} to {values.max():g}, "
             f"but white is {white:,} in its format."
         )
+    if white == _WHITE:
+        white = _white(values.max(), tags)
     # Scans often store white as zero, which Pillow undoes only up to eight bits.
-    return _scaled(
-        white - values if tags.get(Tag.PhotometricInterpretation) == 0 else values, white
-    )
+    is_inverted = tags.get(Tag.PhotometricInterpretation) == 0
+    return (white - values if is_inverted else values) / np.float32(white)
 
 
 def colour_levels(
@@ -73,12 +83,22 @@ def colour_levels(
     codec, *_, layout = low[0]
     is_plain = re.search(r"\b(RGB[AX]?|R);16", str(layout)) and "transparency" not in picture.info
     if not is_plain or (in_planes and codec == "libtiff"):
+        if not is_deep_ppm:  # That format states its white, and Pillow scales by it.
+            _check_high_bytes(load_again(picture.tile), tags)
         note(CUT_TO_EIGHT_BITS.format("as Pillow reads only 8 from this kind of file"))
         return None
     values = 256 * np.array(load_again(picture.tile), dtype=np.float32) + np.array(load_again(low))
+    white = _white(values[..., :3].max(), tags)
+    levels = values[..., :3] / np.float32(white)
     if picture.mode == "RGBA":
-        values = _WHITE - (_WHITE - values) * (values[..., 3:] / _WHITE)
-    return _scaled(values[..., :3], _WHITE)
+        alpha = values[..., 3:]
+        levels = 1 - (1 - levels) * (alpha / np.float32(white if alpha.max() <= white else _WHITE))
+    return levels
+
+
+def high_bytes(levels: np.ndarray) -> np.ndarray:
+    """Deep colours in eight bits, as Pillow gives them when they fill all sixteen."""
+    return (np.rint(levels * _WHITE).astype(np.uint16) >> 8).astype(np.uint8)
 
 
 def _with_layout(tiles: list[Any], part: str, new: Callable[[re.Match[str]], str]) -> list[Any]:
@@ -92,11 +112,37 @@ def _with_layout(tiles: list[Any], part: str, new: Callable[[re.Match[str]], str
     return [tile._replace(args=changed(tile.args)) for tile in tiles]
 
 
-def _scaled(values: np.ndarray, white: int) -> np.ndarray:
-    if white == _WHITE and 0 < values.max() < 2**14:
-        note(
-            "A 16-bit image is very dark: 65,535 was taken for white, and every value is below a "
-            f"quarter of that. If it contains 10, 12 or 14-bit data, {AS_ARRAY} divided by its own "
-            "value for white, such as 4,095."
+def _white(brightest: float, tags: dict[int, Any]) -> int:
+    """Of a 16-bit file: as the file or the user says, or else 65,535 if the values need 16 bits."""
+    stated = int(np.max(tags.get(Tag.MaxSampleValue, 0)))
+    if brightest <= stated and 255 < stated < _WHITE:
+        return stated
+    bits = os.environ.get(_BITS, "").strip()
+    if not bits:
+        if 0 < brightest < _BEYOND_14_BITS:
+            likely = max(2 * math.ceil(int(brightest).bit_length() / 2), 8)
+            raise UnknownWhite(
+                f"It has 16 bits, but no value above {brightest:,.0f}, and does not say which is "
+                f"white. Set the environment variable {_BITS} to the bits that your images use: "
+                f"{_BITS}={likely} if white is {2**likely - 1:,}, or {_BITS}=16 if it is 65,535."
+            )
+        return _WHITE
+    if not bits.isdecimal() or not 1 <= int(bits) <= 16:
+        raise UnknownWhite(f"{_BITS} is {bits!r}. Set it to a whole number from 1 to 16.")
+    white: int = 2 ** int(bits) - 1
+    if brightest > white:
+        raise UnknownWhite(
+            f"Its values reach {brightest:,.0f}, but {_BITS}={bits} makes {white:,} white. Set it "
+            "to the bits that your images use."
         )
-    return values / np.float32(white)
+    return white
+
+
+def _check_high_bytes(picture: Image.Image, tags: dict[int, Any]) -> None:
+    """They are the image only if it uses all 16 bits."""
+    brightest = 256 * int(np.asarray(picture.convert("RGB")).max())
+    if _white(brightest, tags) != _WHITE:
+        raise UnknownWhite(
+            "Pillow reads only the upper 8 bits of this kind of file, and its data is in the lower "
+            f"ones. Save it as a PNG in grey or RGB, or {AS_ARRAY}."
+        )

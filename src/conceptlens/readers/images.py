@@ -98,6 +98,8 @@ def read_image(path: PathLike) -> Image.Image:
             rgb = _to_rgb(_upright(picture), levels)
             _note_what_is_left_out(picture)
             return rgb
+    except depth.UnknownWhite as error:
+        raise ConceptLensError(f"Cannot read the image {file}. {error}") from error
     except Image.DecompressionBombError as error:
         raise ConceptLensError(
             f"The image {file} has more than {MAX_PIXELS:,} pixels. Scale it down or crop it."
@@ -230,6 +232,8 @@ def _note_what_is_left_out(picture: ImageFile.ImageFile) -> None:
 def _to_rgb(picture: Image.Image, levels: np.ndarray | None = None) -> Image.Image:
     if (greys := depth.grey_levels(picture)) is not None:
         picture, levels = Image.fromarray(np.rint(255 * greys[..., 0]).astype(np.uint8)), greys
+    elif levels is not None:
+        picture = Image.fromarray(depth.high_bytes(levels))
     elif picture.mode == "CMYK" and picture.info.get("icc_profile"):
         picture = _from_inks(picture)
     if picture.has_transparency_data:
