@@ -382,14 +382,14 @@ def test_the_zeros_of_a_wide_sparse_row_are_one_player():
     assert e.shapley() == pytest.approx([effects[row == 0].sum(), *effects[row != 0]])
 
 
-def test_columns_in_two_orders_get_a_note_if_the_model_has_no_names():
+def test_columns_in_two_orders_are_refused_if_the_model_reads_them_by_position():
     table = pd.DataFrame({"a": [1.0, 2.0, 6.0], "b": [10.0, 20.0, 60.0]})
-    named = LinearRegression().fit(table, table["a"])
-
-    def is_noted(model, row):
-        notes = cl.explain(model, row, reference=table, progress=False).notes
-        return any("different orders" in note for note in notes)
-
-    assert is_noted(torch.nn.Linear(2, 1), table.iloc[0, ::-1])
-    assert not is_noted(torch.nn.Linear(2, 1), table.iloc[0])
-    assert not is_noted(named, table.iloc[0, ::-1])
+    named = LinearRegression().fit(table, table["a"] + table["b"])
+    asked = {"x": table.iloc[0, ::-1], "reference": table, "progress": False}
+    for model in (torch.nn.Linear(2, 1), lambda rows: rows.to_numpy() @ [1, 2]):
+        with pytest.raises(cl.ConceptLensError, match="different orders"):
+            cl.explain(model, **asked)
+    for model in (named, lambda rows: rows["a"] + rows["b"]):
+        found = cl.explain(model, **asked)
+        assert found.prediction == pytest.approx(11)
+        assert not any("orders" in note for note in found.notes)

@@ -276,10 +276,9 @@ def test_an_overridden_train_is_respected_and_randomness_is_noted(model):
     assert values(scaled)[1] == values(scaled.forward)[1] == 1
     assert scaled.scale == 5
     model.train()
-    with pytest.raises(cl.ConceptLensError, match=r"batch norm, call the module's eval"):
-        cl.explain(lambda x: model(x), X, baseline=0.0)
+    assert values(lambda x: model(x)) == pytest.approx(values(model), abs=1e-6)
     dropping = nn.Sequential(nn.Linear(4, 64), nn.Dropout(), nn.Linear(64, 2))
-    assert "random" in cl.explain(lambda x: dropping(x), X, baseline=0.0).notes[0]
+    assert "random" in cl.explain(lambda x: dropping.train()(x), X, baseline=0.0).notes[0]
 
 
 def test_a_notebook_shows_the_finding_and_its_notes_as_text():

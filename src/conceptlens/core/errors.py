@@ -45,6 +45,14 @@ def check_count(option: str, value: object, *, least: int = 1) -> int:
     return int(value)
 
 
+def check_names(option: str, names: object) -> None:
+    """Refuse one string where several are meant, since each letter would pass for a name."""
+    if isinstance(names, str | bytes):
+        raise ConceptLensError(
+            f'{option} is the single string {names!r}. Give a list of names, as in ["a", "b"].'
+        )
+
+
 def import_extra(module: str, *, extra: str | None = None, purpose: str) -> ModuleType:
     """Import an optional dependency, or say how to install it: by its ``extra``, if it has one."""
     try:

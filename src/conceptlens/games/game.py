@@ -7,7 +7,7 @@ import numpy as np
 import numpy.typing as npt
 
 from conceptlens.core.batching import in_batches
-from conceptlens.core.errors import ConceptLensError, check_count, position
+from conceptlens.core.errors import ConceptLensError, check_count, check_names, position
 from conceptlens.core.progress import track
 from conceptlens.games.transform import coalitions_of
 
@@ -74,7 +74,8 @@ def check_values(values: np.ndarray) -> None:
 
 def player_names(players: int | Sequence[str]) -> tuple[str, ...]:
     """Names from a count, which gives ``"0"``, ``"1"`` and so on, or from distinct names."""
-    if isinstance(players, str) or not hasattr(players, "__iter__"):
+    check_names("players", players)
+    if not hasattr(players, "__iter__"):
         return tuple(map(str, range(check_count("players", players))))
     names = tuple(map(str, players))
     if not names:

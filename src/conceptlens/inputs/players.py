@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
 
-from conceptlens.core.errors import ConceptLensError, suggest
+from conceptlens.core.errors import ConceptLensError, check_names, suggest
 from conceptlens.games.game import player_names
 from conceptlens.readers.headers import fold
 
@@ -74,6 +74,9 @@ class Regions(Players):
     masks: ArrayLike | Mapping[str, ArrayLike]
     _: KW_ONLY
     names: Sequence[str] | None = None
+
+    def __post_init__(self) -> None:
+        check_names("names", self.names)
 
     def _divide(self, x: np.ndarray, axis: int | None, *, seed: int) -> Partition:
         labels, names = self._labelled()

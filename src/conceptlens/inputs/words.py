@@ -15,6 +15,8 @@ Span = tuple[int, int]
 # as 's, a run of punctuation, or any other character with its marks and joined characters.
 _WORD = re.compile(r"[wd][wdmj]*(?:(?:['-]|(?<=d)\.(?=d))[wd][wdmj]*)*|['.p-]+m*|[^ ](?:m|j[^ ]?)*")
 _CLITIC = re.compile(r"(?<!\S)['’](?=(?:s|re|ve|ll|d|m|em)\b)", re.IGNORECASE)
+# Punctuation that ends a word although the player goes on, but not that inside a number.
+_JOINT = re.compile(r"['’.,;:!?)\"-](?!\d)")
 _PHRASE_ENDS = frozenset(".,;:!?…。、，；：！？؟،।")
 
 
@@ -118,11 +120,14 @@ def merge_spans(spans: Sequence[Span], joints: Sequence[Span]) -> list[Span]:
 
 
 def _with_phrases(text: str, words: list[Span], phrases: Sequence[str]) -> list[Span]:
-    starts, position = {start for start, _ in words}, 0
+    ends, position = {end for _, end in words}, 0
     found: list[Span] = []
     for phrase in map(str.strip, phrases):
-        places = (k for k in sorted(starts) if k >= position and text.startswith(phrase, k))
-        start = next(places, None)
+        places = [k for k, _ in words if k >= position and text.startswith(phrase, k)]
+        whole = [k for k in places if k + len(phrase) in ends]
+        # Failing that, "New York" is also in "New York's" and "New York-based".
+        joined = (k for k in places if _JOINT.match(text, k + len(phrase)))
+        start = whole[0] if whole else next(joined, None)
         if start is None or not phrase:
             raise ConceptLensError(
                 f"The phrase {phrase!r} is not in the "

@@ -3,11 +3,13 @@
 import time
 from collections.abc import Hashable, Iterator
 from dataclasses import replace
+from itertools import chain
 
 import numpy as np
 import torch
 from scipy.special import expit
 
+from conceptlens.core.errors import ConceptLensError
 from conceptlens.core.notes import note
 from conceptlens.core.progress import Advance
 from conceptlens.core.seeding import generator
@@ -22,6 +24,7 @@ from conceptlens.interactions.evaluators.plain import Plain
 from conceptlens.interactions.journal import Journal
 from conceptlens.network.network import Network
 from conceptlens.network.oracle import disagreement
+from conceptlens.network.outputs import Output
 from conceptlens.network.tasks import Score, Scorer, Target, choose_scorer
 from conceptlens.network.tasks.base import CERTAIN
 
@@ -34,6 +37,8 @@ CERTAINTY = (
 # Outputs that wait on an accelerator, so that no batch waits for the scores of the one before.
 _VALUES_IN_A_FETCH = 2**23
 _MASKS_AT_ONCE = 2**18
+# Logits may lie in [0, 1] at the two ends by chance, but seldom on this many more masks as well.
+_MASKS_TO_TELL_LOGITS = 8
 
 
 class ModelGame(Game):
@@ -136,6 +141,7 @@ class ModelGame(Game):
                 prompt=masker.prompt,
                 beside=empty if len(others) == len(rows) else None,
             )
+            self._check_logits(scorer, full, len(rows))
             scorer = self._as_decided(scorer, ends[:1]) if target is None else scorer
             scorer = replace(scorer, allows_certainty=not score and scorer.task.gives_probabilities)
         first = (
@@ -150,6 +156,32 @@ class ModelGame(Game):
             self._keep_steps(ends, steps)
             return scorer, scorer.of_matrix(steps).numpy()
         return scorer, np.array([scorer(full, len(rows))[0], scorer(empty, len(others))[0]])
+
+    def _check_logits(self, scorer: Scorer, full: Output, rows: int) -> None:
+        """Refuse to take for logits what may be the probabilities of independent labels.
+
+        A sigmoid in PyTorch would have been seen. One in NumPy or in a service is not.
+        """
+        task = scorer.task
+        is_guess = task.assumption and task.width > 1 and not task.gives_probabilities
+        if not is_guess or scorer.name in ("logit", "output") or not self.network.hides_ending:
+            return
+        shape = _MASKS_TO_TELL_LOGITS, len(self.players)
+        masks = self.masker.with_inert(generator(0, "logits").random(shape) < 0.5)
+        others = Plain(self.network, self.masker).outputs(masks)
+        seen = []
+        for count, output in chain([(rows, full)], ((len(at), each) for at, each in others)):
+            seen.append(task.matrix(output, count).clone())
+            if ((seen[-1] - 0.5).abs() > 0.5).any():
+                return
+        # One logit is often given beside a constant 0, and what never changes has no concepts.
+        if (torch.cat(seen) != seen[0][0]).any(dim=0).sum() < 2:
+            return
+        raise ConceptLensError(
+            "The model does not say what its outputs are, and they all lie in [0, 1] without "
+            "summing to 1. Set ModelBundle(outputs=) or --outputs to multi_label_probabilities if "
+            "each is the probability of its own label, or else to logits or values."
+        )
 
     def _as_decided(self, scorer: Scorer, full: np.ndarray) -> Scorer:
         """An estimator may predict by a threshold of its own rather than by the highest score."""

@@ -209,6 +209,8 @@ class Explanations(Result):
         for position, each in enumerate(self):
             target, sign = self._overview.targets[position], self._overview.signs[position]
             names = common_names(each)
+            if not self._is_aligned:  # One number names different parts, which must not be pooled.
+                names = [f"{name} of {self.names[position]}" for name in names]
             active = Counter(name for k, name in enumerate(names) if k not in each.inert)
             for name, count in active.items():
                 for times in range(1, count + 1):

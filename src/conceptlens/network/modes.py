@@ -38,6 +38,29 @@ def evaluating(module: torch.nn.Module) -> Iterator[None]:
 
 
 @contextmanager
+def finding_training_modules() -> Iterator[list[torch.nn.Module]]:
+    """The modules that this thread calls in training mode.
+
+    Each is in evaluation mode from its call to the end of the block.
+    """
+    found: list[torch.nn.Module] = []
+    seen: set[int] = set()
+    thread = threading.get_ident()
+
+    def watch(module: torch.nn.Module, arguments: object) -> None:
+        if torch.compiler.is_compiling() or threading.get_ident() != thread or id(module) in seen:
+            return
+        seen.update(map(id, module.modules()))
+        # Another thread's block may hold it in evaluation mode, and end at any time.
+        if any(each.training or ("mode", id(each)) in _BORROWERS for each in module.modules()):
+            found.append(module)
+            stack.enter_context(evaluating(module))
+
+    with ExitStack() as stack, torch.nn.modules.module.register_module_forward_pre_hook(watch):
+        yield found
+
+
+@contextmanager
 def frozen(weights: Iterable[torch.nn.Parameter]) -> Iterator[None]:
     """No gradient reaches these weights."""
     weights = list(weights)

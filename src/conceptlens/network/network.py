@@ -24,7 +24,12 @@ from conceptlens.network.batches import (
 from conceptlens.network.devices import batch_values
 from conceptlens.network.estimators import EstimatorCall
 from conceptlens.network.fast.kernels import FastLinear, gains_from_fast_linear, reuse_freed_memory
-from conceptlens.network.modes import differentiable, evaluating, exact_cuda
+from conceptlens.network.modes import (
+    differentiable,
+    evaluating,
+    exact_cuda,
+    finding_training_modules,
+)
 from conceptlens.network.outputs import EndingWatch
 from conceptlens.network.signature import Caller
 from conceptlens.network.tokens import by_length, tokenize, with_decoder_tokens
@@ -55,6 +60,7 @@ class Network:
     Attributes:
         module: the model if it is a module, less any wrapper that changes nothing.
         ending: the sigmoid or softmax that gave the first output, if one did.
+        hides_ending: whether the first output was made where a sigmoid could not be seen.
         towers: how to call it on a pair, if it embeds the two sides apart.
         is_random: whether one input has been seen to give two scores.
         plans: what has been recorded or checked of the model, kept for as long as this object.
@@ -78,7 +84,8 @@ class Network:
         )
         self.device, self.dtype = _placement(self.module)
         self.ending: str | None = None
-        self.is_random = False
+        self.hides_ending = self.is_random = False
+        self._wrapped: list[torch.nn.Module] | None = None
         self.plans: dict[Hashable, Any] = {}
         self.towers = towers_of(self.bundle)
         self._head, self._has_decoder = head_of(model), has_decoder(model)
@@ -168,6 +175,8 @@ class Network:
             with EndingWatch() as watch:
                 output = self._adapted(batch)
             self.ending = watch.ending_of(output)
+            is_scripted = "aten::sigmoid" in str(getattr(self.module, "inlined_graph", ""))
+            self.hides_ending = is_scripted or (self.module is None and not torch.is_tensor(output))
             return output
         except ConceptLensError:
             raise
@@ -191,7 +200,7 @@ class Network:
     def _adapted(self, batch: Batch) -> Any:
         """Only trying tells whether a module takes integers, or a faster order in memory."""
         if self.module is None:
-            return self._forward(batch if self.estimator else as_given(batch))
+            return self._forward(batch) if self.estimator else self._function(as_given(batch))
         if self._channels_last and _is_images(batch) and not torch.is_grad_enabled():
             try:
                 return self._forward(batch.clone(memory_format=torch.channels_last))
@@ -211,6 +220,22 @@ class Network:
                 raise
             self._integers_as_floats = True
             return self._forward(self.prepare(batch))
+
+    def _function(self, batch: Batch) -> Any:
+        """The modules that a function calls run in evaluation mode, as they would if given alone.
+
+        In training mode a batch norm would learn the statistics of masked inputs.
+        """
+        if self._wrapped is None:
+            with finding_training_modules() as found:
+                output = self._forward(batch)
+            self._wrapped = found
+            if not found:
+                return output
+        with ExitStack() as stack:
+            for module in self._wrapped:
+                stack.enter_context(evaluating(module))
+            return self._forward(batch)
 
     def _forward(self, batch: Batch) -> Any:
         if self._has_decoder and isinstance(batch, Mapping) and "decoder_input_ids" not in batch:

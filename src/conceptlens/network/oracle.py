@@ -32,8 +32,7 @@ def disagreement(
         network.is_random = True
         note(
             "The model is random: the same input gave two different scores, so this result is "
-            "noisy and may change between runs. If a function wraps a module with dropout, call "
-            "the module's eval() first."
+            "noisy and may change between runs."
         )
         return 0
     return gap

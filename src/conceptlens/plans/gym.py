@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
-from conceptlens.core.errors import ConceptLensError, check_count, import_extra
+from conceptlens.core.errors import ConceptLensError, check_count, check_names, import_extra
 from conceptlens.core.notes import note
 from conceptlens.plans.simulator import Simulator, fingerprint
 
@@ -80,6 +80,7 @@ def gym_simulator(
             "or write a Simulator that lists the actions to consider."
         )
     numbers = range(int(space.start), int(space.start + space.n))
+    check_names("actions", actions)
     names: Sequence[Any] = numbers if actions is None else actions
     if not len(names) == len(set(names)) == len(numbers):
         raise ConceptLensError(f"Give {len(numbers)} different names, one for each action.")

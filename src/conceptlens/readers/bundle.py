@@ -6,7 +6,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, Protocol
 
-from conceptlens.core.errors import check_choice
+from conceptlens.core.errors import check_choice, check_names
 from conceptlens.core.files import PathLike
 
 if TYPE_CHECKING:
@@ -56,6 +56,7 @@ class ModelBundle:
     outputs: str | None = None
 
     def __post_init__(self) -> None:
+        check_names("class_names", self.class_names)
         if self.outputs is not None:
             check_choice("outputs", self.outputs, OUTPUTS)
 

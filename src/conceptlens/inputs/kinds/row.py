@@ -2,11 +2,13 @@
 
 import copy
 from collections.abc import Mapping
+from contextlib import suppress
 from numbers import Real
 from typing import Any, Self
 
 import numpy as np
 import pandas as pd
+import torch
 
 from conceptlens.core.errors import ConceptLensError, check_choice
 from conceptlens.games.game import player_names
@@ -22,6 +24,7 @@ from conceptlens.inputs.players import (
 from conceptlens.inputs.references import rare_mean_notes
 from conceptlens.inputs.views import TableView
 from conceptlens.network.network import Network
+from conceptlens.network.outputs import main_tensor
 from conceptlens.readers.categories import text_columns, unknown_categories, with_fitted_categories
 from conceptlens.readers.fitted import fitted_columns, has_xgboost
 from conceptlens.readers.frames import as_table, is_sparse
@@ -45,13 +48,9 @@ class RowMasker(Kind):
         self._attrs = (reference if follows_reference else row).attrs
         if expected := fitted_columns(model):
             row = _aligned(row, expected)
+        order: list[Any] = []
         if reference is not None:
-            if not expected and _differs_in_order(row, reference):
-                self.notes += (
-                    "The row and the reference have their columns in different orders, and the "
-                    "model does not name its columns. They were passed in the row's order, so "
-                    "check that the model was trained on that order.",
-                )
+            order = [] if expected else _other_order(row, reference)
             reference = with_fitted_categories(_as_reference(reference, row), model, respell=False)
             if not isinstance(x, pd.DataFrame):
                 row = _with_types_of(row, reference)
@@ -72,6 +71,12 @@ class RowMasker(Kind):
         missing = list(map(str, row.columns[row.isna().iloc[0]]))
         if missing and hasattr(model, "state_dict"):
             raise ConceptLensError(f"The row has no value (NaN) in {missing[0]!r}. Fill it in.")
+        if order and _reads_by_position(network, self._pairs, order):
+            raise ConceptLensError(
+                "The row and the reference have their columns in different orders, and the model "
+                "reads them by position without naming them. Put both in the order that it was "
+                "trained on, as in row[list(reference.columns)]."
+            )
         if missing:
             self.notes += (f"The row has no value in {', '.join(missing)}; the model got NaN.",)
         self.notes += tuple(
@@ -180,10 +185,23 @@ def _aligned(table: pd.DataFrame, columns: list[Any]) -> pd.DataFrame:
     return table[columns] if is_exact else align_columns(table, columns)
 
 
-def _differs_in_order(row: pd.DataFrame, reference: Any) -> bool:
+def _other_order(row: pd.DataFrame, reference: Any) -> list[Any]:
+    """The row's columns in the reference's order, if that differs."""
     places = {fold(name): k for k, name in enumerate(getattr(reference, "columns", ()))}
-    shared = [places[name] for name in map(fold, row) if name in places]
-    return shared != sorted(shared)
+    if not all(fold(name) in places for name in row):
+        return []
+    order = sorted(row.columns, key=lambda name: places[fold(name)])
+    return [] if order == list(row.columns) else order
+
+
+def _reads_by_position(network: Network, rows: pd.DataFrame, order: list[Any]) -> bool:
+    """A function may pick its columns by name. One that fails in the other order has shown its."""
+    if network.module is not None or network.estimator is not None:
+        return True
+    with network.running(), suppress(ConceptLensError):
+        own, other = (main_tensor(network(each.copy())) for each in (rows, rows[order]))
+        return not torch.allclose(own, other, equal_nan=True)
+    return False
 
 
 def _with_types_of(row: pd.DataFrame, reference: pd.DataFrame) -> pd.DataFrame:

@@ -32,8 +32,7 @@ class Plain(Evaluator):
         if isinstance(cause, Disagreement) and (Plain, "doubled") in self.network.plans:
             raise ConceptLensError(
                 "The model fails on a batch of one input, and in larger batches its score depends "
-                "on the rest of its batch. If a function wraps a module with batch norm, call "
-                "the module's eval() first."
+                "on the rest of its batch. If it has a batch norm, keep that in evaluation mode."
             )
         takes_batches = (Plain, "batched") in self.network.plans
         is_batching = isinstance(cause, Disagreement) or (

@@ -7,7 +7,7 @@ import numpy as np
 from conceptlens.core.progress import track
 from conceptlens.inputs.kinds.arrays.base import ArrayMasker
 from conceptlens.inputs.kinds.arrays.image import ImageMasker
-from conceptlens.interactions.study.protocol import NoGradient, Protocol, attacked, pixel_range
+from conceptlens.interactions.study.protocol import PGD, NoGradient, Protocol, attacked, pixel_range
 from conceptlens.interactions.study.samples import Samples
 from conceptlens.network.network import Network
 from conceptlens.network.tasks import choose_scorer
@@ -55,8 +55,8 @@ class Plan:
             omitted["adversarial"], self.protocol = obstacle, replace(self.protocol, attack=None)
         elif isinstance(image := first.of_input(), ImageMasker) and not pixel_range(network, image):
             self.notes += (
-                "The images' normalisation is unknown, so the attack is not in pixel units and is "
-                "not clipped. Give the model as ModelBundle(..., normalisation=(mean, std)).",
+                "The images' normalisation is unknown, so your attack's radius and step were taken "
+                "in the units of the noise, and the attacked images were not clipped.",
             )
         self.omitted = omitted
 
@@ -83,6 +83,12 @@ def _obstacle_to_attack(network: Network, samples: Samples, asked: Protocol) -> 
             return "only one array of real numbers can be attacked"
         if network.module is None:
             return "an attack needs the gradients of a PyTorch module"
+        is_image = isinstance(masker, ImageMasker)
+        if is_image and asked.attack == PGD() and not pixel_range(network, masker):
+            return (
+                "the attack is in fractions of the pixel range, which is unknown (give the model "
+                "as ModelBundle(..., normalisation=(mean, std)))"
+            )
         try:
             step = replace(asked.attack, steps=1)
             attacked(network, masker, step, label=sample.label, score=asked.score)

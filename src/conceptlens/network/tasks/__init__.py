@@ -7,7 +7,6 @@ from functools import partial
 import torch
 
 from conceptlens.core.errors import ConceptLensError
-from conceptlens.core.notes import note
 from conceptlens.network.network import Network
 from conceptlens.network.outputs import Output, custom_scores, output_matrix, precision_of
 from conceptlens.network.tasks.base import Score, Scorer, Task, check_score
@@ -49,6 +48,10 @@ _ENDINGS = {
     "softmax": "probabilities",
     "log_softmax": "logits",
 }
+_ROUNDED_DECIMALS = (2, 3, 4, 5)
+_FLOAT32_ERROR = 2e-7
+# However many the classes, a sum that is further from 1 than this is not put down to rounding.
+_MOST_LOST_TO_ROUNDING = 0.05
 _ASSUMED = (
     "The model does not say what its outputs are, so they were read as {}. If that is wrong, set "
     "ModelBundle(outputs=) or --outputs to {}."
@@ -131,15 +134,26 @@ def choose_scorer(
         # Asking for a class or for a probability says that the lone output is a classifier's.
         names = network.bundle.class_names or ()
         is_class = target not in (None, 0, "0", *names[: len(names) == 1])
+        is_class = is_class or (len(names) == 2 and target is not None)
         if is_class or score.endswith("probability"):
             task = task_of(network, output, rows, classifies=True, beside=beside)
-            if target in (0, "0"):
-                note(
-                    "The target 0 was taken for the index of the model's only output, so class 1 "
-                    "is explained."
+            if target in (0, "0") and not is_class:
+                raise ConceptLensError(
+                    "The model has one output, so the target 0 could be that output or class 0. "
+                    "For class 1 give target=1. For class 0 also set ModelBundle(outputs=) or "
+                    "--outputs to logits or probabilities."
                 )
             target = target if is_class else 1
     return task.scorer(output, rows, target=target, score=score, prompt=prompt)
+
+
+def _decimal_rounding(values: torch.Tensor) -> float:
+    """How far a row's sum may be off if a service has rounded its numbers to a few decimals."""
+    for decimals in _ROUNDED_DECIMALS:
+        scaled = values.cpu().double() * 10**decimals
+        if torch.allclose(scaled, scaled.round(), rtol=_FLOAT32_ERROR, atol=0):
+            return min(values.shape[1] / 2 * 10.0**-decimals + 1e-6, _MOST_LOST_TO_ROUNDING)
+    return 0
 
 
 def _inferred(network: Network, values: torch.Tensor) -> tuple[str, str]:
@@ -155,7 +169,7 @@ def _inferred(network: Network, values: torch.Tensor) -> tuple[str, str]:
         return "logits", _ASSUMED.format("class 1's logit", "probabilities or values")
     if network.ending:
         return _ENDINGS[network.ending], ""
-    tolerance = max(1e-5, 8 * precision_of(values))
+    tolerance = max(1e-5, 8 * precision_of(values), _decimal_rounding(values))
     if in_range and ((values.sum(dim=1) - 1).abs() < tolerance).all():
         return "probabilities", _ASSUMED.format("probabilities that sum to 1", "logits or values")
     if network.estimator is not None:

@@ -136,7 +136,12 @@ class TokenLabels(_Placed):
         words = _first_tokens(prompt)
         entity, wanted = _entity_and_labels(target, labels, prompt.text)
         if entity:
-            place = _place_of(entity, prompt)
+            places = _places_of(entity, prompt)
+            # With a label, the occurrence that the model is likeliest to give it.
+            place = max(places, key=lambda k: chances[k, wanted].sum())
+            if len(places) > 1:
+                number = places.index(place) + 1
+                note(f"“{entity}” occurs {len(places)} times, and number {number} is explained.")
         else:
             wanted = wanted or [k for k, label in enumerate(labels) if label != _OUTSIDE]
             # An entity starts at a word that does not go on with the one before it.
@@ -247,7 +252,7 @@ def _entity_and_labels(
     return ("", found) if (found := named(str(target))) else (str(target).strip(), [])
 
 
-def _place_of(entity: str, prompt: Prompt) -> int:
+def _places_of(entity: str, prompt: Prompt) -> list[int]:
     starts = {start: k for k, (start, end) in enumerate(prompt.offsets) if start < end}
     written = re.finditer(rf"(?<![A-Za-z0-9]){re.escape(entity)}(?![A-Za-z0-9])", prompt.text)
     if not (places := [starts[each.start()] for each in written if each.start() in starts]):
@@ -255,6 +260,4 @@ def _place_of(entity: str, prompt: Prompt) -> int:
             f"The target {entity!r} is neither a label nor words of the text. "
             "Give an entity as it is written, a label, or both, as in Paris=LOC."
         )
-    if len(places) > 1:
-        note(f"“{entity}” occurs {len(places)} times, and the first is explained.")
-    return places[0]
+    return places

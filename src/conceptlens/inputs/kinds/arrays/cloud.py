@@ -8,7 +8,7 @@ from conceptlens.core.arrays import check_finite
 from conceptlens.core.errors import check_count
 from conceptlens.core.seeding import random_state
 from conceptlens.inputs.kinds.arrays.base import ArrayMasker, Shape
-from conceptlens.inputs.kinds.arrays.series import SeriesMasker
+from conceptlens.inputs.kinds.arrays.series import SeriesMasker, time_axis
 from conceptlens.inputs.players import DEFAULT_COUNT, Partition, Players, Regions, wrong_shape
 from conceptlens.inputs.views import CloudView
 from conceptlens.network.network import Network
@@ -56,7 +56,7 @@ class CloudMasker(ArrayMasker):
 
     @classmethod
     def suggested_by(cls, shape: Shape, network: Network, players: object) -> bool:
-        if len(shape) != 2 or (players is None and SeriesMasker.recurrent_width(network.module)):
+        if len(shape) != 2 or (players is None and time_axis(shape, network.module) is not None):
             return False
         missing = players._missing_axes(shape) if isinstance(players, Regions) else []
         return (shape[1] == 3 and shape[0] >= _FEWEST_POINTS) or 3 in (shape[k] for k in missing)

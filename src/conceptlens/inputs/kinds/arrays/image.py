@@ -9,6 +9,7 @@ import torch
 from conceptlens.core.errors import ConceptLensError, check_count
 from conceptlens.inputs.decoding import is_picture
 from conceptlens.inputs.kinds.arrays.base import PREVIEWED_VALUES, ArrayMasker, Shape
+from conceptlens.inputs.kinds.arrays.series import time_axis
 from conceptlens.inputs.kinds.base import Masking
 from conceptlens.inputs.players import (
     DEFAULT_COUNT,
@@ -23,7 +24,7 @@ from conceptlens.inputs.thumbnails import thumbnail
 from conceptlens.inputs.views import ImageView
 from conceptlens.network.network import Network
 from conceptlens.readers.images import input_to_pixels
-from conceptlens.readers.inspection import first_with_weights, input_channels
+from conceptlens.readers.inspection import input_channels
 
 _MOST_COLOURS = 4
 _SMALLEST_SIDE_FOR_SUPERPIXELS = 48
@@ -142,7 +143,7 @@ class ImageMasker(ArrayMasker):
             return len(shape) == 3
         if isinstance(players, Regions):
             return not players._missing_axes(shape)
-        return not isinstance(first_with_weights(network.module), torch.nn.RNNBase)
+        return time_axis(shape, network.module) is None
 
     @classmethod
     def preview(cls, x: torch.Tensor, network: Network) -> bytes | str:

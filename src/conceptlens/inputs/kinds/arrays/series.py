@@ -6,7 +6,7 @@ from dataclasses import KW_ONLY, dataclass
 import numpy as np
 import torch
 
-from conceptlens.core.errors import ConceptLensError, check_count
+from conceptlens.core.errors import ConceptLensError, check_count, check_names
 from conceptlens.games.game import player_names
 from conceptlens.inputs.kinds.arrays.base import PREVIEWED_VALUES, ArrayMasker, Shape
 from conceptlens.inputs.players import (
@@ -29,7 +29,8 @@ class Windows(Players):
 
     Args:
         count: the number of windows, which are of nearly equal length.
-        time_axis: the axis of time. By default, the longer one.
+        time_axis: the axis of time. By default, the one that the model's first layer reads as
+            time, or else the longer one.
 
     Examples:
         >>> series = np.zeros((2, 40))
@@ -57,7 +58,8 @@ class Channels(Players):
 
     Args:
         names: one name per channel.
-        time_axis: the axis of time. By default, the longer one.
+        time_axis: the axis of time. By default, the one that the model's first layer reads as
+            time, or else the longer one.
 
     Examples:
         >>> def power(series):
@@ -71,6 +73,9 @@ class Channels(Players):
     names: Sequence[str] | None = None
     _: KW_ONLY
     time_axis: int | None = None
+
+    def __post_init__(self) -> None:
+        check_names("names", self.names)
 
     def _divide(self, x: np.ndarray, axis: int | None, *, seed: int) -> Partition:
         if axis is None:
@@ -103,12 +108,6 @@ class SeriesMasker(ArrayMasker):
             return sketch(network.bundle, x)
         return super().preview(x, network)
 
-    @staticmethod
-    def recurrent_width(model: object) -> int | None:
-        """The channels of a model that opens with a recurrent layer, and so reads a series."""
-        first = first_with_weights(model)
-        return first.input_size if isinstance(first, torch.nn.RNNBase) else None
-
     def view(self) -> SeriesView:
         return SeriesView(*self._planes())
 
@@ -117,13 +116,28 @@ class SeriesMasker(ArrayMasker):
         if axes not in (1, 2) or time not in (None, *range(-axes, axes)):
             needed = "a series with one or two axes and a time_axis among them"
             raise wrong_shape(players, shape, needed)
-        if players is None and (width := self.recurrent_width(self._bundle.model)):
-            time = shape[0] == width != shape[1]
+        if time is None and not isinstance(players, Regions):
+            time = time_axis(shape, self._bundle.model)
         if isinstance(players, Regions) and shape[0] == shape[-1]:
             time = 1
         return None if axes == 1 else 1 - int(np.argmax(shape) if time is None else time % 2)
 
     def _default_players(self, shape: Shape, axis: int | None) -> Players:
-        if not self.recurrent_width(self._bundle.model):
+        if time_axis(shape, self._bundle.model) is None:
             self._note_guess(shape)
         return Windows()
+
+
+def time_axis(shape: Shape, model: object) -> int | None:
+    """The axis of time, if the model opens with a layer that reads a series of this shape."""
+    first = first_with_weights(model)
+    if isinstance(first, torch.nn.RNNBase):
+        channels, usual = first.input_size, 0
+    # A kernel of one step also reads the points of a cloud, which have no order.
+    elif isinstance(first, torch.nn.Conv1d) and first.kernel_size[0] > 1:
+        channels, usual = first.in_channels, 1
+    else:
+        return None
+    if len(shape) != 2 or channels not in shape:
+        return None
+    return usual if shape[1 - usual] == channels else 1 - usual
