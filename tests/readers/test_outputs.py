@@ -3,6 +3,7 @@
 import pytest
 import timm
 import torch
+import torchvision
 import transformers
 from sklearn.svm import SVC
 from torch import nn
@@ -38,7 +39,9 @@ def test_only_a_published_head_is_known_to_give_logits(tmp_path):
     model = timm.create_model("test_resnet")
     assert as_bundle(model).outputs == "logits"
     torch.save(model.state_dict(), tmp_path / "w.pt")
-    assert as_bundle(cl.load_model("timm:test_resnet", weights=tmp_path / "w.pt")).outputs is None
+    assert cl.load_model("timm:test_resnet", weights=tmp_path / "w.pt").outputs == "logits"
+    torch.save(timm.create_model("test_resnet", num_classes=3).state_dict(), tmp_path / "w.pt")
+    assert cl.load_model("timm:test_resnet", weights=tmp_path / "w.pt").outputs is None
     for head in (nn.Linear(96, 3), nn.Sequential(model.fc, nn.Sigmoid())):
         model.fc = head
         assert as_bundle(model).outputs is None
@@ -51,6 +54,28 @@ def test_own_weights_and_the_option(tmp_path):
     assert cl.load_model(tmp_path).outputs == "values"
     assert as_bundle(cl.load_model(tmp_path, weights=tmp_path / "w.pt")).outputs is None
     assert cl.load_model(tmp_path, outputs="multi_label_logits").outputs == "multi_label_logits"
+
+
+@pytest.mark.parametrize(
+    ("kind", "problem", "outputs"),
+    [
+        (transformers.BertForSequenceClassification, None, "logits"),
+        (transformers.BertForSequenceClassification, "regression", "values"),
+        (transformers.BertModel, None, None),
+    ],
+)
+def test_a_config_describes_other_weights_of_the_same_head(tmp_path, kind, problem, outputs):
+    bert(kind, problem_type=problem).save_pretrained(tmp_path)
+    (tmp_path / "vocab.txt").write_text("\n".join(WORDS))
+    torch.save(bert().state_dict(), tmp_path / "w.pt")
+    assert cl.load_model(tmp_path, weights=tmp_path / "w.pt").outputs == outputs
+
+
+@pytest.mark.parametrize(("classes", "outputs"), [(1000, "logits"), (3, None)])
+def test_torchvision_describes_other_weights_of_the_same_head(tmp_path, classes, outputs):
+    model = torchvision.models.squeezenet1_1(num_classes=classes)
+    torch.save(model.state_dict(), tmp_path / "w.pt")
+    assert cl.load_model("torchvision:squeezenet1_1", weights=tmp_path / "w.pt").outputs == outputs
 
 
 def test_a_mistyped_kind_is_refused_before_loading(command):

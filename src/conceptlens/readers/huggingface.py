@@ -32,6 +32,7 @@ from conceptlens.readers.inspection import normalisation_of, unwrapped
 from conceptlens.readers.weights import (
     build_with_weights,
     fresh_weights,
+    has_tensor,
     load_weights,
     tuned_classes,
 )
@@ -112,10 +113,14 @@ def load_huggingface(
             )
             model = library.SentenceTransformer(name, device="cpu", **options).float()
             return ModelBundle(model=model, name=_title(spec))
-        auto = _auto_class(transformers, config, spec, kinds, own_weights=weights is not None)
+        # Weights that bring a head make a classifier of any checkpoint.
+        own_head = weights is not None and not has_tensor(weights, "logit_scale")
+        auto = _auto_class(transformers, config, spec, kinds, own_weights=own_head)
 
         def build(classes: int) -> Any:
-            return auto.from_config(_retrained(config, classes), dtype=torch.float32, **trust)
+            is_described = classes == config.num_labels and "Classification" in kinds
+            fitting = config if is_described else _retrained(config, classes)
+            return auto.from_config(fitting, dtype=torch.float32, **trust)
 
         if weights is None:
             model = _pretrained(auto, name, config, **options)
@@ -235,7 +240,7 @@ def _pretrained(
 
 
 def _retrained(config: Any, classes: int) -> Any:
-    """The config for a head of other weights, which may have been trained for another problem."""
+    """The config for a head that it does not describe, which may be for another problem."""
     config = copy.deepcopy(config)
     config.is_retrained = True
     if classes != config.num_labels:

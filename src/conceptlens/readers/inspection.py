@@ -77,6 +77,12 @@ def unwrapped(model: Any, *, adapters: bool = False) -> Any:
     return model
 
 
+def owner_of(model: Any) -> torch.nn.Module | None:
+    """The module that ``model`` is, or is a method of, such as its ``forward``."""
+    owner = getattr(model, "__self__", model)
+    return owner if isinstance(owner, torch.nn.Module) else None
+
+
 def lightning_network(model: Any) -> str | None:
     """The name of the one timm or Hugging Face network in a LightningModule, if there is one."""
     if not any(kind.__name__ == "LightningModule" for kind in type(model).__mro__):

@@ -15,6 +15,7 @@ from conceptlens.core.errors import ConceptLensError, check_choice
 from conceptlens.core.files import PathLike
 from conceptlens.core.notes import note, with_notes
 from conceptlens.core.seeding import seeded_torch
+from conceptlens.core.text import listed
 from conceptlens.readers.bundle import OUTPUTS, Model, ModelBundle, Normalisation
 from conceptlens.readers.heads import is_image_text
 from conceptlens.readers.huggingface import (
@@ -31,13 +32,14 @@ from conceptlens.readers.inspection import (
     is_timm,
     lightning_network,
     normalisation_of,
+    owner_of,
     unwrapped,
 )
 from conceptlens.readers.paths import first_line
-from conceptlens.readers.two_towers import as_classifier
+from conceptlens.readers.two_towers import ZERO_SHOT_TENSORS, as_classifier
 from conceptlens.readers.user_code import call_builder
 from conceptlens.readers.vision import describe_timm, load_timm, load_torchvision, timm_outputs
-from conceptlens.readers.weights import load_weights
+from conceptlens.readers.weights import has_tensor, load_weights, recorded_classes
 
 _FORMS = "hf:NAME, timm:NAME, torchvision:NAME, a Hugging Face folder, or file.py:function"
 
@@ -80,19 +82,22 @@ def load_model(
     _check_device(device)
     if outputs is not None:
         check_choice("outputs", outputs, OUTPUTS)
+    if isinstance(class_names, str):
+        raise ConceptLensError("class_names is a single string. Give a list of names.")
+    # A zero-shot classifier's weights fit only once the image-text model has been made into one.
+    is_zero_shot = weights is not None and has_tensor(weights, *ZERO_SHOT_TENSORS)
+    network_weights = None if is_zero_shot else weights
     path, _, function = spec.rpartition(":")
     # Building layers draws random numbers, which must not move the caller's generator.
     with seeded_torch(0, "model"), redirect_stdout(sys.stderr):
         if path.endswith(".py"):
-            bundle = _load_own(path, function, weights)
+            bundle = _load_own(path, function, network_weights)
         else:
-            bundle = _load_published(spec, weights, trust_remote_code)
+            bundle = _load_published(spec, network_weights, trust_remote_code)
             bundle.model.eval()
             device = device or ("cuda" if torch.cuda.is_available() else None)
     if device is not None and isinstance(bundle.model, torch.nn.Module):
         bundle.model.to(device)
-    if isinstance(class_names, str):
-        raise ConceptLensError("class_names is a single string. Give a list of names.")
     if normalisation is not None:
         if bundle.preprocess is not None:
             raise ConceptLensError(
@@ -101,7 +106,10 @@ def load_model(
             )
         bundle = replace(bundle, normalisation=normalisation)
     names = bundle.class_names if class_names is None else tuple(class_names)
-    return as_bundle(replace(bundle, outputs=outputs or bundle.outputs, class_names=names))
+    bundle = replace(bundle, outputs=outputs or bundle.outputs, class_names=names)
+    if weights is not None and is_zero_shot:
+        return _with_zero_shot_weights(bundle, weights)
+    return as_bundle(bundle)
 
 
 def as_bundle(model: Model, *, tokenizer: Any = None) -> ModelBundle:
@@ -167,12 +175,35 @@ def _load_own(path: str, function: str, weights: PathLike | None) -> ModelBundle
     if not isinstance(built, ModelBundle):
         bundle = replace(bundle, name=f"{Path(path).name}:{function}")
     if weights is not None:
-        if not isinstance(bundle.model, torch.nn.Module):
-            raise ConceptLensError(
-                f"Weights need a PyTorch module, but {function} returned a "
-                f"{type(bundle.model).__name__}. Leave out --weights and load it in the function."
-            )
-        load_weights(bundle.model, weights)
+        load_weights(_weighted(bundle), weights)
+    return bundle
+
+
+def _weighted(bundle: ModelBundle) -> torch.nn.Module:
+    if (module := owner_of(bundle.model)) is None:
+        raise ConceptLensError(
+            f"Weights need a PyTorch module, but {bundle.name} returned a "
+            f"{type(bundle.model).__name__}. Leave out --weights and load it in the function."
+        )
+    return module
+
+
+def _with_zero_shot_weights(bundle: ModelBundle, weights: PathLike) -> ModelBundle:
+    """The file's last layer replaces the captions, so other names would only mislabel it."""
+    recorded = recorded_classes(weights)
+    names = bundle.class_names or recorded
+    if recorded and names and tuple(names) != recorded:
+        raise ConceptLensError(
+            f"The weights in {weights} are for the classes {listed(recorded)}, in that order. "
+            "Give those names, or leave out class_names= (--class-names)."
+        )
+    if not names and is_image_text(bundle.model):
+        raise ConceptLensError(
+            f"The weights in {weights} are those of a zero-shot classifier. Give the names that "
+            "it was made with, in order, as class_names= (--class-names)."
+        )
+    bundle = as_bundle(replace(bundle, class_names=names))
+    load_weights(_weighted(bundle), weights)
     return bundle
 
 

@@ -14,6 +14,8 @@ from conceptlens.readers.heads import is_image_text
 from conceptlens.readers.inspection import comes_from, unwrapped
 
 LABEL_TEMPLATE = "This is a photo of {}."
+# Parts of the names of a ZeroShot's tensors, which no published model has together.
+ZERO_SHOT_TENSORS = ("vision_model.", "classes.weight")
 
 
 @dataclass(frozen=True)

@@ -11,7 +11,7 @@ from conceptlens.core.notes import note
 from conceptlens.readers.bundle import ModelBundle
 from conceptlens.readers.downloads import announce_hub_download, announce_torch_download, loading
 from conceptlens.readers.inspection import input_channels
-from conceptlens.readers.weights import build_with_weights, read_checkpoint
+from conceptlens.readers.weights import build_with_weights, has_tensor
 
 
 def load_timm(name: str, *, weights: PathLike | None) -> ModelBundle:
@@ -31,10 +31,9 @@ def load_timm(name: str, *, weights: PathLike | None) -> ModelBundle:
             head = f"{model.pretrained_cfg.get('classifier')}.weight"
             model = build_with_weights(
                 lambda classes: timm.create_model(source, num_classes=classes),
-                model.num_classes or int(_has_tensor(weights, head)),
+                model.num_classes or int(has_tensor(weights, head)),
                 weights,
             )
-            model.pretrained_cfg = model.pretrained_cfg | {"file": str(weights)}
     if not model.num_classes:
         note(
             f"{name} has no trained head, so its outputs are features and not classes. "
@@ -78,14 +77,14 @@ def describe_timm(model: Any, *, name: str | None = None) -> ModelBundle:
 
 
 def timm_outputs(model: Any) -> str | None:
-    """``"logits"`` for a published ImageNet head. Any other may be multi-label, as taggers are."""
+    """``"logits"`` for a head of ImageNet's classes. Others may be multi-label, as taggers are."""
     data = import_extra("timm.data", extra="hub", purpose="A timm model")
     config = model.pretrained_cfg
     if not type(model).forward.__module__.startswith("timm."):
         return None
     if _head_size(model) == 0:
         return "values"
-    is_published = _head_size(model) == config.get("num_classes") and not config.get("file")
+    is_published = _head_size(model) == config.get("num_classes")
     return "logits" if is_published and data.infer_imagenet_subset(config) else None
 
 
@@ -129,13 +128,14 @@ def load_torchvision(name: str, *, weights: PathLike | None) -> ModelBundle:
         else:
             options = _torchvision_options(architecture, transform.crop_size[0], weights)
             model = build_with_weights(build, len(categories), weights)
+    is_described = built_for[-1] == len(categories)
     return ModelBundle(
         model=model,
         name=name,
-        class_names=categories if built_for[-1] == len(categories) else None,
+        class_names=categories if is_described else None,
         preprocess=transform,
         normalisation=(tuple(transform.mean), tuple(transform.std)),
-        outputs="logits" if weights is None else None,
+        outputs="logits" if is_described else None,
     )
 
 
@@ -147,13 +147,9 @@ def _torchvision_options(architecture: str, size: int, weights: PathLike) -> dic
             "published ones. If yours were trained from scratch, where torchvision's default is "
             "False, build the model in a function and give file.py:function."
         )
-        auxiliary = _has_tensor(weights, "aux")
+        auxiliary = has_tensor(weights, "aux")
         return {"transform_input": True, "init_weights": False, "aux_logits": auxiliary}
     return {"image_size": size} if architecture.startswith("vit_") else {}
-
-
-def _has_tensor(weights: PathLike, word: str) -> bool:
-    return any(word in name.lower() for each in read_checkpoint(weights).values() for name in each)
 
 
 def _timm_class_names(data: Any, config: dict[str, Any], classes: int) -> tuple[str, ...] | None:

@@ -1,10 +1,11 @@
-"""Weights files, read without running any code that they hold."""
+"""Weights files: written, and read without running any code that they hold."""
 
+import json
 import os
 import pickle
 import zipfile
 from collections import Counter
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from itertools import accumulate, takewhile
 from pathlib import Path
 from typing import Any, TypeVar
@@ -27,6 +28,7 @@ _M = TypeVar("_M", bound=torch.nn.Module)
 _USUAL_KEYS = ("state_dict", "model_state_dict", "model_state", "model", "net", "weights")
 # These packages pickle plain values, such as a path or a best score, as calls.
 _DATA_PACKAGES = ("argparse.", "collections.", "datetime.", "numpy.", "pathlib.", "types.")
+_CLASSES_KEY = "conceptlens.class_names"
 _HOW_TO_SAVE = "Save the weights alone, with torch.save(model.state_dict(), path)."
 
 
@@ -58,10 +60,7 @@ def tuned_classes(module: torch.nn.Module, classes: int, weights: Weights) -> in
 
 def read_checkpoint(path: PathLike) -> dict[str, Weights]:
     """Each set of named tensors in ``FILE`` or ``FILE:KEY``, by its dotted place in the file."""
-    name, _, key = os.fspath(path).rpartition(":")
-    if not os.path.isfile(Path(name).expanduser()):  # noqa: PTH113 (Path's can raise)
-        name, key = os.fspath(path), ""
-    file = existing_file(name, "weights file")
+    file, key = _file_and_key(path)
     try:
         if not (sets := dict(_named_tensors(_unpack(file), ""))):
             raise pickle.UnpicklingError
@@ -84,6 +83,60 @@ def read_checkpoint(path: PathLike) -> dict[str, Weights]:
     return chosen
 
 
+def has_tensor(path: PathLike, *words: str) -> bool:
+    """Whether each of ``words`` is part of some tensor's name in the file."""
+    names = [name.lower() for each in read_checkpoint(path).values() for name in each]
+    return all(any(word in name for name in names) for word in words)
+
+
+def recorded_classes(path: PathLike) -> tuple[str, ...] | None:
+    """The names of the classes, if ``save_weights`` put them in the file."""
+    file, _ = _file_and_key(path)
+    if not _is_safetensors(file):
+        return None
+    with safetensors.safe_open(file, "pt") as opened:
+        names = (opened.metadata() or {}).get(_CLASSES_KEY)
+    return None if names is None else tuple(json.loads(names))
+
+
+def check_savable(module: torch.nn.Module) -> None:
+    """Refuse a module whose state ``save_weights`` could not write."""
+    state = module.state_dict()
+    if others := [name for name, value in state.items() if not _is_dense(value)]:
+        raise ConceptLensError(
+            f"A weights file holds only plain tensors, and the model's state has "
+            f"{listed(others, limit=3)}. Call cl.repair in Python, and save its model yourself."
+        )
+
+
+def save_weights(module: torch.nn.Module, file: Path, class_names: Sequence[str] | None) -> None:
+    """Write the module's state as safetensors, with the names of its classes."""
+    # Tied weights are written twice, so that a strict load_state_dict finds every key.
+    weights = {name: each.cpu().contiguous().clone() for name, each in module.state_dict().items()}
+    metadata = {"format": "pt"}
+    if class_names is not None:
+        metadata[_CLASSES_KEY] = json.dumps([*map(str, class_names)])
+    safetensors.torch.save_file(weights, file, metadata)
+
+
+def _is_dense(value: object) -> bool:
+    if not isinstance(value, torch.Tensor):
+        return False
+    return value.layout == torch.strided and not (value.is_quantized or value.is_meta)
+
+
+def _file_and_key(path: PathLike) -> tuple[Path, str]:
+    name, _, key = os.fspath(path).rpartition(":")
+    if not os.path.isfile(Path(name).expanduser()):  # noqa: PTH113 (Path's can raise)
+        name, key = os.fspath(path), ""
+    return existing_file(name, "weights file"), key
+
+
+def _is_safetensors(file: Path) -> bool:
+    with file.open("rb") as stream:
+        return stream.read(9)[8:] == b"{"  # Eight bytes of length, then JSON.
+
+
 class _Skipped:
     """Is unpickled in place of a class that PyTorch does not trust, so that none is imported."""
 
@@ -102,14 +155,16 @@ def _unpack(file: Path) -> object:
         start = stream.read(64)
     if start.startswith(b"version https://git-lfs"):
         raise ValueError("it is a Git LFS pointer: run git lfs pull")
-    if start[8:9] == b"{":  # A safetensors file opens with eight bytes of length, then JSON.
+    if _is_safetensors(file):
         return safetensors.torch.load_file(file)
     find = torch.serialization.get_unsafe_globals_in_checkpoint
-    names = find(file) if zipfile.is_zipfile(file) else ["argparse.Namespace"]
+    is_zip = zipfile.is_zipfile(file)
+    names = find(file) if is_zip else ["argparse.Namespace"]
     with torch.serialization.safe_globals(
         [(_Skipped if name.startswith(_DATA_PACKAGES) else _NeverCalled, name) for name in names]
     ):
-        return torch.load(file, map_location="cpu", weights_only=True)
+        # Mapped, so that a look at the names does not read the tensors.
+        return torch.load(file, map_location="cpu", weights_only=True, mmap=is_zip)
 
 
 def _named_tensors(content: object, place: str) -> Iterator[tuple[str, Weights]]:
