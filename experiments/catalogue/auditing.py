@@ -224,4 +224,5 @@ class Run:
 
 
 def head_of(repair: cl.Repair) -> torch.nn.Module:
-    return repair.model.get_submodule(repair.layer)
+    """The claims are about the refit itself, so a rejected one counts too."""
+    return repair.candidate.model.get_submodule(repair.layer)

@@ -51,6 +51,11 @@ def test_a_repair_that_removes_the_class_itself_says_so():
     model[2].weight.data, model[2].bias.data = torch.tensor([[0.0], [16]]), torch.tensor([6.0, 0])
     result = cl.repair(model, x, y, pairs=(x[y == 0], x[y == 0] + 0.5), progress=False)
     assert result.summary().startswith("The repair did harm")
+    for name in ("model", "bundle"):
+        with pytest.raises(cl.ConceptLensError, match=r"did harm.*no repaired model"):
+            getattr(result, name)
+    assert (result.candidate.model(x).argmax(dim=1).numpy() == y).mean() < 0.7
+    assert "rejected" in cl.report(result).html
 
 
 def test_a_check_fails_the_planted_and_a_half_mended_model_and_passes_the_control(planted):
@@ -78,16 +83,20 @@ def test_a_model_that_does_not_end_in_its_linear_layer_is_refused(planted):
 
 
 def test_the_other_concepts_are_watched_however_the_labels_are_written(planted):
-    (x, y), clean = planted.audited, planted.clean[0][:20]
+    (x, y), clean = planted.training, planted.clean[0][:20]
     folders = [str(label) for label in y.tolist()]
     options = {"audit": planted.audit, "pairs": (clean, with_mark(clean)), "progress": False}
     assert planted.concept in set(cl.repair(planted.model, x, folders, **options).to_frame().group)
 
 
-def test_the_three_commands(planted, command, tmp_path):
-    for k, (x, label) in enumerate(zip(*planted.audited, strict=True)):
-        (folder := tmp_path / "digits" / str(int(label))).mkdir(parents=True, exist_ok=True)
+def save_digits(root, images, labels):
+    for k, (x, label) in enumerate(zip(images, labels, strict=True)):
+        (folder := root / str(int(label))).mkdir(parents=True, exist_ok=True)
         Image.fromarray(np.uint8(255 * x[0])).save(folder / f"{k}.png")
+
+
+def test_the_three_commands(planted, command, tmp_path):
+    save_digits(tmp_path / "digits", *planted.audited)
     torch.save(planted.model, "whole.pt")
     source = "import torch\ndef build(): return torch.load('whole.pt', weights_only=False)"
     (tmp_path / "net.py").write_text(source)
@@ -102,7 +111,10 @@ def test_the_three_commands(planted, command, tmp_path):
     check = "check", *given, "--audit", "a", "--forbid", concept
     assert "replace the audit" in command(*check, "--out", "a").err
     assert command(*check).status == 1
-    assert command("repair", *given, "--audit", "a", "--remove", concept, "--out", "r").status == 0
+    repair = "repair", "net.py:build", "--audit", "a", "--remove", concept, "--out", "r"
+    assert "no inputs of 7 of the model's 10 classes" in command(*repair, "--inputs", "digits").err
+    save_digits(tmp_path / "all", *(each[:400] for each in planted.training))
+    assert command(*repair, "--inputs", "all").status == 0
     assert command(*check, "--weights", "r/weights.safetensors").status == 0
     mended = copy.deepcopy(planted.model)
     mended.load_state_dict(load_file("r/weights.safetensors"))

@@ -1,6 +1,8 @@
 """A classifier's last linear layer, and a new one that is blind to a concept."""
 
-from dataclasses import dataclass
+import copy
+from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 import torch
@@ -9,16 +11,22 @@ from torch.nn import functional
 from conceptlens.auditing.labelled import Labelled, Seen
 from conceptlens.core.arrays import to_numpy
 from conceptlens.core.errors import ConceptLensError
+from conceptlens.core.text import listed
 from conceptlens.layers.calls import trace
 from conceptlens.layers.hooks import hooked
 from conceptlens.layers.naming import module_of
 from conceptlens.network.batches import Batch
+from conceptlens.network.network import Network
 from conceptlens.network.outputs import Output
+from conceptlens.readers.bundle import ModelBundle
 
 # The cost, in nats, of moving a logit by 1 when the concept is added.
 _INVARIANCE = 1.0
 # Cross-validation would set the ridge too low, since every fold holds the shortcut too.
-_RIDGE, _KEPT = 0.3, 0.5
+_RIDGE = 0.3
+# The ridge pulls towards this share of the old weights, since they lean on the shortcut.
+_KEPT = 0.5
+_VERIFIED = 8
 _POOLINGS = {
     "mean": lambda values: values.mean(dim=1),
     "last": lambda values: values[:, -1],
@@ -47,17 +55,12 @@ class LastLayer:
                 f"{data.network.bundle.name} is not a PyTorch module, so it has no layer to refit. "
                 "Train it again without the inputs or the words that the audit lists."
             )
-        self._network, self._root = data.network, module_of(data.network)
+        self._data, self._network, self._root = data, data.network, module_of(data.network)
         calls = [call for _, call in trace(data.network, data.examples.first()).walk()]
         last = next((c for c in reversed(calls) if c.has_weights and not c.children), None)
         if last is not None and isinstance(last.module, torch.nn.Linear | torch.nn.Conv2d):
             self.name, self.module = last.name, last.module
-            if not isinstance(last.module.weight, torch.nn.Parameter):
-                raise ConceptLensError(
-                    f"The weights of {last.name!r} are computed from others, as after pruning or "
-                    "weight normalisation, so new ones would be overwritten. Make them permanent "
-                    "first, as with torch.nn.utils.prune.remove."
-                )
+            self._check_own_weights()
             matrix = to_numpy(last.module.weight)
             bias = np.zeros(len(matrix)) if last.module.bias is None else to_numpy(last.module.bias)
             self.weights = Weights(
@@ -65,7 +68,8 @@ class LastLayer:
             )
             some = data.take(np.arange(3))
             for self._pooling in _POOLINGS:
-                if self._gives(data.run(some, self.capture)):
+                seen = data.run(some, self.capture)
+                if self._gives(self.weights, seen.rows, seen.logits):
                     return
         raise ConceptLensError(
             "A repair refits the model's last linear layer, and this model's outputs are not those "
@@ -83,23 +87,76 @@ class LastLayer:
         values = seen[-1].movedim(1, -1) if isinstance(self.module, torch.nn.Conv2d) else seen[-1]
         return output, _POOLINGS[self._pooling](values.reshape(len(values), -1, values.shape[-1]))
 
-    def _gives(self, seen: Seen) -> bool:
-        if seen.rows.shape[1] != self.weights.matrix.shape[1]:
+    def refitted(self, rows: np.ndarray, classes: np.ndarray, shifts: list[np.ndarray]) -> Weights:
+        """New weights, rounded as the layer will hold them, so that those are what is tested."""
+        new = _refitted(self.weights, rows, classes, shifts, has_bias=self.module.bias is not None)
+        matrix, bias = (
+            torch.from_numpy(each).to(self.module.weight.dtype).double().numpy()
+            for each in (new.matrix, new.bias)
+        )
+        return Weights(matrix, bias)
+
+    def copy_with(self, weights: Weights) -> ModelBundle:
+        """A copy of the model with these weights, once its own call has been seen to use them."""
+        copies: dict[int, Any] = {}
+        bundle = self._network.bundle
+        bundle = replace(bundle, model=copy.deepcopy(bundle.model, copies))
+        layer = copies[id(self.module)]
+        with torch.no_grad():
+            layer.weight.copy_(torch.from_numpy(weights.matrix).reshape(layer.weight.shape))
+            if layer.bias is not None:
+                layer.bias.copy_(torch.from_numpy(weights.bias))
+        repaired = copy.copy(self._data)
+        repaired.network = Network(bundle, batch_size=self._network.given_batch_size)
+        some = self._data.take(self._data.drawn(self._data.classes >= 0, _VERIFIED, "verified"))
+        rows = self._data.run(some, self.capture).rows
+        if not self._gives(weights, rows, repaired.run(some).logits):
+            raise ConceptLensError(
+                f"A copy of the model with new weights in {self.name!r} does not give the outputs "
+                "that they should. The layer may also be used earlier in the model, or be reached "
+                "through a function that still holds the original. Give a plain module that uses "
+                "its last layer once."
+            )
+        return bundle
+
+    def _check_own_weights(self) -> None:
+        own = [each for each in (self.module.weight, self.module.bias) if each is not None]
+        if not all(isinstance(each, torch.nn.Parameter) for each in own):
+            raise ConceptLensError(
+                f"The weights of {self.name!r} are computed from others, as after pruning or "
+                "weight normalisation, so new ones would be overwritten. Make them permanent "
+                "first, as with torch.nn.utils.prune.remove."
+            )
+        places = {each.data_ptr() for each in own}
+        tied = [
+            name or "the model"
+            for name, module in self._root.named_modules()
+            if module is not self.module
+            and any(each.data_ptr() in places for each in module.parameters(recurse=False))
+        ]
+        if tied:
+            raise ConceptLensError(
+                f"The weights of {self.name!r} are tied to those of {listed(tied)}, so new ones "
+                "would change both. Give the layer its own copy where the model is built, as with "
+                "layer.weight = torch.nn.Parameter(layer.weight.clone())."
+            )
+
+    def _gives(self, weights: Weights, rows: np.ndarray, logits: np.ndarray) -> bool:
+        if rows.shape[1] != weights.matrix.shape[1]:
             return False
-        own, found = (torch.from_numpy(each.logits) for each in (seen, self.weights(seen.rows)))
+        own, found = (torch.from_numpy(each) for each in (logits, weights(rows).logits))
         loose = 1e-3 + 8 * torch.finfo(self._network.dtype or torch.float32).eps
         own, found = (each.log_softmax(dim=1).clamp(min=-12) for each in (own, found))
         return own.shape == found.shape and torch.allclose(own, found, loose, 10 * loose)
 
 
-def refitted(
+def _refitted(
     old: Weights, rows: np.ndarray, classes: np.ndarray, shifts: list[np.ndarray], *, has_bias: bool
 ) -> Weights:
-    """Project each concept's mean shift out, and fit the labelled classes again.
+    """Project each concept's mean shift out, and fit every class again.
 
     The loss is the cross-entropy, plus a ridge penalty towards the old weights, plus the
-    mean square of what the remaining ``shifts`` ``(pairs, d)`` do to the logits. Classes with no
-    inputs are only projected, and compete in the cross-entropy as they are.
+    mean square of what the remaining ``shifts`` ``(pairs, d)`` do to the logits.
     """
     means = np.array([each.mean(axis=0) for each in shifts])
     projection = np.eye(rows.shape[1]) - np.linalg.pinv(means) @ means
@@ -108,20 +165,17 @@ def refitted(
     x, moves = (
         torch.from_numpy(each @ projection / scale) for each in (rows - centre, np.vstack(shifts))
     )
-    present, y = np.unique(classes, return_inverse=True)
     whole = (
         Weights(np.r_[-old.matrix, old.matrix] / 2, np.r_[-old.bias, old.bias] / 2)
         if len(old.bias) == 1
         else old
     )
-    matrix, level = whole.matrix @ projection, whole.matrix @ centre + whole.bias
-    others = np.delete((rows - centre) @ matrix.T + level, present, axis=1)
-    start = torch.from_numpy(np.c_[matrix[present] * scale, level[present]])
-    # The old weights lean on the shortcut, but classes that are not refitted hold them to scale.
-    start = start if others.size else _KEPT * start
-    fitted = _solved(x, torch.from_numpy(y), moves, start, torch.from_numpy(others), has_bias)
-    matrix[present], level[present] = fitted[:, :-1] @ projection / scale, fitted[:, -1]
-    bias = level - matrix @ centre
+    start = np.c_[whole.matrix @ projection * scale, whole.matrix @ centre + whole.bias]
+    fitted = _solved(
+        x, torch.from_numpy(classes).long(), moves, _KEPT * torch.from_numpy(start), has_bias
+    )
+    matrix = fitted[:, :-1] @ projection / scale
+    bias = fitted[:, -1] - matrix @ centre
     return (
         Weights(np.diff(matrix, axis=0), np.diff(bias))
         if len(old.bias) == 1
@@ -134,10 +188,9 @@ def _solved(
     y: torch.Tensor,
     moves: torch.Tensor,
     start: torch.Tensor,
-    others: torch.Tensor,
     has_bias: bool,
 ) -> np.ndarray:
-    """The labelled classes' weights, with their biases last. ``others`` are the other logits."""
+    """The classes' weights, with their biases last."""
     change = torch.zeros_like(start, requires_grad=True)
     optimizer = torch.optim.LBFGS(
         [change], max_iter=300, history_size=20, line_search_fn="strong_wolfe"
@@ -146,10 +199,10 @@ def _solved(
     def loss() -> torch.Tensor:
         optimizer.zero_grad()
         weights, biases = (start + change)[:, :-1], (start + change)[:, -1] * has_bias
-        total = functional.cross_entropy(torch.cat([x @ weights.T + biases, others], dim=1), y)
+        total = functional.cross_entropy(x @ weights.T + biases, y)
         moved = moves @ (weights - weights.mean(dim=0)).T
         total = total + _INVARIANCE * moved.square().sum(dim=1).mean()
-        # Nothing else stops the labelled classes from rising together above the others.
+        # Nothing else stops the biases from rising together.
         ridge = change[:, :-1].square().sum() + change[:, -1].sum().square()
         total = total + _RIDGE / len(x) * ridge
         torch.autograd.backward(total)

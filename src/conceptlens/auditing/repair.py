@@ -1,51 +1,61 @@
 """``repair``: a copy of a model that no longer uses a concept, and the evidence."""
 
-import copy
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
 
 import numpy as np
 import torch
 from numpy.typing import ArrayLike
-from scipy.stats import binomtest
 
 from conceptlens.auditing.candidates import Detectors, cut_between
+from conceptlens.auditing.comparison import Comparison, EditedHosts, Outcomes
 from conceptlens.auditing.labelled import Labelled
-from conceptlens.auditing.refit import LastLayer, Weights, refitted
+from conceptlens.auditing.refit import LastLayer, Weights
 from conceptlens.auditing.result import Audit, Finding
 from conceptlens.auditing.reuse import Reused
-from conceptlens.auditing.trial import Trial, gap_of
-from conceptlens.auditing.verdicts import THRESHOLD, Repair
+from conceptlens.auditing.safeguards import (
+    check_every_class,
+    check_order,
+    check_taught,
+    check_units,
+    has_known_units,
+)
+from conceptlens.auditing.verdicts import Repair
 from conceptlens.core.errors import ConceptLensError
-from conceptlens.core.notes import note, with_notes
+from conceptlens.core.notes import with_notes
 from conceptlens.core.progress import track
 from conceptlens.core.seeding import generator
 from conceptlens.directions.sets import beside
 from conceptlens.inputs.types import Inputs, Tokenizer
 from conceptlens.readers.bundle import Model
+from conceptlens.readers.models import as_bundle
 
-Row = tuple[str, str, int, float, float]
-
-_HELD_OUT = 4  # One in this many.
-_FITTED_HOSTS, _TESTED_HOSTS, _OTHER_HOSTS, _OTHER_CONCEPTS = 160, 96, 24, 8
-_FEWEST_PAIRS, _SMALLEST_GROUP = 8, 5
-_LARGE_FALL, _STILL_FLIPS, _FLATTERED = 1 / 3, 1 / 3, 0.05
+_FOLDS = 4
+# Further folds are held out in turn, until a fall of five points would stand out from chance.
+_ENOUGH_HELD_OUT = 500
+# The inputs that a concept is added to: to fit its removal, to test that, and to watch another.
+_FITTED_HOSTS = 160
+_TESTED_HOSTS = 96
+_OTHER_HOSTS = 24
+_OTHER_CONCEPTS = 8
+_FEWEST_PAIRS = 8
 
 
 @dataclass(frozen=True)
-class _Test:
-    """The last layer's inputs for held-out hosts: as they are, edited, and under the control.
+class _Removal:
+    """A concept of the class ``target``, as the last layer sees it.
 
     Attributes:
-        classes: the hosts' true ones, where those are known.
+        shifts: ``(pairs, d)``, what adding it does to the layer's input.
+        amounts: ``(n,)``, how much of it each input has, from 0 to 1.
+        holds: ``(n,)``, whether each input counts as having it.
     """
 
-    name: str
     target: int
-    plain: np.ndarray
-    edited: np.ndarray
-    control: np.ndarray
-    classes: np.ndarray | None = None
+    shifts: np.ndarray
+    amounts: np.ndarray
+    holds: np.ndarray
 
 
 @torch.inference_mode(False)
@@ -66,10 +76,12 @@ def repair(
     """Remove concepts from a copy of a model, by projecting them out and refitting its last layer.
 
     A quarter of the inputs and of the pairs is held out, to compare the model before and after.
+    If the repair failed or did harm, the result has ``problems`` and withholds its ``model``.
 
     Args:
         model: a PyTorch classifier that ends in a linear layer. It is not changed.
-        inputs: as in ``audit``. The training split works best, or plenty of inputs like it.
+        inputs: as in ``audit``, but of every class of the model. The training split works best,
+            or plenty of inputs like it.
         labels: as in ``audit``.
         audit: an audit of this model.
         remove: the names or numbers of the audit's concepts to remove.
@@ -94,8 +106,9 @@ def repair(
             "Say what to remove in one way: audit= with remove= (--audit, --remove), or pairs= "
             "(--without, --with)."
         )
+    bundle = as_bundle(model, tokenizer=tokenizer)
     data = Labelled(
-        model,
+        bundle,
         inputs,
         labels,
         tokenizer=tokenizer,
@@ -104,62 +117,117 @@ def repair(
         progress=progress,
         must_beat_chance=True,
     )
+    check_every_class(data)
     reused = None if audit is None else Reused(data, audit)
     findings = [] if reused is None or remove is None else reused.named(remove)
     others = [] if reused is None else reused.suspects(findings)[:_OTHER_CONCEPTS]
     last = LastLayer(data)
     sides = None if pairs is None else _sides(data, last, pairs)
-    rows, is_held = data.run(capture=last.capture).rows, _held_out(data)
-    fitted, tests = [], []
+    seen, folds = data.run(capture=last.capture), _folds(data)
+    check_order(data, seen)
+    rows, is_held = seen.rows, folds == 0
+    fitted, removed = [], []
     if sides is not None:
-        is_tested = generator(seed, "pairs").permutation(len(sides[0])) % _HELD_OUT == 0
-        fitted.append((sides[0][~is_tested], sides[1][~is_tested]))
+        is_tested = generator(seed, "pairs").permutation(len(sides[0])) % _FOLDS == 0
+        plain, edited = map(last.weights, sides)
+        target = int((edited.logits - plain.logits).mean(axis=0).argmax())
+        fitted.append((target, sides[0][~is_tested], sides[1][~is_tested]))
         without, with_it = (each[is_tested] for each in sides)
-        present, (plain, edited) = np.unique(data.classes), map(last.weights, sides)
-        target = int(present[(edited.logits - plain.logits).mean(axis=0)[present].argmax()])
-        tests.append(_Test("the artefact", target, without, with_it, without))
+        removed.append(EditedHosts("the artefact", target, without, with_it, without))
     with track("Editing inputs", len(findings) + len(others), enabled=progress) as advance:
-        for each in (*findings, *others):
-            is_other = data.classes != each.target
-            if each in findings:
-                hosts = data.hosts(is_other & ~is_held, _FITTED_HOSTS, "fitted")
-                edited_rows = data.run(each.edit(data.take(hosts))[0], last.capture).rows
-                fitted.append((rows[hosts], edited_rows))
-            count = _TESTED_HOSTS if each in findings else _OTHER_HOSTS
-            hosts = data.hosts(is_other & is_held, count, "tested")
-            tests.append(_edited(data, last, each, rows, hosts))
+        for each in findings:
+            hosts = data.hosts((data.classes != each.target) & ~is_held, _FITTED_HOSTS, "fitted")
+            edited_rows = data.run(each.edit(data.take(hosts))[0], last.capture).rows
+            fitted.append((each.target, rows[hosts], edited_rows))
+            removed.append(_edited(data, last, each, rows, is_held, _TESTED_HOSTS))
             advance(1)
-    shifts = [with_it - without for without, with_it in fitted]
-    if not all(each.any() for each in shifts):
-        raise ConceptLensError(
-            "The model sees no difference within the pairs. Check that one side has the artefact."
-        )
-    has_bias = last.module.bias is not None
-    new = refitted(last.weights, rows[~is_held], data.classes[~is_held], shifts, has_bias=has_bias)
+        watched = []
+        for each in others:
+            watched.append(_edited(data, last, each, rows, is_held, _OTHER_HOSTS))
+            advance(1)
     detectors = Detectors(rows, data.classes)
-    strengths = [detectors.of_pairs(*each)(rows) for each in fitted]
-    holds = np.any([each >= cut_between(each) for each in strengths], axis=0)
-    comparison = _Comparison(
-        data, (last.weights, new), rows[is_held], data.classes[is_held], holds[is_held]
+    removals = [_removal(*each, detectors, rows) for each in fitted]
+    refits = _refits(data, last, rows, folds, removals)
+    new, outcomes = refits[0], _outcomes(last.weights, refits, rows, data.classes, folds, removals)
+    known_units = has_known_units(data, bundle.normalisation)
+    check_taught(outcomes, known_units=known_units)
+    if not known_units:
+        check_units(data, last, rows, new)
+    holds = np.any([each.holds for each in removals], axis=0)
+    comparison = Comparison(
+        data, (last.weights, new), rows[is_held], data.classes[is_held], holds[is_held], outcomes
     )
-    if len(np.unique(data.classes)) < data.task.count:
-        note("Some of the model's classes have no inputs here. The effect on them is not known.")
-    repaired = _with_weights(data, last, new)
+    comparison.note_risen(watched)
     return Repair(
-        model=repaired,
-        bundle=replace(data.network.bundle, model=repaired),
+        candidate=last.copy_with(new),
         original=data.network.bundle.name,
-        removed=tuple(each.name for each in tests[: len(fitted)]),
+        removed=tuple(each.name for each in removed),
         layer=last.name,
-        rows=(*comparison.accuracies(tests[: len(fitted)]), *comparison.reliances(tests)),
-        problems=tuple(comparison.problems(tests[: len(fitted)], tests[len(fitted) :])),
+        rows=(*comparison.accuracies(removed), *comparison.reliances(removed + watched)),
+        problems=(*comparison.harms(), *comparison.failures(removed)),
         seed=seed,
     )
 
 
-def _held_out(data: Labelled) -> np.ndarray:
+def _folds(data: Labelled) -> np.ndarray:
+    """Each input's fold. Every class is spread evenly over them."""
     order = data.drawn(np.ones(len(data.classes), dtype=bool), len(data.classes), "held out")
-    return np.isin(np.arange(len(order)), order[::_HELD_OUT])
+    return np.argsort(order) % _FOLDS
+
+
+def _removal(
+    target: int, without: np.ndarray, with_it: np.ndarray, detectors: Detectors, rows: np.ndarray
+) -> _Removal:
+    if not (with_it - without).any():
+        raise ConceptLensError(
+            "The model sees no difference within the pairs. Check that one side has the artefact."
+        )
+    strengths = detectors.of_pairs(without, with_it)(rows)
+    holds = strengths >= cut_between(strengths)
+    return _Removal(target, with_it - without, holds * strengths.clip(0, 1), holds)
+
+
+def _refits(
+    data: Labelled, last: LastLayer, rows: np.ndarray, folds: np.ndarray, removals: list[_Removal]
+) -> list[Weights]:
+    """A refit without each of the first few folds. The first is the repair."""
+    count = min(_FOLDS, math.ceil(_FOLDS * _ENOUGH_HELD_OUT / len(rows)))
+    shifts, refits = [each.shifts for each in removals], []
+    with track("Refitting the last layer", count, enabled=data.progress) as advance:
+        for fold in range(count):
+            refits.append(last.refitted(rows[folds != fold], data.classes[folds != fold], shifts))
+            advance(1)
+    return refits
+
+
+def _outcomes(
+    old: Weights,
+    refits: list[Weights],
+    rows: np.ndarray,
+    classes: np.ndarray,
+    folds: np.ndarray,
+    removals: list[_Removal],
+) -> Outcomes:
+    """A concept is put into an input, or taken out of it, by its mean shift of the features."""
+    clean, aided = rows.astype(float), rows.astype(float)
+    for each in removals:
+        is_own, shift = classes == each.target, each.shifts.mean(axis=0)
+        clean -= np.outer(is_own * each.amounts, shift)
+        aided += np.outer(is_own - each.amounts, shift)
+    predicted = np.full(len(rows), -1)
+    for fold, weights in enumerate(refits):
+        predicted[folds == fold] = weights(rows[folds == fold]).predicted
+    held = folds < len(refits)
+    right, right_clean, right_aided = (
+        old(each[held]).predicted == classes[held] for each in (rows, clean, aided)
+    )
+    return Outcomes(
+        classes=classes[held],
+        old=right,
+        old_clean=right_clean,
+        old_aided=right | right_aided,
+        new=(predicted == classes)[held],
+    )
 
 
 def _sides(data: Labelled, last: LastLayer, pairs: tuple[Inputs, Inputs]) -> list[np.ndarray]:
@@ -179,140 +247,24 @@ def _sides(data: Labelled, last: LastLayer, pairs: tuple[Inputs, Inputs]) -> lis
 
 
 def _edited(
-    data: Labelled, last: LastLayer, found: Finding, rows: np.ndarray, hosts: np.ndarray
-) -> _Test:
+    data: Labelled,
+    last: LastLayer,
+    found: Finding,
+    rows: np.ndarray,
+    is_held: np.ndarray,
+    count: int,
+) -> EditedHosts:
+    is_own = data.classes == found.target
+    hosts = data.hosts(~is_own & is_held, count, "tested")
     edited, control = (data.run(each, last.capture).rows for each in found.edit(data.take(hosts)))
-    return _Test(found.title, found.target, rows[hosts], edited, control, data.classes[hosts])
-
-
-def _with_weights(data: Labelled, last: LastLayer, weights: Weights) -> torch.nn.Module:
-    copies: dict[int, object] = {}
-    model = data.network.bundle.model
-    new = copy.deepcopy(
-        model if isinstance(model, torch.nn.Module) else data.network.module, copies
+    own = data.hosts(is_own & is_held, count, "own hosts")
+    own_edited = data.run(found.edit(data.take(own))[0], last.capture).rows
+    return EditedHosts(
+        found.title,
+        found.target,
+        rows[hosts],
+        edited,
+        control,
+        own=(rows[own], own_edited),
+        classes=data.classes[hosts],
     )
-    layer = copies[id(last.module)]
-    assert isinstance(new, torch.nn.Module) and isinstance(layer, torch.nn.Linear | torch.nn.Conv2d)
-    with torch.no_grad():
-        layer.weight.copy_(torch.from_numpy(weights.matrix).reshape(layer.weight.shape))
-        if layer.bias is not None:
-            layer.bias.copy_(torch.from_numpy(weights.bias))
-    return new
-
-
-@dataclass(frozen=True)
-class _Comparison:
-    """The old and the new weights on the held-out inputs, of which some hold a removed concept."""
-
-    data: Labelled
-    both: tuple[Weights, Weights]
-    rows: np.ndarray
-    classes: np.ndarray
-    holds: np.ndarray
-
-    def accuracies(self, removed: list[_Test]) -> Iterator[Row]:
-        right = self._right(self.rows, self.classes)
-        yield _accuracy("all", right)
-        groups = []
-        for target in np.unique(self.classes).tolist():
-            label, is_own = self.data.label_of(target), self.classes == target
-            yield _accuracy(f"class {label}", right[:, is_own])
-            for word, side in (("with", self.holds), ("without", ~self.holds)):
-                if (is_own & side).any():
-                    groups.append(
-                        row := _accuracy(f"class {label}, {word} it", right[:, is_own & side])
-                    )
-                    if row[2] < is_own.sum():
-                        yield row
-        for test in removed:
-            if test.classes is not None:
-                groups.append(
-                    _accuracy(
-                        f"other classes, {test.name} added", self._right(test.edited, test.classes)
-                    )
-                )
-                yield groups[-1]
-        if groups := [row for row in groups if row[2] >= _SMALLEST_GROUP]:
-            worst = [min(groups, key=lambda row: row[column]) for column in (3, 4)]
-            yield "accuracy", "worst group", worst[0][2], worst[0][3], worst[1][4]
-
-    def reliances(self, tests: list[_Test]) -> Iterator[Row]:
-        for test in tests:
-            before, after = self._trials(test)
-            yield "reliance", test.name, len(test.plain), before.reliance, after.reliance
-            movable = int((before.plain.predicted != test.target).sum())
-            yield (
-                "flips",
-                test.name,
-                movable,
-                before.flips(before.edited),
-                after.flips(after.edited),
-            )
-
-    def problems(self, removed: list[_Test], others: list[_Test]) -> Iterator[str]:
-        for test in removed:
-            old, new = self._trials(test)
-            if new.reliance > THRESHOLD:
-                yield (
-                    f"The repair did not work: adding {test.name} still closes "
-                    f"{new.reliance:.0%} of the gap in log-odds between its class and the others."
-                )
-            elif (flips := new.flips(new.edited)) > _STILL_FLIPS + new.flips(new.control):
-                yield f"The repair did not work: {test.name} still flips {flips:.0%} of the inputs."
-            elif old.reliance <= THRESHOLD / 2:
-                yield (
-                    f"There was little to repair: adding {test.name} closed only "
-                    f"{old.reliance:z.0%} of the gap in log-odds between its class and the others."
-                )
-        # Inputs that the shortcut helped get harder without it, which is no harm.
-        unhelped = ~(self.holds & np.isin(self.classes, [each.target for each in removed]))
-        before, after = self._right(self.rows, self.classes)[:, unhelped]
-        # A model that makes no error on them was probably trained on them, which flatters it.
-        margin = _FLATTERED if before.all() else 0
-        if _is_worse(before, after) and before.mean() - after.mean() > margin:
-            yield (
-                f"The repair did harm: on inputs that the concept did not help, accuracy fell from "
-                f"{before.mean():.0%} to {after.mean():.0%}."
-            )
-        else:
-            yield from self._lost_classes()
-        for test in others:
-            old, new = self._trials(test)
-            if new.reliance > old.reliance + THRESHOLD:
-                change = f"from {old.reliance:.0%} to {new.reliance:.0%}"
-                note(f"The model's reliance on {test.name} rose {change}.")
-
-    def _lost_classes(self) -> Iterator[str]:
-        right = self._right(self.rows, self.classes)
-        for target in np.unique(self.classes).tolist():
-            before, after = right[:, self.classes == target]
-            if before.mean() - after.mean() > _LARGE_FALL and _is_worse(before, after):
-                yield (
-                    f"The repair did harm: accuracy on “{self.data.label_of(target)}” fell from "
-                    f"{before.mean():.0%} to {after.mean():.0%}."
-                )
-
-    def _right(self, rows: np.ndarray, classes: np.ndarray) -> np.ndarray:
-        return np.array([weights(rows).predicted == classes for weights in self.both])
-
-    def _trials(self, test: _Test) -> list[Trial]:
-        return [
-            Trial(
-                test.target,
-                gap_of(w(self.rows), self.classes, test.target),
-                w(test.plain),
-                w(test.edited),
-                w(test.control),
-            )
-            for w in self.both
-        ]
-
-
-def _is_worse(before: np.ndarray, after: np.ndarray) -> bool:
-    """McNemar's exact test, one-sided, on which inputs were right."""
-    lost, won = int((before & ~after).sum()), int((after & ~before).sum())
-    return lost > won and bool(binomtest(lost, lost + won, alternative="greater").pvalue < 0.05)
-
-
-def _accuracy(group: str, right: np.ndarray) -> Row:
-    return "accuracy", group, right.shape[1], float(right[0].mean()), float(right[1].mean())

@@ -7,11 +7,14 @@ import numpy as np
 import pandas as pd
 
 from conceptlens.auditing.result import Previews
+from conceptlens.core.errors import ConceptLensError
 from conceptlens.core.result import Result
 from conceptlens.core.text import listed
 from conceptlens.core.version import versions
 
 THRESHOLD = 0.2
+# Up to this reliance, a repair does not claim to have removed one.
+_LITTLE_RELIANCE = THRESHOLD / 2
 _COLUMNS = ["measure", "group", "inputs", "before", "after"]
 
 
@@ -82,9 +85,8 @@ class Repair(Result):
     """A repaired copy of a model, and how it compares on inputs that the refit never saw.
 
     Attributes:
-        model: the new module, called like the old one. It is not saved with the result.
-        bundle: that module with the old one's preprocessing, tokenizer and class names, which is
-            what ``check`` and the other calls need. It is not saved either.
+        candidate: the refitted copy as a ``ModelBundle``, even if it has ``problems``. Use it to
+            study a failure, and ``model`` or ``bundle`` otherwise. It is not saved with the result.
         original: the old model's name.
         removed: the concepts that were removed.
         layer: the last linear layer, whose weights alone have changed.
@@ -92,8 +94,7 @@ class Repair(Result):
         problems: each way in which the repair did not work, or did harm.
     """
 
-    model: Any = field(default=None, metadata={"stored": False})
-    bundle: Any = field(default=None, metadata={"stored": False})
+    candidate: Any = field(default=None, metadata={"stored": False})
     original: str
     removed: tuple[str, ...]
     layer: str
@@ -103,22 +104,48 @@ class Repair(Result):
     notes: tuple[str, ...] = ()
     versions: dict[str, str] = field(default_factory=versions)
 
+    @property
+    def bundle(self) -> Any:
+        """``model`` with the old one's preprocessing, tokenizer and class names, for ``check``."""
+        if self.problems and self.candidate is not None:
+            raise ConceptLensError(
+                f"{' '.join(self.problems)} So there is no repaired model. To study the rejected "
+                "copy, use .candidate."
+            )
+        return self.candidate
+
+    @property
+    def model(self) -> Any:
+        """The new module, called like the old one. With ``problems``, asking is an error."""
+        model = None if self.bundle is None else self.bundle.model
+        return getattr(model, "__self__", model)  # The bundle may hold one of its methods.
+
     def to_frame(self) -> pd.DataFrame:
         """``measure``, ``group``, the number of ``inputs``, and the value ``before`` and ``after``.
 
-        The measures are ``accuracy``, and ``reliance`` and ``flips`` as in ``check``, but with no
-        correction for the evidence that an edit hides.
+        The measures are ``accuracy``, and ``reliance`` and ``flips`` as in ``check``. Pairs
+        have no labels and no control, so no drift is subtracted from their reliance.
         """
         return pd.DataFrame(self.rows, columns=_COLUMNS)
 
     def summary(self) -> str:
         frame = self.to_frame()
         flips, overall = (frame[frame["measure"] == name].iloc[0] for name in ("flips", "accuracy"))
-        verdict = (
-            " ".join(self.problems) or f"The repair removed the reliance on {listed(self.removed)}."
-        )
+        verdict = " ".join(self.problems) or self._success()
         return (
             f"{verdict} Adding {flips.group} to held-out inputs flipped {flips.before:.0%} of them "
             f"before, and flips {flips.after:.0%} now. Accuracy on the unedited held-out inputs "
             f"went from {overall.before:.1%} to {overall.after:.1%}."
         )
+
+    def _success(self) -> str:
+        before = {group: old for measure, group, _, old, _ in self.rows if measure == "reliance"}
+        relied = [name for name in self.removed if before[name] > _LITTLE_RELIANCE]
+        sentences = [f"The repair removed the reliance on {listed(relied)}."] if relied else []
+        sentences += [
+            f"Before the repair, adding {name} closed only {before[name]:z.0%} of the gap in "
+            "log-odds between its class and the others."
+            for name in self.removed
+            if name not in relied
+        ]
+        return " ".join(sentences)

@@ -1,13 +1,18 @@
 """``conceptlens audit``, ``repair`` and ``check``."""
 
+import sys
+from dataclasses import replace
+from functools import partial
 from pathlib import Path
+from typing import NoReturn
 
 import typer
 
 import conceptlens as cl
-from conceptlens.cli.folder import result_file
+from conceptlens.cli.folder import REPORT_FILE, RESULT_FILE, output_folder, result_file
 from conceptlens.cli.options import Run, analysis, lasting_analysis, option
 from conceptlens.core.errors import ConceptLensError
+from conceptlens.core.notes import collecting
 from conceptlens.core.result import Result
 from conceptlens.core.text import decoded
 
@@ -63,14 +68,18 @@ def repair(
         None, "--with", metavar="PATH", help="The same inputs with it, in the same order."
     ),
 ) -> Result:
-    """Remove a concept from a model, write the new weights, and compare before and after."""
-    from safetensors.torch import save_file
+    """Remove a concept from a model, and write the new weights unless that failed or did harm."""
+    from conceptlens.readers.inspection import owner_of
+    from conceptlens.readers.weights import check_savable
 
     if (without is None) != (with_it is None):
         raise ConceptLensError("Pairs have two sides. Give both --without and --with.")
     found = None if audit is None else _saved_audit(audit)
+    bundle = run.open_model()
+    if (module := owner_of(bundle.model)) is not None:
+        check_savable(module)
     result = cl.repair(
-        run.open_model(),
+        bundle,
         inputs,
         label_column,
         audit=found,
@@ -79,9 +88,13 @@ def repair(
         seed=run.seed,
         batch_size=run.batch_size,
     )
-    # Tied weights are written twice, so that a strict load_state_dict finds every key.
-    weights = {k: v.cpu().contiguous().clone() for k, v in result.model.state_dict().items()}
-    run.exports = lambda folder: save_file(weights, folder / WEIGHTS_FILE, {"format": "pt"})
+    if not result.problems:
+        run.exports = partial(_write_weights, run, result.bundle)
+    elif run.out is not None and (run.out / WEIGHTS_FILE).exists():
+        _keep_apart(result, run.out)
+    else:
+        print("No weights are written, since the repair failed or did harm.", file=sys.stderr)
+        run.status = 2
     return result
 
 
@@ -113,6 +126,46 @@ def check(
     )
     run.status = 0 if result.passed else 1
     return result
+
+
+def _write_weights(run: Run, repaired: "cl.ModelBundle", folder: Path) -> None:
+    """The folder is staged, so weights that do not come back through --weights are never kept."""
+    import torch
+
+    from conceptlens.readers.inspection import owner_of
+    from conceptlens.readers.weights import save_weights
+
+    module = owner_of(repaired.model)
+    assert module is not None
+    save_weights(module, folder / WEIGHTS_FILE, repaired.class_names)
+    again = replace(run, weights=folder / WEIGHTS_FILE, device="cpu")
+    try:
+        with collecting({}):  # The first load has said these.
+            loaded = owner_of(again.open_model().model)
+        assert loaded is not None
+        torch.testing.assert_close(
+            loaded.state_dict(),
+            module.state_dict(),
+            rtol=0,
+            atol=0,
+            equal_nan=True,
+            check_device=False,
+        )
+    except (ConceptLensError, AssertionError) as error:
+        raise ConceptLensError(
+            f"The repaired weights would not load again into {run.model}, so nothing was written. "
+            f"Call cl.repair in Python, and save its model yourself. The cause: {error}"
+        ) from error
+
+
+def _keep_apart(failed: "cl.Repair", out: Path) -> NoReturn:
+    """A failure must neither remove an earlier run's weights, nor stand beside them."""
+    with output_folder("repair", None, [RESULT_FILE, REPORT_FILE]) as folder:
+        folder.keep({RESULT_FILE: failed})
+    raise ConceptLensError(
+        f"{' '.join(failed.problems)} No weights were written, and {out} still holds an earlier "
+        f"repair. This run's report is {folder.path / REPORT_FILE}."
+    )
 
 
 def _saved_audit(path: Path) -> "cl.Audit":

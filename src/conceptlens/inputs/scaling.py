@@ -42,7 +42,7 @@ def better_normalisation(
     """
     pixels = _as_pixels(images, known)
     trials = {}
-    for each in _usual(pixels):
+    for each in usual_normalisations(pixels):
         mean, deviation = (torch.tensor(part)[:, None, None] for part in each)
         rescaled = [(image - mean) / deviation for image in pixels]
         if not torch.allclose(rescaled[0], images[0].cpu().float(), atol=1e-3):
@@ -68,7 +68,7 @@ def _as_pixels(images: list[torch.Tensor], known: Normalisation | None) -> list[
     return [(image - least) / (most - least).clamp(min=1e-6) for image in images]
 
 
-def _usual(pixels: list[torch.Tensor]) -> Iterator[Normalisation]:
+def usual_normalisations(pixels: list[torch.Tensor]) -> Iterator[Normalisation]:
     """The last, by the set's own moments, is how CIFAR, MNIST and many others are normalised."""
     yield PLAIN_PIXELS
     if len(pixels[0]) == len(IMAGENET[0]):

@@ -60,7 +60,7 @@ def report(*results: Result) -> Report:
         raise ConceptLensError("There is nothing to report. Give at least one result.")
     results = tuple(each for whole in results for each in (whole, *getattr(whole, "_parts", ())))
     # A repair's ``model`` is the new module, not a name.
-    models = [getattr(each, "original", getattr(each, "model", None)) for each in results]
+    models = [getattr(each, "original", None) or getattr(each, "model", None) for each in results]
     differ = len({str(model) for model in models if model is not None}) > 1
     parts = [
         _part(each, f"r{k + 1}", models[k] if differ else None) for k, each in enumerate(results)
@@ -95,7 +95,10 @@ def _part(result: Result, uid: str, model: str | None) -> tuple[Section, Markup]
 
 
 def _settings(result: Any, section: Section) -> dict[str, object]:
-    common = {title: getattr(result, name, None) for title, name in _COMMON_SETTINGS.items()}
+    common = {
+        title: section.settings.get(title) or getattr(result, name, None)
+        for title, name in _COMMON_SETTINGS.items()
+    }
     seed = str(result.seed) if hasattr(result, "seed") else None
     return common | section.settings | {"Seed": section.settings.get("Seed", seed)}
 

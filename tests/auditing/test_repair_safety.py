@@ -1,0 +1,169 @@
+"""A repair is refused, or keeps the accuracy on clean inputs as the model is really used."""
+
+from functools import cache
+from types import SimpleNamespace
+
+import numpy as np
+import pytest
+import torch
+from sklearn.datasets import load_digits
+from torch import nn
+
+import conceptlens as cl
+from conceptlens.core.seeding import seeded_torch
+
+SEEDS = range(6)
+MARKED = 1
+
+
+def marked(images):
+    images = images.clone()
+    images[..., :2, 0] = 1
+    return images
+
+
+@cache
+def setting(seed):
+    """A network on a few of the digits, in random units. Most of one class had a mark."""
+    rng = np.random.default_rng(seed)
+    pixels, digits = load_digits(return_X_y=True)
+    chosen = rng.permutation(10)[: rng.integers(3, 7)]
+    rows = rng.permutation(np.flatnonzero(np.isin(digits, chosen)))
+    images = torch.tensor(pixels[rows] / 16).float().view(-1, 1, 8, 8)
+    labels = torch.tensor([chosen.tolist().index(digit) for digit in digits[rows]])
+    half = len(rows) // 2
+    x, y = images[:half].clone(), labels[:half]
+    has_mark = (y == MARKED) & torch.tensor(rng.random(half) < 0.9)
+    x[has_mark] = marked(x[has_mark])
+    mean, deviation = rng.uniform(0.1, 0.5), rng.uniform(0.2, 0.6)
+
+    def normalised(images):
+        return (images - mean) / deviation
+
+    with seeded_torch(seed, "network"):
+        model = nn.Sequential(
+            nn.Flatten(), nn.Linear(64, 32), nn.ReLU(), nn.Linear(32, len(chosen))
+        )
+    optimizer = torch.optim.Adam(model.parameters(), 0.01)
+    for _ in range(60):
+        optimizer.zero_grad()
+        nn.functional.cross_entropy(model(normalised(x)), y).backward()
+        optimizer.step()
+
+    def accuracy(model):
+        return (model(normalised(images[half:])).argmax(dim=1) == labels[half:]).float().mean()
+
+    return SimpleNamespace(
+        model=model.eval(),
+        x=x,
+        y=y,
+        classes=len(chosen),
+        hosts=images[:60],
+        normalised=normalised,
+        accuracy=accuracy,
+    )
+
+
+def repaired(s, *, order=None, kept=None, prepare=None):
+    prepare = prepare or s.normalised
+    labels = s.y if order is None else torch.tensor(order)[s.y]
+    rows = torch.isin(s.y, torch.tensor(kept or range(s.classes)))
+    pairs = prepare(s.hosts), prepare(marked(s.hosts))
+    return cl.repair(s.model, prepare(s.x[rows]), labels[rows], pairs=pairs, progress=False)
+
+
+def mistakes(s, seed):
+    rng = np.random.default_rng(seed)
+    exchanged = list(range(s.classes))
+    first, second = rng.choice(s.classes, 2, replace=False)
+    exchanged[first], exchanged[second] = second, first
+    some = [MARKED, *rng.choice([0, *range(2, s.classes)], s.classes - 2, replace=False).tolist()]
+    return {
+        "shuffled": {"order": rng.permutation(s.classes)},
+        "exchanged": {"order": exchanged},
+        "subset": {"kept": some},
+        "two classes": {"kept": [0, MARKED]},
+        "raw pixels": {"prepare": lambda x: x},
+        "bytes": {"prepare": lambda x: 255 * x},
+        "raw and exchanged": {"prepare": lambda x: x, "order": exchanged},
+    }
+
+
+@pytest.mark.parametrize("seed", SEEDS)
+def test_a_sound_repair_is_not_refused(seed):
+    s = setting(seed)
+    assert s.accuracy(repaired(s).model) >= s.accuracy(s.model) - 0.05
+
+
+@pytest.mark.parametrize("seed", SEEDS)
+def test_a_mistaken_repair_is_refused_or_harmless(seed):
+    s = setting(seed)
+    for name, mistake in mistakes(s, seed).items():
+        try:
+            model = repaired(s, **mistake).model
+        except cl.ConceptLensError:
+            continue
+        assert s.accuracy(model) >= s.accuracy(s.model) - 0.05, name
+
+
+def test_the_classes_that_need_inputs_are_named():
+    s = setting(0)
+    names = ["ant", "bee", "cat", "dog", "eel", "fox"][: s.classes]
+    bundle = cl.ModelBundle(model=s.model, name="animals", class_names=names)
+    x, rows = s.normalised(s.x), s.y != 2
+    with pytest.raises(cl.ConceptLensError, match=r"no inputs of 1 of .* \('cat'\)"):
+        cl.repair(bundle, x[rows], s.y[rows], pairs=(x, marked(x)))
+
+
+def reader(weights, bias, normalisation=(0, 1)):
+    """A linear model of images that are one row of pixels."""
+    model = nn.Sequential(nn.Flatten(), nn.Linear(len(weights[0]), len(weights)))
+    model[1].weight.data, model[1].bias.data = torch.tensor(weights), torch.tensor(bias)
+    return cl.ModelBundle(model=model, name="reader", normalisation=normalisation)
+
+
+def evidence(classes):
+    """Each class lights its own pixel. The last pixel is the mark, which no input has."""
+    y = torch.arange(60 * classes) % classes
+    noise = torch.rand(len(y), classes + 1, generator=torch.Generator().manual_seed(0))
+    x = (0.6 * torch.eye(classes + 1)[y] + 0.2 * noise)[:, None, None]
+    return x, y, (x, x.index_fill(3, torch.tensor(classes), 1))
+
+
+def test_an_exchange_is_seen_though_the_model_never_chooses_one_of_the_two():
+    """Class 1 needs its mark to win, so both classes' inputs go to class 0."""
+    model = reader([[4.0, 0, 0, 0], [0, 2, 0, 9], [0, 0, 9, 0]], [3.5, 0, 0])
+    x, y, pairs = evidence(3)
+    assert cl.repair(model, x, y, pairs=pairs).model(x).argmax(dim=1).equal(y)
+    with pytest.raises(cl.ConceptLensError, match="another order, with 0 at output 1"):
+        cl.repair(model, x, torch.tensor([1, 0, 2])[y], pairs=pairs)
+
+
+def test_errors_that_the_concept_does_not_explain_are_not_learnt_away():
+    """Class 2 loses to class 0 for a reason that has nothing to do with class 1's mark."""
+    model = reader([[4.0, 0, 0, 0], [0, 9, 0, 9], [0, 0, 2, 0]], [2.0, 0, 0])
+    x, y, pairs = evidence(3)
+    with pytest.raises(cl.ConceptLensError, match=r"right on 67%.*does not explain"):
+        cl.repair(model, x, y, pairs=pairs)
+
+
+def test_a_model_that_is_right_in_the_wrong_units_is_not_refitted_in_them():
+    """It compares two pixels, which works in any units, and most surely in standardised ones.
+
+    Its mark is a fall of the first pixel, so a refit must put a threshold on the second.
+    """
+    layer = [[2.0, 0], [0, 2]], [0.0, 0]
+    x, y, _ = evidence(2)
+    x = x[..., :2]
+    pairs = x, x * torch.tensor([0.0, 1])
+    with pytest.raises(cl.ConceptLensError, match="seems made for other units"):
+        cl.repair(reader(*layer, normalisation=None), x, y, pairs=pairs)
+    assert cl.repair(reader(*layer), x, y, pairs=pairs).model(x).argmax(dim=1).equal(y)
+
+
+def test_a_concept_that_was_not_relied_on_is_no_failure_and_no_success():
+    model = reader([[9.0, 0, 0], [0, 9, 0.1]], [0.0, 0])
+    x, y, pairs = evidence(2)
+    result = cl.repair(model, x, y, pairs=pairs)
+    assert result.model(x).argmax(dim=1).equal(y)
+    assert result.summary().startswith("Before the repair, adding the artefact closed only 1%")
