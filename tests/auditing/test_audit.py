@@ -121,6 +121,7 @@ def test_the_crops_searched_for_a_word_are_also_the_random_examples(
     cropped, crop = [], naming._cropped
     monkeypatch.setattr(naming, "_cropped", lambda *given: cropped.append(given) or crop(*given))
     options = "--inputs", "photos/1", "--word", "ocean", "--pooling", "mean", "--shuffles", 99
+    options += "--normalisation", "0/1"
     run = command("tcav", *blue_cast, *options)
     assert not run.status, run.err
     assert {row["concept"] for row in json.loads(run.out)["rows"]} == {"ocean"}
@@ -179,6 +180,7 @@ def test_listed_texts_keep_their_rows_and_their_files(tmp_path):
 
 def test_pictures_of_several_sizes_are_resized():
     x, y = scenes(20)
+    x[y == 1, 2] = (x[y == 1, 2] + 0.3).clamp(max=1)
     pictures = [Image.fromarray(np.uint8(255 * each.permute(1, 2, 0))) for each in x]
     pictures[0] = pictures[0].resize((40, 48))
     found = cl.audit(reader([-1.0, 0, 1], 0.16, nn.AdaptiveAvgPool2d), pictures, y, **QUIET)

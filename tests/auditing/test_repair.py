@@ -73,7 +73,7 @@ def test_an_unknown_concept_and_another_architecture_are_refused(planted):
         cl.check(planted.model, *planted.unseen, audit=planted.audit, forbid="watermark")
     other = nn.Sequential(nn.Flatten(), nn.Linear(24 * 24, 10))
     with pytest.raises(cl.ConceptLensError, match="another architecture"):
-        cl.repair(other, *planted.unseen, audit=planted.audit, remove=planted.concept)
+        cl.check(other, *planted.unseen, audit=planted.audit, forbid=planted.concept)
 
 
 def test_a_model_that_does_not_end_in_its_linear_layer_is_refused(planted):

@@ -46,6 +46,8 @@ def test_an_image(command):
     picture.paste((255, 0, 0), (0, 0, 4, 4))
     picture.save("red.png")
     options = ("--image", "red.png", "--players", "patches:2", "--baseline", "0", "--json")
+    assert "--normalisation 0/1" in command("explain", "models.py:image", *options).err
+    options += ("--normalisation", "0/1")
     (concept,) = json.loads(command("explain", "models.py:image", *options).out)["concepts"]
     assert (concept["players"], concept["effect"]) == (["cell 0"], pytest.approx(1))
 

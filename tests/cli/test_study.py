@@ -66,5 +66,6 @@ def test_folders_of_pictures(command):
             f"images/{number % 2}/{number}.png"
         )
     options = ("--images", "images", "--players", "patches:2", "--per-class", 2, "--out", "out")
+    options += ("--normalisation", "0/1")
     assert "Over 4 samples" in command("study", "m.py:images", *options).out
     assert cl.load("out/result.conceptlens").omitted == {}

@@ -44,7 +44,7 @@ FOLDERS = ["tcav", "m.py:images", "--inputs", "inputs", "--random", "random", "-
 
 
 def test_folders_of_pictures(command, files):
-    done = command(*FOLDERS, "--concept", "red/", "--out", "out", "--json")
+    done = command(*FOLDERS, "--normalisation", "0/1", "--concept", "red/", "--out", "out", "--json")
     (row,) = json.loads(done.out)["rows"]
     assert (row["concept"], row["layer"], row["score"], row["accuracy"]) == ("red", "1", 1, 1)
     assert row["q_value"] < 0.01
@@ -115,7 +115,8 @@ def test_layers_with_and_without_an_input(command, files):
         ("2", [1, 2], False),
     ]
     assert "Give --inputs" in command("layers", "m.py:images").out
-    assert "1 × 3 × 4 × 4" in command("layers", "m.py:images", "--inputs", "red").out
+    options = "--inputs", "red", "--normalisation", "0/1"
+    assert "1 × 3 × 4 × 4" in command("layers", "m.py:images", *options).out
 
 
 def test_pairs_of_folders(command, files):
@@ -124,6 +125,7 @@ def test_pairs_of_folders(command, files):
         pixels = np.array(Image.open(path)) + np.uint8([100, 0, 0])
         Image.fromarray(pixels).save(files / "reddened" / path.name)
     start = ["tcav", "m.py:images", "--inputs", "red", "--target", "1", "--with", "reddened"]
+    start += ["--normalisation", "0/1"]
     assert command(*start, "--without", "random").out.startswith("“reddened” raises")
     assert "one --without for each --with" in command(*start).err
     (files / "reddened" / "0.png").rename(files / "reddened" / "stray.png")

@@ -90,7 +90,8 @@ def test_folders_of_pictures(command, files, labelled):
         for k in range(count):
             pixels = random.integers(0, 120, (4, 4, 3)) + np.array([red, 0, 0])
             Image.fromarray(pixels.astype(np.uint8)).save(files / name / f"{k}.png")
-    sets = ["--inputs", "classes/1", "--random", "classes/0", "--concept", "red", *labelled]
+    sets = ["--inputs", "classes/1", "--random", "classes/0", "--concept", "red"]
+    sets += labelled or ["--normalisation", "0/1"]
     options = ["--layer", "0", "--pooling", "mean", "--shuffles", "99", "--json"]
     done = command(
         "tcav", "m.py:images", *sets, *options, *measures("completeness", "interactions")

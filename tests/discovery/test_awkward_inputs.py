@@ -16,7 +16,8 @@ def test_pictures_of_mixed_sizes_are_resized_with_a_note(tmp_path):
     with seeded_torch(0):
         pooling = (nn.AdaptiveAvgPool2d(1), nn.Flatten())
         model = nn.Sequential(nn.Conv2d(3, 8, 3, 2), nn.ReLU(), *pooling, nn.Linear(8, 2))
-    assert "24 × 25" in cl.discover(model, tmp_path, count=2).notes[0]
+    bundle = cl.ModelBundle(model=model, name="net", normalisation=(0, 1))
+    assert "24 × 25" in " ".join(cl.discover(bundle, tmp_path, count=2).notes)
 
 
 def test_only_directions_that_cancel_get_a_warning():

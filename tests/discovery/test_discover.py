@@ -328,6 +328,7 @@ def test_the_command_finds_concepts_that_tcav_then_uses(command, tmp_path):
             pixels = (image.permute(1, 2, 0) * 255).byte().numpy()
             Image.fromarray(pixels).save(tmp_path / name / f"{k}.png")
     shared = ("net.py:build", "--weights", "net.pt", "--inputs", "marked", "--target", 1, "--json")
+    shared += ("--normalisation", "0/1")
     run = command("discover", *shared, "--out", "found")
     assert run.status == 0, run.err
     top = json.loads(run.out)["rows"][0]

@@ -96,7 +96,7 @@ def test_sentences_with_labels_from_a_loader():
 
 
 def test_pictures_from_a_folder_paths_or_memory(tmp_path):
-    model = nn.Conv2d(3, 1, 1)
+    model = ModelBundle(model=nn.Conv2d(3, 1, 1), name="tiny", normalisation=(0, 1))
     with pytest.raises(ConceptLensError, match="contains no images"):
         batches(model, tmp_path)
     pictures = [Image.new("RGB", (4, 4), (51 * k, 0, 0)) for k in range(3)]

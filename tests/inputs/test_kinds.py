@@ -159,7 +159,7 @@ def test_a_data_set_of_pictures_serves_as_inputs_and_as_reference():
     pictures = [Image.new("RGB", (4, 4), (51 * k, 0, 0)) for k in range(3)]
     data = hugging_face([{"image": picture, "label": 0} for picture in pictures])
     many = cl.explain_many(
-        lambda x: x[:, 0].mean((1, 2)),
+        cl.ModelBundle(model=lambda x: x[:, 0].mean((1, 2)), name="red", normalisation=(0, 1)),
         data,
         players=cl.Patches(1),
         reference=data.with_format("torch"),

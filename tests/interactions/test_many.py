@@ -107,9 +107,10 @@ def test_a_folder_gets_a_grid_and_superpixels_a_warning(tmp_path):
         picture.paste((255, 0, 0), (0, 0, 12 + 20 * k, 16 + 9 * k))
         picture.save(tmp_path / f"{k}.png")
 
-    def model(images):
+    def redness(images):
         return images[:, 0, :8, :8].mean(dim=(1, 2))
 
+    model = cl.ModelBundle(model=redness, name="redness", normalisation=(0, 1))
     many = cl.explain_many(model, tmp_path, budget=200)
     assert (many.to_frame().loc[0, ["concept", "found"]].tolist(), many.notes) == (
         ["cell 0", 2],

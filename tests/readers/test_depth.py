@@ -2,6 +2,7 @@
 
 import struct
 import zlib
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -23,7 +24,8 @@ GREY, COLOUR = BANDS[..., 0], BANDS[..., :3]
 
 def given(file, channels=3):
     """``(h, w, channels)``: what a model without preprocessing gets."""
-    bundle = as_bundle(torch.nn.Conv2d(channels, 1, 1))
+    bundle = cl.ModelBundle(model=torch.nn.Conv2d(channels, 1, 1), name="m", normalisation=(0, 1))
+    bundle = as_bundle(bundle)
     return picture_to_input(bundle, read_image(file)).permute(1, 2, 0).numpy()
 
 
@@ -82,6 +84,7 @@ def test_a_result_says_what_was_assumed_or_lost(tmp_path):
     def explained(values, **options):
         Image.fromarray(values).save(tmp_path / "a.png")
         bundle = cl.ModelBundle(model=lambda batch: batch.mean((1, 2, 3)), name="m", **options)
+        bundle = replace(bundle, normalisation=(0, 1))
         found = cl.explain(bundle, tmp_path / "a.png", players=cl.Patches(2), baseline=0)
         return found.prediction, " ".join(note for note in found.notes if "bit" in note)
 

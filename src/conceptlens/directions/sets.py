@@ -38,12 +38,15 @@ def open_inputs(
     seed: int = 0,
     *,
     labelled: bool = False,
+    labels: Any = None,
     name: str = "the inputs",
 ) -> Examples:
-    """The inputs of a public call, for a model whose layers can be read."""
+    """The inputs of a public call, for a model whose layers can be read, with any ``labels``."""
     network = Network(model, tokenizer=tokenizer, batch_size=batch_size)
     module_of(network)
     seed = check_count("seed", seed, least=0)
+    if labels is not None:
+        return Examples.with_labels(network, inputs, labels, name=name, seed=seed)
     return Examples(network, inputs, name=name, seed=seed, labelled=labelled)
 
 

@@ -59,11 +59,16 @@ class Classes:
         return [own[k] if len(own) == self.task.count else k for k in self.indices.tolist()]
 
 
-def chooses_one_class(examples: Examples) -> bool:
-    """Whether the model's outputs are classes that exclude each other, for labels to stand for."""
+def chooses_one_class(examples: Examples, *, classifies: bool = False) -> bool:
+    """Whether the model's outputs are classes that exclude each other, for labels to stand for.
+
+    Args:
+        classifies: whether a lone output stands for two classes, unless the model says otherwise.
+    """
     network = (examples := _as_plain_pixels(examples)).network
     with network.running():
-        return isinstance(task_of(network, network(examples.first()), 1), Softmax)
+        output = network(examples.first())
+    return isinstance(task_of(network, output, 1, classifies=classifies), Softmax)
 
 
 def match_classes(
@@ -113,9 +118,10 @@ def classes_in_training(examples: Examples, task: Task | None = None) -> Classes
     """As ``match_classes``, for a model that is still learning, and so can confirm nothing."""
     task = task or _task(examples)
     readings = matchings(list(dict.fromkeys(examples.labels)), examples.class_names, task)
-    if readings[0].basis == "guess":
+    is_open = readings[0].basis == "guess" or (len(readings) > 1 and isinstance(examples.labels[0], str))
+    if is_open and examples.class_names is None:
         raise ConceptLensError(
-            f"The labels could be read {readings[0].how}, but a model in training cannot confirm "
+            f"The labels could be read {readings[-1].how}, but a model in training cannot confirm "
             "that. Give the outputs' indices as labels, or name the outputs with class_names=."
         )
     return _classes(examples, task, readings[0])

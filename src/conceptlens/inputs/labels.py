@@ -95,6 +95,11 @@ def _read_fields(
     return kept[pictures[0]]
 
 
+def is_matrix(labels: Any) -> bool:
+    """Whether labels have a column for each output, as those of a multi-label model do."""
+    return np.ndim(labels) == 2 and np.shape(labels)[1] > 1
+
+
 def is_class(value: Any, batched: bool = False) -> bool:
     """Whether it is one whole number for each example."""
     if not isinstance(value, int | float | np.number | np.bool_ | np.ndarray | torch.Tensor):

@@ -106,7 +106,7 @@ def debiased_cavs(
         >>> abs(cavs.directions).round(3).tolist()
         [[1.0, 0.0]]
     """
-    examples = open_inputs(model, inputs, tokenizer, batch_size, seed, labelled=True)
+    examples = open_inputs(model, inputs, tokenizer, batch_size, seed, labels=labels)
     hooks = HookedLayers(examples.network, layer)
     layer, reader = hooks.name, LayerReader(hooks, pooling=pooling, progress=progress)
     names, values = read_columns(concept_labels, "concept labels")
@@ -115,7 +115,7 @@ def debiased_cavs(
             f"The concept labels have shape {values.shape}. "
             f"Give a row for each of the {len(examples):,} inputs."
         )
-    targets = _targets(names, values, one_each("labels", labels, len(examples)))
+    targets = _targets(names, values, one_each("labels", examples.labels, len(examples)))
     flat = np.nanstd(targets, axis=0) <= 1e-9 * np.nanstd(values, axis=0)
     if flat.any():
         raise ConceptLensError(

@@ -104,9 +104,13 @@ def causal_effect(
     network = Network(model, tokenizer=tokenizer, batch_size=batch_size)
     labelled = concept_labels is not None
     are_texts = swap is not None
-    examples = Examples(
-        network, inputs, name="the inputs", seed=seed, labelled=labelled, itemised=are_texts
-    )
+    if labels is None:
+        examples = Examples(
+            network, inputs, name="the inputs", seed=seed, labelled=labelled, itemised=are_texts
+        )
+    else:
+        examples = Examples.with_labels(network, inputs, labels, seed=seed)
+        labels = examples.labels
     if isinstance(intervene, WordSwap):
         kept = [examples[row] for row in intervene.holders(examples)]
         examples = Examples(network, kept, name="the inputs", itemised=True)

@@ -40,7 +40,8 @@ class Generated:
         self._data = read_data(examples, _REMEDY, seed=seed, progress=outcomes.progress)
         self._given = self._conditions(codes, labels)
         with seeded_torch(seed, "vae", wait=True):
-            self._vae = vae_for(self._data, self._given).to(outcomes.network.device)
+            is_image = outcomes.examples.kind == "image"
+            self._vae = vae_for(self._data, self._given, is_image=is_image).to(outcomes.network.device)
 
     def fit(self, epochs: int | None) -> int:
         """Train the VAE, by default for about 3,000 steps. Returns the number of epochs."""

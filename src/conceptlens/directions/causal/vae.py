@@ -177,9 +177,9 @@ class ImageVAE(ConditionalVAE):
         return (x - self.low) / self.span.clamp_min(1e-12)
 
 
-def vae_for(data: Tensor, given: Tensor) -> ConditionalVAE:
+def vae_for(data: Tensor, given: Tensor, *, is_image: bool) -> ConditionalVAE:
     """An untrained one, of the kind that suits the ``data``."""
-    return (ImageVAE if data.ndim == 4 else VectorVAE)(data, given)
+    return (ImageVAE if is_image else VectorVAE)(data, given)
 
 
 def as_numbers(examples: Examples, batch: Batch, remedy: str) -> Tensor:

@@ -21,7 +21,9 @@ from conceptlens.directions.completeness.scoring import (
     model_answers,
 )
 from conceptlens.directions.concepts import Concepts
+from conceptlens.inputs.classes import chooses_one_class, match_classes
 from conceptlens.inputs.examples import Examples
+from conceptlens.inputs.labels import is_matrix
 from conceptlens.inputs.types import Inputs
 from conceptlens.layers.activations import LayerActivations
 from conceptlens.network.modes import differentiable
@@ -64,8 +66,7 @@ class Problem:
         self._layer: LayerActivations | None = None
         notes: dict[str, None] = {}
         if network is not None:
-            labelled = labels is not None
-            examples = Examples(network, inputs, name="the inputs", seed=seed, labelled=labelled)
+            examples, labels = _open(network, inputs, labels, multi_label, seed)
             check_division(len(examples), held_out)
             known = None if labels is None else as_labels(labels, len(examples))
             with collecting(notes):
@@ -208,6 +209,21 @@ class Problem:
                 "cannot be fitted. Choose a layer after any hard threshold, detach or no_grad."
             )
         return found.cpu().float().unflatten(0, (len(decoded), len(rows)))
+
+
+def _open(
+    network: Network, inputs: Inputs, labels: Any, multi_label: bool | None, seed: int
+) -> tuple[Examples, Any]:
+    """The inputs, with labels that stand for the model's outputs, or with none."""
+    if labels is None or is_matrix(labels):
+        labelled = labels is not None
+        return Examples(network, inputs, name="the inputs", seed=seed, labelled=labelled), labels
+    examples = Examples.with_labels(network, inputs, labels, seed=seed)
+    are_classes = not any(isinstance(label, float) for label in examples.labels)
+    if multi_label or not are_classes or not chooses_one_class(examples, classifies=True):
+        return examples, examples.labels
+    classes = match_classes(examples)
+    return classes.examples, classes.targets
 
 
 def _read_layer(examples: Examples, concepts: Concepts, progress: bool) -> LayerActivations:

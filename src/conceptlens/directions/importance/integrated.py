@@ -146,7 +146,7 @@ def _shifts(shift: ArrayLike, count: int) -> np.ndarray:
 def _mean_of(examples: Examples, layer: LayerActivations, concepts: Concepts) -> torch.Tensor:
     """Position by position, or by channel for sentences, whose positions do not correspond."""
     activation = LayerActivations(layer.hooks, examples, progress=layer.progress).activation
-    is_text = layer.network.bundle.tokenizer is not None or activation.is_real is not None
+    is_text = examples.kind in ("text", "pair", "tokens") or activation.is_real is not None
     pooling = concepts.pooling if concepts.pooling in ENDS else "mean"
     return (activation.rows(pooling) if is_text else activation.values).mean(dim=0)
 

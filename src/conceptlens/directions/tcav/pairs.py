@@ -54,7 +54,7 @@ def paired_sets(inputs: Examples, pairs: Pairs, seed: int) -> dict[str, tuple[Ex
 
 def _check_files(name: str, without: Examples, with_it: Examples) -> None:
     """Two folders pair off in the order of their files' names, which one stray file would shift."""
-    if without.network.bundle.tokenizer is not None:
+    if not without.holds_pictures:
         return
     first, second = (
         [Path(each.label(k) or "").stem for k in range(len(each))] for each in (without, with_it)

@@ -30,9 +30,9 @@ class AdversarialGenerator(nn.Module):
     middle: Tensor
     radius: Tensor
 
-    def __init__(self, data: Tensor, concepts: int, seed: int) -> None:
+    def __init__(self, data: Tensor, concepts: int, seed: int, *, is_image: bool) -> None:
         super().__init__()
-        self.concepts, self._seed, self._is_picture = concepts, seed, data.ndim == 4
+        self.concepts, self._seed, self._is_picture = concepts, seed, is_image
         axes = (0, 2, 3) if self._is_picture else (0,)
         low, high = data.amin(axes, keepdim=True), data.amax(axes, keepdim=True)
         self.register_buffer("middle", (low + high) / 2)

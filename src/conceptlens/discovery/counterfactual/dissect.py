@@ -87,18 +87,19 @@ def dissect(
     network = Network(model, batch_size=batch_size)
     examples = Examples(network, inputs, name="the inputs", seed=seed)
     data = _read_inputs(examples, seed, progress)
+    is_image = examples.kind == "image"
     classifier = Classifier(network, data, target)
     log_odds = classifier.log_odds
     fitted, held = _split(log_odds, seed)
 
     generator: Generator | AdversarialGenerator
     if method == "gan":
-        generator = AdversarialGenerator(data[fitted], count, seed).to(network.device)
+        generator = AdversarialGenerator(data[fitted], count, seed, is_image=is_image).to(network.device)
         generator.learn(
             classifier, data[fitted], log_odds[fitted], training_steps, progress=progress
         )
     else:
-        generator = Generator(data[fitted], log_odds[fitted], count, seed).to(network.device)
+        generator = Generator(data[fitted], log_odds[fitted], count, seed, is_image=is_image).to(network.device)
         generator.learn_inputs(data[fitted], training_steps, progress=progress)
         starts = fitted[log_odds[fitted] < 0]
         generator.learn_concepts(
@@ -110,7 +111,7 @@ def dissect(
     inside, shares = held[log_odds[held] >= 0][: len(rows)], torch.linspace(0, 1, _STEPS)
     requested = requests(log_odds[rows, None], shares)
     paths = _trajectories(generator, classifier, data[rows], log_odds[rows], requested, progress)
-    alone = _Alone(generator, classifier, data, unit_of(data[fitted]), seed)
+    alone = _Alone(generator, classifier, data, unit_of(data[fitted], is_image=is_image), seed)
     reached = classifier.score(paths.flatten(0, 2)).sigmoid().view(paths.shape[:3])
     ends = paths[:, :, -1]
     gradients = classifier.gradient(ends.flatten(0, 1)).view_as(ends)
@@ -118,7 +119,6 @@ def dissect(
     unit = alone.unit
     scaled, originals = (paths / unit).flatten(3), (data / unit).flatten(1)
     edited, edits = scaled[:, :, 1:].numpy(), scaled[:, :, 1:] - scaled[:, :, :1]
-    is_picture = data.ndim == 4
     features = examples.columns or (f"x{k}" for k in range(data[0].numel()))
     result = Dissection(
         names=tuple(f"concept {k}" for k in range(1, count + 1)),
@@ -126,8 +126,8 @@ def dissect(
         requested=requested.numpy(),
         reached=reached.numpy(),
         trajectories=paths[: max(_KEPT_VALUES // values, _PICTURED)].numpy().copy(),
-        pictures=_pictures(network.bundle, paths[:_PICTURED]) if is_picture else None,
-        features=() if is_picture else tuple(map(str, features)),
+        pictures=_pictures(network.bundle, paths[:_PICTURED]) if is_image else None,
+        features=() if is_image else tuple(map(str, features)),
         changes=edits[:, :, -1].mean(0).view(count, *data.shape[1:]).numpy(),
         influence=measures.influence(requested[:, 1:].numpy(), reached[..., 1:].numpy()),
         uncorrected_error=alone.error(rows, requested[:, 1:]),

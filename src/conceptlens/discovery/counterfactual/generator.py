@@ -130,16 +130,16 @@ class Generator(nn.Module):
     low: Tensor
     high: Tensor
 
-    def __init__(self, data: Tensor, log_odds: Tensor, concepts: int, seed: int) -> None:
+    def __init__(self, data: Tensor, log_odds: Tensor, concepts: int, seed: int, *, is_image: bool) -> None:
         super().__init__()
         self.concepts, self._seed = concepts, seed
         self._usual_gap = float(log_odds.std().clamp_min(1))
-        self.register_buffer("unit", unit_of(data))
-        axes = (0, 2, 3) if data.ndim == 4 else (0,)
+        self.register_buffer("unit", unit_of(data, is_image=is_image))
+        axes = (0, 2, 3) if is_image else (0,)
         self.register_buffer("low", data.amin(axes, keepdim=True))
         self.register_buffer("high", data.amax(axes, keepdim=True))
         with seeded_torch(seed, "generator", wait=True):
-            self.vae = vae_for(data, _unconditional(data))
+            self.vae = vae_for(data, _unconditional(data), is_image=is_image)
             latents = self.vae.latents
             self.directions = nn.Parameter(0.05 * torch.randn(concepts, latents))
             self.bends = _starting_at_zero(latents, concepts * latents)
@@ -284,10 +284,10 @@ class Generator(nn.Module):
         return self.vae.decode(z, _unconditional(z))
 
 
-def unit_of(data: Tensor) -> Tensor:
+def unit_of(data: Tensor, *, is_image: bool) -> Tensor:
     """What a change is measured in: one standard deviation for all pixels, or one per feature."""
     variances = data.var(0)
-    spread = (variances.mean() if data.ndim == 4 else variances).sqrt()
+    spread = (variances.mean() if is_image else variances).sqrt()
     return torch.where(spread > 0, spread, 1)
 
 

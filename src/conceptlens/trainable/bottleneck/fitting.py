@@ -9,7 +9,6 @@ import torch
 from numpy.typing import ArrayLike
 from torch.nn import functional
 
-from conceptlens.core.arrays import one_each
 from conceptlens.core.errors import ConceptLensError, check_count
 from conceptlens.core.notes import with_notes
 from conceptlens.directions.checks import concept_layer
@@ -18,7 +17,7 @@ from conceptlens.directions.sets import open_inputs
 from conceptlens.inputs.types import Inputs, Tokenizer
 from conceptlens.network.training import train
 from conceptlens.readers.bundle import Model
-from conceptlens.trainable.annotations import ConceptLabels, class_positions
+from conceptlens.trainable.annotations import ConceptLabels
 from conceptlens.trainable.bottleneck import backbones
 from conceptlens.trainable.bottleneck.model import ConceptBottleneck, check_bottleneck
 from conceptlens.trainable.fitting import batches_at, check_positive
@@ -73,9 +72,9 @@ def fit_bottleneck(
             "To train it, call model.concept_layer.requires_grad_()."
         )
     frozen = backbones.is_frozen(model.backbone)
-    examples = model._examples(inputs, batch_size, seed)
+    examples = model._examples(inputs, batch_size, seed, labels)
     known = model._vocabulary.labels(concept_labels, len(examples))
-    classes = class_positions(labels, model.classes, len(examples))
+    classes = model._positions(examples)
     if epochs is None:
         epochs = max(_EPOCHS, frozen * _FROZEN_STEPS // -(-len(examples) // batch_size))
     if learning_rate is None:
@@ -160,11 +159,11 @@ def posthoc_bottleneck(
         >>> [bottleneck.classes[k] for k in bottleneck(inputs).argmax(dim=1)]
         ['horse', 'horse', 'zebra', 'zebra']
     """
-    examples = open_inputs(model, inputs, tokenizer, batch_size, seed, labelled=True)
+    examples = open_inputs(model, inputs, tokenizer, batch_size, seed, labels=labels)
     concept_layer(examples, concepts, independent=False)
     kind = "continuous" if concept_labels is None else "binary"
     if classes is None:
-        classes = _classes_in(one_each("labels", labels, len(examples)))
+        classes = examples.class_names or _classes_in(np.array(examples.labels))
     result = ConceptBottleneck(
         backbones.Projections(examples.network, concepts),
         features=len(concepts),
@@ -173,7 +172,7 @@ def posthoc_bottleneck(
         regime="sequential",
         seed=seed,
     ).to(examples.network.device)
-    positions = class_positions(labels, result.classes, len(examples))
+    positions = result._positions(examples)
     if concept_labels is not None:
         concept_labels = result._vocabulary.labels(concept_labels, len(examples))
         result.standardise(concept_labels)

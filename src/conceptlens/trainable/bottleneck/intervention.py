@@ -10,7 +10,7 @@ from conceptlens.core.progress import track
 from conceptlens.core.seeding import generator
 from conceptlens.inputs.types import Example, Inputs
 from conceptlens.network.network import Network
-from conceptlens.trainable.annotations import ConceptLabels, class_positions
+from conceptlens.trainable.annotations import ConceptLabels
 from conceptlens.trainable.bottleneck import backbones
 from conceptlens.trainable.bottleneck.model import ConceptBottleneck, check_bottleneck
 from conceptlens.trainable.bottleneck.results import BottleneckPrediction, InterventionCurve
@@ -51,9 +51,9 @@ def intervention_curve(
     check_bottleneck(model)
     check_count("repeats", repeats)
     vocabulary, shuffler = model._vocabulary, generator(seed, "intervention order")
-    examples = model._examples(inputs, batch_size)
+    examples = model._examples(inputs, batch_size, labels=labels)
     known = vocabulary.labels(concept_labels, len(examples))
-    classes = class_positions(labels, model.classes, len(examples)).numpy()
+    classes = model._positions(examples).numpy()
     if (missing := np.isnan(known)).all():
         raise ConceptLensError("Every concept label is missing. Give some to correct with.")
     targets = model._targets(known, len(examples))
@@ -108,7 +108,7 @@ def explain_bottleneck(
     """
     check_bottleneck(model)
     inputs, rows = (x[None], len(x)) if isinstance(x, torch.Tensor | np.ndarray) else ([x], 1)
-    examples = model._examples(inputs, batch_size)
+    examples = model._examples(inputs, batch_size, labels=labels)
     features = backbones.read_features(model.backbone, examples, progress=progress)
     if rows > 1 and features.shape[1] == rows * model.concept_layer.in_features:
         raise ConceptLensError(f"x contains {rows} samples. Give one, without a batch axis.")

@@ -16,9 +16,12 @@ from torch.nn import functional
 
 from conceptlens.core.errors import ConceptLensError, check_choice, check_count
 from conceptlens.core.seeding import seeded_torch
+from conceptlens.inputs.classes import classes_in_training
 from conceptlens.inputs.examples import Examples
 from conceptlens.inputs.types import Inputs, Tokenizer
 from conceptlens.network.batches import Batch, is_pairs, is_text, is_tokenized
+from conceptlens.network.tasks.softmax import Softmax
+from conceptlens.readers.bundle import ModelBundle
 from conceptlens.trainable.annotations import ConceptLabels, class_positions
 from conceptlens.trainable.bottleneck import backbones
 from conceptlens.trainable.bottleneck.vocabulary import Vocabulary, choice_names
@@ -192,9 +195,17 @@ class ConceptBottleneck(nn.Module):
                 )
             written.copy_(torch.from_numpy(values))
 
-    def _examples(self, inputs: Inputs, batch_size: int | None, seed: int = 0) -> Examples:
+    def _examples(self, inputs: Inputs, batch_size: int | None, seed: int = 0, labels: Any = None) -> Examples:
         network = backbones.network_of(self.backbone, self._tokenizer, batch_size)
+        if labels is not None:
+            return Examples.with_labels(network, inputs, labels, seed=seed)
         return Examples(network, inputs, name="the inputs", labelled=True, seed=seed)
+
+    def _positions(self, examples: Examples) -> torch.Tensor:
+        """``(m,)``: the class of each labelled example, by its position in ``classes``."""
+        bundle = ModelBundle(model=self, name="the bottleneck", class_names=self.classes)
+        task = Softmax(bundle=bundle, width=len(self.classes), precision=0)
+        return torch.from_numpy(classes_in_training(examples, task).indices)
 
     def _features(self, x: Batch) -> torch.Tensor:
         if not (is_text(x) or is_pairs(x) or is_tokenized(x)):

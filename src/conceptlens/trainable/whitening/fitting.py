@@ -18,7 +18,9 @@ from conceptlens.core.notes import with_notes
 from conceptlens.core.seeding import generator
 from conceptlens.directions.completeness.scoring import Answers, as_labels, model_answers
 from conceptlens.directions.sets import open_inputs
+from conceptlens.inputs.classes import classes_in_training
 from conceptlens.inputs.examples import Examples
+from conceptlens.inputs.labels import is_matrix
 from conceptlens.inputs.types import Inputs, Tokenizer
 from conceptlens.layers.hooks import hooked
 from conceptlens.layers.naming import Layer, Layers, find_layers, module_of
@@ -28,7 +30,6 @@ from conceptlens.network.network import Network
 from conceptlens.network.outputs import output_matrix
 from conceptlens.network.tasks import classifier_task
 from conceptlens.network.training import train
-from conceptlens.trainable.annotations import class_positions
 from conceptlens.trainable.fitting import batches_at, check_positive, unpadded
 from conceptlens.trainable.whitening.alignment import (
     align,
@@ -154,7 +155,8 @@ def fit_whitening(
     check_positive("learning_rate", learning_rate)
     if concept_weight != 0:
         check_positive("concept_weight", concept_weight)
-    examples = open_inputs(model, inputs, tokenizer, batch_size, seed, labelled=True)
+    classes = None if is_matrix(labels) else labels
+    examples = open_inputs(model, inputs, tokenizer, batch_size, seed, labelled=True, labels=classes)
     network = examples.network
     module, layers = module_of(network), whitening_layers(network)
     answers = _answers(examples, labels)
@@ -254,11 +256,10 @@ def _misalignment(
 
 
 def _answers(examples: Examples, labels: Any) -> Answers:
-    network, is_matrix = examples.network, np.ndim(labels) == 2 and np.shape(labels)[1] > 1
+    network = examples.network
     with network.running():
         outputs = output_matrix(network(examples.first()), 1).cpu()
-    if is_matrix:
+    if is_matrix(labels):
         return model_answers(network, outputs, as_labels(labels, len(examples)), None)
     task = classifier_task(network, outputs, multi_label=False)
-    names = task.names or tuple(f"class {k}" for k in range(task.count))
-    return Answers(task, class_positions(labels, names, len(examples))[:, None])
+    return Answers(task, torch.from_numpy(classes_in_training(examples, task).indices)[:, None])
