@@ -38,7 +38,7 @@ def answers(truth, count, accuracy, rng):
 def test_two_of_six_classes_exchanged():
     truth = np.repeat(range(6), 20)
     texts = list(map(str, answers(truth, 6, 0.8, np.random.default_rng(0))))
-    with pytest.raises(cl.ConceptLensError, match="if 2 is output 4 and 4 is output 2"):
+    with pytest.raises(cl.ConceptLensError, match="if 2 is output 4, 4 is output 2"):
         matched(answering(6), texts, np.array([0, 1, 4, 3, 2, 5])[truth])
 
 
