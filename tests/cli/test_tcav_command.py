@@ -44,7 +44,9 @@ FOLDERS = ["tcav", "m.py:images", "--inputs", "inputs", "--random", "random", "-
 
 
 def test_folders_of_pictures(command, files):
-    done = command(*FOLDERS, "--normalisation", "0/1", "--concept", "red/", "--out", "out", "--json")
+    done = command(
+        *FOLDERS, "--normalisation", "0/1", "--concept", "red/", "--out", "out", "--json"
+    )
     (row,) = json.loads(done.out)["rows"]
     assert (row["concept"], row["layer"], row["score"], row["accuracy"]) == ("red", "1", 1, 1)
     assert row["q_value"] < 0.01

@@ -152,10 +152,10 @@ Y = X[:, :2].argmax(dim=1)
 @pytest.mark.parametrize(
     ("change", "message"),
     [
-        ({"labels": 1 - Y}, "no better than chance"),
+        ({"labels": 1 - Y}, "do not fit the order"),
         ({"labels": 0 * Y}, "same label"),
-        ({"labels": Y[:5]}, "one label for each"),
-        ({"labels": Y + 1}, "no class 2"),
+        ({"labels": Y[:5]}, "one for each of the 200"),
+        ({"labels": np.arange(200) % 3}, "2 is not one of the model"),
         ({"model": Bypassed(None)}, "bypass"),
         ({"concepts": np.eye(3)}, "is a ndarray"),
         ({"concepts": axes(2, 7)}, "7 wide"),

@@ -1,4 +1,4 @@
-"""Labelled sets as people keep them. An image's brightest channel, or a text's word, is its class."""
+"""Labelled sets as people keep them. An image's brightest channel is its class."""
 
 import numpy as np
 import pandas as pd
@@ -262,3 +262,28 @@ def test_a_long_text_is_cut_as_the_tokenizer_would(tmp_path):
 )
 def test_the_kind_of_a_set(inputs, kind):
     assert Examples(Network(nn.Identity()), inputs, name="the inputs").kind == kind
+
+
+@pytest.mark.parametrize("table", ["train.csv", "train/metadata.csv"])
+def test_flat_splits_with_a_table(tmp_path, table):
+    for split in ("train", "test"):
+        (tmp_path / split).mkdir()
+        for k, name in enumerate([*CHANNELS] * 4):
+            picture(name if split == "train" else "sky").save(tmp_path / split / f"{k}.png")
+    rows = {"file_name": [f"{k}.png" for k in range(12)], "label": [*CHANNELS] * 4}
+    pd.DataFrame(rows).to_csv(tmp_path / table, index=False)
+    assert_are_colours(matched(colours(), tmp_path), 12)
+
+
+def test_items_whose_label_is_a_phrase_are_no_pairs():
+    items = [("good", "well liked"), ("bad", "not liked")] * 5
+    found = matched(sentiment(("well liked", "not liked")), items)
+    assert (found.examples.kind, found.indices.tolist()) == ("text", [0, 1] * 5)
+
+
+def test_texts_that_could_be_read_in_two_ways_are_refused():
+    table = pd.DataFrame({"claim": ["it is a good film"], "reply": ["no, it is a bad film"]})
+    with pytest.raises(cl.ConceptLensError, match="'claim', 'reply' all hold sentences"):
+        matched(sentiment(), table, [0])
+    with pytest.raises(cl.ConceptLensError, match="'food', recur as labels do"):
+        Examples(Network(sentiment()), [("good", "food"), ("bad", "food")], name="the inputs")

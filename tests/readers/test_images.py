@@ -165,7 +165,10 @@ def test_listing_a_folder(tmp_path):
 
 def test_plain_pixels_follow_the_first_convolution():
     picture = Image.fromarray(PIXELS)
-    colour, grey = (as_bundle(ModelBundle(model=torch.nn.Conv2d(channels, 2, 1), name="", normalisation=(0, 1))) for channels in (3, 1))
+    colour, grey = (
+        as_bundle(ModelBundle(model=torch.nn.Conv2d(channels, 2, 1), name="", normalisation=(0, 1)))
+        for channels in (3, 1)
+    )
     assert torch.equal(picture_to_input(colour, picture), transforms.ToTensor()(picture))
     assert picture_to_input(grey, picture).shape == (1, 4, 6)
 

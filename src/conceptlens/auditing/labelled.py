@@ -15,10 +15,10 @@ from conceptlens.core.text import listed
 from conceptlens.inputs.classes import match_classes
 from conceptlens.inputs.examples import Examples
 from conceptlens.inputs.kinds import preview
-from conceptlens.inputs.matching import real_names
 from conceptlens.network.batches import Batch, in_order
 from conceptlens.network.network import Network
 from conceptlens.network.outputs import Output
+from conceptlens.network.tasks.classes import real_names
 from conceptlens.network.tokens import accepted, cut_to_fit
 from conceptlens.readers.bundle import Model
 
@@ -103,7 +103,7 @@ class Labelled:
         """This model's output for a class of an audit, in whose model it was output ``audited``."""
         if label in self.labels:
             return int(self.classes[self.labels.index(label)])
-        is_unnamed = real_names(self.task) is None or not isinstance(label, str)
+        is_unnamed = real_names(self.task.names) is None or not isinstance(label, str)
         return audited if is_unnamed else self.task.index(label)
 
     def label_of(self, target: int) -> Any:

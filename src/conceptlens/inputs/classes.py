@@ -13,12 +13,13 @@ from conceptlens.core.seeding import generator
 from conceptlens.core.text import listed
 from conceptlens.inputs.agreement import better_outputs, is_above_chance, wins
 from conceptlens.inputs.examples import Examples
-from conceptlens.inputs.matching import Matching, matchings, real_names
+from conceptlens.inputs.matching import Matching, matchings
 from conceptlens.inputs.pictures import at_one_size
 from conceptlens.inputs.scaling import LEAST_GAIN, better_normalisation
 from conceptlens.network.batches import Batch, in_order
 from conceptlens.network.outputs import output_matrix
 from conceptlens.network.tasks import Task, classifier_task, task_of
+from conceptlens.network.tasks.classes import real_names
 from conceptlens.network.tasks.softmax import Softmax
 from conceptlens.readers.bundle import PLAIN_PIXELS
 from conceptlens.readers.images import knows_preprocessing, normalisation_remedy
@@ -54,9 +55,12 @@ class Classes:
 
     @property
     def targets(self) -> list[Any]:
-        """Each input's class as ``target=`` takes it: an estimator's own label, else an index."""
-        own = self.task.labels
-        return [own[k] if len(own) == self.task.count else k for k in self.indices.tolist()]
+        """Each input's class as ``target=`` takes it for the model: an own label, or an index."""
+        own = self.task.labels or self.examples.network.bundle.class_names or ()
+        if len(own) != self.task.count:
+            return list(self.indices.tolist())
+        pairs = zip(self.examples.labels, self.indices.tolist(), strict=True)
+        return [own[k] if self.task.labels or str(label) == own[k] else k for label, k in pairs]
 
 
 def chooses_one_class(examples: Examples, *, classifies: bool = False) -> bool:
@@ -84,6 +88,9 @@ def match_classes(
             shortcut puts a model there on inputs that contradict it, so an audit must not.
     """
     assumes_pixels = _needs_preprocessing(examples)
+    bundle = examples.network.bundle
+    # A published preprocessing may be out of date after fine-tuning, but not the user's own word.
+    is_stated = examples.holds_pictures and bundle.preprocess is None and not assumes_pixels
     examples = at_one_size(_as_plain_pixels(examples), progress=progress)
     task = _task(examples)
     readings = matchings(list(dict.fromkeys(examples.labels)), examples.class_names, task)
@@ -93,7 +100,6 @@ def match_classes(
     readings.sort(key=lambda each: -(_indices(each, labels) == predicted).sum())
     best, classes = readings[0], _indices(readings[0], labels)
     works = is_above_chance(classes, predicted)
-    is_stated = examples.network.bundle.normalisation is not None and not assumes_pixels
     if examples.kind == "image" and not (works and is_stated):
         _refuse_other_scale(examples, task, rows, classes, predicted)
     _refuse_other_order(best, task, classes, predicted)
@@ -118,11 +124,13 @@ def classes_in_training(examples: Examples, task: Task | None = None) -> Classes
     """As ``match_classes``, for a model that is still learning, and so can confirm nothing."""
     task = task or _task(examples)
     readings = matchings(list(dict.fromkeys(examples.labels)), examples.class_names, task)
-    is_open = readings[0].basis == "guess" or (len(readings) > 1 and isinstance(examples.labels[0], str))
+    is_open = readings[0].basis == "guess" or (
+        len(readings) > 1 and isinstance(examples.labels[0], str)
+    )
     if is_open and examples.class_names is None:
         raise ConceptLensError(
             f"The labels could be read {readings[-1].how}, but a model in training cannot confirm "
-            "that. Give the outputs' indices as labels, or name the outputs with class_names=."
+            f"that. Give the outputs' indices, from 0 to {task.count - 1}, or name the outputs."
         )
     return _classes(examples, task, readings[0])
 
@@ -189,7 +197,7 @@ def _refuse_other_scale(
         return
     better = better_normalisation(
         [examples[row] for row in rows[:_RESCALED]],
-        examples.network.bundle.normalisation,
+        examples.network.bundle.normalisation if examples.holds_pictures else None,
         classes,
         right,
         partial(_predicted_of, examples, task),
@@ -216,7 +224,7 @@ def _refuse_other_order(
     moves = better_outputs(classes, predicted, factor=factor, among_own=by_name)
     if not moves:
         return
-    names = real_names(task)
+    names = real_names(task.names)
     label_of = {output: label for label, output in matching.outputs.items()}
     changes = [
         f"{label_of[old]!r} is output {new}" + (f" (“{names[new]}”)" if names else "")
@@ -259,7 +267,7 @@ def _at_chance(
 
 def _classes(examples: Examples, task: Task, matching: Matching) -> Classes:
     """A class keeps a label that names it. Otherwise it takes the model's name, if it has one."""
-    names, called = real_names(task), {}
+    names, called = real_names(task.names), {}
     for label, output in matching.outputs.items():
         is_name = matching.how == "by name" and (isinstance(label, str) or bool(task.labels))
         is_renamed = names is not None and not is_name and names.count(names[output]) == 1

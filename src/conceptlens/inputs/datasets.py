@@ -13,7 +13,7 @@ from conceptlens.core.errors import ConceptLensError
 from conceptlens.core.notes import note
 from conceptlens.inputs.columns import label_column
 from conceptlens.inputs.contents import Contents, relative_names
-from conceptlens.inputs.labels import LABEL_KEYS
+from conceptlens.inputs.labels import LABEL_KEYS, is_group
 from conceptlens.readers.inspection import comes_from
 
 _UNLABELLED = -1  # As Hugging Face marks the rows of a test split.
@@ -25,7 +25,8 @@ def read_dataset(dataset: Any, labels: Any) -> Contents:
     origins = relative_names(files, os.path.commonpath(roots)) if files else None
     names = _names_of(dataset)
     if labels is None or isinstance(labels, str):
-        return Contents(dataset, _labels_of(dataset, labels), names, origins)
+        own = _labels_of(dataset, labels)
+        return Contents(_without_last_part(dataset), own, names, origins)
     found = Contents(dataset, labels, origins=origins)
     targets = _listed_targets(dataset)
     return found if names is None or targets is None else _named_if_own(found, targets, names)
@@ -66,6 +67,15 @@ def read_hub_dataset(dataset: Any, labels: Any) -> Contents:
         inputs = inputs.select(rows)
     names = tuple(features[column].names)
     return Contents(inputs, [names[values[row]] for row in rows], names, rows)
+
+
+def _without_last_part(dataset: Any) -> Any:
+    """Or a text with the name of its class could pass for a pair of texts."""
+    first: Any = dataset[0] if len(dataset) else None
+    if not is_group(first) or not isinstance(first[0], str):
+        return dataset
+    items = (dataset[k] for k in range(len(dataset)))
+    return [item[0] if len(item) == 2 else tuple(item[:-1]) for item in items]
 
 
 def _column(dataset: Any, name: Any) -> list[Any]:

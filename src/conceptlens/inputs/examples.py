@@ -234,7 +234,8 @@ class Examples:
     def describe(self, index: int) -> str:
         """How a message names an example."""
         label = self.label(index)
-        return f"example {index} of {self.name}" + (f" ({label[-80:]})" if label else "")
+        origin = index if self._origins is None else self._origins[index]
+        return f"example {origin} of {self.name}" + (f" ({label[-80:]})" if label else "")
 
     def each_batch(
         self,

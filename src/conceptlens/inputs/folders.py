@@ -1,6 +1,7 @@
 """Folders of images or texts, with a folder for each class and perhaps for each split."""
 
 from collections import Counter
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
@@ -11,7 +12,7 @@ from conceptlens.inputs.contents import Contents, relative_names
 from conceptlens.inputs.decoding import takes_images
 from conceptlens.network.network import Network
 from conceptlens.readers.images import images_among, is_image_file
-from conceptlens.readers.paths import list_files
+from conceptlens.readers.paths import is_hidden, list_files
 from conceptlens.readers.tables import is_table_file
 from conceptlens.readers.text import read_sentences, read_text
 
@@ -44,28 +45,42 @@ def read_class_folders(network: Network, folder: Path) -> Contents:
 
 
 def table_of_labels(folder: Path, *, is_asked_for: bool) -> Path | None:
-    """A folder's only table, if a column ``is_asked_for`` or no subfolders name the classes."""
-    entries = [entry for entry in folder.iterdir() if not entry.name.startswith(".")]
+    """The table that labels a folder's inputs, if one ``is_asked_for`` or no subfolders do.
+
+    It is the only table, or one such as ``train.csv`` or ``train/metadata.csv``.
+    """
+    entries = [entry for entry in sorted(folder.iterdir()) if not is_hidden(entry.name)]
     tables = [entry for entry in entries if is_table_file(entry)]
-    has_classes = sum(entry.is_dir() for entry in entries) > 1
-    return tables[0] if len(tables) == 1 and (is_asked_for or not has_classes) else None
+    subfolders = [entry for entry in entries if entry.is_dir()]
+    splits = _splits_among(subfolders)
+    if len(subfolders) - len(splits) > 1 and not is_asked_for:
+        return None
+    if splits and not is_asked_for and sum(each.is_dir() for each in splits[0].iterdir()) > 1:
+        return None
+    if found := _splits_among(tables) or (tables if len(tables) == 1 else []):
+        return found[0]
+    return table_of_labels(splits[0], is_asked_for=is_asked_for) if splits else None
+
+
+def _splits_among(paths: Iterable[Path]) -> list[Path]:
+    """Those that are named after a split, the preferred one first."""
+    splits = [path for path in paths if path.stem.casefold() in _SPLITS]
+    return sorted(splits, key=lambda path: _SPLITS.index(path.stem.casefold()))
 
 
 def _split_of(folder: Path, files: list[Path]) -> Path:
     """The folder that holds the classes: a split such as ``train``, or ``folder`` itself."""
     places = [file.relative_to(folder).parts for file in files]
-    subfolders = {parts[0] for parts in places if len(parts) > 1}
-    splits = {name for name in subfolders if name.casefold() in _SPLITS}
-    # "train" is also a vehicle, so beside other folders one such name is a class.
-    if len(splits) < 2 and splits != subfolders:
+    subfolders = {folder / parts[0] for parts in places if len(parts) > 1}
+    nested = {folder / parts[0] for parts in places if len(parts) > 2}
+    splits = _splits_among(subfolders)
+    # "train" is also a vehicle, so it is a class if it is alone among folders as deep as itself.
+    if not nested.intersection(splits) or (len(splits) == 1 and len(nested) > 1):
         return folder
-    with_classes = splits & {parts[0] for parts in places if len(parts) > 2}
-    if not with_classes:
-        return folder
-    chosen = min(with_classes, key=lambda name: _SPLITS.index(name.casefold()))
-    if len(splits) > 1:
-        note(f"The split {chosen}/ was read. To read another, give its own folder.")
-    return folder / chosen
+    chosen = next(split for split in splits if split in nested)
+    if len(subfolders) > 1:
+        note(f"The split {chosen.name}/ was read. To read another, give its own folder.")
+    return chosen
 
 
 def _examples_among(network: Network, folder: Path, files: list[Path]) -> list[Path]:

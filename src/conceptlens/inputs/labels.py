@@ -19,12 +19,14 @@ from conceptlens.core.notes import note
 from conceptlens.core.text import listed
 from conceptlens.inputs.decoding import is_image_and_text
 from conceptlens.network.network import Network
+from conceptlens.network.tasks.classes import real_names
 from conceptlens.readers.categories import text_columns
 from conceptlens.readers.inspection import is_huggingface
 
 Text = str | tuple[str, str]
 
 LABEL_KEYS = ("label", "labels", "target", "targets")
+_WORDS_IN_A_SENTENCE = 4  # Names, dates and categories have fewer.
 # As in GLUE, and in the data sets of Hugging Face and Sentence Transformers.
 _PAIR_COLUMNS = (
     ("text", "text_pair"),
@@ -152,7 +154,13 @@ def texts_in(table: pd.DataFrame) -> pd.Series:
         raise ConceptLensError("The model reads text, but the table has none. Give sentences.")
     pairs = ([names[key] for key in pair] for pair in _PAIR_COLUMNS if set(pair) <= names.keys())
     longest = max(names.values(), key=lambda name: table[name].astype(str).str.len().mean())
-    read = next(pairs, [names.get("text", longest)])
+    read = next(pairs, None) or [names.get("text", longest)]
+    prose = [name for name in names.values() if _is_prose(table[name])]
+    if len(read) == 1 and "text" not in names and len(prose) > 1:
+        raise ConceptLensError(
+            f"The columns {listed([repr(name) for name in prose])} all hold sentences. Call the "
+            "one that the model reads text, or call a pair text and text_pair."
+        )
     sentences = [
         n for n in texts if n not in labels or table[n].astype(str).str.count(" ").max() > 1
     ]
@@ -162,13 +170,25 @@ def texts_in(table: pd.DataFrame) -> pd.Series:
     return rows.apply(tuple, axis=1, result_type="reduce") if len(read) > 1 else rows[read[0]]
 
 
+def _is_prose(column: pd.Series) -> bool:
+    return bool(column.dropna().astype(str).str.split().str.len().median() >= _WORDS_IN_A_SENTENCE)
+
+
 def _are_labels(network: Network, seconds: list[str]) -> bool:
     """Whether the second texts of a set are classes' names, or single words that recur."""
-    classes = {name.casefold() for name in network.bundle.class_names or ()}
-    are_classes = all(second.casefold() in classes for second in seconds)
+    names = real_names(network.bundle.class_names)
+    classes = [name.casefold() for name in names or ()]
+    are_classes = all(
+        any(name.startswith(second.casefold()) for name in classes) for second in set(seconds)
+    )
     if not are_classes and any(len(second.split()) > 1 for second in seconds):
         return False
     are_labels = are_classes or 2 * len(set(seconds)) <= len(seconds)
+    if are_labels and names and not are_classes:
+        raise ConceptLensError(
+            f"The second texts, such as {seconds[0]!r}, recur as labels do, but are not the "
+            'model\'s classes. Give {"text": ..., "text_pair": ...} or {"text": ..., "label": ...}.'
+        )
     reading = "a label" if are_labels else "the second side of a pair"
     note(
         f"The second text of each example was taken for {reading}. To be explicit, give "

@@ -1,17 +1,13 @@
 """The ways in which a set's labels could stand for a model's outputs."""
 
-import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, Literal
 
 from conceptlens.core.errors import ConceptLensError, suggest
 from conceptlens.network.tasks import Task
-from conceptlens.network.tasks.classes import find_name, own_label
+from conceptlens.network.tasks.classes import find_name, own_label, real_names
 from conceptlens.readers.wordnet import is_wordnet_id, wordnet_outputs
-
-# What Hugging Face and a bottleneck call classes that nobody has named.
-_PLACEHOLDER = re.compile(r"(LABEL_|class )\d+")
 
 
 @dataclass(frozen=True)
@@ -29,19 +25,13 @@ class Matching:
     how: str
 
 
-def real_names(task: Task) -> tuple[str, ...] | None:
-    """The model's class names, unless they only number its outputs."""
-    names = task.names
-    return None if names is None or all(map(_PLACEHOLDER.fullmatch, names)) else names
-
-
 def matchings(labels: Sequence[Any], order: Sequence[str] | None, task: Task) -> list[Matching]:
     """Every reading of the distinct ``labels`` that is worth trying, the likeliest first.
 
     Args:
         order: the set's own order of its classes, if it numbers them.
     """
-    names = real_names(task)
+    names = real_names(task.names)
     by_name = {label: _by_name(label, task) for label in labels}
     known = {label: output for label, output in by_name.items() if output is not None}
     if len(known) == len(labels):
@@ -119,7 +109,7 @@ def _no_such_class(label: Any, task: Task) -> ConceptLensError:
         cause = f"{len(given)} names were given for {task.count} outputs."
     elif _number(label) is not None:
         cause = f"Its outputs are numbered from 0 to {task.count - 1}."
-    elif (names := real_names(task)) is not None:
+    elif (names := real_names(task.names)) is not None:
         cause = suggest(label, [part.strip() for name in names for part in name.split(",")])
     else:
         cause = f"The model's {task.count} outputs have no names."

@@ -11,7 +11,6 @@ import pandas as pd
 from conceptlens.core.arrays import check_finite
 from conceptlens.core.errors import ConceptLensError
 from conceptlens.core.moments import RunningMoments
-from conceptlens.core.notes import note
 from conceptlens.core.seeding import generator
 from conceptlens.core.text import listed
 from conceptlens.inputs import sources
@@ -144,11 +143,11 @@ def _batches(reference: Any, network: Network, axes: int) -> Iterator[np.ndarray
     if isinstance(reference, tuple) and reference and getattr(reference[0], "ndim", 0) > axes:
         are_chunks = len({np.shape(part)[1:] for part in reference}) == 1
         if are_chunks and len(reference) == 2:
-            note(
-                "The reference is a tuple of two arrays, and the second was taken for labels. If "
-                "both are inputs, concatenate them."
+            raise ConceptLensError(
+                "The reference is a tuple of two arrays of one shape, which could be inputs and "
+                "their targets, or two sets of inputs. Give the inputs alone, in one array."
             )
-        reference = reference if are_chunks and len(reference) > 2 else reference[0]
+        reference = reference if are_chunks else reference[0]
     if isinstance(reference, str | os.PathLike):
         reference = list_images(reference)
     if is_array(reference) or isinstance(reference, pd.DataFrame | pd.Series):

@@ -16,6 +16,8 @@ _BYTES: Normalisation = ((0.0,), (1 / 255,))
 LEAST_GAIN = 0.05
 # and mends at least this share of the errors.
 _LEAST_MENDED = 1 / 3
+# One that is no better on this many images is given up, to save time.
+_SCREENED = 64
 
 
 @dataclass(frozen=True)
@@ -41,17 +43,23 @@ def better_normalisation(
         right: the images on which the model is right as they are.
     """
     pixels = _as_pixels(images, known)
-    trials = {}
+    trials, tries = {}, 0
     for each in usual_normalisations(pixels):
         mean, deviation = (torch.tensor(part)[:, None, None] for part in each)
         rescaled = [(image - mean) / deviation for image in pixels]
-        if not torch.allclose(rescaled[0], images[0].cpu().float(), atol=1e-3):
-            trials[each] = predict(rescaled)
+        if torch.allclose(rescaled[0], images[0].cpu().float(), atol=1e-3):
+            continue
+        tries += 1
+        first, rest = predict(rescaled[:_SCREENED]), rescaled[_SCREENED:]
+        if (first == classes[:_SCREENED]).sum() > right[:_SCREENED].sum():
+            trials[each] = np.concatenate([first, predict(rest)]) if rest else first
+    if not trials:
+        return None
     best = max(trials, key=lambda each: (trials[each] == classes).sum())
     mended = trials[best] == classes
     gain = mended.mean() - right.mean()
     is_large = gain >= max(LEAST_GAIN, _LEAST_MENDED * (1 - right.mean()))
-    is_real = wins(mended, right, tries=len(trials)) and is_above_chance(classes, trials[best])
+    is_real = wins(mended, right, tries=tries) and is_above_chance(classes, trials[best])
     return Rescaled(best, float(mended.mean())) if is_large and is_real else None
 
 

@@ -215,9 +215,8 @@ def test_a_recorder_and_files_equal_kept_checkpoints(tmp_path):
     ("change", "message"),
     [
         ({"labels": LABELS[:3]}, "9 inputs"),
-        ({"labels": LABELS + 1}, "no class 3"),
-        ({"inputs": INPUTS.index_fill(0, torch.tensor([7]), torch.nan)}, "Sample 7.*NaN"),
-        ({"inputs": torch.ones(9, 30), "reference": None, "baseline": 0}, "30 players"),
+        ({"labels": LABELS.clip(max=1) * 3}, "3 is not one of the model's classes"),
+        ({"inputs": INPUTS.index_fill(0, torch.tensor([7]), torch.nan)}, "NaN in example 7"),
         ({"checkpoints": {"1": "missing.pt"}}, "missing.pt"),
         ({"checkpoints": [network()]}, "by name"),
         ({"draws": 1}, "at least 2"),
@@ -226,6 +225,11 @@ def test_a_recorder_and_files_equal_kept_checkpoints(tmp_path):
 def test_mistakes_are_named(change, message):
     with pytest.raises(cl.ConceptLensError, match=message):
         cl.study(network(), **{"inputs": INPUTS, "labels": LABELS, **OPTIONS, **change})
+
+
+def test_too_many_players_are_refused():
+    with pytest.raises(cl.ConceptLensError, match="30 players"):
+        cl.study(nn.Linear(30, 3), torch.ones(9, 30), LABELS, baseline=0)
 
 
 def test_one_output_with_labels_that_are_not_binary_cannot_be_attacked():

@@ -41,7 +41,9 @@ class Generated:
         self._given = self._conditions(codes, labels)
         with seeded_torch(seed, "vae", wait=True):
             is_image = outcomes.examples.kind == "image"
-            self._vae = vae_for(self._data, self._given, is_image=is_image).to(outcomes.network.device)
+            self._vae = vae_for(self._data, self._given, is_image=is_image).to(
+                outcomes.network.device
+            )
 
     def fit(self, epochs: int | None) -> int:
         """Train the VAE, by default for about 3,000 steps. Returns the number of epochs."""

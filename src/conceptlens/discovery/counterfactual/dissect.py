@@ -94,12 +94,16 @@ def dissect(
 
     generator: Generator | AdversarialGenerator
     if method == "gan":
-        generator = AdversarialGenerator(data[fitted], count, seed, is_image=is_image).to(network.device)
+        generator = AdversarialGenerator(data[fitted], count, seed, is_image=is_image).to(
+            network.device
+        )
         generator.learn(
             classifier, data[fitted], log_odds[fitted], training_steps, progress=progress
         )
     else:
-        generator = Generator(data[fitted], log_odds[fitted], count, seed, is_image=is_image).to(network.device)
+        generator = Generator(data[fitted], log_odds[fitted], count, seed, is_image=is_image).to(
+            network.device
+        )
         generator.learn_inputs(data[fitted], training_steps, progress=progress)
         starts = fitted[log_odds[fitted] < 0]
         generator.learn_concepts(

@@ -130,7 +130,9 @@ class Generator(nn.Module):
     low: Tensor
     high: Tensor
 
-    def __init__(self, data: Tensor, log_odds: Tensor, concepts: int, seed: int, *, is_image: bool) -> None:
+    def __init__(
+        self, data: Tensor, log_odds: Tensor, concepts: int, seed: int, *, is_image: bool
+    ) -> None:
         super().__init__()
         self.concepts, self._seed = concepts, seed
         self._usual_gap = float(log_odds.std().clamp_min(1))

@@ -1,5 +1,6 @@
 """From the class that a user names to the index of an output."""
 
+import re
 from collections.abc import Sequence
 from numbers import Integral, Real
 
@@ -8,6 +9,9 @@ from conceptlens.core.notes import note
 from conceptlens.core.text import decoded
 
 Target = int | str
+
+# What Hugging Face and a bottleneck call classes that nobody has named.
+_PLACEHOLDER = re.compile(r"(LABEL_|class )\d+")
 
 
 def class_index(
@@ -44,6 +48,11 @@ def class_index(
         )
     synonyms = [synonym.strip() for name in fitting for synonym in name.split(",")]
     raise ConceptLensError(f"There is no class {target!r}. {suggest(target, synonyms)}")
+
+
+def real_names(names: Sequence[str] | None) -> Sequence[str] | None:
+    """A model's class names, unless they only number its outputs."""
+    return None if names is None or all(map(_PLACEHOLDER.fullmatch, map(str, names))) else names
 
 
 def own_label(target: object, labels: Sequence[object]) -> int | None:

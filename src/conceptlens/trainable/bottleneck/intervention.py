@@ -108,7 +108,7 @@ def explain_bottleneck(
     """
     check_bottleneck(model)
     inputs, rows = (x[None], len(x)) if isinstance(x, torch.Tensor | np.ndarray) else ([x], 1)
-    examples = model._examples(inputs, batch_size, labels=labels)
+    examples = model._examples(inputs, batch_size)
     features = backbones.read_features(model.backbone, examples, progress=progress)
     if rows > 1 and features.shape[1] == rows * model.concept_layer.in_features:
         raise ConceptLensError(f"x contains {rows} samples. Give one, without a batch axis.")

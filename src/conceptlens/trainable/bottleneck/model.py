@@ -7,6 +7,7 @@ given.
 
 from collections.abc import Mapping, Sequence
 from numbers import Integral
+from typing import Any
 
 import numpy as np
 import torch
@@ -195,7 +196,9 @@ class ConceptBottleneck(nn.Module):
                 )
             written.copy_(torch.from_numpy(values))
 
-    def _examples(self, inputs: Inputs, batch_size: int | None, seed: int = 0, labels: Any = None) -> Examples:
+    def _examples(
+        self, inputs: Inputs, batch_size: int | None, seed: int = 0, labels: Any = None
+    ) -> Examples:
         network = backbones.network_of(self.backbone, self._tokenizer, batch_size)
         if labels is not None:
             return Examples.with_labels(network, inputs, labels, seed=seed)

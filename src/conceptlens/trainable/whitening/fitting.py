@@ -156,7 +156,9 @@ def fit_whitening(
     if concept_weight != 0:
         check_positive("concept_weight", concept_weight)
     classes = None if is_matrix(labels) else labels
-    examples = open_inputs(model, inputs, tokenizer, batch_size, seed, labelled=True, labels=classes)
+    examples = open_inputs(
+        model, inputs, tokenizer, batch_size, seed, labelled=True, labels=classes
+    )
     network = examples.network
     module, layers = module_of(network), whitening_layers(network)
     answers = _answers(examples, labels)
