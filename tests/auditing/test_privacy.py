@@ -79,3 +79,26 @@ def test_log_odds_follow_their_definition(scale):
     for k in range(5):
         expected = logits[:, k] - logsumexp(np.delete(logits, k, axis=1), axis=1)
         np.testing.assert_allclose(seen.log_odds(k), expected, atol=1e-9)
+
+
+def test_no_file_of_a_command_holds_an_absolute_path(command, tmp_path):
+    for k in range(24):
+        file = tmp_path / "photos" / str(k % 2) / f"{k}.png"
+        file.parent.mkdir(parents=True, exist_ok=True)
+        pixels = np.random.default_rng(k).integers(0, 100, (8, 8, 3)) + 150 * (k % 2)
+        Image.fromarray(pixels.astype(np.uint8)).save(file)
+    Path("net.py").write_text(
+        "from torch import nn\n"
+        "def build():\n"
+        "    return nn.Sequential(nn.Conv2d(3, 2, 1), nn.AdaptiveAvgPool2d(1), nn.Flatten())"
+    )
+    weights = {"0.weight": torch.tensor([0.0, 3]).view(2, 1, 1, 1).repeat(1, 3, 1, 1)}
+    weights["0.bias"] = torch.tensor([4.0, 0])
+    torch.save({"model": weights, "ema": weights}, "net.pt")  # A note says which was loaded.
+    model = f"{tmp_path}/net.py:build", "--weights", tmp_path / "net.pt", "--normalisation", "0/1"
+    model += "--layer", "0"
+    run = command("audit", *model, "--inputs", tmp_path / "photos", "--namer", "none", "--out", "a")
+    assert run.status == 0 and "net.pt" in run.out
+    for file in Path("a").iterdir():
+        assert tmp_path.name.encode() not in file.read_bytes(), file
+    assert '"1/1.png"' in Path("a/affected.csv").read_text("utf-8-sig")

@@ -139,7 +139,8 @@ def _finding(data: Labelled, candidate: Candidate, concept: str, hosts: Any) -> 
         control=trial.flips(trial.control),
         hosts=len(trial.plain.logits),
         cut_off=candidate.cut_off,
-        holders=holders,
+        # With many classes, these lists are most of a saved audit.
+        holders=holders.astype(np.min_scalar_type(-len(strengths))),
         strengths=strengths[holders].astype(np.float32),
         edit=candidate.edit,
         examples=tuple(map(data.examples.preview, shown.tolist())),

@@ -9,6 +9,7 @@ import typer
 import conceptlens as cl
 from conceptlens.cli.options import Run, analysis, option
 from conceptlens.core.errors import ConceptLensError, check_count
+from conceptlens.core.files import shareable
 from conceptlens.core.result import Result
 from conceptlens.core.text import unique_names
 
@@ -106,5 +107,6 @@ def study(
     studies = list(map(study_of, bundles, [earlier, {}]))
     if len(studies) == 1:
         return studies[0]
-    names = unique_names([run.weights or run.model, compare_weights or compare])
+    sources = run.weights or run.model, compare_weights or compare or run.model
+    names = unique_names(map(shareable, sources))
     return cl.compare_studies(dict(zip(names, studies, strict=True)))

@@ -1,6 +1,7 @@
 """Writes that either finish or leave the earlier file whole."""
 
 import os
+import re
 import tempfile
 import uuid
 from collections.abc import Iterator
@@ -12,11 +13,12 @@ from safetensors import SafetensorError
 from conceptlens.core.errors import ConceptLensError
 
 PathLike = str | os.PathLike[str]
+_SCHEMES = re.compile(r"^(?:[\w-]{2,}:)+")  # As in hf:/models/bert. One letter is a drive.
 
 
 def shareable(path: PathLike) -> str:
     """How a result names a file. An absolute path would tell its readers of the user's machine."""
-    given = Path(path)
+    given = Path(_SCHEMES.sub("", os.fspath(path)))
     return given.name if given.is_absolute() else os.fspath(path)
 
 

@@ -233,7 +233,8 @@ class Examples:
 
     def describe(self, index: int) -> str:
         """How a message names an example."""
-        label = self.label(index)
+        is_file = isinstance(self._source_of(index), os.PathLike)
+        label = self.title(index) if is_file else self.label(index)
         origin = index if self._origins is None else self._origins[index]
         return f"example {origin} of {self.name}" + (f" ({label[-80:]})" if label else "")
 

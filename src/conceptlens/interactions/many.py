@@ -7,7 +7,7 @@ from dataclasses import replace
 from typing import TYPE_CHECKING
 
 from conceptlens.core.errors import ConceptLensError
-from conceptlens.core.files import PathLike
+from conceptlens.core.files import PathLike, shareable
 from conceptlens.core.notes import with_notes
 from conceptlens.core.progress import track
 from conceptlens.core.text import by_cause, listed, unique_names
@@ -133,7 +133,9 @@ def _gathered(
     failed = tuple((row, labels[row], cause) for row, cause in sorted(work.causes.items()))
     causes = by_cause((name, cause) for _, name, cause in failed)[:_NOTED_CAUSES]
     left_out = [f"No explanation for {line}" for line in causes]
-    left_out += [how_to_resume(cache)] * (bool(failed) and (cache is not None or work.stopped))
+    left_out += [how_to_resume(cache and shareable(cache))] * (
+        bool(failed) and (cache is not None or work.stopped)
+    )
     return Explanations(
         explanations=tuple(found),
         names=names,

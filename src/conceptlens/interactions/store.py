@@ -10,7 +10,7 @@ from pathlib import Path
 import numpy as np
 
 from conceptlens.core.errors import ConceptLensError
-from conceptlens.core.files import PathLike
+from conceptlens.core.files import PathLike, shareable
 from conceptlens.core.notes import note
 
 _FILE = "games.sqlite"
@@ -44,7 +44,8 @@ class GameStore:
             if not self._opens_whole():
                 self.close()
                 Path(self._path).replace(f"{self._path}.damaged")
-                note(f"{self._path} was damaged, so it was set aside and a new cache started.")
+                name = shareable(self._path)
+                note(f"{name} was damaged, so it was set aside and a new cache started.")
                 self._opens_whole()
 
     def get(self, key: str, count: int) -> np.ndarray | None:

@@ -14,7 +14,7 @@ import torch
 from PIL import Image
 
 from conceptlens.core.errors import ConceptLensError, import_extra
-from conceptlens.core.files import PathLike
+from conceptlens.core.files import PathLike, shareable
 from conceptlens.core.notes import note
 from conceptlens.core.text import listed
 from conceptlens.readers.bundle import ModelBundle, Normalisation
@@ -249,7 +249,7 @@ def _retrained(config: Any, classes: int) -> Any:
 
 
 def _title(source: str) -> str:
-    return Path(source).resolve().name if source and Path(source).is_dir() else source
+    return Path(source).resolve().name if source and Path(source).is_dir() else shareable(source)
 
 
 def _embeds(transformers: Any, name: str, revision: str) -> bool:

@@ -6,7 +6,7 @@ from typing import Any
 import torch
 
 from conceptlens.core.errors import ConceptLensError, import_extra, suggest
-from conceptlens.core.files import PathLike
+from conceptlens.core.files import PathLike, shareable
 from conceptlens.core.notes import note
 from conceptlens.readers.bundle import ModelBundle
 from conceptlens.readers.downloads import announce_hub_download, announce_torch_download, loading
@@ -39,7 +39,7 @@ def load_timm(name: str, *, weights: PathLike | None) -> ModelBundle:
             f"{name} has no trained head, so its outputs are features and not classes. "
             "For classes, choose a fine-tuned checkpoint or give one with --weights."
         )
-    return describe_timm(model, name=name)
+    return describe_timm(model, name=shareable(name))
 
 
 def _announce_timm(timm: Any, source: str, *, weights: bool) -> None:

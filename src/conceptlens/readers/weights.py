@@ -14,7 +14,7 @@ import safetensors.torch
 import torch
 
 from conceptlens.core.errors import ConceptLensError, suggest
-from conceptlens.core.files import PathLike
+from conceptlens.core.files import PathLike, shareable
 from conceptlens.core.notes import note
 from conceptlens.core.text import listed
 from conceptlens.readers.downloads import quiet_transformers
@@ -197,13 +197,13 @@ def _weights_for(module: torch.nn.Module, path: PathLike) -> Weights:
     first, *others = sorted(best, key=_rank)
     if others:
         choice = f"Choose one by adding its key to the file's name, as in FILE:{others[0]}."
-        found = f"{path} contains several sets of weights ({listed([first, *others])})"
+        found = f"{shareable(path)} contains several sets of weights ({listed([first, *others])})"
         if _rank(first) == _rank(others[0]):
             raise ConceptLensError(f"{found}. {choice}")
         note(f"{found}, and {first} was loaded. {choice}")
     place, prefix = best[first]
     if beside := [name for name in sets[place] if not _plain(name).startswith(prefix)]:
-        note(f"{first} was loaded from {path}, without {listed(beside, limit=3)}.")
+        note(f"{first} was loaded from {shareable(path)}, without {listed(beside, limit=3)}.")
     return {
         own.get(short := _plain(name).removeprefix(prefix), short): tensor
         for name, tensor in sets[place].items()
