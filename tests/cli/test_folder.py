@@ -90,6 +90,20 @@ def test_repair_keeps_the_weights_that_it_is_given(command, given):
     assert_refused(command, (*repair, "--weights", given), "one of its inputs")
 
 
+def test_a_run_can_be_repeated_into_the_folder_of_its_inputs(command):
+    for k in range(24):
+        Path(f"out/{k % 2}").mkdir(parents=True, exist_ok=True)
+        Path(f"out/{k % 2}/{k}.txt").write_text(f"letter {k}{' offer' * (k % 2)}")
+    assert [command(*AUDIT, "out").status for _ in range(2)] == [0, 0]
+
+
+def test_saved_concepts_are_an_input_also_by_their_folder(command):
+    with output_folder("discover", Path("out"), NAMES) as folder:
+        folder.keep({"result.conceptlens": GAME})
+    discover = "discover", "model.py:build", "--inputs", "mail.csv", "--out", "out"
+    assert_refused(command, (*discover, "--concepts", "out"), "one of its inputs")
+
+
 def test_a_report_is_made_again_beside_its_result(command):
     assert command(*AUDIT, "mail.csv").status == 0
     before = contents()

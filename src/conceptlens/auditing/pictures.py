@@ -184,5 +184,6 @@ class PictureSearch:
         values = values / (np.quantile(values[is_own], 0.9) or 1)
         # The root keeps a few very strong inputs from drawing the cut up to themselves.
         weighed = np.r_[values[is_own], np.resize(values[~is_own], is_own.sum())]
-        cut = max(float(threshold_otsu(np.sqrt(weighed))) ** 2, 1e-6)
+        # In single precision, nearly equal strengths leave no room for the bins of a histogram.
+        cut = max(float(threshold_otsu(np.sqrt(weighed, dtype=float))) ** 2, 1e-6)
         return Candidate("region", factor.importance, edit, hosts.tried(edit), values, cut)

@@ -21,7 +21,7 @@ def discover(
     method: str = option("KIND", f"auto, {', '.join(METHODS)}.", default="auto"),
     count: int | None = option("N", "Concepts to look for. Default: 10, or 25 for ACE."),
     concepts: Path | None = option(
-        "FILE", "Evaluate saved concepts, in place of finding new ones."
+        "RESULT", "Evaluate saved concepts, in place of finding new ones."
     ),
     random: Path | None = option("PATH", "Examples of other classes, to compare the inputs with."),
     name_from: list[Path] | None = option(

@@ -43,7 +43,7 @@ class OutputFolder:
 
     Attributes:
         names: the files that the run may write.
-        inputs: the files and folders that it was given.
+        inputs: the files that it was given.
     """
 
     path: Path
@@ -180,9 +180,9 @@ def is_same_file(first: Path, second: Path) -> bool:
 
 
 def _is_read_from(file: Path, given: Path) -> bool:
-    """An argument may name a file, a result's folder, or weights as ``FILE:KEY``."""
+    """An argument may name a file, or weights as ``FILE:KEY``."""
     given = given.expanduser()
-    meanings = given, given / RESULT_FILE, Path(str(given).rpartition(":")[0])
+    meanings = given, Path(str(given).rpartition(":")[0])
     return any(is_same_file(file, each) for each in meanings)
 
 

@@ -110,16 +110,20 @@ def analysis(
     """
     model, *shared = inspect.signature(Run).parameters.values()
     _, *own = inspect.signature(work).parameters.values()
+    # These options take a command's folder in place of the result in it.
+    take_results = [each.name for each in own if each.default.metavar == "RESULT"]
 
     @wraps(work)
     def command(**given: Any) -> None:
         paths = {name: _paths(value) for name, value in given.items() if name != "out"}
         paths = {name: some for name, some in paths.items() if some}
+        inputs = [path for some in paths.values() for path in some]
+        inputs += [given[name] / RESULT_FILE for name in take_results if given[name]]
         destination = output_folder(
             work.__name__,
             given["out"],
             [RESULT_FILE, REPORT_FILE, *exports],
-            inputs=[path for some in paths.values() for path in some],
+            inputs=inputs,
             subject=paths | {name: given[name] for name in subject} if subject else None,
         )
         run = Run(**{each.name: given.pop(each.name) for each in (model, *shared)})

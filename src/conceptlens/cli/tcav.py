@@ -40,7 +40,7 @@ def tcav(
         "PATH", "For each --with, the same examples without the concept, in the same order."
     ),
     saved: Path | None = typer.Option(
-        None, "--concepts", metavar="FILE", help="Saved concepts, such as discover's."
+        None, "--concepts", metavar="RESULT", help="Saved concepts, such as discover's."
     ),
     random: Path | None = option("PATH", "Ordinary examples; several hundred work well."),
     target: str | None = TARGET,
