@@ -8,6 +8,8 @@ from torch import nn
 
 import conceptlens as cl
 from conceptlens.core.seeding import seeded_torch
+from conceptlens.network.tasks.placed import TokenLabels
+from conceptlens.network.tokens import Prompt
 
 ASKED = {"baseline": 0, "progress": False}
 
@@ -66,6 +68,17 @@ def test_the_first_layer_says_which_axis_is_time(shape, players):
     found = cl.explain(model, torch.ones(shape), players=players, **ASKED)
     assert found.players == tuple(f"step {k}" for k in range(6))
     assert found.shapley() == pytest.approx(model[0].weight.sum((0, 1)).tolist(), abs=1e-5)
+
+
+def test_a_label_chooses_among_the_occurrences_of_an_entity():
+    bundle = cl.ModelBundle(model=abs, name="tagger", class_names=("O", "B-PER", "B-LOC"))
+    task = TokenLabels(bundle=bundle, width=3, precision=1e-7)
+    prompt = Prompt("Paris in Paris", None, [(0, 5), (6, 8), (9, 14)], [0, 0, 0])
+    output = {"logits": 9 * torch.eye(3)[[1, 0, 2]][None]}
+    for target, number in (("Paris=LOC", 2), ("Paris=PER", 1), ("Paris", 1)):
+        with pytest.warns(UserWarning, match=f"number {number} is explained"):
+            scorer = task.scorer(output, 1, target=target, score="logit", prompt=prompt)
+        assert scorer(output, 1).item() == 9
 
 
 def test_the_clusters_of_different_clouds_are_not_pooled():

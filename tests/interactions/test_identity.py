@@ -1,8 +1,10 @@
 """A cache gives a model its own scores, and never those of an earlier version of it."""
 
+import importlib.util
 import sqlite3
 import subprocess
 import sys
+import weakref
 from contextlib import closing
 
 import numpy as np
@@ -137,6 +139,28 @@ def test_a_patched_library_is_another_model(monkeypatch):
     assert key_of(model) != before
 
 
+def test_a_hook_on_all_modules_is_part_of_the_model(tmp_path):
+    def hook(module, given, output):
+        return output + 5 * given[0][:, :4].prod(1) * (1 - given[0][:, 4:]).prod(1)
+
+    model = built("forward", 0)[0]
+    cl.explain(model, np.ones(8), cache=tmp_path, **ASKED)
+    with torch.nn.modules.module.register_module_forward_hook(hook):
+        found = cl.explain(model, np.ones(8), cache=tmp_path, **ASKED)
+    assert found.interactions.values[0b1111] == pytest.approx(9)
+
+
+def test_a_model_that_cannot_be_read_is_never_given_cached_scores(tmp_path):
+    sizes = [0]
+    for _ in range(2):
+        model = built("forward", 0)[0]
+        model.gone = [weakref.proxy(set())]
+        found = cl.explain(model, np.ones(8), cache=tmp_path, **ASKED)
+        assert found.prediction == 8 and "could not be read" in found.notes[0]
+        sizes.append(stored(tmp_path))
+    assert sizes[2] == 2 * sizes[1]
+
+
 @pytest.mark.filterwarnings("ignore::DeprecationWarning", "ignore::FutureWarning")
 def test_compiled_forms_show_their_code():
     def scripted(slope):
@@ -165,9 +189,13 @@ def test_preprocessing_and_tokenizers_count():
 
 def keys_of_all():
     table = pd.DataFrame({"a": [1.0, 2.0], "b": [3, 5]})
-    return [key_of(built(name, 0)) for name in EDITS] + [
-        key_of(LinearRegression().fit(table, [0, 1]), {"x", "y", "z"}, table)
-    ]
+    models = [built(name, 0) for name in EDITS]
+    models += [LinearRegression().fit(table, [0, 1]), {"x", "y", "z"}, table]
+    if importlib.util.find_spec("transformers"):
+        from transformers import GenerationConfig, GPT2Config
+
+        models.append(GenerationConfig.from_model_config(GPT2Config()))
+    return [*map(key_of, models)]
 
 
 def test_keys_are_the_same_in_another_process(request):

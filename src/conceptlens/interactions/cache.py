@@ -7,6 +7,7 @@ from dataclasses import dataclass, field, replace
 
 import numpy as np
 import torch
+from torch.nn.modules.module import _global_forward_hooks, _global_forward_pre_hooks
 
 from conceptlens.core.files import PathLike
 from conceptlens.core.notes import note
@@ -22,6 +23,7 @@ from conceptlens.network.oracle import rounding
 from conceptlens.network.tasks import Score
 from conceptlens.readers.bundle import ModelBundle
 from conceptlens.readers.inspection import comes_from, estimator_of, unwrapped
+from conceptlens.readers.paths import first_line
 
 _PROBES = 8
 _MASKS_FOR_A_PROBE = 64
@@ -186,8 +188,16 @@ def identified(shelf: Shelf, network: Network, score: Score | None) -> Iterator[
 
 def _model_key(network: Network, score: Score | None) -> str:
     bundle = replace(network.bundle, model=unwrapped(network.bundle.model))
+    hooks = [*_global_forward_pre_hooks.values(), *_global_forward_hooks.values()]
     with network.running():  # Whether the model was left in training mode changes no score.
-        return key_of(bundle, score if callable(score) else None)
+        try:
+            return key_of(bundle, score if callable(score) else None, hooks)
+        except Exception as error:  # Any object at all may be within the model's reach.
+            note(
+                f"A part of the model could not be read ({first_line(error)}), so no cached score "
+                "can be shown to be its own, and this run cannot be resumed."
+            )
+            return uuid.uuid4().hex
 
 
 @contextmanager

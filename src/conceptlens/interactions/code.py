@@ -1,8 +1,8 @@
 """What a function, a class or a module is made of, for its key.
 
 The user's own code is followed to every variable that it names. An installed package is known by
-its source files and by any function of the user's that was patched into it, since its variables
-are mostly caches and registries.
+its source files, its public numbers and flags, and any function of the user's that was patched
+into it. Its other variables are mostly caches and registries.
 """
 
 import dis
@@ -43,14 +43,14 @@ def class_parts(kind: type) -> list[Any]:
     parts = [kind.__qualname__, kind.__bases__]
     if is_own(kind.__module__):
         return [*parts, _defined(vars(kind))]
-    return [*parts, sys.modules.get(kind.__module__), _patched(vars(kind))]
+    return [*parts, sys.modules.get(kind.__module__), _settable(vars(kind))]
 
 
 def module_parts(module: ModuleType) -> list[Any]:
     name = module.__name__
     if is_own(name):
         return [_defined(vars(module))]
-    return [name, _package_digest(name.partition(".")[0]), _patched(vars(module))]
+    return [name, _package_digest(name.partition(".")[0]), _settable(vars(module))]
 
 
 def _is_own_function(value: object) -> bool:
@@ -67,8 +67,13 @@ def _defined(namespace: Mapping[str, Any]) -> dict[str, Any]:
     }
 
 
-def _patched(namespace: Mapping[str, Any]) -> dict[str, Any]:
-    return {name: value for name, value in list(namespace.items()) if _is_own_function(value)}
+def _settable(namespace: Mapping[str, Any]) -> dict[str, Any]:
+    """What a user may have set in an installed class or module."""
+    return {
+        name: value
+        for name, value in list(namespace.items())
+        if _is_own_function(value) or (type(value) in (bool, int, float) and name[:1] != "_")
+    }
 
 
 def _named_by(code: CodeType, namespace: dict[str, Any]) -> Iterator[Any]:

@@ -21,6 +21,8 @@ from torch.utils.hooks import RemovableHandle
 from conceptlens.interactions.code import class_parts, function_parts, is_own, module_parts
 
 _PLAIN = (str, int, float, complex, bool, type(None))
+# A generation config of transformers keeps its own hash(), which differs in every process.
+_SALTED = "_original_object_hash"
 
 
 def key_of(*parts: object, skipped: Iterable[object] = ()) -> str:
@@ -51,7 +53,7 @@ def _parts(value: Any) -> list[Any]:
     if type(value) in (set, frozenset):
         return sorted(value, key=ascii)
     if type(value) in (dict, MappingProxyType):
-        return list(value.items())
+        return [item for item in value.items() if not _is_salted(item[0])]
     if type(value) in (bytes, bytearray, memoryview):
         return [_digest(bytes(value))]
     match value:
@@ -87,6 +89,10 @@ def _parts(value: Any) -> list[Any]:
         case weakref.ref():
             return [value()]
     return [type(value), *_pickled_parts(value)]
+
+
+def _is_salted(name: object) -> bool:
+    return isinstance(name, str) and name == _SALTED
 
 
 def _elements(array: np.ndarray) -> list[Any]:
@@ -136,7 +142,7 @@ def _module_state(module: torch.nn.Module) -> dict[str, Any]:
     # Lightning's trainer and the compiler's records are no part of what the module computes.
     left_out = {"_trainer", "_compiled_call_impl", "dynamo_ctx"}
     if isinstance(module, torch.fx.GraphModule):  # Its forward is made from its graph.
-        left_out |= {"_graph", "meta", "_lineno_map"}
+        left_out |= {"_graph", "meta", "_lineno_map", "range_constraints"}
     for name in left_out:
         state.pop(name, None)
     for name in vars(torch.nn.Module()):
