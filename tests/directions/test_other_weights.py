@@ -1,7 +1,6 @@
 """Concepts remember the weights on which they were found."""
 
 import copy
-import warnings
 from dataclasses import replace
 from pathlib import Path
 
@@ -35,11 +34,12 @@ def found(model):
 
 
 def is_noticed(call, model, concepts):
-    with warnings.catch_warnings(record=True) as caught:
-        warnings.simplefilter("always")
-        result = call(model, concepts=concepts, **QUIET)
-    said = [*getattr(result, "notes", ()), *(str(each.message) for each in caught)]
-    return any("other weights" in text for text in said)
+    try:
+        call(model, concepts=concepts, **QUIET)
+    except cl.ConceptLensError as error:
+        assert "other weights" in str(error) and "fingerprint=None" in str(error)
+        return True
+    return False
 
 
 def on(function, *arguments, **options):
@@ -83,7 +83,7 @@ def concepts():
 
 
 @pytest.mark.parametrize("name", CALLS)
-def test_every_call_notices_other_weights_and_only_those(name, concepts):
+def test_every_call_refuses_other_weights_and_only_those(name, concepts):
     assert is_noticed(CALLS[name], network(1), concepts)
     assert not is_noticed(CALLS[name], network(0), concepts)
 
@@ -91,6 +91,22 @@ def test_every_call_notices_other_weights_and_only_those(name, concepts):
 def with_idle_adapter(model):
     peft = pytest.importorskip("peft")
     return peft.get_peft_model(model, peft.LoraConfig(target_modules=["0"]))
+
+
+def with_new_dora(model):
+    peft = pytest.importorskip("peft")
+    return peft.get_peft_model(model, peft.LoraConfig(target_modules=["0"], use_dora=True))
+
+
+def with_new_ia3(model):
+    peft = pytest.importorskip("peft")
+    config = peft.IA3Config(target_modules=["0"], feedforward_modules=["0"], modules_to_save=["4"])
+    return peft.get_peft_model(model, config)
+
+
+def with_spare_head(model):
+    model[1].spare = nn.Linear(6, 2)
+    return model
 
 
 def with_new_head(model):
@@ -107,11 +123,44 @@ def with_new_head(model):
         nn.DataParallel,
         lambda model: torch.compile(model, backend="eager"),
         with_idle_adapter,
+        with_new_dora,
+        with_new_ia3,
+        with_spare_head,
         with_new_head,
     ],
 )
 def test_a_cast_a_wrapper_or_a_later_layer_makes_no_other_weights(change, concepts):
     assert not is_noticed(CALLS["sensitivities"], change(network(0)), concepts)
+
+
+@pytest.mark.parametrize("adapted", [with_idle_adapter, with_new_dora, with_new_ia3])
+def test_a_trained_adapter_is_other_weights_until_it_is_switched_off(adapted, concepts):
+    model = adapted(network(0))
+    with torch.no_grad():
+        for weight in model.parameters():
+            weight += 0.1 * weight.requires_grad
+    assert is_noticed(CALLS["sensitivities"], model, concepts)
+    assert is_noticed(CALLS["sensitivities"], network(0), found(model))
+    with model.disable_adapter():
+        assert not is_noticed(CALLS["sensitivities"], model, concepts)
+
+
+def test_a_head_that_does_not_run_may_change():
+    concepts = found(with_spare_head(network(0)))
+    assert not is_noticed(CALLS["sensitivities"], with_spare_head(network(0)), concepts)
+
+
+def test_the_remedy_gives_the_derivative_along_the_same_directions(concepts):
+    model, meant = network(1), replace(concepts, fingerprint=None)
+    slopes = cl.sensitivities(model, X[:1], concepts=meant, target=1, **QUIET)
+    expected = concepts.directions @ model[4].weight[1].detach().numpy()
+    np.testing.assert_allclose(slopes[0], expected, atol=1e-6)
+
+
+def test_a_fingerprint_without_the_column_of_idle_tensors_still_works(concepts):
+    stored = replace(concepts, fingerprint=concepts.fingerprint[:, :-1])
+    assert is_noticed(CALLS["sensitivities"], network(1), stored)
+    assert not is_noticed(CALLS["sensitivities"], network(0), stored)
 
 
 def test_a_little_training_is_noticed(concepts):

@@ -102,13 +102,15 @@ def concepts_of(
 
 
 def _check_weights(hooks: HookedLayers, examples: Examples, concepts: Concepts) -> None:
-    """Say so if the concepts were found on other weights."""
+    """Refuse concepts that were found on other weights."""
     own = concepts.fingerprint
     if own is not None and not same_weights(own, fingerprint(hooks, examples, concepts.layer)):
-        note(
+        raise ConceptLensError(
             "The concepts were found on other weights: this model differs at or before "
-            f"{concepts.layer}, so their directions may mean something else here. "
-            "Find them again on this model."
+            f"{concepts.layer}, so their directions mean something else here. Find them again on "
+            "this model. If you do mean these very directions, give "
+            "dataclasses.replace(concepts, fingerprint=None); for a command, save that with "
+            "cl.save."
         )
 
 

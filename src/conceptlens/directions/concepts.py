@@ -29,7 +29,7 @@ class Concepts(Result):
         coding: how ``discover`` computes their concept activations, if their method fixes that:
             by ``"non_negative"`` or ``"signed"`` least squares, or from the ``"nearest"`` alone.
         fingerprint: identifies the weights up to the layer, if the concepts were found in a model.
-            Using them with other weights adds a note to the result.
+            Other weights are then refused. None means that they apply to any weights.
         probe: the ``method`` with which ``tcav`` fitted them, if it did. A later test compares them
             with random CAVs that are fitted in the same way.
 

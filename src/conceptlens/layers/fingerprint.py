@@ -2,7 +2,8 @@
 
 It has a row for each tensor: a count sketch (Charikar et al., 2002) of a sample of its values, and
 their norm. Sketches lie about as far apart as their samples do, so rounding is told from training.
-Names play no part, since wrappers change them.
+Names and order play no part, since wrappers change them. A last column is 1 if the tensor lay idle,
+as a training-only head does. An idle tensor may change, come or go, unless the other model uses it.
 """
 
 from collections.abc import Callable, Sequence
@@ -10,43 +11,74 @@ from typing import Any
 
 import numpy as np
 import torch
+from scipy.spatial import KDTree
 from torch.overrides import TorchFunctionMode
 from torch.utils import _pytree as pytree
 
 from conceptlens.inputs.examples import Examples
-from conceptlens.layers.hooks import HookedLayers
+from conceptlens.layers.hooks import HookedLayers, hooked
 from conceptlens.layers.naming import module_of
 
-_SAMPLED, _BUCKETS = 2**15, 16
+_SAMPLED = 2**15
+_BUCKETS = 16
 # Of a tensor's norm. bfloat16 rounds a value by at most 0.004 of itself, and on average by 0.0015.
 _ROUNDING = 0.006
 _SMALLEST = 2e-5  # Below this, float16 rounds by a fixed amount.
+_NO_CHANGE = 1e-5  # Of an output. A new DoRA adapter rescales by 1, up to float32 rounding.
 
 
 def fingerprint(hooks: HookedLayers, examples: Examples, layer: str) -> np.ndarray:
-    """Float32 ``(tensors, 17)``. One example's pass shows which weights precede each layer."""
+    """Float32 ``(tensors, 18)``. One example's pass shows which weights precede each layer."""
     network = hooks.network
     if ("fingerprint", layer) not in network.plans:
-        weights, one = _weights(module_of(network)), network.prepare(examples.first())
-        uses, counts = _FirstUses(weights), {}
-        with network.running(), uses:
+        root, one = module_of(network), network.prepare(examples.first())
+        weights, counts = _weights(root), {}
+        uses, adapters = _FirstUses(weights), _IdleAdapters(root)
+        with network.running(), hooked(root, adapters.hooks), uses:
             hooks.run(one, lambda seen: counts.update({seen.layer: len(uses.order)}))
-        rows, place = [], 0
+        rows, place, without_effect = [], 0, adapters.weights()
         for weight in weights:
             # One that this example did not use, such as an expert's, goes with the one before it.
-            if (place := uses.order.get(id(weight), place)) < max(counts.values()):
-                rows.append((place, _sketch(weight)))
+            place = uses.order.get(id(weight), place)
+            if place < max(counts.values()):
+                is_idle = id(weight) not in uses.order or id(weight) in without_effect
+                rows.append((place, np.append(_sketch(weight), is_idle)))
         for name, count in counts.items():
             earlier = np.array([row for place, row in rows if place < count], np.float32)
-            network.plans["fingerprint", name] = earlier.reshape(-1, _BUCKETS + 1)
+            network.plans["fingerprint", name] = earlier.reshape(-1, _BUCKETS + 2)
     return np.asarray(network.plans["fingerprint", layer])
 
 
 def same_weights(first: np.ndarray, second: np.ndarray) -> bool:
-    """Whether two fingerprints differ by no more than a change of dtype explains."""
-    if first.shape != second.shape:
-        return False
-    return bool((np.linalg.norm(first - second, axis=1) <= _ROUNDING * first[:, -1]).all())
+    """Whether each model has every tensor that the other uses, up to a change of dtype."""
+    return _has_used(first, second) and _has_used(second, first)
+
+
+def _has_used(holder: np.ndarray, user: np.ndarray) -> bool:
+    # Stored fingerprints may lack the last column, and then all their tensors count as used.
+    used = user[~user[:, _BUCKETS + 1 :].any(axis=1), : _BUCKETS + 1]
+    distances, _ = KDTree(holder[:, : _BUCKETS + 1]).query(used)
+    return bool((distances <= _ROUNDING * used[:, _BUCKETS]).all())
+
+
+class _IdleAdapters:
+    """Finds the PEFT adapters that return what the layer within them does, as new ones do."""
+
+    def __init__(self, root: torch.nn.Module) -> None:
+        self._idle: set[Any] = {each for each in root.modules() if "base_layer" in each._modules}
+        self.hooks = [(adapter, self._compare) for adapter in self._idle]
+
+    def weights(self) -> set[int]:
+        """The ids of their own tensors. Call it after a pass with ``hooks``."""
+        own = {id(each) for adapter in self._idle for each in _weights(adapter)}
+        return own - {id(each) for adapter in self._idle for each in _weights(adapter.base_layer)}
+
+    def _compare(self, adapter: Any, arguments: tuple[Any, ...], output: Any) -> None:
+        if len(arguments) == 1 and torch.is_tensor(output):
+            plain = adapter.base_layer.forward(*arguments).float()
+            if (output.float() - plain).norm() <= _NO_CHANGE * plain.norm():
+                return
+        self._idle.discard(adapter)
 
 
 class _FirstUses(TorchFunctionMode):
@@ -73,17 +105,14 @@ class _FirstUses(TorchFunctionMode):
 
 
 def _weights(root: torch.nn.Module) -> list[torch.Tensor]:
-    """What a checkpoint would hold, less counters, and less LoRA adapters that add nothing."""
-    state = {
-        name: each
-        for name, each in root.state_dict(keep_vars=True).items()
+    """What a checkpoint would hold, less counters."""
+    distinct = {
+        id(each): each
+        for each in root.state_dict(keep_vars=True).values()
         if isinstance(each, torch.Tensor) and each.layout == torch.strided and not each.is_meta
         if each.is_floating_point() or isinstance(each, torch.nn.Parameter)
     }
-    for name in [name for name in state if ".lora_B." in name and not state[name].any()]:
-        del state[name]
-        state.pop(name.replace(".lora_B.", ".lora_A."), None)
-    return list({id(each): each for each in state.values()}.values())
+    return list(distinct.values())
 
 
 def _sketch(weight: torch.Tensor) -> np.ndarray:

@@ -1,17 +1,14 @@
 """What the functions that fit a module share."""
 
 import math
-from collections.abc import Callable
 from numbers import Real
 
 import numpy as np
 import torch
-from torch.nn.modules.batchnorm import _BatchNorm
 
 from conceptlens.core.errors import ConceptLensError
 from conceptlens.inputs.examples import Examples
-from conceptlens.network.batches import Batch, in_order, join, pick
-from conceptlens.network.network import Network
+from conceptlens.network.batches import Batch, join, pick
 
 
 def batches_at(examples: Examples, rows: torch.Tensor | np.ndarray) -> list[Batch]:
@@ -21,17 +18,6 @@ def batches_at(examples: Examples, rows: torch.Tensor | np.ndarray) -> list[Batc
     """
     singles = (examples.batches(slice(row, row + 1))[0] for row in rows.tolist())
     return join([pick(single, 0) for single in singles])
-
-
-def unpadded(network: Network, batch: Batch, run: Callable[[Batch], torch.Tensor]) -> torch.Tensor:
-    """``run`` on each part of a batch that needs no padding, with the rows back in their order.
-
-    Batch norm cannot learn from a part of one example, so while it trains the batch stays whole.
-    """
-    modules = () if network.module is None else network.module.modules()
-    if any(each.training and isinstance(each, _BatchNorm) for each in modules):
-        return run(network.prepare(batch))
-    return in_order([(rows, run(network.prepare(part))) for rows, part in network.unpadded(batch)])
 
 
 def check_positive(option: str, value: object) -> None:

@@ -17,7 +17,7 @@ from conceptlens.layers.hooks import HookedLayers
 from conceptlens.layers.naming import module_of
 from conceptlens.network.batches import Batch, in_order
 from conceptlens.network.network import Network
-from conceptlens.trainable.fitting import unpadded
+from conceptlens.trainable.padding import unpadded
 
 
 class Projections(nn.Module):

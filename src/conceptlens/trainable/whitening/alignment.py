@@ -74,8 +74,10 @@ def measure(name: str, layer: ConceptWhitening, examples: Examples, progress: bo
     total = layer.running_mean.cpu().double(), layer.running_covariance.cpu().double()
     seen = 0
 
-    def add(values: Tensor) -> None:
+    def add(values: Tensor, is_real: Tensor | None) -> None:
         nonlocal total, seen
+        if is_real is not None:
+            values = values.movedim(1, -1)[is_real.to(values.device)]
         seen += values.numel()
         total = mix(total, moments(values.cpu().double()), values.numel() / seen)
 
@@ -87,11 +89,12 @@ def measure(name: str, layer: ConceptWhitening, examples: Examples, progress: bo
 
 def align(name: str, layer: ConceptWhitening, sets: Mapping[str, Examples], progress: bool) -> None:
     def gradient(axis: int, examples: Examples) -> Tensor:
-        def summed(axes: Tensor) -> Tensor:
+        def summed(axes: Tensor, is_real: Tensor | None) -> Tensor:
             with torch.enable_grad():
                 row = (torch.arange(layer.channels, device=axes.device) == axis).float()
                 maps = axes.float().movedim(1, -1) @ row.requires_grad_()
-                return torch.autograd.grad(pool(maps[:, None], layer.pooling).sum(), row)[0]
+                pooled = pool(maps[:, None], layer.pooling, is_real)
+                return torch.autograd.grad(pooled.sum(), row)[0]
 
         parts = _read_reduced(examples, f"{name}.axes", summed, progress)
         return torch.stack([part for _, part in parts]).sum(dim=0) / len(examples)
@@ -149,12 +152,11 @@ def whitening_scores(
             f"The whitening layers are {', '.join(map(repr, layers))}. Give one of them as layer."
         )
     chosen = layers[names[0]]
-    scores = _read_reduced(
-        examples,
-        f"{names[0]}.axes",
-        lambda axes: pool(axes[:, : len(chosen.concepts)], chosen.pooling).cpu().double(),
-        progress,
-    )
+
+    def pooled(axes: Tensor, is_real: Tensor | None) -> Tensor:
+        return pool(axes[:, : len(chosen.concepts)], chosen.pooling, is_real).cpu().double()
+
+    scores = _read_reduced(examples, f"{names[0]}.axes", pooled, progress)
     return pd.DataFrame(in_order(scores).numpy(), columns=list(chosen.concepts))
 
 
@@ -176,8 +178,8 @@ def in_running_order(layers: Mapping[str, ConceptWhitening], examples: Examples)
 
 
 def _read_reduced(
-    examples: Examples, layer: str, reduce: Callable[[Tensor], Any], progress: bool
+    examples: Examples, layer: str, reduce: Callable[[Tensor, Tensor | None], Any], progress: bool
 ) -> list[Any]:
-    """``reduce`` of each batch's activations, in evaluation mode."""
+    """``reduce`` of each batch's activations and real tokens, in evaluation mode."""
     hooks = HookedLayers(examples.network, layer)
-    return read_each(hooks, examples, lambda read: reduce(read.values), progress=progress)
+    return read_each(hooks, examples, lambda read: reduce(read.values, read.is_real), progress=progress)

@@ -30,7 +30,8 @@ from conceptlens.network.network import Network
 from conceptlens.network.outputs import output_matrix
 from conceptlens.network.tasks import classifier_task
 from conceptlens.network.training import train
-from conceptlens.trainable.fitting import batches_at, check_positive, unpadded
+from conceptlens.trainable.fitting import batches_at, check_positive
+from conceptlens.trainable.padding import padding_of, unpadded
 from conceptlens.trainable.whitening.alignment import (
     align,
     concept_sets,
@@ -243,11 +244,13 @@ def _misalignment(
     found: dict[nn.Module, Tensor] = {}
 
     def keep(layer: ConceptWhitening, module: nn.Module, arguments: Any, axes: Tensor) -> None:
-        found[layer] = pool(axes[:, [layer.concepts.index(concept)]].float(), layer.pooling)
+        found[layer] = axes[:, [layer.concepts.index(concept)]].float()
 
     def axis_scores(batch: Batch) -> Tensor:
         network(batch)
-        return torch.cat([found[layer] for layer in owners], dim=1)
+        padding = padding_of(module_of(network), batch)
+        is_real = None if padding is None else ~padding
+        return torch.cat([pool(found[layer], layer.pooling, is_real) for layer in owners], dim=1)
 
     hooks = [(layer.axes, partial(keep, layer)) for layer in owners]
     with network.running(), torch.enable_grad(), hooked(module_of(network), hooks):

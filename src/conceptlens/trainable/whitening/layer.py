@@ -22,6 +22,14 @@ _CONSTANT = 1e-10  # A channel with less variance is centred but not scaled.
 _MOMENTUM = 0.05
 
 
+class _Channels(nn.Identity):
+    """A place to read values. It states its width as batch norm does, so channels are on axis 1."""
+
+    def __init__(self, channels: int) -> None:
+        super().__init__()
+        self.num_features = channels
+
+
 class ConceptWhitening(nn.Module):
     """Batch norm that also decorrelates the channels, and aligns the first ones with concepts.
 
@@ -73,7 +81,7 @@ class ConceptWhitening(nn.Module):
                 f"There are {len(self.concepts)} concepts for {channels} channels. "
                 "Give distinct names, and a layer with at least one channel per concept."
             )
-        self._incoming, self.axes = nn.Identity(), nn.Identity()
+        self._incoming, self.axes = _Channels(channels), _Channels(channels)
         self.weight = nn.Parameter(torch.ones(channels)) if affine else None
         self.bias = nn.Parameter(torch.zeros(channels)) if affine else None
         self.register_buffer("running_mean", torch.zeros(channels))
@@ -145,10 +153,15 @@ def mix(first: Moments, second: Moments, share: float) -> Moments:
     return first[0].lerp(second[0], share), first[1].lerp(second[1], share) + between
 
 
-def pool(maps: Tensor, pooling: str) -> Tensor:
-    """One number for each example and channel of ``(m, C, ...)``."""
+def pool(maps: Tensor, pooling: str, is_real: Tensor | None = None) -> Tensor:
+    """One number for each example and channel of ``(m, C, ...)``, from its real tokens."""
     if maps.ndim == 2:
         return maps
+    if is_real is not None and is_real.shape == maps[:, 0].shape and not is_real.all():
+        # An example that is all padding has nothing else to pool.
+        kept = (is_real | ~is_real.any(dim=1, keepdim=True)).to(maps.device)
+        texts = (own[None, :, tokens] for own, tokens in zip(maps, kept, strict=True))
+        return torch.cat([pool(text, pooling) for text in texts])
     if pooling == "max_pool":
         maps = _MAX_POOLS[maps.ndim - 3](maps, 3, ceil_mode=True)
     maps = maps.flatten(2)
