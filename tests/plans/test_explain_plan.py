@@ -3,6 +3,7 @@ import itertools
 
 import numpy as np
 import pytest
+from scipy.integrate import quad
 
 import conceptlens as cl
 
@@ -92,10 +93,32 @@ def test_noisy_confidence_follows_bayes_rule_and_survives_a_wrong_reading():
     for x in range(0, 10, 2):
         if_true, if_false = (1 - miss, alarm) if says(x) else (miss, 1 - alarm)
         odds *= if_true / (rate * if_true + (1 - rate) * if_false)
-    absent = (1 - rate) * (1 - alarm) / 0.6
+
+    def failures(share):  # In none of the five is "even" read; it is false in this share of them.
+        return (share * (1 - alarm) + (1 - share) * miss) ** 5
+
+    def truly(share):
+        return share * (1 - alarm) * failures(share) ** (4 / 5)
+
+    absent = (truly(1) + quad(truly, 0, 1)[0]) / (failures(1) + quad(failures, 0, 1)[0])
     answer = ask(EVEN, ["walk", "jump"], {"even": detector}, batch_size=3)
-    assert answer.confidence == pytest.approx(odds / (1 + odds) * absent)
+    assert answer.confidence == pytest.approx(odds / (1 + odds) * absent, rel=1e-4)
     assert ask(EVEN, ["walk", "jump"], {"even": says}).verdict == "unexplained"
+
+
+@pytest.mark.parametrize("missed", [40, 10], ids=["elsewhere", "in the alternative"])
+def test_a_narrow_rule_with_a_better_detector_does_not_displace_the_cause(missed):
+    def step(x, action):
+        return x + 1, 9 if action == "run" and x % 10 == 0 else 1
+
+    def near(xs):  # It misses 1 of the 20 costly states, and sees 18 among the 180 others.
+        return [x % 10 in (0, 5) and x != missed and x not in (5, 15) for x in xs]
+
+    road = cl.Simulator(start=0, actions=["walk", "run"], step=step, is_goal=lambda x: x >= 200)
+    concepts = {"near": cl.Detector(near, 0.1, 0.1), "above": lambda x: x in (10, 20, 30)}
+    alternative = ["walk"] * 10 + ["run"] + ["walk"] * 189
+    answer = cl.explain_plan(road, ["walk"] * 200, alternative, concepts=concepts)
+    assert [reason.condition for reason in answer.reasons] == [{"near": True}]
 
 
 @pytest.mark.parametrize(

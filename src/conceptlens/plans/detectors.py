@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -115,22 +116,29 @@ class Readings:
     miss: np.ndarray
     false_alarm: np.ndarray
 
-    @property
+    @cached_property
     def base_rate(self) -> np.ndarray:
         """``(L,)``: how often each literal truly holds, with the expected errors taken out."""
         rate = (self.read.mean(axis=0) - self.false_alarm) / (1 - self.miss - self.false_alarm)
         return np.asarray(rate.clip(0, 1))
 
-    @property
+    @cached_property
     def read_rate(self) -> np.ndarray:
         """``(L,)``: the chance of reading each literal in a state taken at random."""
         rate = self.base_rate
         return np.asarray(rate * (1 - self.miss) + (1 - rate) * self.false_alarm)
 
-    def truth(self, reading: np.ndarray) -> np.ndarray:
-        """``(L,)``: the chance that each literal holds, given one observation's ``reading``."""
-        joint = self.base_rate * np.where(reading, 1 - self.miss, self.miss)
-        return joint / np.where(reading, self.read_rate, 1 - self.read_rate)
+    def negation(self, literal: int) -> int:
+        """The place of the literal that says the opposite."""
+        return (literal + len(self.literals) // 2) % len(self.literals)
+
+    def error_rates(self, literals: Sequence[int]) -> tuple[float, float]:
+        """The miss and false alarm rates of reading all the literals, taken as independent."""
+        hit, holds = (1 - self.miss[literals]).prod(), self.base_rate[literals].prod()
+        false_alarm = self.false_alarm[literals].max()
+        if false_alarm and holds < 1:
+            false_alarm = (self.read_rate[literals].prod() - holds * hit) / (1 - holds)
+        return float(1 - hit), float(max(false_alarm, 0))
 
 
 def as_detectors(concepts: Mapping[str, Any]) -> dict[str, Detector]:
