@@ -73,6 +73,7 @@ def _audit(case: _Case, setup: Setup) -> tuple[cl.CausalEffect, float]:
             batch.amax(1, keepdim=True) * _COLOURS[colour, :, None, None]
         ),
         methods=_METHODS,
+        comparator="original",
         name="the colour",
         epochs=setup.choose(smoke=2, laptop=48 if is_bars else 15, paper=60),
         seed=setup.seed,

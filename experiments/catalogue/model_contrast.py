@@ -106,6 +106,7 @@ def _concept_scores(
             targets=(thing, place),
             layers=["early", "late"],
             names=_NAMES,
+            insignificant="zero",
             shuffles=setup.choose(smoke=99, laptop=999, paper=9_999),
             seed=setup.seed,
         )

@@ -122,7 +122,13 @@ CALLS = {
     ),
     "causal_effect": lambda s: cl.causal_effect(s.model, s.x, intervene=paint),
     "causal_effect by a VAE": lambda s: cl.causal_effect(
-        s.model, s.x, concept_labels=s.known[:, 0], labels=s.y, epochs=1
+        s.model,
+        s.x,
+        concept_labels=s.known[:, 0],
+        labels=s.y,
+        epochs=1,
+        intervene=paint,
+        methods=["intervention", "dec", "encdec"],
     ),
     "compare_baselines": lambda s: cl.compare_baselines(s.model, s.x[0], reference=s.x, **GRID),
     "completeness": lambda s: cl.completeness(
@@ -132,7 +138,9 @@ CALLS = {
         s.model, s.x[0], concepts=s.concepts, reference=s.x
     ),
     "concept_shap": lambda s: cl.concept_shap(s.model, s.x, concepts=s.concepts, training_steps=3),
-    "debiased_cavs": lambda s: cl.debiased_cavs(s.model, s.x, s.known, s.y, layer="1").directions,
+    "debiased_cavs": lambda s: (
+        cl.debiased_cavs(s.model, s.x, s.known[:, 0], s.known[:, 0], layer="1").directions
+    ),
     "discover": lambda s: discover(s, layer="1"),
     "discover by ACE": lambda s: discover(s, layer="1", method="ace"),
     # Under a linear head one gradient is zero but for rounding, and Adam makes a full step of it.

@@ -1,3 +1,5 @@
+import dataclasses
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -139,7 +141,8 @@ def test_the_vae_recovers_a_planted_effect_in_pictures(model, truth):
 
 def test_the_reconstruction_cancels_an_untrained_vae():
     images, red, labels = bars()
-    options = {"labels": labels, "methods": "encdec", "epochs": 1}
+    options = {"labels": labels, "methods": ["intervention", "encdec"], "epochs": 1}
+    options["intervene"] = lambda batch, value: batch + value  # Alone, such a VAE is refused.
     rows = torch.arange(len(red))
     options["concept_labels"] = (
         rows % 7 == 0
@@ -149,8 +152,8 @@ def test_the_reconstruction_cancels_an_untrained_vae():
         return images.amax((1, 2, 3))
 
     original, rebuilt = (
-        cl.causal_effect(sharpness, images, comparator=comparator, **options).size("encdec")
-        for comparator in ("original", "reconstruction")
+        cl.causal_effect(sharpness, images, **comparator, **options).size("encdec")
+        for comparator in ({"comparator": "original"}, {})
     )
     assert rebuilt < original / 3
 
@@ -161,16 +164,19 @@ def test_doubts_are_noted_and_the_seed_fixes_the_answer():
     def sharp(images):
         return torch.stack([images.amax((1, 2, 3)), torch.full((len(images),), 0.99)], 1)
 
+    options = {"methods": ["intervention", "dec", "encdec"], "intervene": lambda x, on: x + on}
+    options |= {"concept_labels": red, "labels": labels, "epochs": 1}
     first, again, other = (
-        cl.causal_effect(sharp, images, concept_labels=red, labels=labels, epochs=1, seed=seed)
-        for seed in (0, 0, 1)
+        cl.causal_effect(sharp, images, seed=seed, **options) for seed in (0, 0, 1)
     )
     assert "2 of the 4 combinations" in first.notes[0]
     assert "of the inputs' variance" in first.notes[1]
     assert "keep the model's prediction" in first.notes[2]
     assert np.array_equal(first.effects, again.effects)
     assert not np.array_equal(first.effects, other.effects)
-    assert "No labels" in cl.causal_effect(sharp, images, concept_labels=red, epochs=1).notes[0]
+    without_edit = {name: getattr(first, name)[1:] for name in ("effects", "standard_errors")}
+    of_vae = dataclasses.replace(first, methods=first.methods[1:], **without_edit)
+    assert f"by {first.effect('encdec')[0, 1]:+z.3g} " in of_vae.summary()
 
 
 def test_saved_plotted_and_reported(tmp_path):
@@ -209,8 +215,11 @@ X, CONCEPT, LABELS = confounded(60)
         ({"concept_labels": CONCEPT, "methods": "encdek"}, "Did you mean 'encdec'"),
         ({"concept_labels": CONCEPT[:20], "inputs": X[:20]}, "too few to train a VAE"),
         ({"concept_labels": CONCEPT, "inputs": DataLoader(X, 8, shuffle=True)}, "shuffles"),
-        ({"concept_labels": CONCEPT, "inputs": ["some text"] * 60}, "not text"),
-        ({"concept_labels": CONCEPT, "inputs": X / 0}, "NaN or infinity in example 0"),
+        ({"concept_labels": CONCEPT, "labels": LABELS, "inputs": ["text"] * 60}, "not text"),
+        (
+            {"concept_labels": CONCEPT, "labels": LABELS, "inputs": X / 0},
+            "NaN or infinity in example 0",
+        ),
         ({"intervene": lambda batch, value: batch}, "nothing was tested"),
         ({"intervene": lambda batch, value: None}, "returned a NoneType"),
         ({"intervene": lambda batch, value: batch[1:]}, "does not contain as many"),

@@ -25,7 +25,7 @@ def reader_of(column, layer="features"):
 
 def test_each_concept_scores_in_the_model_that_reads_it():
     result = cl.model_contrast(reader_of(0), reader_of(1), iter(INPUTS), **OPTIONS)
-    assert result.contrasts.ravel().tolist() == [1, -1]
+    assert result.contrasts.ravel().tolist() == [0.5, -0.5]
     swapped = cl.model_contrast(reader_of(1), reader_of(0), INPUTS, **OPTIONS)
     assert np.array_equal(swapped.contrasts, -result.contrasts)
     same = cl.model_contrast(reader_of(0), reader_of(0), INPUTS, **OPTIONS)
@@ -33,10 +33,11 @@ def test_each_concept_scores_in_the_model_that_reads_it():
 
 
 def test_how_insignificant_scores_count():
-    half, keep = (
+    zero, half, keep = (
         cl.model_contrast(reader_of(0), reader_of(1), INPUTS, insignificant=rule, **OPTIONS)
-        for rule in ("half", "keep")
+        for rule in ("zero", "half", "keep")
     )
+    assert zero.scores[..., 0].tolist() == [[1, 0], [0, 1]]
     assert half.scores[..., 0].tolist() == [[1, 0.5], [0.5, 1]] and "as 0.5" in half.summary()
     assert np.array_equal(keep.scores[1], cl.tcav(reader_of(1), INPUTS, **OPTIONS).scores)
 
@@ -49,7 +50,7 @@ def test_planted_directions_in_layers_of_different_names():
     result = cl.model_contrast(
         *models, INPUTS, concepts=first, second_concepts=second, random=POOL, shuffles=199
     )
-    assert result.layers == ("a / b",) and result.contrasts.ravel().tolist() == [1, -1]
+    assert result.layers == ("a / b",) and result.contrasts.ravel().tolist() == [0.5, -0.5]
     assert not result.tests[0].sensitivities[1].any() and not result.tests[1].sensitivities[0].any()
     with pytest.raises(cl.ConceptLensError, match="belong to one model"):
         cl.model_contrast(*models, INPUTS, concepts=first, random=POOL)

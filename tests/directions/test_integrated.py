@@ -68,7 +68,7 @@ def test_a_basis_of_channels_accounts_for_the_whole_change():
     change = (model(inputs).softmax(1) - model(black[None]).softmax(1))[:, 2].tolist()
     assert result.local.sum(axis=1) == pytest.approx(change, abs=1e-6)
     rough = ics(model, 30 * inputs, baseline=black, target=2, steps=1)
-    assert "more steps" in rough.notes[0]
+    assert rough.steps > 1
 
     maps, c = model[0](inputs), torch.tensor(AXES[0]).float()
     without = maps - torch.einsum("nchw,c,d->ndhw", maps, c, c)

@@ -153,4 +153,4 @@ def test_the_headline_passes_over_doubtful_layers(case):
     doubted = replace(result, accuracies=np.full((1, 2), 0.6)).summary()
     assert doubted.startswith("No effect on the logit of class 0 is both significant and")
     chance = replace(result, q_values=np.full((1, 2), 0.06)).summary()
-    assert chance.endswith("no proof of no effect.")
+    assert "no proof of no effect" in chance

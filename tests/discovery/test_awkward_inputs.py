@@ -5,7 +5,7 @@ from torch import nn
 
 import conceptlens as cl
 from conceptlens.core.seeding import seeded_torch
-from conceptlens.discovery.evaluation.ablation import cancellation_note
+from conceptlens.discovery.evaluation.ablation import without_cancelling
 
 
 def test_pictures_of_mixed_sizes_are_resized_with_a_note(tmp_path):
@@ -20,8 +20,8 @@ def test_pictures_of_mixed_sizes_are_resized_with_a_note(tmp_path):
     assert "24 × 25" in " ".join(cl.discover(bundle, tmp_path, count=2).notes)
 
 
-def test_only_directions_that_cancel_get_a_warning():
+def test_only_directions_that_cancel_are_left_out():
     vectors = torch.tensor([[0.0, 1.0]] * 5)
     opposed = np.array([[1, 0.05], [-1, 0.05]]) / np.hypot(1, 0.05)
-    assert "14 times" in cancellation_note(vectors, opposed, "signed")[0]
-    assert cancellation_note(vectors, np.eye(2), "signed") == ()
+    assert len(without_cancelling(vectors, opposed, "signed")) == 1
+    assert without_cancelling(vectors, np.eye(2), "signed").tolist() == [0, 1]

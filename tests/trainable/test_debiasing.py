@@ -19,9 +19,10 @@ def test_the_confounder_loses_its_coefficient(continuous):
     assert np.linalg.lstsq(x, c)[0] == pytest.approx([1, 1])
     c[::5] = np.nan
     assert np.linalg.lstsq(x, cl.debias_concepts(c, y))[0] == pytest.approx([1, 0], abs=0.06)
-    cavs = cl.debiased_cavs(IDENTITY, x, {"c": c, "-c": -c}, y, layer="0")
-    assert cavs.names == ("c", "-c")
-    assert cavs.directions == pytest.approx(np.array([[1, 0], [-1, 0]]), abs=0.02)
+    for sign in (1, -1):
+        cavs = cl.debiased_cavs(IDENTITY, x, {"c": sign * c}, y, layer="0")
+        assert cavs.names == ("c",)
+        assert cavs.directions[0] == pytest.approx([sign, 0], abs=0.02)
 
 
 def test_missing_values_and_the_form_of_the_answer():
@@ -78,10 +79,7 @@ def test_a_shuffled_loader_is_refused():
 
 def test_a_concept_that_the_label_does_not_predict():
     c, y = {"odd": np.arange(40) % 2}, np.arange(40) // 20
-    with (
-        pytest.warns(UserWarning, match="does not clearly predict 'odd'"),
-        pytest.raises(cl.ConceptLensError, match="same mean for every label"),
-    ):
+    with pytest.raises(cl.ConceptLensError, match="does not clearly predict 'odd'"):
         cl.debiased_cavs(IDENTITY, np.eye(40), c, y, layer="0")
 
 

@@ -38,7 +38,7 @@ def test_a_sum_of_the_true_concepts_is_no_leak():
     truth = np.random.default_rng(0).integers(2, size=(300, 10))
     scores = {"group": truth + 0.3 * truth.mean(axis=1, keepdims=True), "spare": truth[:, 0]}
     result = cl.leakage(scores, truth, truth.sum(axis=1) > 5)
-    assert abs(result.score) < 0.02 and "already determine" in result.notes[0]
+    assert abs(result.score) < 0.02 and "cannot be measured" in result.summary()
 
 
 def test_bad_input():

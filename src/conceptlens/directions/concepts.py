@@ -32,6 +32,8 @@ class Concepts(Result):
             Other weights are then refused. None means that they apply to any weights.
         probe: the ``method`` with which ``tcav`` fitted them, if it did. A later test compares them
             with random CAVs that are fitted in the same way.
+        reference_mean: ``(width,)``, the mean activation of the examples without the concepts, if
+            ``tcav`` saw such. Removing a concept sets it to its level there, unless told otherwise.
 
     Examples:
         >>> concepts = cl.Concepts([[2, 0, 0], [0, 5, 0]], names=["red", "round"], layer="hidden")
@@ -49,6 +51,7 @@ class Concepts(Result):
     coding: str | None = None
     fingerprint: np.ndarray | None = None
     probe: str | None = None
+    reference_mean: np.ndarray | None = None
 
     def __post_init__(self) -> None:
         check_choice("pooling", self.pooling, POOLINGS)

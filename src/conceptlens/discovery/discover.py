@@ -16,7 +16,7 @@ from conceptlens.directions.concepts import Concepts
 from conceptlens.directions.sets import ConceptSets, beside, concept_sets, open_inputs
 from conceptlens.directions.tcav.result import ALPHA
 from conceptlens.discovery.evaluation import evidence, significance
-from conceptlens.discovery.evaluation.ablation import Ablation, cancellation_note, encode
+from conceptlens.discovery.evaluation.ablation import Ablation, encode, without_cancelling
 from conceptlens.discovery.evaluation.masking import input_curves
 from conceptlens.discovery.methods import METHODS, Dictionary, default_method
 from conceptlens.discovery.pieces import pieces_of
@@ -144,6 +144,10 @@ def discover(
         found = Dictionary(concepts.directions, concepts.coding or "non_negative")
         shown = _strongest(searched, forming, found.directions, count)
 
+    candidates = len(shown)
+    shown = shown[
+        without_cancelling(searched.values[forming], found.directions[shown], found.coding)
+    ]
     ranking = Ablation(searched, forming, found.directions[shown], found.coding)
     importance, drops = ranking.sobol(), ranking.drops()
     order, test = np.lexsort((-importance, drops <= 0)), None
@@ -220,9 +224,8 @@ def discover(
         }
         result = replace(result, tcav_scores=test.scores[order, 0], **figures)
         note(_BY_TCAV)
-    notes = _notes(searched, result, len(examples), len(found.directions))
-    cancelling = cancellation_note(searched.values, directions, found.coding)
-    return replace(result, notes=(*found.notes, *cancelling, *notes))
+    notes = _notes(searched, result, len(examples), len(found.directions), candidates)
+    return replace(result, notes=(*found.notes, *notes))
 
 
 def _other_sets(
@@ -280,11 +283,18 @@ def _strongest(
     return np.argsort(-np.abs(torch.stack(present).numpy() * sensitivities).mean(axis=0))[:count]
 
 
-def _notes(layer: SearchedLayer, result: Discovery, given: int, directions: int) -> Iterator[str]:
+def _notes(
+    layer: SearchedLayer, result: Discovery, given: int, directions: int, candidates: int
+) -> Iterator[str]:
     if given > result.inputs:
         yield f"A random {result.inputs:,} of the {given:,} inputs were read."
-    if directions > len(result.names):
-        yield f"The {len(result.names)} strongest of the {directions:,} directions are shown."
+    if directions > candidates:
+        yield f"The {candidates} strongest of the {directions:,} directions are shown."
+    if candidates > len(result.names):
+        yield (
+            f"Of {candidates} directions, {len(result.names)} were kept. The others nearly cancel "
+            "these, which would exaggerate every drop."
+        )
     chosen, has_classes = layer.scorer.chooses(layer.outputs).sum(), layer.scorer.task.has_classes
     if has_classes and result.target is not None and 4 * chosen < 3 * result.inputs:
         yield (

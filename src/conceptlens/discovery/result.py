@@ -33,7 +33,7 @@ _EDITED = (
 )
 # Saved results are recognised by how their notes start, so these two cannot be reworded.
 BYPASSED = "Other paths pass this layer by, so the model may use concepts that are not here."
-CANCELLING = "Some directions nearly cancel each other"
+_CANCELLING = "Some directions nearly cancel each other"  # Only stored results have it.
 _NEGLIGIBLE_DROP = 0.01  # Of what the whole layer adds to the score.
 EXPLORED = 12  # How many of the strongest candidates the report offers.
 
@@ -225,7 +225,7 @@ class Discovery(ScoreResult):
         """The notes that put the whole layer's figures in doubt, in short."""
         doubts = {
             BYPASSED: f"Only a part of the model runs through {self.layer}.",
-            CANCELLING: "These figures are exaggerated, since some directions nearly cancel.",
+            _CANCELLING: "These figures are exaggerated, since some directions nearly cancel.",
         }
         return [doubts[start] for start in doubts if any(n.startswith(start) for n in self.notes)]
 

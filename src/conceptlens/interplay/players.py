@@ -75,7 +75,7 @@ def concept_interactions(
         concepts: linearly independent directions, over a layer's channels or over all of it.
         baseline: the concept activation of an absent concept: a number, one for each concept, a
             dictionary by name, or one for each position and concept. By default ``"mean"`` if
-            there is a ``reference``, and otherwise ``"zero"``.
+            there is a ``reference``, or else that in the concepts' ``reference_mean``, or else 0.
         reference: inputs whose mean concept activations are the baseline. Ideally they lack the
             concepts.
 
@@ -132,6 +132,11 @@ def _baseline_scores(
     network: Network, concepts: Concepts, baseline: Any, reference: Any, *, progress: bool
 ) -> BaselineScores:
     """Read the user's ``baseline``, running the model on ``reference`` for a mean."""
+    if baseline is None and reference is None and concepts.reference_mean is not None:
+        levels = concepts.encode(concepts.reference_mean[None])[0]
+        return BaselineScores(
+            levels, "the mean concept activations of tcav's examples without them"
+        )
     if baseline is None and reference is None:
         return BaselineScores(np.zeros(()), "a concept activation of 0", (_ZERO_BY_DEFAULT,))
     if baseline is not None and not isinstance(baseline, str):

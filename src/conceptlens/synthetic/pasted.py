@@ -160,13 +160,14 @@ def _cut_out(item: Any, name: str, size: int) -> Image.Image:
         with Image.open(Path(item).expanduser()) as opened:
             where, item = f"The cut-out {item}", ImageOps.exif_transpose(opened)
     picture = _picture(item, name)
-    box = picture.convert("RGBA").getbbox() if picture.has_transparency_data else None
-    if box is None:
+    picture = picture.convert("RGBA")
+    box = picture.getbbox()
+    if box is None or np.asarray(picture.getchannel("A")).min() == 255:
         raise ConceptLensError(
             f"{where} has no transparency, or is entirely transparent. Give RGBA images, such as "
             "PNG files, that are transparent around the object."
         )
-    picture = picture.convert("RGBA").crop(box)
+    picture = picture.crop(box)
     picture.thumbnail((size, size))
     return picture
 

@@ -4,7 +4,6 @@ An annotation is c = d + h(u), for the true concept d and a confounder u that th
 If u is independent of the label y, then E[c | y] holds nothing of u.
 """
 
-import warnings
 from collections.abc import Mapping
 
 import numpy as np
@@ -115,12 +114,12 @@ def debiased_cavs(
             f"The concept labels have shape {values.shape}. "
             f"Give a row for each of the {len(examples):,} inputs."
         )
-    targets = _targets(names, values, one_each("labels", examples.labels, len(examples)))
-    flat = np.nanstd(targets, axis=0) <= 1e-9 * np.nanstd(values, axis=0)
-    if flat.any():
+    labels = one_each("labels", examples.labels, len(examples))
+    targets = _targets(names, values, labels)
+    if len(names) > 1 and (is_continuous(labels) or len(np.unique(class_codes(labels))) == 2):
         raise ConceptLensError(
-            f"The concept {names[int(flat.argmax())]!r} has the same mean for every label, so "
-            "debiasing leaves it no direction. Remove it, or use tcav."
+            "With two classes or a continuous label, all debiased CAVs lie on one line, so these "
+            "concepts could not be told apart. Give one concept, or more classes; or use tcav."
         )
     rows = reader.activations(examples).rows[layer]
     if not np.ptp(rows.numpy(), axis=0).any():
@@ -159,11 +158,10 @@ def _targets(names: tuple[str, ...], values: np.ndarray, labels: np.ndarray) -> 
         for name, column, fitted, used in zip(names, values.T, targets.T, parameters, strict=True)
         if not _label_predicts(column, fitted, int(used))
     ]:
-        warnings.warn(
+        raise ConceptLensError(
             f"The label does not clearly predict {', '.join(weak)} (F-test, p > "
             f"{_WEAK_INSTRUMENT}), so what debiasing leaves is mostly noise. Annotate more "
-            "examples, or use the annotations as they are.",
-            stacklevel=3,
+            "examples, or leave these concepts out and use their annotations as they are."
         )
     return targets
 

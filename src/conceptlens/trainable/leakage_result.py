@@ -10,6 +10,7 @@ from conceptlens.core.version import versions
 
 TRUE, HARD, SOFT = "true concepts", "with hard scores", "with soft scores"
 _Z = 1.96
+_SETTLED = 0.99  # An accuracy that leaves no room for a gain.
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
@@ -55,6 +56,8 @@ class Leakage(Result):
         low, high = self.interval
         subject = "soft concept activations"
         verdict = f"The {subject} leak." if low > 0 else f"No leakage was found in the {subject}."
+        if low <= 0 and self.correct[TRUE].mean() > _SETTLED:
+            verdict = "Leakage cannot be measured: the true concepts already determine the label."
         hard = "" if self.hard_score is None else f" Hard activations give {self._accuracy(HARD)}."
         return (
             f"{verdict} Held-out accuracy is {self._accuracy(TRUE)} from the true concepts and "

@@ -23,7 +23,6 @@ from conceptlens.trainable.leakage_result import HARD, SOFT, TRUE, Leakage
 _FOLDS = 5
 _TREES = 40
 _FEWEST_EXAMPLES = 50
-_SETTLED = 0.99
 _MOST_KERNEL_VALUES = 2**28
 
 
@@ -95,8 +94,6 @@ def leakage(
         for name, column in zip(names, truth.T, strict=True)
         if np.ptp(column) == 0
     ]
-    if correct[TRUE].mean() > _SETTLED:
-        notes.append("The true concepts already determine the label, so no leak could show here.")
     if not known.all():
         notes.append(f"Examples left out for a missing concept: {(~known).sum():,}.")
     return Leakage(

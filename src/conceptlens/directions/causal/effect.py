@@ -40,7 +40,7 @@ def causal_effect(
     values: Sequence[Any] | None = None,
     labels: ArrayLike | None = None,
     methods: str | Sequence[str] | None = None,
-    comparator: str = "original",
+    comparator: str = "reconstruction",
     name: str = "the concept",
     target: Target | None = None,
     score: Score = "probability",
@@ -65,11 +65,12 @@ def causal_effect(
             By default those in ``concept_labels``, sorted, or else ``False`` and ``True``.
         labels: each input's class, which the VAE holds fixed. The VAE changes anything else that is
             correlated with the concept, so the labels should distinguish every known confounder.
+            A VAE needs them.
         methods: any of ``"intervention"``, ``"dec"`` (decode draws from the prior) and ``"encdec"``
             (encode and decode the inputs). By default the first if ``intervene`` is given, and
             otherwise the other two.
-        comparator: what ``"encdec"`` compares an edited input with: the ``"original"``, as in the
-            paper, or its ``"reconstruction"``, which cancels the VAE's blur.
+        comparator: what ``"encdec"`` compares an edited input with: its ``"reconstruction"``,
+            which cancels the VAE's blur, or the ``"original"``, as in the paper.
         name: what the result calls the concept.
         target: a class's index or label. By default, every class. For a language model, a
             continuation; by default the commonest next token.
@@ -121,10 +122,8 @@ def causal_effect(
 
     generated, notes = None, list[str]()
     if chosen != ["intervention"]:
-        classes = (
-            np.zeros_like(codes) if labels is None else _codes("labels", labels, len(codes))[0]
-        )
-        notes += _check_overlap(codes, classes, labelled=labels is not None)
+        classes = _held_fixed(labels, len(codes))
+        notes += _check_overlap(codes, classes)
         generated = Generated(outcomes, codes, classes, seed)
     found = {}
     if intervene is not None and "intervention" in chosen:
@@ -133,8 +132,12 @@ def causal_effect(
     checks: dict[str, Any] = {}
     if generated is not None:
         epochs = generated.fit(epochs)
+        checks = generated.checks()
+        faults = list(_faults(**checks))
+        if faults and "intervention" not in found:
+            raise ConceptLensError(f"No effect can be estimated. {' '.join(faults)}")
+        notes += faults
         found |= {each: generated.changes(each, comparator) for each in chosen if each not in found}
-        notes += _doubts(**(checks := generated.checks()))
     estimates = {
         method: (changes.mean, changes.standard_error) for method, (changes, _) in found.items()
     }
@@ -213,41 +216,49 @@ def _codes(option: str, given: Any, count: int) -> tuple[np.ndarray, list[Any]]:
     return codes, values.tolist()
 
 
-def _check_overlap(codes: np.ndarray, classes: np.ndarray, *, labelled: bool) -> Iterator[str]:
-    """A VAE can only learn to part a concept from a label where the data parts them."""
-    if len(codes) < _FEWEST_FOR_A_VAE:
+def _held_fixed(labels: Any, count: int) -> np.ndarray:
+    """Each input's label as a number, if there is enough to train a VAE on."""
+    if count < _FEWEST_FOR_A_VAE:
         raise ConceptLensError(
-            f"{len(codes)} inputs are too few to train a VAE. Give at least {_FEWEST_FOR_A_VAE}, "
+            f"{count} inputs are too few to train a VAE. Give at least {_FEWEST_FOR_A_VAE}, "
             "and thousands if you can; or give intervene=."
         )
+    if labels is None:
+        raise ConceptLensError(
+            "Without labels the VAE would also change whatever is correlated with the concept, "
+            "and its estimates would not be causal. Give labels=, each input's class, or "
+            "intervene=. If nothing is correlated with the concept, give all inputs one label."
+        )
+    return _codes("labels", labels, count)[0]
+
+
+def _check_overlap(codes: np.ndarray, classes: np.ndarray) -> Iterator[str]:
+    """A VAE can only learn to part a concept from a label where the data parts them."""
     cells = pd.crosstab(classes, codes).to_numpy()
     if (cells > 0).sum(axis=1).max() == 1:
         raise ConceptLensError(
             "Each label comes with only one value of the concept, so no data can tell their "
             "effects apart. Add inputs that break the pattern, or give intervene=."
         )
-    if not labelled:
-        yield (
-            "No labels were given, so the VAE also changes whatever is correlated with the "
-            "concept. Its estimates are then as confounded as the observed difference."
-        )
-    elif rare := int((cells < FEWEST_IN_A_CELL).sum()):
+    rare = int((cells < FEWEST_IN_A_CELL).sum())
+    if rare:
         yield (
             f"{rare} of the {cells.size} combinations of label and concept value have fewer than "
             f"{FEWEST_IN_A_CELL} inputs, so the VAE has to guess what they look like."
         )
 
 
-def _doubts(explained: float, agreement: float | None, leakage: float) -> Iterator[str]:
+def _faults(explained: float, agreement: float | None, leakage: float) -> Iterator[str]:
     if explained < _LEAST_EXPLAINED:
         yield (
             f"The VAE's reconstructions keep only {max(explained, 0):.0%} of the inputs' variance, "
-            "so its estimates are doubtful. Give more inputs or epochs, or intervene=."
+            "so its estimates are unreliable. Give more inputs or epochs, or intervene=."
         )
     if agreement is not None and agreement < _LEAST_AGREEMENT:
         yield (
             f"The VAE's reconstructions keep the model's prediction for only {agreement:.0%} of "
-            "the inputs, so its estimates are doubtful. Give more inputs or epochs, or intervene=."
+            "the inputs, so its estimates are unreliable. Give more inputs or epochs, or "
+            "intervene=."
         )
     if leakage > _MOST_LEAKAGE:
         yield (

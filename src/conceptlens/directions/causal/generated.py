@@ -27,7 +27,7 @@ class Generated:
 
     Args:
         codes: each input's concept value, numbered from 0.
-        labels: each input's label, numbered from 0; all 0 if there are none.
+        labels: each input's label, numbered from 0.
     """
 
     def __init__(

@@ -65,11 +65,16 @@ class CausalEffect(Result):
         return self.values[1:] if len(self.values) == 2 else self.values
 
     @property
+    def _leading(self) -> int:
+        """The place among ``methods`` of the most reliable. No check tests the draws of Dec."""
+        return 1 if self.methods[:2] == ("dec", "encdec") else 0
+
+    @property
     def _focus(self) -> int:
         """The place among ``targets`` of the class that is shown: the most affected one."""
         if len(self.targets) == 2:
             return 1
-        return int(np.abs(self.effects[0]).max(axis=0).argmax())
+        return int(np.abs(self.effects[self._leading]).max(axis=0).argmax())
 
     @property
     def _is_doubtful(self) -> bool:
@@ -108,12 +113,11 @@ class CausalEffect(Result):
         return frame[frame.index // len(self.methods) % len(self.targets) == self._focus]
 
     def summary(self) -> str:
-        clear = clear_of_zero(self.effects[0], self.standard_errors[0], self.inputs)[:, self._focus]
-        row = int(np.lexsort((-np.abs(self.effects[0, :, self._focus]), ~clear))[0])
+        leading, errors = self.effects[self._leading], self.standard_errors[self._leading]
+        clear = clear_of_zero(leading, errors, self.inputs)[:, self._focus]
+        row = int(np.lexsort((-np.abs(leading[:, self._focus]), ~clear))[0])
         effects = self.effects[:, row, self._focus]
-        size = (
-            f"{effects[0]:+z.3g} (standard error {self.standard_errors[0, row, self._focus]:.2g})"
-        )
+        size = f"{effects[self._leading]:+z.3g} (standard error {errors[row, self._focus]:.2g})"
         others = f"“{self.values[0]}”" if len(self.values) == 2 else "another value"
         setting = f"Setting {self.concept} to “{self.rows[row]}” rather than {others}"
         source = "" if self.methods[0] == "intervention" else ", as a VAE estimates it"

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 
 from conceptlens.core.errors import ConceptLensError
 from conceptlens.core.notes import note
+from conceptlens.core.text import listed
 from conceptlens.inputs.examples import Examples
 from conceptlens.network.batches import Batch, leaves, map_leaves
 
@@ -36,14 +37,18 @@ class WordSwap:
         self._spelt |= {word: word for word in self._places}
         longest_first = sorted(self._spelt, key=len, reverse=True)
         self._pattern = re.compile(rf"(?<!\w)(?:{'|'.join(map(re.escape, longest_first))})(?!\w)")
-        for word in (word for word, places in self._places.items() if len(places) > 1):
-            note(f"“{word}” has several counterparts in swap, and always gets the first.")
+        # Only grammar could tell whether "her" becomes "his" or "him".
+        self._ambiguous = {
+            word
+            for word, places in self._places.items()
+            if any(len({group[place] for place in places}) > 1 for group in groups)
+        }
 
     def __call__(self, batch: Batch, value: str) -> Batch:
         def replaced(found: re.Match[str]) -> str:
-            listed = self._spelt[found[0]]
-            word = self.values[value][min(self._places[listed])]
-            return word if listed == found[0] else _capitalised(word)
+            given = self._spelt[found[0]]
+            word = self.values[value][min(self._places[given])]
+            return word if given == found[0] else _capitalised(word)
 
         return map_leaves(lambda texts: [self._pattern.sub(replaced, t) for t in texts], batch)
 
@@ -55,14 +60,25 @@ class WordSwap:
                 "swap replaces words, and the inputs are not texts. Give intervene=."
             )
         rows = [k for k, sides in enumerate(texts) if any(map(self._pattern.search, sides))]
-        if len(rows) < 2:
-            raise ConceptLensError(
-                f"Only {len(rows)} of the inputs contain one of the words to swap. Give at least "
-                f"2 that do, such as a sentence with “{next(iter(self._places))}”."
-            )
         if len(rows) < len(texts):
             note(f"{len(texts) - len(rows):,} inputs contain none of the words and were left out.")
-        return rows
+        clear = [k for k in rows if not any(map(self._is_ambiguous, texts[k]))]
+        if len(clear) < len(rows):
+            words = listed([f"“{word}”" for word in sorted(self._ambiguous)])
+            note(
+                f"{len(rows) - len(clear):,} inputs were left out because swap gives several "
+                f"counterparts for {words}. To use them, edit them with intervene=."
+            )
+        if len(clear) < 2:
+            raise ConceptLensError(
+                f"Only {len(clear)} of the inputs contain one of the words to swap, and no "
+                "ambiguous one. Give at least 2 that do, such as a sentence with "
+                f"“{next(iter(self._places))}”."
+            )
+        return clear
+
+    def _is_ambiguous(self, text: str) -> bool:
+        return any(self._spelt[word] in self._ambiguous for word in self._pattern.findall(text))
 
 
 def _capitalised(word: str) -> str:

@@ -37,7 +37,7 @@ def model_contrast(
     second_concepts: ConceptsLike | None = None,
     second_layers: Layers | None = None,
     names: Sequence[str] = _NAMES,
-    insignificant: str = "zero",
+    insignificant: str = "half",
     score: Score = "logit",
     method: str = "ridge",
     shuffles: int | None = None,

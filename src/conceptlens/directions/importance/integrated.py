@@ -15,7 +15,7 @@ from numpy.typing import ArrayLike
 
 from conceptlens.core.arrays import finite_numbers
 from conceptlens.core.errors import ConceptLensError, check_count
-from conceptlens.core.notes import note, with_notes
+from conceptlens.core.notes import with_notes
 from conceptlens.directions.checks import concept_layer, note_overlap, pooled_rows
 from conceptlens.directions.concepts import Concepts
 from conceptlens.directions.importance.results import IntegratedSensitivity
@@ -28,7 +28,8 @@ from conceptlens.layers.activations import LayerActivations
 from conceptlens.network.tasks import Score, Target, check_score
 from conceptlens.readers.bundle import Model
 
-_WORST_QUADRATURE = 0.05
+_WORST_QUADRATURE = 0.05  # Of the change in score, as Sundararajan et al. (2017) advise.
+_MOST_STEPS = 1600  # Five doublings of the default. A score that needs more has a jump.
 
 
 @with_notes
@@ -52,18 +53,19 @@ def integrated_sensitivity(
     """Measure how much of each input's score is due to each concept, by integrated gradients.
 
     The integral runs from a baseline b to the layer's activation a. By default b is a with the
-    concept's direction c projected out, b = a − (a·c)c. To choose another, give one of
-    ``reference``, ``shift``, ``baseline`` and ``baseline_activations``. The other options are those
-    of ``tcav``.
+    concept at its level in the concepts' ``reference_mean``. If they have none, its direction c is
+    projected out, b = a − (a·c)c. To choose another baseline, give one of ``reference``, ``shift``,
+    ``baseline`` and ``baseline_activations``. The other options are those of ``tcav``.
 
     Args:
         inputs: a set of examples, or one image, sentence or vector.
-        reference: ordinary examples. A concept is set to its mean over them, rather than to zero.
+        reference: ordinary examples. A concept is set to its mean over them.
         shift: λ in b = a − λc; one number, or one for each concept.
         baseline: an input, such as a black image, or several, whose activations are averaged.
         baseline_activations: b itself: a number, a value for each channel, or the layer's values.
-        steps: the number of Gauss–Legendre points, for ``baseline`` and ``baseline_activations``.
-            The other baselines need none: the integral is exactly the score at a minus that at b.
+        steps: the least number of Gauss–Legendre points, for ``baseline`` and
+            ``baseline_activations``. It doubles until the integral is accurate. The other baselines
+            need none: the integral is exactly the score at a minus that at b.
 
     Examples:
         In a linear model, each concept's part is its weight times its activation.
@@ -97,13 +99,15 @@ def integrated_sensitivity(
     if kind in ("inputs", "activations"):
         given = baseline_activations if others is None else _mean_of(others, layer, concepts)
         start = _as_baseline(given, layer)
-        local, scores, starts = _integrate(layer, directions, start, steps)
+        (local, scores, starts), steps = _accurate_integral(layer, directions, start, steps)
         levels = _mean_along(start, layer, concepts)
     else:
         levels = np.zeros(len(concepts))
         if others is not None:
             rows = pooled_rows(others, concepts, progress=progress)
             levels = products(rows, concepts.directions).mean(axis=0)
+        elif kind == "projection" and concepts.reference_mean is not None:
+            kind, levels = "reference", concepts.directions @ concepts.reference_mean
         local, scores = _forget(layer, directions, levels, shifts)
     return IntegratedSensitivity(
         names=tuple(concepts.names),
@@ -195,10 +199,28 @@ def _forget(
     return [each.numpy() for each in layer.each_batch(work, "Removing each concept")]
 
 
+def _accurate_integral(
+    layer: LayerActivations, directions: torch.Tensor, start: torch.Tensor, steps: int
+) -> tuple[list[np.ndarray], int]:
+    """ICS, h(a) and h(b), and the steps with which the whole integral came to h(a) − h(b)."""
+    while True:
+        local, scores, starts, totals = _integrate(layer, directions, start, steps)
+        change, error = np.abs(scores - starts).mean(), np.abs(scores - starts - totals).mean()
+        if error <= max(_WORST_QUADRATURE * change, layer.head.precision * np.abs(scores).mean()):
+            return [local, scores, starts], steps
+        if steps >= _MOST_STEPS:
+            raise ConceptLensError(
+                f"The score changes by {change:.3g} on average, and even with {steps:,} steps the "
+                f"integral of its gradient misses that by {error:.3g}. The model may jump or be "
+                "random after the layer. Use reference=, which needs no integral, or a later layer."
+            )
+        steps *= 2
+
+
 def _integrate(
     layer: LayerActivations, directions: torch.Tensor, start: torch.Tensor, steps: int
 ) -> list[np.ndarray]:
-    """ICS, h(a) and h(b). The integral over all directions should come to h(a) − h(b)."""
+    """ICS, h(a), h(b), and the integral over all directions."""
     nodes, weights = np.polynomial.legendre.leggauss(steps)
     columns = directions.T
 
@@ -212,11 +234,4 @@ def _integrate(
         ends = [layer.scores(end, rows) for end in (points, begin)]
         return local, *ends, (path * mean).sum(dim=(1, 2))
 
-    local, scores, starts, totals = map(torch.Tensor.numpy, layer.each_batch(work, "Integrating"))
-    change, error = np.abs(scores - starts).mean(), np.abs(scores - starts - totals).mean()
-    if error > max(_WORST_QUADRATURE * change, layer.head.precision * np.abs(scores).mean()):
-        note(
-            f"The integral is inaccurate: the score changes by {change:.3g} on average, and the "
-            f"integral misses that by {error:.3g}. Ask for more steps."
-        )
-    return [local, scores, starts]
+    return [each.numpy() for each in layer.each_batch(work, "Integrating")]

@@ -11,7 +11,7 @@ from conceptlens.core.text import listed
 from conceptlens.core.version import versions
 from conceptlens.directions.concepts import Concepts
 from conceptlens.directions.standard_errors import clear_of_zero
-from conceptlens.directions.tcav.result import POOR_ACCURACY, TCAVResult
+from conceptlens.directions.tcav.result import TCAVResult
 
 _NAMED_IN_SUMMARY = 3
 BASELINES = {
@@ -391,7 +391,7 @@ class ModelContrast(Result):
         """``(C, L)``: what a headline may name, since one model's test found it beyond doubt."""
         if not self.tests:
             return np.ones(self.contrasts.shape, dtype=bool)
-        trusted = [test.significant & ~(test.accuracies < POOR_ACCURACY) for test in self.tests]
+        trusted = [test.significant & (test._doubts == "") for test in self.tests]
         return np.any(trusted, axis=0)
 
     def _differ(self) -> np.ndarray:

@@ -101,7 +101,8 @@ def tcav(
         relative: compare each concept with the other concepts rather than with ``random``.
         test: ``"permutation"``, or the miscalibrated ``"one_sample_t"`` and ``"two_sample_t"``.
         shuffles: the number of random CAVs. By default 9,999, or 1,999 if there are more than 5,000
-            random examples, or 999 for the logistic and hinge methods.
+            random examples, or 999 for the logistic and hinge methods; but at least 20 for each
+            pair of concept and layer.
         pooling: how to treat a layer's positions: ``"flatten"`` them, or take their ``"mean"``, the
             ``"first"`` or the ``"last"``. ``"auto"`` flattens feature maps, and averages a sequence
             unless the model reads only one end of it.
@@ -144,7 +145,8 @@ def tcav(
 
     layer_names = tuple(layer.name for layer in reader.hooks.layers)
     negatives = sum(map(len, sets.values())) if pool is None else len(pool)
-    shuffled = Shuffles(shuffles or default_shuffles(method, negatives), seed)
+    tests = len(layer_names) * (len(given[layer_names[0]]) if given else len(sets) + len(twins))
+    shuffled = Shuffles(shuffles or default_shuffles(method, negatives, tests), seed)
 
     def tested() -> tuple[Gradients, Findings]:
         # The inputs go first: their pass finds most mistakes, and lets the others stop early.
@@ -159,7 +161,9 @@ def tcav(
         else:
             found = against_random(trials, reader, sets, pool)
         for name, both in twins.items():
-            found.table.append(trials.of_pairs(name, *(reader.activations(s).rows for s in both)))
+            without, with_it = (reader.activations(side).rows for side in both)
+            found.add_usual(without)
+            found.table.append(trials.of_pairs(name, without, with_it))
         return gradients, found
 
     gradients, found = reader.on_device(tested)
@@ -177,6 +181,7 @@ def tcav(
         layer: replace(
             concepts_of(reader, examples, [row[k].direction for row in table], names, layer),
             probe=None if twins else method,
+            reference_mean=np.mean(found.usual[layer], axis=0) if found.usual else None,
         )
         for k, layer in enumerate(layer_names)
     }

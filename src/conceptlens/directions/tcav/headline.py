@@ -55,7 +55,7 @@ def headline(result: TCAVResult) -> str:
         sentences = [f"No effect on {result.subject} is both significant and trustworthy."]
     else:
         which = f"“{result.names[0]}” has no" if len(result.names) == 1 else "No concept has a"
-        return f"{which} significant effect on {result.subject}. That is no proof of no effect."
+        return f"{which} significant effect on {result.subject}. {_could_hide(result)}"
     if absent:
         how = "hardly show them" if result.sizes else "show them no more than random examples do"
         sentences += [f"The score would respond to these, but the inputs {how}: {named(absent)}."]
@@ -67,6 +67,17 @@ def headline(result: TCAVResult) -> str:
         ]
         sentences += [f"Significant but doubtful: {listed(reasons, limit=_NAMED)}."]
     return " ".join(sentences)
+
+
+def _could_hide(result: TCAVResult) -> str:
+    """What a test that found nothing leaves open."""
+    caution = "That is no proof of no effect"
+    if result._has_too_few_shuffles:
+        return f"{caution}: with so few shuffles, a lone effect of any size would be missed."
+    largest = np.abs(result.effect_intervals).max()
+    if not largest > 0:  # No gradient, or a stored result with no intervals.
+        return f"{caution}."
+    return f"{caution}: the 95% intervals reach {largest:.1f} standard deviations from chance."
 
 
 def _finding(result: TCAVResult, row: int, column: int, *, holds: bool) -> str:

@@ -121,7 +121,7 @@ def _on_test(result: TCAVResult) -> None:
             "every concept. Several hundred work well."
         )
     shuffles, tests = result.null.shape[-1], result.p_values.size
-    if result.test in ("permutation", "random_splits") and tests / (shuffles + 1) > ALPHA:
+    if result._has_too_few_shuffles:
         note(
             f"With {shuffles:,} shuffles, a single real effect among {tests:,} tests cannot reach "
             f"q = {ALPHA}. Ask for at least {round(tests / ALPHA):,} shuffles."

@@ -22,7 +22,7 @@ from conceptlens.inputs.types import Inputs
 Pairs = Mapping[str, tuple[Inputs, Inputs]] | tuple[Inputs, Inputs]
 
 _SIGNS_IN_A_CHUNK = 2**20
-_FEW_PAIRS = 6
+_FEWEST_PAIRS = 6  # With n pairs the least p-value is 2 / 2ⁿ, which is over 0.05 for fewer.
 
 
 def paired_sets(inputs: Examples, pairs: Pairs, seed: int) -> dict[str, tuple[Examples, Examples]]:
@@ -39,35 +39,51 @@ def paired_sets(inputs: Examples, pairs: Pairs, seed: int) -> dict[str, tuple[Ex
             beside(inputs, source, f"the examples {side} {name!r}", seed, labelled=True)
             for side, source in zip(("without", "with"), both, strict=True)
         )
-        if len(without) != len(with_it) or len(without) < 2:
+        if len(without) != len(with_it) or len(without) < _FEWEST_PAIRS:
             raise ConceptLensError(
                 f"There are {len(without):,} examples without {name!r} and {len(with_it):,} with "
-                "it. Give equally many, in the same order, and at least 2; about 50 work well."
+                f"it. Give equally many, in the same order, and at least {_FEWEST_PAIRS}, since "
+                "fewer cannot be significant. About 50 work well."
             )
-        if len(without) < _FEW_PAIRS:
-            note(f"With {len(without)} pairs, “{name}” cannot be significant. About 50 work well.")
         if all(isinstance(each, str | os.PathLike) and Path(each).is_dir() for each in both):
-            _check_files(name, without, with_it)
+            with_it = _matched_files(name, without, with_it)
         found[name] = without, with_it
     return found
 
 
-def _check_files(name: str, without: Examples, with_it: Examples) -> None:
-    """Two folders pair off in the order of their files' names, which one stray file would shift."""
+def _matched_files(name: str, without: Examples, with_it: Examples) -> Examples:
+    """The second folder's files, each in the place of its twin in the first.
+
+    Sorted names need not line up: 1 sorts before 10, but 1_marked after 10_marked.
+    """
     if not without.holds_pictures:
-        return
+        return with_it
     first, second = (
         [Path(each.label(k) or "").stem for k in range(len(each))] for each in (without, with_it)
     )
-    if first == second:
-        return
+    own, others = _telling_parts(first), _telling_parts(second)
+    if own == others:
+        return with_it
+    places = {part: k for k, part in enumerate(others)}
+    if len(places) == len(others) and set(own) == set(others):
+        twins = [with_it[places[part]] for part in own]
+        return Examples(with_it.network, twins, name=with_it.name)
     a, b = next((a, b) for a, b in zip(first, second, strict=True) if a != b)
-    if not set(first).isdisjoint(second):
+    if not (set(first).isdisjoint(second) and set(own).isdisjoint(others)):
         raise ConceptLensError(
             f"The folders of {name!r} share some of their files' names, but {a!r} would be paired "
             f"with {b!r}. Give the two files of each pair the same name."
         )
     note(f"The files of “{name}” were paired in the order of their names, as in {a} with {b}.")
+    return with_it
+
+
+def _telling_parts(names: list[str]) -> list[str]:
+    """The names, without the start and the end that they all share."""
+    start = len(os.path.commonprefix(names))  # noqa: RUF071
+    rests = [name[start:] for name in names]
+    end = os.path.commonprefix([rest[::-1] for rest in rests])[::-1]  # noqa: RUF071
+    return [rest.removesuffix(end) for rest in rests]
 
 
 def differences(span: Span) -> Tensor:

@@ -21,11 +21,18 @@ class Findings:
     Attributes:
         comparisons: one per layer.
         styles: by concept, how its examples differ from the random ones.
+        usual: by layer, the mean activation of each set of examples that lack a concept.
     """
 
     table: list[list[Trial]] = field(default_factory=list)
     comparisons: list[Comparison] = field(default_factory=list)
     styles: dict[str, list[str]] = field(default_factory=dict)
+    usual: dict[str, list[np.ndarray]] = field(default_factory=dict)
+
+    def add_usual(self, rows: Mapping[str, torch.Tensor]) -> None:
+        """Keep the mean of these activations ``(n, width)``, which are by layer."""
+        for layer, each in rows.items():
+            self.usual.setdefault(layer, []).append(each.mean(dim=0).numpy(force=True))
 
 
 def against_random(
@@ -34,6 +41,7 @@ def against_random(
     """Only one concept's activations are held at a time."""
     found, usual = Findings(), Style()
     negatives = reader.activations(random, watch=usual)
+    found.add_usual(negatives.rows)
     pools = {layer: Pool(rows) for layer, rows in negatives.rows.items()}
     kept = {at: Sets(pools[at].rows, rows, trials.seed) for at, rows in trials.gradients.items()}
     digests = [negatives.fingerprints]

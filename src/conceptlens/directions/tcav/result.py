@@ -177,6 +177,12 @@ class TCAVResult(ScoreResult):
         return np.full(self.p_values.shape, np.nan) if values is None else values
 
     @property
+    def _has_too_few_shuffles(self) -> bool:
+        """Whether the least possible p-value, on its own, would not survive the correction."""
+        least = self.p_values.size / (self.null.shape[-1] + 1)
+        return self.test in ("permutation", "random_splits") and least > ALPHA
+
+    @property
     def _holds_alone(self) -> np.ndarray:
         """``(C, L)``: false where holding the other concepts fixed leaves nothing significant."""
         return ~(self.conditional_q_values > ALPHA)

@@ -15,6 +15,7 @@ from conceptlens.core.progress import Advance, track
 from conceptlens.core.seeding import generator
 from conceptlens.directions.concepts import Concepts
 from conceptlens.directions.tcav import isotropic, pairs, presence, probes
+from conceptlens.directions.tcav.result import ALPHA
 from conceptlens.directions.tcav.span import Pool, Span, mean_row, products, root_mean_square
 
 _LABELS_IN_A_CHUNK = 2**19
@@ -23,14 +24,13 @@ _MOST_RANDOM_SETS = 50
 _TYPICAL_CAVS = 200
 
 
-def default_shuffles(method: str, negatives: int) -> int:
-    """With 9,999 shuffles a lone finding among 500 tests can still reach q = 0.05.
+def default_shuffles(method: str, negatives: int, tests: int) -> int:
+    """At least so many that a lone finding among the ``tests`` can reach q = 0.05.
 
-    The number never depends on the other concepts in a call, or their presence would move p.
+    Until that binds, the number does not depend on the other concepts, which then cannot move p.
     """
-    if method in probes.ITERATIVE:
-        return 999
-    return 9_999 if negatives <= _MANY_EXAMPLES else 1_999
+    usual = 9_999 if negatives <= _MANY_EXAMPLES else 1_999
+    return max(999 if method in probes.ITERATIVE else usual, round(tests / ALPHA))
 
 
 class Shuffles:

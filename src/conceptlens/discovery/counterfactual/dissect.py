@@ -21,7 +21,7 @@ from conceptlens.discovery.counterfactual.generator import (
     requests,
     unit_of,
 )
-from conceptlens.discovery.counterfactual.result import FOLLOWS, Dissection
+from conceptlens.discovery.counterfactual.result import FOLLOWS, REALISTIC, SAME, Dissection
 from conceptlens.inputs.examples import Examples
 from conceptlens.inputs.types import Inputs
 from conceptlens.network.network import Network
@@ -40,8 +40,6 @@ _KEPT_VALUES = 2**21
 _PICTURED = 4
 _EDITED_AT_ONCE = 32
 _NOISE = 0.05  # In standard deviations.
-_SAME = 0.5
-_REALISTIC = 0.5
 
 
 @torch.inference_mode(False)
@@ -253,11 +251,11 @@ def _doubts(result: Dissection) -> tuple[str, ...]:
         "The model does not follow the requested probability along {}. It may have fewer ways into "
         "the class than count. Lower count, or raise training_steps.": result.error > FOLLOWS,
         "The edits of {} are much alike, so they may be one concept. Lower count.": (
-            result.overlap > _SAME
+            result.overlap > SAME
         ),
         "Most of what is generated along {} is unlike any real input, so it may show a flaw of "
         "the generator and not a concept. Give more inputs, or lower count.": (
-            result.realism < _REALISTIC
+            result.realism < REALISTIC
         ),
     }
     return tuple(

@@ -6,9 +6,12 @@ import numpy as np
 import pandas as pd
 
 from conceptlens.core.result import ScoreResult
+from conceptlens.core.text import listed
 
 # The largest mean gap between requested and reached probability that counts as following.
 FOLLOWS = 0.15
+SAME = 0.5  # An overlap above this is nearer to one edit than to two.
+REALISTIC = 0.5  # Below this, most edited inputs are unlike any real one.
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
@@ -82,6 +85,12 @@ class Dissection(ScoreResult):
         if self.method == "autoencoder":
             alone = f"{self.uncorrected_error.mean():.2f}"
             finding += f" That is after a correction: the generator alone misses it by {alone}."
+        names = np.array(self.names)
+        unreal, alike = names[self.realism < REALISTIC], names[self.overlap > SAME]
+        if len(unreal):
+            finding += f" Most edits of {listed(unreal.tolist())} are unlike any real input."
+        if len(alike):
+            return f"{finding} To the model, {listed(alike.tolist())} are much the same edit."
         if count == 1:
             return finding
         return (

@@ -13,7 +13,7 @@ from scipy.stats import qmc
 
 from conceptlens.core.batching import map_batches
 from conceptlens.core.seeding import generator
-from conceptlens.discovery.result import CANCELLING, Curves
+from conceptlens.discovery.result import Curves
 from conceptlens.discovery.searched import SearchedLayer
 from conceptlens.games.dividends import Interactions, harsanyi
 
@@ -41,17 +41,20 @@ def encode(vectors: torch.Tensor, directions: np.ndarray, coding: str) -> torch.
     return vectors.new_tensor(scores.T).reshape(products.shape)
 
 
-def cancellation_note(parts: torch.Tensor, directions: np.ndarray, coding: str) -> tuple[str, ...]:
-    """A warning when nearly opposed directions get large scores that cancel in their sum."""
-    vectors = parts.reshape(-1, directions.shape[1])
-    scores = encode(vectors[:: 1 + len(vectors) // _CHECKED_VECTORS], directions, coding)
-    excess = float(scores.norm() / (scores @ scores.new_tensor(directions)).norm())
-    if not excess > _MOST_EXCESS:
-        return ()
-    return (
-        f"{CANCELLING}: their activations are {excess:.0f} times their sum. "
-        "Drops and importances are exaggerated, so use another method or fewer concepts.",
-    )
+def without_cancelling(vectors: torch.Tensor, directions: np.ndarray, coding: str) -> np.ndarray:
+    """The rows of ``directions`` that are left once the activations do not cancel in their sum.
+
+    Nearly opposed directions get huge activations, and ablating one alone would give a drop that is
+    far larger than all that the layer adds. The most active one goes, until that is over.
+    """
+    vectors = vectors.reshape(-1, directions.shape[1])
+    vectors, kept = vectors[:: 1 + len(vectors) // _CHECKED_VECTORS], np.arange(len(directions))
+    while True:
+        scores = encode(vectors, directions[kept], coding)
+        rebuilt = scores @ scores.new_tensor(directions[kept])
+        if not scores.norm() > _MOST_EXCESS * rebuilt.norm():
+            return kept
+        kept = np.delete(kept, int(scores.norm(dim=0).argmax()))
 
 
 def _non_negative(products: np.ndarray, gram: np.ndarray) -> np.ndarray:

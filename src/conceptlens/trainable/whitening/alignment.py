@@ -182,4 +182,6 @@ def _read_reduced(
 ) -> list[Any]:
     """``reduce`` of each batch's activations and real tokens, in evaluation mode."""
     hooks = HookedLayers(examples.network, layer)
-    return read_each(hooks, examples, lambda read: reduce(read.values, read.is_real), progress=progress)
+    return read_each(
+        hooks, examples, lambda read: reduce(read.values, read.is_real), progress=progress
+    )
