@@ -51,9 +51,9 @@ def test_a_repair_that_removes_the_class_itself_says_so():
     model[2].weight.data, model[2].bias.data = torch.tensor([[0.0], [16]]), torch.tensor([6.0, 0])
     result = cl.repair(model, x, y, pairs=(x[y == 0], x[y == 0] + 0.5), progress=False)
     assert result.summary().startswith("The repair did harm")
-    for name in ("model", "bundle"):
-        with pytest.raises(cl.ConceptLensError, match=r"did harm.*no repaired model"):
-            getattr(result, name)
+    with pytest.warns(UserWarning, match=r"not repaired.*did harm"):
+        given = result.model, result.bundle.model
+    assert all(each is not model and each(x).equal(model(x)) for each in given)
     assert (result.candidate.model(x).argmax(dim=1).numpy() == y).mean() < 0.7
     assert "rejected" in cl.report(result).html
 

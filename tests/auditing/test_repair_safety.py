@@ -92,7 +92,9 @@ def mistakes(s, seed):
 @pytest.mark.parametrize("seed", SEEDS)
 def test_a_sound_repair_is_not_refused(seed):
     s = setting(seed)
-    assert s.accuracy(repaired(s).model) >= s.accuracy(s.model) - 0.05
+    result = repaired(s)
+    assert not result.problems
+    assert s.accuracy(result.model) >= s.accuracy(s.model) - 0.05
 
 
 @pytest.mark.parametrize("seed", SEEDS)
@@ -100,10 +102,10 @@ def test_a_mistaken_repair_is_refused_or_harmless(seed):
     s = setting(seed)
     for name, mistake in mistakes(s, seed).items():
         try:
-            model = repaired(s, **mistake).model
+            result = repaired(s, **mistake)
         except cl.ConceptLensError:
             continue
-        assert s.accuracy(model) >= s.accuracy(s.model) - 0.05, name
+        assert result.problems or s.accuracy(result.model) >= s.accuracy(s.model) - 0.05, name
 
 
 def test_the_classes_that_need_inputs_are_named():

@@ -76,7 +76,7 @@ def repair(
     """Remove concepts from a copy of a model, by projecting them out and refitting its last layer.
 
     A quarter of the inputs and of the pairs is held out, to compare the model before and after.
-    If the repair failed or did harm, the result has ``problems`` and withholds its ``model``.
+    If the repair failed or did harm, it has ``problems``, and its ``model`` keeps the old weights.
 
     Args:
         model: a PyTorch classifier that ends in a linear layer. It is not changed.
@@ -158,13 +158,15 @@ def repair(
         data, (last.weights, new), rows[is_held], data.classes[is_held], holds[is_held], outcomes
     )
     comparison.note_risen(watched)
+    problems = *comparison.harms(), *comparison.failures(removed)
     return Repair(
         candidate=last.copy_with(new),
+        _unchanged=last.copy_with(last.weights) if problems else None,
         original=data.network.bundle.name,
         removed=tuple(each.name for each in removed),
         layer=last.name,
         rows=(*comparison.accuracies(removed), *comparison.reliances(removed + watched)),
-        problems=(*comparison.harms(), *comparison.failures(removed)),
+        problems=problems,
         seed=seed,
     )
 

@@ -19,7 +19,7 @@ from conceptlens.readers.images import normalisation_remedy
 _STANDARD_ERRORS = 2.33
 # With known units, a refit may also adapt a model to harder inputs, but not teach it the task.
 _MOST_TAUGHT = 0.2
-# Other units are plausible if they lower the old model's cross-entropy by this many nats.
+# Other units are plausible if they halve the old model's cross-entropy, or lower it by this much.
 _BETTER_FIT = 0.02
 # Training stops widening the logits long before this, but inputs 255 times too large exceed it.
 _WIDEST_LOGITS = 100
@@ -111,8 +111,7 @@ def check_units(data: Labelled, last: LastLayer, rows: np.ndarray, new: Weights)
     classes, old, images = data.classes[chosen], last.weights, data.take(chosen)
     given = old(rows[chosen])
     loss = _cross_entropy(given, classes)
-    is_overdriven = np.median(np.ptp(given.logits, axis=1)) > _WIDEST_LOGITS
-    if not _are_pixels(images) or (loss < _BETTER_FIT and not is_overdriven):
+    if not _are_pixels(images):
         return
     own, promised = (_accuracy(each(rows[chosen]), classes) for each in (old, new))
     white = 1 if images.max() <= 1 else 255
@@ -121,8 +120,10 @@ def check_units(data: Labelled, last: LastLayer, rows: np.ndarray, new: Weights)
         mean, deviation = (np.array(part, np.float32)[:, None, None] for part in normalisation)
         other = data.run((pixels - mean) / deviation, last.capture).rows
         before, after = (_accuracy(each(other), classes) for each in (old, new))
-        fits_better = _cross_entropy(old(other), classes) < loss - _BETTER_FIT
-        is_plausible = fits_better or (is_overdriven and before > own - ALLOWED_FALL)
+        if _is_overdriven(old(other)):
+            continue
+        fits_better = _cross_entropy(old(other), classes) < max(loss - _BETTER_FIT, loss / 2)
+        is_plausible = fits_better or (_is_overdriven(given) and before > own - ALLOWED_FALL)
         # These units only resemble the true ones, so half of the allowance is kept in hand.
         if is_plausible and min(before, promised) - after > ALLOWED_FALL / 2:
             raise ConceptLensError(
@@ -131,6 +132,10 @@ def check_units(data: Labelled, last: LastLayer, rows: np.ndarray, new: Weights)
                 f"images as in training, perhaps with {normalisation_remedy(normalisation)}. If "
                 f"they are right as they are, say so with {normalisation_remedy(as_given)}."
             )
+
+
+def _is_overdriven(seen: Seen) -> bool:
+    return bool(np.median(np.ptp(seen.logits, axis=1)) > _WIDEST_LOGITS)
 
 
 def _accuracy(seen: Seen, classes: np.ndarray) -> float:

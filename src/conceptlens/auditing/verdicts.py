@@ -1,5 +1,6 @@
 """The results of ``check`` and ``repair``."""
 
+import warnings
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -7,9 +8,8 @@ import numpy as np
 import pandas as pd
 
 from conceptlens.auditing.result import Previews
-from conceptlens.core.errors import ConceptLensError
 from conceptlens.core.result import Result
-from conceptlens.core.text import listed
+from conceptlens.core.text import listed, printable
 from conceptlens.core.version import versions
 
 THRESHOLD = 0.2
@@ -95,6 +95,7 @@ class Repair(Result):
     """
 
     candidate: Any = field(default=None, metadata={"stored": False})
+    _unchanged: Any = field(default=None, metadata={"stored": False})
     original: str
     removed: tuple[str, ...]
     layer: str
@@ -107,17 +108,13 @@ class Repair(Result):
     @property
     def bundle(self) -> Any:
         """``model`` with the old one's preprocessing, tokenizer and class names, for ``check``."""
-        if self.problems and self.candidate is not None:
-            raise ConceptLensError(
-                f"{' '.join(self.problems)} So there is no repaired model. To study the rejected "
-                "copy, use .candidate."
-            )
-        return self.candidate
+        return self._accepted()
 
     @property
     def model(self) -> Any:
-        """The new module, called like the old one. With ``problems``, asking is an error."""
-        model = None if self.bundle is None else self.bundle.model
+        """The new module, called like the old one. With ``problems``, it has the old weights."""
+        bundle = self._accepted()
+        model = None if bundle is None else bundle.model
         return getattr(model, "__self__", model)  # The bundle may hold one of its methods.
 
     def to_frame(self) -> pd.DataFrame:
@@ -149,3 +146,10 @@ class Repair(Result):
             if name not in relied
         ]
         return " ".join(sentences)
+
+    def _accepted(self) -> Any:
+        if self._unchanged is None:
+            return self.candidate
+        causes = printable(" ".join(self.problems))
+        warnings.warn(f"This model is not repaired: it has the old weights. {causes}", stacklevel=3)
+        return self._unchanged
