@@ -287,3 +287,16 @@ def test_texts_that_could_be_read_in_two_ways_are_refused():
         matched(sentiment(), table, [0])
     with pytest.raises(cl.ConceptLensError, match="'food', recur as labels do"):
         Examples(Network(sentiment()), [("good", "food"), ("bad", "food")], name="the inputs")
+
+
+def test_an_audit_of_named_folders_for_a_bare_module(tmp_path):
+    rng = np.random.default_rng(0)
+    for k in range(20):
+        (folder := tmp_path / ("apple", "lime")[k % 2]).mkdir(exist_ok=True)
+        pixels = rng.integers(60, size=(16, 16, 3)) + 150 * np.eye(3)[k % 2]
+        Image.fromarray(pixels.astype(np.uint8)).save(folder / f"{k}.png")
+    model = colours().model.append(nn.Linear(3, 2, bias=False))
+    model[-1].weight.data = 4 * torch.eye(2, 3)
+    found = cl.audit(model, tmp_path, namer=None, progress=False)
+    assert found.predicted.tolist() == found.classes.tolist() == [0] * 10 + [1] * 10
+    assert (found.labels[0], found.inputs[0]) == ("apple", "apple/0.png")

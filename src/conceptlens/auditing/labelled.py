@@ -97,7 +97,12 @@ class Labelled:
         self.is_text, self.origins = examples.kind == "text", examples.origins
         if self.task.assumption:
             note(self.task.assumption)
+        self._targets = dict(zip(self.classes.tolist(), matched.targets, strict=True))
         self._check_counts()
+
+    def as_target(self, output: int) -> Any:
+        """A class that has inputs, as ``target=`` takes it for this model."""
+        return self._targets[output]
 
     def target_of(self, label: Any, audited: int) -> int:
         """This model's output for a class of an audit, in whose model it was output ``audited``."""

@@ -117,7 +117,7 @@ class PictureSearch:
 
     def _searched(self, pictures: np.ndarray, target: int) -> SearchedLayer:
         examples = Examples(self._data.network, torch.from_numpy(pictures), name="a class")
-        options = {"width": None, "score": None, "target": self._data.label_of(target)}
+        options = {"width": None, "score": None, "target": self._data.as_target(target)}
         return SearchedLayer(self.hooks, examples, **options, seed=self._data.seed, progress=False)
 
     def _factors(self, pictures: np.ndarray, hosts: Hosts) -> list[_Factor]:

@@ -15,12 +15,17 @@ _LEVEL = 0.05
 _LEAST_KAPPA = 0.1
 
 
-def is_above_chance(classes: np.ndarray, predicted: np.ndarray) -> bool:
-    """Whether the model is right more often than its own answers would be in another order."""
+def chance_of(classes: np.ndarray, predicted: np.ndarray) -> float:
+    """The accuracy that the model's own answers would have in a random order."""
     size = max(classes.max(), predicted.max()) + 1
     shares = [np.bincount(each, minlength=size) / len(each) for each in (classes, predicted)]
     # One class alone cannot be shuffled against the answers, so it is held to a coin's toss.
-    chance = float(shares[0] @ shares[1]) if len(np.unique(classes)) > 1 else 0.5
+    return float(shares[0] @ shares[1]) if len(np.unique(classes)) > 1 else 0.5
+
+
+def is_above_chance(classes: np.ndarray, predicted: np.ndarray) -> bool:
+    """Whether the model is right more often than chance, by more than a trifle."""
+    chance = chance_of(classes, predicted)
     right = int((classes == predicted).sum())
     is_large = right / len(classes) - chance >= _LEAST_KAPPA * (1 - chance)
     return is_large and binom.sf(right - 1, len(classes), chance) < _LEVEL
@@ -68,6 +73,9 @@ def better_outputs(
             len(classes) - sizes[moved], 1
         )
         is_large = better.sum() >= factor * max(given, strays @ sizes[moved])
+        # A weak class often leaks to a like one that has no inputs here, but seldom mostly.
+        if (best == own).any() and not np.isin(best[moved], own).all():
+            is_large &= better.sum() > sizes[moved].sum() / 2
         # Any assignment of these classes to the outputs could have come out best.
         log_tries = len(moved) * np.log(len(outputs))
         log_p = binom.logsf(better.sum() - 1, better.sum() + given, 0.5)

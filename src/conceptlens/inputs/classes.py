@@ -192,14 +192,15 @@ def _predicted_of(examples: Examples, task: Task, images: list[torch.Tensor]) ->
 def _refuse_other_scale(
     examples: Examples, task: Task, rows: list[int], classes: np.ndarray, predicted: np.ndarray
 ) -> None:
-    classes, right = classes[:_RESCALED], (classes == predicted)[:_RESCALED]
+    classes, predicted = classes[:_RESCALED], predicted[:_RESCALED]
+    right = classes == predicted
     if right.mean() > 1 - LEAST_GAIN:
         return
     better = better_normalisation(
         [examples[row] for row in rows[:_RESCALED]],
         examples.network.bundle.normalisation if examples.holds_pictures else None,
         classes,
-        right,
+        predicted,
         partial(_predicted_of, examples, task),
     )
     if better is None:

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 import torch
 
-from conceptlens.inputs.agreement import is_above_chance, wins
+from conceptlens.inputs.agreement import chance_of, is_above_chance, wins
 from conceptlens.readers.bundle import IMAGENET, PLAIN_PIXELS, Normalisation
 
 _HALVES: Normalisation = ((0.5,), (0.5,))
@@ -14,8 +14,8 @@ _BYTES: Normalisation = ((0.0,), (1 / 255,))
 # A change of contrast moves any model a little. The right normalisation adds at least this much
 # accuracy, which is the loss that a repair may cause,
 LEAST_GAIN = 0.05
-# and mends at least this share of the errors.
-_LEAST_MENDED = 1 / 3
+# and this share of the errors or, for a weak model, of the right answers.
+_LEAST_SHARE = 1 / 3
 # One that is no better on this many images is given up, to save time.
 _SCREENED = 64
 
@@ -32,7 +32,7 @@ def better_normalisation(
     images: list[torch.Tensor],
     known: Normalisation | None,
     classes: np.ndarray,
-    right: np.ndarray,
+    predicted: np.ndarray,
     predict: Callable[[list[torch.Tensor]], np.ndarray],
 ) -> Rescaled | None:
     """The usual normalisation that suits the model best, if it is plainly better than this one.
@@ -40,9 +40,9 @@ def better_normalisation(
     Args:
         images: as the model gets them, each ``(channels, h, w)``.
         known: the normalisation that they have, if it is known.
-        right: the images on which the model is right as they are.
+        predicted: the model's answers to the images as they are.
     """
-    pixels = _as_pixels(images, known)
+    pixels, right = _as_pixels(images, known), predicted == classes
     trials, tries = {}, 0
     for each in usual_normalisations(pixels):
         mean, deviation = (torch.tensor(part)[:, None, None] for part in each)
@@ -57,8 +57,10 @@ def better_normalisation(
         return None
     best = max(trials, key=lambda each: (trials[each] == classes).sum())
     mended = trials[best] == classes
+    # A scale that only favours the classes at hand raises the accuracy of chance as well.
     gain = mended.mean() - right.mean()
-    is_large = gain >= max(LEAST_GAIN, _LEAST_MENDED * (1 - right.mean()))
+    gain -= max(chance_of(classes, trials[best]) - chance_of(classes, predicted), 0)
+    is_large = gain >= max(LEAST_GAIN, _LEAST_SHARE * min(right.mean(), 1 - right.mean()))
     is_real = wins(mended, right, tries=tries) and is_above_chance(classes, trials[best])
     return Rescaled(best, float(mended.mean())) if is_large and is_real else None
 
