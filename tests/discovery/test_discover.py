@@ -339,3 +339,8 @@ def test_the_command_finds_concepts_that_tcav_then_uses(command, tmp_path):
     assert [json.loads(run.out)["rows"][0][key] for key in ("concept", "score")] == ["concept 1", 1]
     run = command("discover", *shared, "--concepts", "tested/result.conceptlens")
     assert run.status == 2 and "result of discover" in run.err
+    state = torch.load(tmp_path / "net.pt")
+    torch.save(state | {"0.weight": state["0.weight"].flip(0)}, tmp_path / "net.pt")
+    for name in ("tcav", "discover"):
+        run = command(name, *shared, *saved, "--random", "mixed")
+        assert run.status == 2 and "other weights" in run.err
