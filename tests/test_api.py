@@ -19,6 +19,8 @@ HEAVY |= {"safetensors", "jinja2", "timm", "transformers"}
 # What the call is about, and so may go by position although it has a default.
 POSITIONAL = {
     "audit": {"labels"},
+    "study": {"labels"},
+    "Recorder": {"labels"},
     "check": {"labels"},
     "repair": {"labels"},
     "completeness": {"labels"},
