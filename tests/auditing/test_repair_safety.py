@@ -6,6 +6,7 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 import torch
+from PIL import Image
 from sklearn.datasets import load_digits
 from torch import nn
 
@@ -118,9 +119,12 @@ def test_the_classes_that_need_inputs_are_named():
 
 
 def reader(weights, bias, normalisation=(0, 1)):
-    """A linear model of images that are one row of pixels."""
-    model = nn.Sequential(nn.Flatten(), nn.Linear(len(weights[0]), len(weights)))
-    model[1].weight.data, model[1].bias.data = torch.tensor(weights), torch.tensor(bias)
+    """A linear model of grey images that are one row of pixels."""
+    model = nn.Sequential(
+        nn.Conv2d(1, 1, 1, bias=False), nn.Flatten(), nn.Linear(len(weights[0]), len(weights))
+    )
+    nn.init.ones_(model[0].weight)
+    model[2].weight.data, model[2].bias.data = torch.tensor(weights), torch.tensor(bias)
     return cl.ModelBundle(model=model, name="reader", normalisation=normalisation)
 
 
@@ -132,21 +136,26 @@ def evidence(classes):
     return x, y, (x, x.index_fill(3, torch.tensor(classes), 1))
 
 
+def pictures(x):
+    """A stated normalisation is believed of pictures, since it is applied to them."""
+    return [Image.fromarray(np.uint8(255 * each[0])) for each in x]
+
+
 def test_an_exchange_is_seen_though_the_model_never_chooses_one_of_the_two():
     """Class 1 needs its mark to win, so both classes' inputs go to class 0."""
-    model = reader([[4.0, 0, 0, 0], [0, 2, 0, 9], [0, 0, 9, 0]], [3.5, 0, 0])
+    model = reader([[6.0, 4, 0, 0], [0, 2, 0, 5], [0, 0, 9, 0]], [0.0, 0, 0])
     x, y, pairs = evidence(3)
-    assert cl.repair(model, x, y, pairs=pairs).model(x).argmax(dim=1).equal(y)
+    assert cl.repair(model, pictures(x), y, pairs=pairs).model(x).argmax(dim=1).equal(y)
     with pytest.raises(cl.ConceptLensError, match="another order, with 0 at output 1"):
-        cl.repair(model, x, torch.tensor([1, 0, 2])[y], pairs=pairs)
+        cl.repair(model, pictures(x), torch.tensor([1, 0, 2])[y], pairs=pairs)
 
 
 def test_errors_that_the_concept_does_not_explain_are_not_learnt_away():
     """Class 2 loses to class 0 for a reason that has nothing to do with class 1's mark."""
-    model = reader([[4.0, 0, 0, 0], [0, 9, 0, 9], [0, 0, 2, 0]], [2.0, 0, 0])
+    model = reader([[6.0, 0, 4, 0], [0, 9, 0, 9], [0, 0, 2, 0]], [0.0, 0, 0])
     x, y, pairs = evidence(3)
     with pytest.raises(cl.ConceptLensError, match=r"right on 67%.*does not explain"):
-        cl.repair(model, x, y, pairs=pairs)
+        cl.repair(model, pictures(x), y, pairs=pairs)
 
 
 def test_a_model_that_is_right_in_the_wrong_units_is_not_refitted_in_them():

@@ -12,6 +12,7 @@ from conceptlens.auditing.refit import Weights
 from conceptlens.auditing.trial import Trial, gap_of
 from conceptlens.auditing.verdicts import THRESHOLD
 from conceptlens.core.notes import note
+from conceptlens.core.text import listed
 
 Row = tuple[str, str, int, float, float]
 
@@ -134,15 +135,17 @@ class Comparison:
                 "these, which flatters it, give others."
             )
             return
-        outcomes = self.outcomes
+        outcomes, falls = self.outcomes, []
         for target in np.unique(outcomes.classes).tolist():
             old, new = (each[outcomes.classes == target] for each in (outcomes.old, outcomes.new))
             if old.mean() - new.mean() > _LARGE_FALL and is_worse(old, new):
-                yield (
-                    f"The repair did harm: accuracy on “{self.data.label_of(target)}” fell from "
-                    f"{old.mean():.0%} to {new.mean():.0%}, so the last layer has too little "
-                    "else by which to tell that class."
-                )
+                label = self.data.label_of(target)
+                falls.append(f"on “{label}” from {old.mean():.0%} to {new.mean():.0%}")
+        if falls:
+            yield (
+                f"The repair did harm: accuracy fell {listed(falls)}. The last layer has too "
+                "little else to go by."
+            )
 
     def note_risen(self, others: list[EditedHosts]) -> None:
         """Name the concepts that took over from those that were removed."""

@@ -19,7 +19,8 @@ from conceptlens.readers.images import normalisation_remedy
 _STANDARD_ERRORS = 2.33
 # With known units, a refit may also adapt a model to harder inputs, but not teach it the task.
 _MOST_TAUGHT = 0.2
-# Other units are plausible if they halve the old model's cross-entropy, or lower it by this much.
+# Other units are plausible if they lower the old model's cross-entropy by this many nats. A ratio
+# would not do, since more contrast makes a sound model surer still of what it already has right.
 _BETTER_FIT = 0.02
 # Training stops widening the logits long before this, but inputs 255 times too large exceed it.
 _WIDEST_LOGITS = 100
@@ -111,7 +112,7 @@ def check_units(data: Labelled, last: LastLayer, rows: np.ndarray, new: Weights)
     classes, old, images = data.classes[chosen], last.weights, data.take(chosen)
     given = old(rows[chosen])
     loss = _cross_entropy(given, classes)
-    if not _are_pixels(images):
+    if not _are_pixels(images) or (loss < _BETTER_FIT and not _is_overdriven(given)):
         return
     own, promised = (_accuracy(each(rows[chosen]), classes) for each in (old, new))
     white = 1 if images.max() <= 1 else 255
@@ -122,7 +123,7 @@ def check_units(data: Labelled, last: LastLayer, rows: np.ndarray, new: Weights)
         before, after = (_accuracy(each(other), classes) for each in (old, new))
         if _is_overdriven(old(other)):
             continue
-        fits_better = _cross_entropy(old(other), classes) < max(loss - _BETTER_FIT, loss / 2)
+        fits_better = _cross_entropy(old(other), classes) < loss - _BETTER_FIT
         is_plausible = fits_better or (_is_overdriven(given) and before > own - ALLOWED_FALL)
         # These units only resemble the true ones, so half of the allowance is kept in hand.
         if is_plausible and min(before, promised) - after > ALLOWED_FALL / 2:
