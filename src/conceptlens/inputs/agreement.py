@@ -13,6 +13,10 @@ from scipy.stats import binom
 _LEVEL = 0.05
 # Below this, Cohen's kappa is in the lower half of what Landis and Koch call "slight" agreement.
 _LEAST_KAPPA = 0.1
+# A weak class may lose this share of its inputs to a like class that has none here,
+_LEAK = 0.75
+# or only this share if the labels are 0, 1, 2..., as they are in a subset that was numbered anew.
+_LEAK_IF_RENUMBERED = 0.5
 
 
 def chance_of(classes: np.ndarray, predicted: np.ndarray) -> float:
@@ -73,9 +77,10 @@ def better_outputs(
             len(classes) - sizes[moved], 1
         )
         is_large = better.sum() >= factor * max(given, strays @ sizes[moved])
-        # A weak class often leaks to a like one that has no inputs here, but seldom mostly.
         if (best == own).any() and not np.isin(best[moved], own).all():
-            is_large &= better.sum() > sizes[moved].sum() / 2
+            is_gapless = present[-1] == len(present) - 1
+            least = _LEAK_IF_RENUMBERED if is_gapless else _LEAK
+            is_large &= better.sum() > least * sizes[moved].sum()
         # Any assignment of these classes to the outputs could have come out best.
         log_tries = len(moved) * np.log(len(outputs))
         log_p = binom.logsf(better.sum() - 1, better.sum() + given, 0.5)
