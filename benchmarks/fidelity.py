@@ -8,7 +8,7 @@ import torch
 from sklearn.neural_network import MLPClassifier
 
 import conceptlens as cl
-from conceptlens.games.shorter import ENOUGH
+from conceptlens.games.choice.brief import ENOUGH
 from experiments.datasets import DEFAULT_FOLDER, census, locate, sst2
 
 SENTIMENT = "hf:distilbert/distilbert-base-uncased-finetuned-sst-2-english"

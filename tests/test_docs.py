@@ -30,7 +30,7 @@ LIMITS = {
     "Players in a study": "interactions.study.samples.MOST_STUDIED_PLAYERS",
     "Smallest `budget`": "games.sampled.estimate.SMALLEST_BUDGET",
     "Largest `budget`": "games.sampled.estimate._MOST_FLAGS",
-    "Groups in an interaction index": "games.indices.MOST_GROUPS",
+    "Groups in an interaction index": "games.attribution.indices.MOST_GROUPS",
     "Terms in a Taylor expansion": "theory._MOST_TERMS",
     "The result of `explain_many`": "interactions.preflight.MOST_RESULT_BYTES",
     "A CAV's examples": "directions.tcav.span._LARGEST_FACTORISATION",

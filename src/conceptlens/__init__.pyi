@@ -37,9 +37,9 @@ from .discovery.discover import discover as discover
 from .discovery.proposals import propose_directions as propose_directions
 from .discovery.result import Discovery as Discovery
 from .discovery.result import Proposals as Proposals
-from .games.dividends import Interactions as Interactions
-from .games.dividends import harsanyi as harsanyi
-from .games.indices import InteractionIndex as InteractionIndex
+from .games.attribution.dividends import Interactions as Interactions
+from .games.attribution.dividends import harsanyi as harsanyi
+from .games.attribution.indices import InteractionIndex as InteractionIndex
 from .games.terms import InteractiveConcept as InteractiveConcept
 from .inputs.baselines import Tau as Tau
 from .inputs.kinds.arrays.cloud import Clusters as Clusters

@@ -20,7 +20,7 @@ from conceptlens.core.arrays import finite_numbers
 from conceptlens.core.errors import ConceptLensError, check_count
 from conceptlens.core.progress import track
 from conceptlens.core.seeding import generator
-from conceptlens.games.dividends import Interactions
+from conceptlens.games.attribution.dividends import Interactions
 from conceptlens.games.game import Game, check_enumerable, player_names
 from conceptlens.games.transform import bitmask_of, every_coalition, mobius, orders
 from conceptlens.inputs.baselines import Tau

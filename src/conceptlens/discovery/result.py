@@ -14,7 +14,7 @@ from conceptlens.core.errors import ConceptLensError, position
 from conceptlens.core.result import ScoreResult
 from conceptlens.directions.concepts import Concepts
 from conceptlens.directions.tcav.result import ALPHA
-from conceptlens.games.dividends import Interactions
+from conceptlens.games.attribution.dividends import Interactions
 
 # Each concept's figures: the field, and its column.
 _FIGURES = {

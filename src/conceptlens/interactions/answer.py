@@ -4,7 +4,7 @@ import numpy as np
 from scipy.special import log_expit
 
 from conceptlens.core.notes import note
-from conceptlens.games.dividends import Interactions
+from conceptlens.games.attribution.dividends import Interactions
 from conceptlens.games.transform import every_coalition, mobius
 from conceptlens.inputs.words import Words
 from conceptlens.interactions.explanation import AnswerParts

@@ -6,8 +6,8 @@ from typing import Any
 import numpy as np
 
 from conceptlens.core.notes import note, with_notes
-from conceptlens.games.dividends import Interactions, rounding_of
-from conceptlens.games.exact_fit import fit_table, tabulate_concepts
+from conceptlens.games.attribution.dividends import Interactions, rounding_of
+from conceptlens.games.choice.table import fit_table, tabulate_concepts
 from conceptlens.games.sampled.estimate import estimate
 from conceptlens.games.terms import InteractiveConcept, r_squared, renumbered
 from conceptlens.games.transform import full_and_empty, mobius

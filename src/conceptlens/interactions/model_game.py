@@ -13,7 +13,7 @@ from conceptlens.core.errors import ConceptLensError
 from conceptlens.core.notes import note
 from conceptlens.core.progress import Advance
 from conceptlens.core.seeding import generator
-from conceptlens.games.dividends import rounding_of
+from conceptlens.games.attribution.dividends import rounding_of
 from conceptlens.games.game import Game
 from conceptlens.games.transform import full_and_empty
 from conceptlens.inputs.kinds.base import Masker

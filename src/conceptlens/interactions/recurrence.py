@@ -14,7 +14,7 @@ import pandas as pd
 from conceptlens.core.errors import ConceptLensError
 from conceptlens.core.result import Result, table_lines
 from conceptlens.core.text import by_cause, printable
-from conceptlens.games.dividends import SALIENT_SHARE
+from conceptlens.games.attribution.dividends import SALIENT_SHARE
 from conceptlens.games.terms import LONGEST_NAME, expanded
 from conceptlens.inputs.views import TableView
 from conceptlens.interactions.explanation import Explanation

@@ -9,7 +9,7 @@ import pandas as pd
 from scipy.special import expit
 
 from conceptlens.core.text import listed
-from conceptlens.games.shorter import ENOUGH
+from conceptlens.games.choice.brief import ENOUGH
 from conceptlens.games.terms import LONGEST_NAME, InteractiveConcept
 from conceptlens.inputs.views import TableView, TextView
 

@@ -8,7 +8,7 @@ gives what the choice of coalitions adds to the variance of one game's Shapley v
 import numpy as np
 
 from conceptlens.core.errors import ConceptLensError
-from conceptlens.games.dividends import harsanyi
+from conceptlens.games.attribution.dividends import harsanyi
 from conceptlens.games.sampled.sampling import Sampler
 from conceptlens.games.transform import coalitions_of
 

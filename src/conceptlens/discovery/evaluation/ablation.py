@@ -15,7 +15,7 @@ from conceptlens.core.batching import map_batches
 from conceptlens.core.seeding import generator
 from conceptlens.discovery.result import Curves
 from conceptlens.discovery.searched import SearchedLayer
-from conceptlens.games.dividends import Interactions, harsanyi
+from conceptlens.games.attribution.dividends import Interactions, harsanyi
 
 _MOST_SWEEPS = 200
 _SETTLED = 1e-5

@@ -8,7 +8,7 @@ from itertools import combinations
 
 import numpy as np
 
-from conceptlens.games.selection import Selection, Term, term
+from conceptlens.games.choice.selection import Selection, Term, term
 from conceptlens.games.transform import bitmask_of
 
 # A term that changes on fewer samples than this is not pinned down by them.

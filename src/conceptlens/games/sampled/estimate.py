@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from conceptlens.core.errors import ConceptLensError
-from conceptlens.games.indices import player_values
+from conceptlens.games.attribution.indices import player_values
 from conceptlens.games.sampled.ends import beside_end, is_rare
 from conceptlens.games.sampled.fit import Sample, Trial, fit_sample, try_directly
 from conceptlens.games.sampled.sampling import Sampler

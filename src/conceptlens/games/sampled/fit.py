@@ -8,14 +8,14 @@ from itertools import compress
 import numpy as np
 
 from conceptlens.core.seeding import generator
-from conceptlens.games.choice import choose, within_limit
-from conceptlens.games.evidence import NEGLIGIBLE, SLIGHT, WORTHWHILE
+from conceptlens.games.choice.evidence import NEGLIGIBLE, SLIGHT, WORTHWHILE
+from conceptlens.games.choice.policy import choose, within_limit
+from conceptlens.games.choice.selection import Pool, Selection, Term, free_fit
 from conceptlens.games.sampled.ends import beside_end, is_rare, unsettled_ends
 from conceptlens.games.sampled.masks import Masks, Smoothed
 from conceptlens.games.sampled.sampling import Sampler
 from conceptlens.games.sampled.search import Design
 from conceptlens.games.sampled.smoother import Smoother
-from conceptlens.games.selection import Pool, Selection, Term, free_fit
 from conceptlens.games.terms import InteractiveConcept
 
 _RESAMPLES = 10

@@ -5,9 +5,8 @@ from itertools import compress
 
 import numpy as np
 
-from conceptlens.games.evidence import NEGLIGIBLE, WORTHWHILE, Evidence, by_chance
-from conceptlens.games.sampled.search import Design, search
-from conceptlens.games.selection import (
+from conceptlens.games.choice.evidence import NEGLIGIBLE, WORTHWHILE, Evidence, by_chance
+from conceptlens.games.choice.selection import (
     Pool,
     Selection,
     Term,
@@ -16,6 +15,7 @@ from conceptlens.games.selection import (
     singles_of,
     term,
 )
+from conceptlens.games.sampled.search import Design, search
 from conceptlens.games.transform import bitmask_of
 
 _MOST_SINGLES = 1000

@@ -5,8 +5,8 @@ from functools import cache
 
 import numpy as np
 
+from conceptlens.games.choice.selection import Pool, Selection, Term, free_fit, term
 from conceptlens.games.sampled.ends import Ends, is_rare, is_wide
-from conceptlens.games.selection import Pool, Selection, Term, free_fit, term
 from conceptlens.games.transform import indices_of
 
 _EXTENSIONS = 800

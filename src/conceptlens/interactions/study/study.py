@@ -22,7 +22,7 @@ from conceptlens.core.errors import ConceptLensError, check_choice, check_count
 from conceptlens.core.files import PathLike
 from conceptlens.core.notes import collecting, with_notes
 from conceptlens.core.progress import Advance, announce, track
-from conceptlens.games.dividends import rounding_of
+from conceptlens.games.attribution.dividends import rounding_of
 from conceptlens.games.transform import mobius
 from conceptlens.inputs.baselines import Tau
 from conceptlens.inputs.types import BaselineLike, Inputs, PlayersLike, Tokenizer

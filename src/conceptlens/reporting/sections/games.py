@@ -3,8 +3,8 @@
 import numpy as np
 import pandas as pd
 
-from conceptlens.games.dividends import SALIENT_SHARE, Interactions
-from conceptlens.games.indices import TITLES, InteractionIndex
+from conceptlens.games.attribution.dividends import SALIENT_SHARE, Interactions
+from conceptlens.games.attribution.indices import TITLES, InteractionIndex
 from conceptlens.reporting.figures import Axis, Bars, Chart, Series, panels
 from conceptlens.reporting.regions import REGION_ASSETS, region_key
 from conceptlens.reporting.sections import Section

@@ -13,14 +13,11 @@ from itertools import count, islice
 import numpy as np
 
 from conceptlens.core.seeding import generator
-from conceptlens.games.additive import singles_first
-from conceptlens.games.choice import vetted, within_limit
-from conceptlens.games.dividends import Interactions
-from conceptlens.games.evidence import NEGLIGIBLE, WORTHWHILE, Evidence
-from conceptlens.games.exact_fit import Table, tabulate_concepts
-from conceptlens.games.sampled.estimate import Sampling
-from conceptlens.games.sampled.masks import Masks
-from conceptlens.games.selection import (
+from conceptlens.games.attribution.dividends import Interactions
+from conceptlens.games.choice.additive import singles_first
+from conceptlens.games.choice.evidence import NEGLIGIBLE, WORTHWHILE, Evidence
+from conceptlens.games.choice.policy import vetted, within_limit
+from conceptlens.games.choice.selection import (
     Pool,
     Selection,
     Term,
@@ -29,6 +26,9 @@ from conceptlens.games.selection import (
     singles_of,
     term_of,
 )
+from conceptlens.games.choice.table import Table, tabulate_concepts
+from conceptlens.games.sampled.estimate import Sampling
+from conceptlens.games.sampled.masks import Masks
 from conceptlens.games.terms import (
     LONGEST_NAME,
     InteractiveConcept,

@@ -2,8 +2,15 @@
 
 import numpy as np
 
-from conceptlens.games.evidence import SLIGHT, Evidence
-from conceptlens.games.selection import Selection, Term, free_fit, players_in, singles_of, term
+from conceptlens.games.choice.evidence import SLIGHT, Evidence
+from conceptlens.games.choice.selection import (
+    Selection,
+    Term,
+    free_fit,
+    players_in,
+    singles_of,
+    term,
+)
 
 # In a nearly additive model an interaction must reach this share of the strongest player's
 # effect, and this multiple of the worst error that remains. Else it is noise, or a slight bend.

@@ -8,9 +8,17 @@ from functools import cached_property
 
 import numpy as np
 
-from conceptlens.games.choice import choose, within_limit
-from conceptlens.games.evidence import NEGLIGIBLE, SLIGHT, WORTHWHILE, Evidence, by_chance
-from conceptlens.games.selection import Pool, Selection, Term, neighbours, singles_of, term, term_of
+from conceptlens.games.choice.evidence import NEGLIGIBLE, SLIGHT, WORTHWHILE, Evidence, by_chance
+from conceptlens.games.choice.policy import choose, within_limit
+from conceptlens.games.choice.selection import (
+    Pool,
+    Selection,
+    Term,
+    neighbours,
+    singles_of,
+    term,
+    term_of,
+)
 from conceptlens.games.terms import InteractiveConcept, expanded
 from conceptlens.games.transform import (
     bitmask_of,

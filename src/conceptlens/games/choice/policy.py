@@ -10,9 +10,9 @@ from itertools import combinations, compress
 
 import numpy as np
 
-from conceptlens.games.additive import is_plain, singles_first, that_matter
-from conceptlens.games.evidence import SLIGHT, Evidence
-from conceptlens.games.selection import (
+from conceptlens.games.choice.additive import is_plain, singles_first, that_matter
+from conceptlens.games.choice.evidence import SLIGHT, Evidence
+from conceptlens.games.choice.selection import (
     Selection,
     Term,
     free_fit,

@@ -6,8 +6,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from conceptlens.core.errors import ConceptLensError, check_choice, check_count, import_extra
-from conceptlens.games import indices
-from conceptlens.games.indices import InteractionIndex
+from conceptlens.games.attribution import indices
+from conceptlens.games.attribution.indices import InteractionIndex
 from conceptlens.games.terms import InteractiveConcept
 from conceptlens.games.transform import orders
 

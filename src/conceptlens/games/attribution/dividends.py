@@ -13,7 +13,7 @@ from conceptlens.core.arrays import to_numpy
 from conceptlens.core.errors import ConceptLensError, check_count
 from conceptlens.core.result import Result
 from conceptlens.core.version import versions
-from conceptlens.games.exports import Attributions, Decomposition
+from conceptlens.games.attribution.exports import Attributions, Decomposition
 from conceptlens.games.game import (
     Game,
     Player,

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Sequence
 
 import numpy as np
 
-from conceptlens.games.selection import Pool, Selection, Term, free_fit
+from conceptlens.games.choice.selection import Pool, Selection, Term, free_fit
 
 # A concept must explain this share of the variance for each unit of its cost, unless
 # it completes an exact fit.

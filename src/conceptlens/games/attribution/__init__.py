@@ -1,0 +1,1 @@
+"""What each player and each group of players is worth: dividends, values and indices."""

@@ -1,0 +1,1 @@
+"""Choosing the few AND and OR concepts that explain a game."""
