@@ -11,7 +11,7 @@ from sklearn.metrics import r2_score
 
 import conceptlens as cl
 from benchmarks.fidelity import SENTIMENT
-from conceptlens.interactions.options import Options
+from conceptlens.interactions.single.options import Options
 from conceptlens.network.network import Network
 from experiments.datasets import DEFAULT_FOLDER, sst2
 

@@ -32,7 +32,7 @@ LIMITS = {
     "Largest `budget`": "games.sampled.estimate._MOST_FLAGS",
     "Groups in an interaction index": "games.attribution.indices.MOST_GROUPS",
     "Terms in a Taylor expansion": "theory._MOST_TERMS",
-    "The result of `explain_many`": "interactions.preflight.MOST_RESULT_BYTES",
+    "The result of `explain_many`": "interactions.many.preflight.MOST_RESULT_BYTES",
     "A CAV's examples": "directions.tcav.span._LARGEST_FACTORISATION",
     "Concepts from one column": "directions.sets._MOST_LABELS",
     "Concepts, for exact ConceptSHAP": "directions.completeness.measures._MOST_EXACT",

@@ -7,8 +7,8 @@ import pytest
 
 import conceptlens as cl
 from conceptlens.inputs import kinds
-from conceptlens.interactions import model_game
-from conceptlens.interactions.evaluators.plain import Plain
+from conceptlens.interactions.game import model_game
+from conceptlens.interactions.game.evaluators.plain import Plain
 from conceptlens.network import tasks
 
 

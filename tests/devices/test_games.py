@@ -8,7 +8,7 @@ import torch
 from torch import nn
 
 import conceptlens as cl
-from conceptlens.interactions.evaluators import convolutions
+from conceptlens.interactions.game.evaluators import convolutions
 from conceptlens.network.fast import run, tables
 from tests.conformance.test_transformers import text_model
 
@@ -70,7 +70,7 @@ def test_a_function_gets_tensors_on_the_device_of_its_input(device):
 
 
 def test_more_batches_cost_no_more_copies_or_waits(device, counts, monkeypatch):
-    monkeypatch.setattr("conceptlens.interactions.model_game.time.monotonic", lambda: 0)
+    monkeypatch.setattr("conceptlens.interactions.game.model_game.time.monotonic", lambda: 0)
     model, image, seen = small_cnn().to(device), torch.rand(3, 32, 32), []
     for size in (256, 8):
         counts.clear()

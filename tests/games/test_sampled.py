@@ -3,7 +3,7 @@ import pytest
 
 import conceptlens as cl
 from conceptlens.games.terms import r_squared
-from conceptlens.interactions.model_game import CHECKS
+from conceptlens.interactions.game.model_game import CHECKS
 from tests.literal import all_coalitions, as_terms, planted_values
 
 

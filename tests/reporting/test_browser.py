@@ -221,7 +221,7 @@ def test_the_page_works_inside_a_notebooks_sandbox(show, planted):
 
 
 def test_picking_words_of_an_answer_adds_up_their_effects(show, planted):
-    from conceptlens.interactions.explanation import AnswerParts
+    from conceptlens.interactions.single.explanation import AnswerParts
 
     pairs = np.zeros((3, 3, 3))
     pairs[0, 0, 1] = pairs[0, 1, 0] = 4

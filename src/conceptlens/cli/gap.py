@@ -10,8 +10,8 @@ from conceptlens.cli.inputs import named_columns
 from conceptlens.core.errors import ConceptLensError, suggest
 from conceptlens.core.text import decoded
 from conceptlens.inputs.players import short_text
-from conceptlens.interactions.gap import lined_up
-from conceptlens.interactions.recurrence import Explanations
+from conceptlens.interactions.many.explanations import Explanations
+from conceptlens.interactions.many.gap import lined_up
 from conceptlens.readers.fitted import fitted_columns
 from conceptlens.readers.headers import fold
 from conceptlens.readers.tables import read_table

@@ -54,7 +54,7 @@ def study(
     from conceptlens.cli.inputs import array_baseline, features
     from conceptlens.inputs.classes import chooses_one_class, match_classes
     from conceptlens.inputs.examples import Examples
-    from conceptlens.interactions.cache import has_weights
+    from conceptlens.interactions.cache.cache import has_weights
     from conceptlens.network.network import Network
 
     bundles = [run.open_model()]

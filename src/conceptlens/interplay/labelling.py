@@ -17,7 +17,7 @@ from conceptlens.directions.concepts import Concepts
 from conceptlens.inputs.examples import Examples
 from conceptlens.inputs.types import Example, Inputs, Tokenizer
 from conceptlens.inputs.views import ImageView, TextView
-from conceptlens.interactions.explanation import Explanation
+from conceptlens.interactions.single.explanation import Explanation
 from conceptlens.interplay.labels import InteractionLabels
 from conceptlens.interplay.players import one_example
 from conceptlens.layers.axes import Activation

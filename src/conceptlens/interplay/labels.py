@@ -8,7 +8,7 @@ import pandas as pd
 from conceptlens.core.result import Result
 from conceptlens.core.version import versions
 from conceptlens.games.terms import LONGEST_NAME, InteractiveConcept
-from conceptlens.interactions.explanation import Explanation
+from conceptlens.interactions.single.explanation import Explanation
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)

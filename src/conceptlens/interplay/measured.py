@@ -19,7 +19,7 @@ if TYPE_CHECKING:
 
     from conceptlens.directions.tcav.result import TCAVResult
     from conceptlens.games.terms import InteractiveConcept
-    from conceptlens.interactions.explanation import Explanation
+    from conceptlens.interactions.single.explanation import Explanation
 
 
 class Column(NamedTuple):

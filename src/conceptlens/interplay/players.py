@@ -25,8 +25,8 @@ from conceptlens.inputs.kinds.arrays.image import Patches
 from conceptlens.inputs.kinds.base import InnerPlayers, Masker, Masking
 from conceptlens.inputs.types import Example, Inputs, Tokenizer
 from conceptlens.inputs.views import TableView
-from conceptlens.interactions.explain import explain
-from conceptlens.interactions.explanation import Explanation
+from conceptlens.interactions.single.explain import explain
+from conceptlens.interactions.single.explanation import Explanation
 from conceptlens.layers.activations import LayerActivations
 from conceptlens.network.batches import Batch, join
 from conceptlens.network.network import Network

@@ -7,7 +7,7 @@ import numpy as np
 
 from conceptlens.core.seeding import generator
 from conceptlens.games.transform import coalitions_of, orders
-from conceptlens.interactions.explanation import Explanation
+from conceptlens.interactions.single.explanation import Explanation
 
 MOST_TABULATED_PLAYERS = 16
 NEARBY_SWITCHES = 2

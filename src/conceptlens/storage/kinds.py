@@ -6,13 +6,13 @@ Loading builds only these classes, so a file cannot name code to run.
 import importlib
 
 _CLASSES = {
-    "answer_parts": "interactions.explanation.AnswerParts",
+    "answer_parts": "interactions.single.explanation.AnswerParts",
     "audit": "auditing.result.Audit",
     "audit_finding": "auditing.result.Finding",
     "audit_insert": "auditing.edits.Insert",
     "audit_paste": "auditing.edits.Paste",
     "audit_restyle": "auditing.edits.Restyle",
-    "baseline_comparison": "interactions.comparison.BaselineComparison",
+    "baseline_comparison": "interactions.single.comparison.BaselineComparison",
     "basis_decomposition": "directions.importance.results.BasisDecomposition",
     "bottleneck_prediction": "trainable.bottleneck.results.BottleneckPrediction",
     "causal_effect": "directions.causal.result.CausalEffect",
@@ -25,8 +25,8 @@ _CLASSES = {
     "discovery_curves": "discovery.result.Curves",
     "discovery_firing": "discovery.result.Firing",
     "dissection": "discovery.counterfactual.result.Dissection",
-    "explanation": "interactions.explanation.Explanation",
-    "explanations": "interactions.recurrence.Explanations",
+    "explanation": "interactions.single.explanation.Explanation",
+    "explanations": "interactions.many.explanations.Explanations",
     "image_text_view": "inputs.views.ImageTextView",
     "image_view": "inputs.views.ImageView",
     "integrated_sensitivity": "directions.importance.results.IntegratedSensitivity",

@@ -13,7 +13,7 @@ import pytest
 import torch
 
 import conceptlens as cl
-from conceptlens.interactions.store import GameStore
+from conceptlens.interactions.cache.store import GameStore
 from conceptlens.interactions.study.protocol import Protocol
 from tests.interactions.study.test_study import INPUTS, LABELS, OPTIONS, REFERENCE, network
 

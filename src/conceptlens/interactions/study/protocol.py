@@ -14,7 +14,7 @@ from conceptlens.core.seeding import generator
 from conceptlens.inputs.kinds.arrays.base import ArrayMasker
 from conceptlens.inputs.kinds.arrays.image import ImageMasker
 from conceptlens.inputs.kinds.base import Masker
-from conceptlens.interactions.model_game import ModelGame, among_all_players
+from conceptlens.interactions.game.model_game import ModelGame, among_all_players
 from conceptlens.network.network import Network
 from conceptlens.network.tasks import Score, Target, choose_scorer
 

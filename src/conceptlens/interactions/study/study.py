@@ -26,12 +26,12 @@ from conceptlens.games.attribution.dividends import rounding_of
 from conceptlens.games.transform import mobius
 from conceptlens.inputs.baselines import Tau
 from conceptlens.inputs.types import BaselineLike, Inputs, PlayersLike, Tokenizer
-from conceptlens.interactions.cache import Cache, identified
+from conceptlens.interactions.cache.cache import Cache, identified
+from conceptlens.interactions.cache.keys import key_of
+from conceptlens.interactions.cache.store import GameStore
 from conceptlens.interactions.cluster import connected, on_cluster
-from conceptlens.interactions.evaluators import PATHS
-from conceptlens.interactions.keys import key_of
-from conceptlens.interactions.model_game import ModelGame
-from conceptlens.interactions.store import GameStore
+from conceptlens.interactions.game.evaluators import PATHS
+from conceptlens.interactions.game.model_game import ModelGame
 from conceptlens.interactions.study.metrics import Dividends, summarise
 from conceptlens.interactions.study.plan import Plan
 from conceptlens.interactions.study.protocol import CLEAN, PGD, Protocol, Sample

@@ -10,9 +10,9 @@ import pandas as pd
 
 from conceptlens.games.terms import LONGEST_NAME, InteractiveConcept
 from conceptlens.inputs.views import ImageView, TextView, View
-from conceptlens.interactions.comparison import ARTEFACT, CHANGES, KEEPS, BaselineComparison
-from conceptlens.interactions.explanation import Explanation
-from conceptlens.interactions.wording import GOOD_FIDELITY
+from conceptlens.interactions.single.comparison import ARTEFACT, CHANGES, KEEPS, BaselineComparison
+from conceptlens.interactions.single.explanation import Explanation
+from conceptlens.interactions.single.wording import GOOD_FIDELITY
 from conceptlens.interplay.labels import InteractionLabels
 from conceptlens.reporting import passages, scenes
 from conceptlens.reporting.figures import (

@@ -5,8 +5,8 @@ from typing import Any
 import numpy as np
 
 from conceptlens.inputs.views import ImageTextView, TextView, View
-from conceptlens.interactions import wording
-from conceptlens.interactions.explanation import Explanation
+from conceptlens.interactions.single import wording
+from conceptlens.interactions.single.explanation import Explanation
 from conceptlens.reporting import passages
 from conceptlens.reporting.figures import strongest
 from conceptlens.reporting.style import heat_classes

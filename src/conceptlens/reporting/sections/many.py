@@ -10,11 +10,11 @@ import pandas as pd
 from conceptlens.core.seeding import generator
 from conceptlens.games.terms import LONGEST_NAME, expanded
 from conceptlens.inputs.views import TableView
-from conceptlens.interactions.explanation import Explanation
-from conceptlens.interactions.gap import Gap
-from conceptlens.interactions.overview import target_of
-from conceptlens.interactions.recurrence import Explanations
-from conceptlens.interactions.wording import GOOD_FIDELITY
+from conceptlens.interactions.many.explanations import Explanations
+from conceptlens.interactions.many.gap import Gap
+from conceptlens.interactions.many.overview import target_of
+from conceptlens.interactions.single.explanation import Explanation
+from conceptlens.interactions.single.wording import GOOD_FIDELITY
 from conceptlens.reporting.figures import Axis, Bars, label, name_rows, strips, tidy
 from conceptlens.reporting.regions import REGION_ASSETS, region_key
 from conceptlens.reporting.sections import Section

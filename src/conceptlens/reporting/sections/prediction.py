@@ -9,8 +9,8 @@ import numpy as np
 from conceptlens.games.choice.brief import ENOUGH
 from conceptlens.games.terms import InteractiveConcept
 from conceptlens.inputs.views import ImageTextView, TableView, TextView
-from conceptlens.interactions import wording
-from conceptlens.interactions.explanation import Explanation
+from conceptlens.interactions.single import wording
+from conceptlens.interactions.single.explanation import Explanation
 from conceptlens.reporting import passages, scenes, whatif
 from conceptlens.reporting.figures import Axis, Bars, Chart, Series, strongest
 from conceptlens.reporting.sections import Section, language

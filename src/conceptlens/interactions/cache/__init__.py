@@ -1,0 +1,1 @@
+"""``cache=``: the identity of a model, and the store that keeps its scores."""

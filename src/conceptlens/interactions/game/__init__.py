@@ -1,0 +1,1 @@
+"""The game that a model plays on one masked input, and the evaluators that run it."""

@@ -1,0 +1,1 @@
+"""The explanations of many inputs, and what they have in common."""

@@ -1,0 +1,155 @@
+"""``explain_many``: what does the model rely on across inputs?"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import replace
+from typing import TYPE_CHECKING
+
+from conceptlens.core.errors import ConceptLensError
+from conceptlens.core.files import PathLike, shareable
+from conceptlens.core.notes import with_notes
+from conceptlens.core.progress import track
+from conceptlens.core.text import by_cause, listed, unique_names
+from conceptlens.inputs import references
+from conceptlens.inputs.baselines import needs_rows
+from conceptlens.inputs.examples import Examples
+from conceptlens.inputs.kinds.base import InnerPlayers
+from conceptlens.inputs.types import BaselineLike, Inputs, PlayersLike, Tokenizer
+from conceptlens.interactions.cache.cache import how_to_resume, resumable
+from conceptlens.interactions.cluster import connected
+from conceptlens.interactions.many.explanations import Explanations
+from conceptlens.interactions.many.preflight import Preflight
+from conceptlens.interactions.many.worklist import Worklist
+from conceptlens.interactions.single.explanation import Explanation
+from conceptlens.interactions.single.options import Options
+from conceptlens.network.network import Network
+from conceptlens.network.tasks import Score, Target
+from conceptlens.readers.bundle import Model
+
+if TYPE_CHECKING:
+    from distributed import Client
+
+_NOTED_CAUSES = 10
+
+
+@with_notes
+def explain_many(
+    model: Model,
+    inputs: Inputs,
+    *,
+    players: PlayersLike | None = None,
+    baseline: BaselineLike | None = None,
+    reference: Inputs | None = None,
+    target: Target | None = None,
+    against: Target | None = None,
+    score: Score | None = None,
+    method: str = "auto",
+    max_concepts: int = 30,
+    budget: int | None = None,
+    cache: PathLike | None = None,
+    client: Client | str | None = None,
+    path: str = "auto",
+    tokenizer: Tokenizer | None = None,
+    seed: int = 0,
+    batch_size: int | None = None,
+    progress: bool = True,
+) -> Explanations:
+    """Explain many predictions, and find the concepts that recur among them.
+
+    The other options are those of ``explain``. ``budget`` is per input, and images default to a
+    3 × 4 grid. An input on which the model fails is left out, and named in the result's ``failed``.
+
+    Args:
+        inputs: a table, an array or tensor with the samples along axis 0, a list of what
+            ``explain`` takes, a dataset or a loader, a folder of images, a table's file, or a text
+            file with one sentence per line.
+        client: a ``distributed.Client`` or a scheduler's address, to run on a Dask cluster.
+
+    Examples:
+        >>> def model(rows):
+        ...     return 3 * rows["rain"] * rows["cold"] + rows["wind"]
+        >>> days = pd.DataFrame({"rain": [1.0, 1.0, 0.0], "cold": 1.0, "wind": 1.0})
+        >>> many = cl.explain_many(model, days, baseline="zero")
+        >>> many.to_frame()[["concept", "found"]].values.tolist()  # It rains on two days.
+        [['rain AND cold', 2], ['wind', 3]]
+    """
+    options = Options(
+        players=players,
+        baseline=baseline,
+        target=target,
+        against=against,
+        score=score,
+        method=method,
+        max_concepts=max_concepts,
+        budget=budget,
+        path=path,
+        seed=seed,
+    )
+    network = Network(model, tokenizer=tokenizer, batch_size=batch_size)
+    examples = Examples(network, inputs, name="the inputs", seed=seed, itemised=True)
+    labels = unique_names(map(examples.title, range(len(examples))))
+    if isinstance(players, InnerPlayers):
+        settled = players._settled_baseline(network, baseline, reference)
+        options, reference = replace(options, baseline=settled), None
+    try:
+        first = examples.given(0)
+        reference = references.loaded(reference, first, network, whole=needs_rows(baseline))
+        options = replace(options, rare_means=references.rare_means(reference))
+        reference = references.condensed(reference, first, network.bundle, baseline)
+    except ConceptLensError as error:
+        raise ConceptLensError(f"Cannot explain “{labels[0]}”: {error}") from error
+    preflight = Preflight(
+        replace(options, reference=reference), labels, examples, progress=progress
+    )
+    with (
+        resumable(cache, network, score) as kept,
+        connected(client) as cluster,
+        network.running(),
+        track("Masked inputs", preflight.cost, enabled=progress) as advance,
+    ):
+        work = Worklist(examples, preflight, kept, cluster, advance)
+        work.explain(preflight.options, list(range(len(examples))))
+        scores = {row: each.explanation.score for row, each in work.found.items()}
+        if len(set(scores.values())) > 1:
+            # Some log-odds were infinite, and effects can only be averaged on one scale.
+            again = sorted(row for row, score in scores.items() if score != "probability")
+            work.explain(replace(preflight.options, score="probability"), again)
+    return _gathered(work, labels, preflight.notes, cache)
+
+
+def _gathered(
+    work: Worklist, labels: tuple[str, ...], notes: tuple[str, ...], cache: PathLike | None
+) -> Explanations:
+    if not work.found and work.first_error:
+        row, error = work.first_error
+        others = " No other input that was tried could be explained either." * (len(labels) > 1)
+        resume = "" if cache is None else f" {how_to_resume(cache)}"
+        raise ConceptLensError(
+            f"Cannot explain “{labels[row]}”: {error}{others}{resume}"
+        ) from error
+    rows = sorted(work.found)
+    found, names = [work.found[k].explanation for k in rows], tuple(labels[k] for k in rows)
+    failed = tuple((row, labels[row], cause) for row, cause in sorted(work.causes.items()))
+    causes = by_cause((name, cause) for _, name, cause in failed)[:_NOTED_CAUSES]
+    left_out = [f"No explanation for {line}" for line in causes]
+    left_out += [how_to_resume(cache and shareable(cache))] * (
+        bool(failed) and (cache is not None or work.stopped)
+    )
+    return Explanations(
+        explanations=tuple(found),
+        names=names,
+        opposites=work.found[rows[-1]].opposites,
+        notes=(*left_out, *notes, *_notes(names, found)),
+        failed=failed,
+    )
+
+
+def _notes(labels: tuple[str, ...], found: list[Explanation]) -> Iterator[str]:
+    """Each note once, with the inputs that it concerns unless it concerns them all."""
+    concerned: dict[str, list[str]] = {}
+    for label, each in zip(labels, found, strict=True):
+        for note in each.notes:
+            concerned.setdefault(note, []).append(f"“{label}”")
+    for note, names in concerned.items():
+        yield note if len(names) == len(found) else f"{listed(names, limit=3)}: {note}"

@@ -1,0 +1,96 @@
+"""A first look at many inputs, so that every fault is named before the long work."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any
+
+from conceptlens.core.errors import ConceptLensError
+from conceptlens.core.progress import track
+from conceptlens.core.text import by_cause
+from conceptlens.inputs.examples import Examples
+from conceptlens.inputs.kinds.arrays.base import ArrayMasker
+from conceptlens.inputs.kinds.arrays.image import ImageMasker, Patches
+from conceptlens.inputs.kinds.base import Masker
+from conceptlens.interactions.many.overview import MISALIGNED
+from conceptlens.interactions.single.options import Options
+from conceptlens.network.network import Network
+
+MOST_RESULT_BYTES = 4 * 10**9
+
+_NAMED_FAULTS = 3
+_VALUES_IN_MEMORY = 2**22
+_BYTES_FOR_A_VALUE = 3
+
+
+class Preflight:
+    """Builds each input's masker once.
+
+    Attributes:
+        options: the one that was asked, but with a grid for images, which all of them share.
+        maskers: by position, as many as suit memory. The others must be built again.
+        cost: the most masked inputs that will be scored.
+    """
+
+    def __init__(
+        self,
+        options: Options,
+        labels: Sequence[str],
+        examples: Examples,
+        *,
+        progress: bool,
+    ) -> None:
+        self.options, self.cost = options, 0
+        self.maskers: dict[int, Masker] = {}
+        self.notes: tuple[str, ...] = ()
+        self._values = self._bytes = self._largest = 0
+        faults: list[tuple[str, str]] = []
+        with track("Reading the inputs", len(labels), enabled=progress) as advance:
+            for position, label in enumerate(labels):
+                try:
+                    self._add(position, self._masker(examples.network, examples.given(position)))
+                except ConceptLensError as error:
+                    faults.append((label, str(error)))
+                _check_size(self._bytes, position + 1, len(labels))
+                advance(1)
+        if faults:
+            raise ConceptLensError(
+                f"Cannot explain {len(faults):,} of {len(labels):,} inputs. "
+                + " ".join(by_cause(faults)[:_NAMED_FAULTS])
+            )
+
+    def groups(self, rows: list[int]) -> list[list[int]]:
+        """``rows`` in groups whose maskers suit memory together."""
+        size = max(1, _VALUES_IN_MEMORY // max(self._largest, 1))
+        return [rows[start : start + size] for start in range(0, len(rows), size)]
+
+    def _masker(self, network: Network, x: Any) -> Masker:
+        masker = self.options.masker(network, x)
+        if self.options.players is None and masker.found_anew and isinstance(masker, ImageMasker):
+            self.options = replace(self.options, players=Patches())
+            return self.options.masker(network, x)
+        return masker
+
+    def _add(self, position: int, masker: Masker) -> None:
+        cost, values = self.options.cost(masker), 0
+        if isinstance(masker, ArrayMasker):
+            values = masker.kept.size
+        if masker.found_anew and 0 in self.maskers and not masker.has_players_of(self.maskers[0]):
+            self.notes = (MISALIGNED,)
+        # A result keeps a view of the input, and each score with its mask if that was sampled.
+        flags = 0 if self.options.is_exact(masker) else len(masker.players)
+        self._bytes += _BYTES_FOR_A_VALUE * values + cost * (8 + flags)
+        self.cost, self._values = self.cost + cost, self._values + values
+        self._largest = max(self._largest, values)
+        if self._values <= _VALUES_IN_MEMORY or not position:
+            self.maskers[position] = masker
+
+
+def _check_size(size: int, seen: int, total: int) -> None:
+    """Once a few inputs tell the size of all, so that the rest need not be read."""
+    expected = size * total // seen
+    if expected > MOST_RESULT_BYTES and seen >= min(total, 20):
+        raise ConceptLensError(
+            f"The explanations of {total:,} inputs would take about {expected / 1e9:.1f} GB, and "
+            f"the limit is {MOST_RESULT_BYTES // 10**9} GB. "
+            f"Give at most {total * MOST_RESULT_BYTES // expected:,} at a time."
+        )

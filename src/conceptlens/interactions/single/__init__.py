@@ -1,0 +1,1 @@
+"""The explanation of one input: its options, its fit and its wording."""

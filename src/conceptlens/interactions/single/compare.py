@@ -1,0 +1,215 @@
+"""``compare_baselines``: which concepts belong to the model, and which to the way of masking?"""
+
+from collections.abc import Iterable, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import replace
+from numbers import Real
+from typing import Any
+
+import numpy as np
+
+from conceptlens.core.errors import ConceptLensError
+from conceptlens.core.notes import with_notes
+from conceptlens.core.progress import track
+from conceptlens.core.text import listed, unique_names
+from conceptlens.games.terms import InteractiveConcept, concept_sum, expanded, r_squared
+from conceptlens.games.transform import every_coalition
+from conceptlens.inputs import references
+from conceptlens.inputs.baselines import needs_rows
+from conceptlens.inputs.kinds.base import Masker
+from conceptlens.inputs.types import BaselineLike, Example, Inputs, PlayersLike, Tokenizer
+from conceptlens.interactions.game.averaged_game import game_of
+from conceptlens.interactions.single.comparison import BaselineComparison
+from conceptlens.interactions.single.explanation import Explanation
+from conceptlens.interactions.single.options import Options
+from conceptlens.interactions.single.wording import GOOD_FIDELITY
+from conceptlens.network.network import Network
+from conceptlens.network.tasks import Score, Target
+from conceptlens.network.tasks.base import CERTAIN
+from conceptlens.readers.bundle import Model
+
+_MOST_DEFAULTS = 4
+_ROWS_AT_ONCE = 1 << 16
+
+
+@with_notes
+def compare_baselines(
+    model: Model,
+    x: Example,
+    *,
+    baselines: Sequence[BaselineLike] | Mapping[str, BaselineLike] | None = None,
+    players: PlayersLike | None = None,
+    baseline: BaselineLike | None = None,
+    reference: Inputs | None = None,
+    target: Target | None = None,
+    against: Target | None = None,
+    score: Score | None = None,
+    method: str = "auto",
+    max_concepts: int = 30,
+    budget: int | None = None,
+    path: str = "auto",
+    tokenizer: Tokenizer | None = None,
+    seed: int = 0,
+    batch_size: int | None = None,
+    progress: bool = True,
+) -> BaselineComparison:
+    """Explain ``x`` under the first baseline, and refit the same concepts under the others.
+
+    This shows which concepts belong to the model, and which only to the way of masking. The other
+    options are those of ``explain``, and ``budget`` is per baseline.
+
+    Args:
+        baselines: a list of two or more baselines, or a dictionary that names them. Without it,
+            ``baseline`` (or the default one) is compared with the others that suit the input.
+
+    Examples:
+        >>> def model(rows):  # Masking b with -1 changes nothing, since b is squared.
+        ...     return 2 * rows["a"] + rows["b"] ** 2
+        >>> x = pd.Series({"a": 3.0, "b": 1.0})
+        >>> compared = cl.compare_baselines(model, x, baselines=[0.0, -1.0])
+        >>> compared.to_frame()[["concept", "verdict"]].values.tolist()
+        [['a', 'keeps sign and size'], ['b', 'artefact of the baseline']]
+    """
+    options = Options(
+        players=players,
+        baseline=baseline,
+        target=target,
+        against=against,
+        score=score,
+        method=method,
+        max_concepts=max_concepts,
+        budget=budget,
+        path=path,
+        seed=seed,
+    )
+    network = Network(model, tokenizer=tokenizer, batch_size=batch_size)
+    given = baselines.values() if isinstance(baselines, Mapping) else baselines
+    # The mode is among the default alternatives for a vector alone.
+    whole = any(map(needs_rows, [baseline, *(given if isinstance(given, Iterable) else ())]))
+    whole = whole or (baselines is None and (isinstance(x, list) or getattr(x, "ndim", 0) == 1))
+    reference = references.loaded(reference, x, network, whole=whole)
+    options = replace(options, reference=reference)
+    named = (
+        _defaults(options, network, x)
+        if baselines is None
+        else _given(options, network, x, baselines)
+    )
+    first, *others = named.values()
+    if any(masker.players != first.players for masker in others):
+        raise ConceptLensError(
+            "These baselines mask different players. Give baselines that mask the same arguments "
+            "of the model."
+        )
+    total = options.cost(first) * len(named)
+    with network.running(), track("Masked inputs", total, enabled=progress) as advance:
+        game = options.game(network, first, advance)
+        explanation = options.answer(game)
+        masks, values, held_out = _masks_run(first, explanation)
+        scorer = replace(game.scorer, name=explanation.score)
+        games = [
+            game_of(network, each, score=scorer, path=path, advance=advance) for each in others
+        ]
+        scores = [values, *(each(masks[:, each.masker.active]) for each in games)]
+    if scorer.allows_certainty and np.abs(scores).max() >= CERTAIN:
+        raise ConceptLensError(
+            "Under some of the baselines the model gives probabilities of exactly 0 or 1, whose "
+            'log-odds are infinite. Use score="probability".'
+        )
+    effects, fidelities = _refit(explanation.concepts, masks, np.column_stack(scores), held_out)
+    return BaselineComparison(
+        explanation=explanation,
+        baselines=unique_names(["concept", "verdict", *named])[2:],
+        effects=effects,
+        fidelities=fidelities,
+        evaluations=explanation.evaluations
+        + len(masks) * sum(each.inputs_a_mask for each in others),
+        notes=(*explanation.notes, *_notes(explanation, named, fidelities)),
+    )
+
+
+def _given(options: Options, network: Network, x: Any, baselines: Any) -> dict[str, Masker]:
+    if options.baseline is not None:
+        raise ConceptLensError("Give baseline= or baselines=, not both.")
+    if not isinstance(baselines, list | tuple | Mapping) or len(baselines) < 2:
+        raise ConceptLensError("Give baselines= a list or a dictionary of at least two baselines.")
+    given = list(baselines.values() if isinstance(baselines, Mapping) else baselines)
+    maskers = [replace(options, baseline=each).masker(network, x) for each in given]
+    described = [
+        f"the value {each}" if isinstance(each, Real) and "given" in m.baseline else m.baseline
+        for each, m in zip(given, maskers, strict=True)
+    ]
+    names = unique_names(baselines if isinstance(baselines, Mapping) else described)
+    return dict(zip(names, maskers, strict=True))
+
+
+def _defaults(options: Options, network: Network, x: Any) -> dict[str, Masker]:
+    first = options.masker(network, x)
+    named = {first.baseline: first}
+    for candidate in first.alternatives:
+        with suppress(ConceptLensError):  # Not every input has a reference, or a mask token.
+            masker = replace(options, baseline=candidate).masker(network, x)
+            if not masker.inert.all():
+                named.setdefault(masker.baseline, masker)
+    if len(named) < 2:
+        raise ConceptLensError(
+            f"Only one baseline ({first.baseline}) suits this input, so there is nothing to "
+            "compare. Give typical inputs as reference=, or your own baselines as baselines=."
+        )
+    return dict(list(named.items())[:_MOST_DEFAULTS])
+
+
+def _masks_run(
+    masker: Masker, explanation: Explanation
+) -> tuple[np.ndarray, np.ndarray, np.ndarray | None]:
+    if (sampling := explanation.sampling) is not None:
+        return sampling.coalitions, sampling.values, sampling.held_out
+    assert explanation.active_interactions is not None
+    values = explanation.active_interactions.values
+    return masker.with_inert(every_coalition(len(masker.active))), values, None
+
+
+def _refit(
+    concepts: tuple[InteractiveConcept, ...],
+    masks: np.ndarray,
+    scores: np.ndarray,
+    held_out: np.ndarray | None,
+) -> tuple[np.ndarray, np.ndarray]:
+    """Least squares for each column of ``scores``.
+
+    The two ends are not pinned, or whatever another baseline adds would be forced on these terms.
+    """
+    starts = np.cumsum([0, *(len(each.shares) or 1 for each in concepts)])[:-1]
+    concepts = tuple(expanded(concepts))
+    rows = np.arange(len(masks)) if held_out is None else np.flatnonzero(~held_out)
+    centred, size = scores - scores[0], len(concepts) + 1
+    gram, moments = np.zeros((size, size)), np.zeros((size, scores.shape[1]))
+    for part in np.array_split(rows, 1 + len(rows) // _ROWS_AT_ONCE):
+        chunk = masks[part]
+        design = np.column_stack([np.ones(len(part)), *(c.is_active(chunk) for c in concepts)])
+        gram, moments = gram + design.T @ design, moments + design.T @ centred[part]
+    weights = np.linalg.lstsq(gram, moments, rcond=None)[0]
+    weights[np.abs(weights) < 1e-10 * np.abs(weights).max()] = 0
+    tested = slice(None) if held_out is None else held_out
+    fidelities = []
+    for (intercept, *effects), truth in zip(weights.T, centred[tested].T, strict=True):
+        terms = [replace(c, effect=effect) for c, effect in zip(concepts, effects, strict=True)]
+        fidelities.append(r_squared(truth, concept_sum(intercept, terms, masks[tested])))
+    return np.add.reduceat(weights[1:], starts), np.array(fidelities)
+
+
+def _notes(first: Explanation, named: dict[str, Masker], fidelities: np.ndarray) -> list[str]:
+    notes, used = [], sorted({k for each in first.concepts for k in each.indices})
+    for (name, masker), fidelity in list(zip(named.items(), fidelities, strict=True))[1:]:
+        if same := [first.players[k] for k in used if masker.inert[k]]:
+            notes.append(
+                f"Under {name}, masking changes nothing in {listed(same, limit=8)}, "
+                "so that baseline cannot show their concepts."
+            )
+        if fidelity < GOOD_FIDELITY <= first.fidelity:
+            notes.append(
+                f"Under {name}, these concepts fit poorly (R² = {fidelity:.2f}), so that baseline "
+                "gives different concepts. Put it first in baselines= to see them."
+            )
+    if first.sampling is not None:
+        notes.append("Masks were sampled, so the verdict on a weak concept may be noise.")
+    return notes

@@ -1,0 +1,113 @@
+"""The options of ``explain``, checked once, and the steps that answer them for one input."""
+
+from dataclasses import dataclass
+from typing import Any, cast
+
+from conceptlens.core.errors import ConceptLensError, check_choice, check_count
+from conceptlens.core.notes import with_notes
+from conceptlens.core.progress import Advance
+from conceptlens.games.game import check_enumerable
+from conceptlens.games.sampled.estimate import SMALLEST_BUDGET, check_budget
+from conceptlens.inputs.kinds import masker_of
+from conceptlens.inputs.kinds.base import DEFAULT_BUDGET, Masker, Masking, check_player_count
+from conceptlens.interactions.game.averaged_game import AveragedGame, InfiniteAverage, game_of
+from conceptlens.interactions.game.evaluators import PATHS
+from conceptlens.interactions.game.model_game import CHECKS, ModelGame
+from conceptlens.interactions.single.explanation import Explanation
+from conceptlens.interactions.single.fitting import explain_sample, explain_table
+from conceptlens.network.network import Network
+from conceptlens.network.tasks import Score, Target, check_score
+
+# Masks that repeat an input cost the model nothing, but the fit must still read them all.
+_MOST_REPEATING_MASKS, _MOST_PAIRED_MASKS = 2**15, 2**20
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Options(Masking):
+    """See ``explain`` for the fields."""
+
+    target: Target | None = None
+    against: Target | None = None
+    score: Score | None = None
+    method: str = "auto"
+    max_concepts: int = 30
+    budget: int | None = None
+    path: str = "auto"
+
+    def __post_init__(self) -> None:
+        check_choice("method", self.method, ("auto", "exact", "sampled"))
+        check_choice("path", self.path, PATHS)
+        check_count("max_concepts", self.max_concepts)
+        check_count("budget", DEFAULT_BUDGET if self.budget is None else self.budget)
+        check_count("seed", self.seed, least=0)
+        check_score(self.score or "log_odds")
+
+    def masker(self, network: Network, x: Any) -> Masker:
+        """The masker of ``x``. Options that cannot be answered for it are refused here."""
+        masker = masker_of(x, network, self)
+        self._check_size(masker)
+        return masker
+
+    def is_exact(self, masker: Masker) -> bool:
+        """Whether every mask is scored."""
+        masks, budget = 1 << len(masker.active), self._budget(masker)
+        if self.method == "sampled":  # Too few masks leave none over to test a fit on.
+            return masks < SMALLEST_BUDGET and masks <= budget
+        if self.method == "auto" and self._runs_towers(masker) and masks <= _MOST_PAIRED_MASKS:
+            return masker.distinct_masks <= (self.budget or DEFAULT_BUDGET) or masks <= budget
+        if self.method == "auto" and self.budget is None and masks <= _MOST_REPEATING_MASKS:
+            return (masker.distinct_masks if masker.first_tower is None else masks) <= budget
+        return self.method == "exact" or masks <= budget
+
+    def cost(self, masker: Masker) -> int:
+        """The most masked inputs that will be scored."""
+        masks = 1 << len(masker.active)
+        return masks if self.is_exact(masker) else min(masks, self._budget(masker))
+
+    def game(self, network: Network, masker: Masker, advance: Advance) -> ModelGame:
+        """Score the full and the empty mask, which settles the target."""
+        return game_of(
+            network,
+            masker,
+            target=self.target,
+            against=self.against,
+            score=self.score,
+            path=self.path,
+            advance=advance,
+        )
+
+    @with_notes
+    def answer(self, game: ModelGame) -> Explanation:
+        """Score the other masks, and fit the concepts."""
+        try:
+            return self._fitted(game)
+        except InfiniteAverage:
+            cast(AveragedGame, game).give_up_log_odds()
+            return self._fitted(game)
+
+    def _fitted(self, game: ModelGame) -> Explanation:
+        if self.is_exact(game.masker):
+            return explain_table(game, limit=self.max_concepts, seed=self.seed)
+        return explain_sample(
+            game, budget=self._budget(game.masker) - CHECKS, limit=self.max_concepts, seed=self.seed
+        )
+
+    def _budget(self, masker: Masker) -> int:
+        return masker.budget if self.budget is None else self.budget
+
+    def _runs_towers(self, masker: Masker) -> bool:
+        return masker.first_tower is not None and self.path != "plain"
+
+    def _check_size(self, masker: Masker) -> None:
+        active = len(masker.active)
+        check_player_count(len(masker.players))
+        if not self.is_exact(masker):
+            check_budget(self._budget(masker), active)
+            return
+        check_enumerable(len(masker.players) if self.method == "exact" else active)
+        passes = masker.distinct_masks if self._runs_towers(masker) else 1 << active
+        if self.budget is not None and min(passes, 1 << active) > self.budget:
+            raise ConceptLensError(
+                f"Running every mask of {active} players takes {passes:,.0f} evaluations, over the "
+                f'budget of {self.budget:,}. Raise the budget, or use method="sampled".'
+            )
