@@ -23,7 +23,7 @@ from conceptlens.core.seeding import generator
 from conceptlens.games.attribution.dividends import Interactions
 from conceptlens.games.game import Game, check_enumerable, player_names
 from conceptlens.games.transform import bitmask_of, every_coalition, mobius, orders
-from conceptlens.inputs.baselines import Tau
+from conceptlens.inputs.masking.baselines import Tau
 
 if TYPE_CHECKING:
     import torch

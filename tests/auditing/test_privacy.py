@@ -12,7 +12,7 @@ from scipy.special import logsumexp
 
 import conceptlens as cl
 from conceptlens.auditing.labelled import Seen
-from conceptlens.inputs.thumbnails import thumbnail
+from conceptlens.inputs.kinds.thumbnails import thumbnail
 
 STORED = Path(__file__).parents[1] / "storage" / "added" / "text_audit.conceptlens"
 

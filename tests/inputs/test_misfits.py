@@ -10,7 +10,7 @@ from torch import nn
 
 import conceptlens as cl
 from conceptlens.core.notes import collecting
-from conceptlens.inputs.agreement import better_outputs
+from conceptlens.inputs.checks.agreement import better_outputs
 from conceptlens.inputs.classes import match_classes
 from conceptlens.inputs.examples import Examples
 from conceptlens.network.network import Network

@@ -11,7 +11,7 @@ from conceptlens.auditing.labelled import FEWEST_IN_A_CLASS, Labelled, Seen
 from conceptlens.auditing.refit import LastLayer, Weights
 from conceptlens.core.errors import ConceptLensError
 from conceptlens.core.text import listed
-from conceptlens.inputs.scaling import usual_normalisations
+from conceptlens.inputs.checks.scaling import usual_normalisations
 from conceptlens.readers.bundle import PLAIN_PIXELS, Normalisation
 from conceptlens.readers.images import normalisation_remedy
 

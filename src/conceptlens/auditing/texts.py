@@ -12,7 +12,7 @@ from conceptlens.auditing.edits import Insert
 from conceptlens.auditing.labelled import Labelled
 from conceptlens.auditing.trial import Hosts
 from conceptlens.core.errors import ConceptLensError
-from conceptlens.inputs.words import Span, Words
+from conceptlens.inputs.masking.words import Span, Words
 
 _TRIED = 10  # Concepts of a class that the model is run on.
 _HOSTS = 48  # Texts of other classes that each is added to.

@@ -9,7 +9,7 @@ import pandas as pd
 from conceptlens.cli.inputs import named_columns
 from conceptlens.core.errors import ConceptLensError, suggest
 from conceptlens.core.text import decoded
-from conceptlens.inputs.players import short_text
+from conceptlens.inputs.masking.players import short_text
 from conceptlens.interactions.many.explanations import Explanations
 from conceptlens.interactions.many.gap import lined_up
 from conceptlens.readers.fitted import fitted_columns

@@ -13,8 +13,8 @@ import conceptlens as cl
 from conceptlens.cli.folder import result_file
 from conceptlens.core.errors import ConceptLensError, suggest
 from conceptlens.core.text import decoded
-from conceptlens.inputs.columns import column_named
-from conceptlens.inputs.sources import read_source
+from conceptlens.inputs.sets.columns import column_named
+from conceptlens.inputs.sets.sources import read_source
 from conceptlens.network.network import Network
 from conceptlens.readers.bundle import IMAGENET, Normalisation
 from conceptlens.readers.images import list_images

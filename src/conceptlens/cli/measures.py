@@ -15,7 +15,7 @@ import conceptlens as cl
 from conceptlens.core.errors import ConceptLensError
 from conceptlens.inputs.classes import Classes
 from conceptlens.inputs.examples import Examples
-from conceptlens.inputs.sources import read_source
+from conceptlens.inputs.sets.sources import read_source
 from conceptlens.interplay.measured import MEASURES, Measure, MeasuredConcepts, measures_on
 from conceptlens.network.batches import Batch
 from conceptlens.network.network import Network

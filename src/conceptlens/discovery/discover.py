@@ -22,8 +22,8 @@ from conceptlens.discovery.methods import METHODS, Dictionary, default_method
 from conceptlens.discovery.pieces import pieces_of
 from conceptlens.discovery.result import BYPASSED, Discovery
 from conceptlens.discovery.searched import SearchedLayer, default_layer
+from conceptlens.inputs.checks.pictures import at_one_size
 from conceptlens.inputs.examples import Examples
-from conceptlens.inputs.pictures import at_one_size
 from conceptlens.inputs.types import Inputs, Tokenizer
 from conceptlens.layers.fingerprint import fingerprint
 from conceptlens.layers.hooks import HookedLayers

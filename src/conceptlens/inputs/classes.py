@@ -11,11 +11,11 @@ from conceptlens.core.errors import ConceptLensError
 from conceptlens.core.notes import note
 from conceptlens.core.seeding import generator
 from conceptlens.core.text import listed
-from conceptlens.inputs.agreement import better_outputs, is_above_chance, wins
+from conceptlens.inputs.checks.agreement import better_outputs, is_above_chance, wins
+from conceptlens.inputs.checks.matching import Matching, matchings
+from conceptlens.inputs.checks.pictures import at_one_size
+from conceptlens.inputs.checks.scaling import LEAST_GAIN, better_normalisation
 from conceptlens.inputs.examples import Examples
-from conceptlens.inputs.matching import Matching, matchings
-from conceptlens.inputs.pictures import at_one_size
-from conceptlens.inputs.scaling import LEAST_GAIN, better_normalisation
 from conceptlens.network.batches import Batch, in_order
 from conceptlens.network.outputs import output_matrix
 from conceptlens.network.tasks import Task, classifier_task, task_of

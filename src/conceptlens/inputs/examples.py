@@ -27,13 +27,13 @@ from conceptlens.core.notes import collecting, note
 from conceptlens.core.progress import track
 from conceptlens.core.seeding import generator, seeded_torch
 from conceptlens.core.text import decoded
-from conceptlens.inputs import sources
-from conceptlens.inputs.contents import relative_names
 from conceptlens.inputs.decoding import as_tensors, decode, is_pair, is_picture
 from conceptlens.inputs.kinds import preview
-from conceptlens.inputs.labels import holds_text, is_class, is_group, texts_in, without_labels
-from conceptlens.inputs.reading import read_labelled
-from conceptlens.inputs.set_kinds import SetKind, kind_of_set
+from conceptlens.inputs.sets import sources
+from conceptlens.inputs.sets.contents import relative_names
+from conceptlens.inputs.sets.kind import SetKind, kind_of_set
+from conceptlens.inputs.sets.labels import holds_text, is_class, is_group, texts_in, without_labels
+from conceptlens.inputs.sets.reading import read_labelled
 from conceptlens.network.batches import Batch, join, leaves, length, pick
 from conceptlens.network.network import Network
 from conceptlens.network.oracle import check_batches

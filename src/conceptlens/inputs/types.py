@@ -10,11 +10,11 @@ from PIL.Image import Image
 from torch import Tensor
 from torch.utils.data import Dataset
 
-from conceptlens.inputs.baselines import Tau
 from conceptlens.inputs.kinds.base import InnerPlayers
 from conceptlens.inputs.kinds.spans import Spans
-from conceptlens.inputs.players import Players
-from conceptlens.inputs.words import Division
+from conceptlens.inputs.masking.baselines import Tau
+from conceptlens.inputs.masking.players import Players
+from conceptlens.inputs.masking.words import Division
 
 
 class Tokenizer(Protocol):

@@ -16,13 +16,13 @@ from conceptlens.core.errors import ConceptLensError, check_choice, position
 from conceptlens.core.notes import with_notes
 from conceptlens.directions.checks import check_concepts, concept_layer, pooled_rows
 from conceptlens.directions.concepts import Concepts
-from conceptlens.inputs import sources
 from conceptlens.inputs.decoding import as_array
 from conceptlens.inputs.examples import Examples
 from conceptlens.inputs.kinds import masker_of
 from conceptlens.inputs.kinds.arrays.base import ArrayMasker
 from conceptlens.inputs.kinds.arrays.image import Patches
 from conceptlens.inputs.kinds.base import InnerPlayers, Masker, Masking
+from conceptlens.inputs.sets import sources
 from conceptlens.inputs.types import Example, Inputs, Tokenizer
 from conceptlens.inputs.views import TableView
 from conceptlens.interactions.single.explain import explain

@@ -170,7 +170,7 @@ def test_a_text_that_is_too_long_or_empty_is_refused(hub):
 @pytest.mark.parametrize("form", [lambda x: x, list, lambda x: iter(x.split(7))])
 @pytest.mark.parametrize("baseline", ["mean", cl.Tau(0.5)])
 def test_a_large_reference_is_streamed_to_the_same_baseline(form, baseline, monkeypatch):
-    monkeypatch.setattr("conceptlens.inputs.references._MOST_STACKED_VALUES", 100)
+    monkeypatch.setattr("conceptlens.inputs.masking.references._MOST_STACKED_VALUES", 100)
     reference = 3 + torch.from_numpy(np.random.default_rng(0).normal(size=(40, 2, 4, 4)))
     x, mean, reach = reference[0] + 1, reference.mean(0), reference.std(0, correction=0) / 2
     masked = mean if baseline == "mean" else mean.clamp(x - reach, x + reach)

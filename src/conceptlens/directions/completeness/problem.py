@@ -23,7 +23,7 @@ from conceptlens.directions.completeness.scoring import (
 from conceptlens.directions.concepts import Concepts
 from conceptlens.inputs.classes import chooses_one_class, match_classes
 from conceptlens.inputs.examples import Examples
-from conceptlens.inputs.labels import is_matrix
+from conceptlens.inputs.sets.labels import is_matrix
 from conceptlens.inputs.types import Inputs
 from conceptlens.layers.activations import LayerActivations
 from conceptlens.network.modes import differentiable

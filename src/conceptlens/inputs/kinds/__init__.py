@@ -5,7 +5,6 @@ from dataclasses import replace
 from typing import Any
 
 from conceptlens.core.errors import ConceptLensError, check_choice
-from conceptlens.inputs import sources
 from conceptlens.inputs.kinds.arguments import ArgumentsMasker
 from conceptlens.inputs.kinds.arrays import ARRAY_KINDS
 from conceptlens.inputs.kinds.arrays.cloud import Clusters
@@ -17,7 +16,8 @@ from conceptlens.inputs.kinds.image_text import ImageTextMasker
 from conceptlens.inputs.kinds.row import RowMasker
 from conceptlens.inputs.kinds.spans import SpansMasker
 from conceptlens.inputs.kinds.text import StringMasker, TextMasker, TokenMasker
-from conceptlens.inputs.words import Phrases, Sentences, Words
+from conceptlens.inputs.masking.words import Phrases, Sentences, Words
+from conceptlens.inputs.sets import sources
 from conceptlens.network.network import Network
 
 KINDS: tuple[type[Kind], ...] = (

@@ -12,12 +12,12 @@ import torch
 from conceptlens.core.errors import ConceptLensError
 from conceptlens.core.seeding import generator
 from conceptlens.core.text import listed
-from conceptlens.inputs.baselines import is_average
 from conceptlens.inputs.decoding import as_array
 from conceptlens.inputs.kinds.base import Masking
 from conceptlens.inputs.kinds.row import RowMasker, named_row
-from conceptlens.inputs.players import short_text
-from conceptlens.inputs.references import stack_reference
+from conceptlens.inputs.masking.baselines import is_average
+from conceptlens.inputs.masking.players import short_text
+from conceptlens.inputs.masking.references import stack_reference
 from conceptlens.inputs.views import MEAN
 from conceptlens.network.batches import Batch, is_array
 from conceptlens.network.network import Network

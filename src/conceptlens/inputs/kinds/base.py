@@ -8,7 +8,7 @@ from typing import Any, Self
 import numpy as np
 
 from conceptlens.core.errors import ConceptLensError
-from conceptlens.inputs.baselines import Tau
+from conceptlens.inputs.masking.baselines import Tau
 from conceptlens.inputs.views import View
 from conceptlens.network.batches import Batch
 from conceptlens.network.network import Network

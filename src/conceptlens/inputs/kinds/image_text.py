@@ -13,8 +13,8 @@ from conceptlens.inputs.decoding import is_image_and_text
 from conceptlens.inputs.kinds.arrays.image import ImageMasker, Superpixels
 from conceptlens.inputs.kinds.base import Kind, Masking
 from conceptlens.inputs.kinds.text import StringMasker
+from conceptlens.inputs.masking.words import Division
 from conceptlens.inputs.views import ImageTextView
-from conceptlens.inputs.words import Division
 from conceptlens.network.batches import Batch
 from conceptlens.network.network import Network
 from conceptlens.readers.two_towers import ImageTextTowers

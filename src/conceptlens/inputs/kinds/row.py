@@ -12,16 +12,16 @@ import torch
 
 from conceptlens.core.errors import ConceptLensError, check_choice
 from conceptlens.games.game import player_names
-from conceptlens.inputs.baselines import Tau
 from conceptlens.inputs.decoding import is_record
 from conceptlens.inputs.kinds.base import Kind, Masking
-from conceptlens.inputs.players import (
+from conceptlens.inputs.masking.baselines import Tau
+from conceptlens.inputs.masking.players import (
     Players,
     column_partition,
     describe_players,
     short_text,
 )
-from conceptlens.inputs.references import rare_mean_notes
+from conceptlens.inputs.masking.references import rare_mean_notes
 from conceptlens.inputs.views import TableView
 from conceptlens.network.network import Network
 from conceptlens.network.outputs import main_tensor

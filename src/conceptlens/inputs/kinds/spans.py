@@ -11,8 +11,8 @@ import torch
 from conceptlens.core.errors import ConceptLensError
 from conceptlens.core.text import unique_names
 from conceptlens.inputs.kinds.base import Kind, Masking, affordable_budget
+from conceptlens.inputs.masking.words import Division, Sentences, Span, Words
 from conceptlens.inputs.views import TextView
-from conceptlens.inputs.words import Division, Sentences, Span, Words
 from conceptlens.network.batches import Batch
 from conceptlens.network.network import Network
 from conceptlens.network.tokens import Prompt, tokenize

@@ -13,7 +13,6 @@ import torch
 
 from conceptlens.core.errors import ConceptLensError
 from conceptlens.core.text import unique_names
-from conceptlens.inputs.baselines import ARRAY_BASELINES
 from conceptlens.inputs.decoding import is_pair
 from conceptlens.inputs.kinds.base import (
     Kind,
@@ -22,9 +21,10 @@ from conceptlens.inputs.kinds.base import (
     check_player_count,
     presence,
 )
-from conceptlens.inputs.players import KEPT
+from conceptlens.inputs.masking.baselines import ARRAY_BASELINES
+from conceptlens.inputs.masking.players import KEPT
+from conceptlens.inputs.masking.words import Division, Phrases, Sentences, Span, Words, merge_spans
 from conceptlens.inputs.views import TextView
-from conceptlens.inputs.words import Division, Phrases, Sentences, Span, Words, merge_spans
 from conceptlens.network.batches import Batch
 from conceptlens.network.network import Network
 from conceptlens.network.tokens import Prompt, is_opened, special_tokens, tokenize

@@ -11,10 +11,10 @@ from conceptlens.core.files import PathLike, shareable
 from conceptlens.core.notes import with_notes
 from conceptlens.core.progress import track
 from conceptlens.core.text import by_cause, listed, unique_names
-from conceptlens.inputs import references
-from conceptlens.inputs.baselines import needs_rows
 from conceptlens.inputs.examples import Examples
 from conceptlens.inputs.kinds.base import InnerPlayers
+from conceptlens.inputs.masking import references
+from conceptlens.inputs.masking.baselines import needs_rows
 from conceptlens.inputs.types import BaselineLike, Inputs, PlayersLike, Tokenizer
 from conceptlens.interactions.cache.cache import how_to_resume, resumable
 from conceptlens.interactions.cluster import connected

@@ -6,7 +6,7 @@ from scipy.special import log_expit
 from conceptlens.core.notes import note
 from conceptlens.games.attribution.dividends import Interactions
 from conceptlens.games.transform import every_coalition, mobius
-from conceptlens.inputs.words import Words
+from conceptlens.inputs.masking.words import Words
 from conceptlens.interactions.game.model_game import ModelGame
 from conceptlens.interactions.single.explanation import AnswerParts
 from conceptlens.network.tasks.next_token import NextToken

@@ -14,9 +14,9 @@ from conceptlens.core.progress import track
 from conceptlens.core.text import listed, unique_names
 from conceptlens.games.terms import InteractiveConcept, concept_sum, expanded, r_squared
 from conceptlens.games.transform import every_coalition
-from conceptlens.inputs import references
-from conceptlens.inputs.baselines import needs_rows
 from conceptlens.inputs.kinds.base import Masker
+from conceptlens.inputs.masking import references
+from conceptlens.inputs.masking.baselines import needs_rows
 from conceptlens.inputs.types import BaselineLike, Example, Inputs, PlayersLike, Tokenizer
 from conceptlens.interactions.game.averaged_game import game_of
 from conceptlens.interactions.single.comparison import BaselineComparison

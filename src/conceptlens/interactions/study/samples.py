@@ -12,14 +12,14 @@ import torch
 from conceptlens.core.arrays import to_numpy
 from conceptlens.core.errors import ConceptLensError
 from conceptlens.core.seeding import generator
-from conceptlens.inputs import references
-from conceptlens.inputs.baselines import Tau, is_average, needs_rows
 from conceptlens.inputs.classes import chooses_one_class, classes_in_training, match_classes
 from conceptlens.inputs.examples import Examples
 from conceptlens.inputs.kinds import masker_of
 from conceptlens.inputs.kinds.arrays.image import Patches, channel_axis
 from conceptlens.inputs.kinds.base import InnerPlayers, Masker, Masking
-from conceptlens.inputs.players import DEFAULT_COUNT
+from conceptlens.inputs.masking import references
+from conceptlens.inputs.masking.baselines import Tau, is_average, needs_rows
+from conceptlens.inputs.masking.players import DEFAULT_COUNT
 from conceptlens.interactions.study.protocol import Sample
 from conceptlens.network.batches import leaves
 from conceptlens.network.network import Network

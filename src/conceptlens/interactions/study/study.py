@@ -24,7 +24,7 @@ from conceptlens.core.notes import collecting, with_notes
 from conceptlens.core.progress import Advance, announce, track
 from conceptlens.games.attribution.dividends import rounding_of
 from conceptlens.games.transform import mobius
-from conceptlens.inputs.baselines import Tau
+from conceptlens.inputs.masking.baselines import Tau
 from conceptlens.inputs.types import BaselineLike, Inputs, PlayersLike, Tokenizer
 from conceptlens.interactions.cache.cache import Cache, identified
 from conceptlens.interactions.cache.keys import key_of

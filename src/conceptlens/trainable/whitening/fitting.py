@@ -20,7 +20,7 @@ from conceptlens.directions.completeness.scoring import Answers, as_labels, mode
 from conceptlens.directions.sets import open_inputs
 from conceptlens.inputs.classes import classes_in_training
 from conceptlens.inputs.examples import Examples
-from conceptlens.inputs.labels import is_matrix
+from conceptlens.inputs.sets.labels import is_matrix
 from conceptlens.inputs.types import Inputs, Tokenizer
 from conceptlens.layers.hooks import hooked
 from conceptlens.layers.naming import Layer, Layers, find_layers, module_of

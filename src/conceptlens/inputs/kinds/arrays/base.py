@@ -9,10 +9,16 @@ import torch
 
 from conceptlens.core.arrays import check_finite
 from conceptlens.core.errors import ConceptLensError, check_choice
-from conceptlens.inputs.baselines import ARRAY_BASELINES, Tau, is_average, needs_rows, not_a_row
 from conceptlens.inputs.decoding import as_array, is_picture
 from conceptlens.inputs.kinds.base import Kind, Masking, presence
-from conceptlens.inputs.players import (
+from conceptlens.inputs.masking.baselines import (
+    ARRAY_BASELINES,
+    Tau,
+    is_average,
+    needs_rows,
+    not_a_row,
+)
+from conceptlens.inputs.masking.players import (
     Partition,
     Players,
     Regions,
@@ -20,7 +26,7 @@ from conceptlens.inputs.players import (
     describe_players,
     short_text,
 )
-from conceptlens.inputs.references import rare_mean_notes, stack_reference
+from conceptlens.inputs.masking.references import rare_mean_notes, stack_reference
 from conceptlens.inputs.views import TableView, View
 from conceptlens.network.batches import Batch, is_array
 from conceptlens.network.network import Network

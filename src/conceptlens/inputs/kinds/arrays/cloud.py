@@ -9,7 +9,13 @@ from conceptlens.core.errors import check_count
 from conceptlens.core.seeding import random_state
 from conceptlens.inputs.kinds.arrays.base import ArrayMasker, Shape
 from conceptlens.inputs.kinds.arrays.series import SeriesMasker, time_axis
-from conceptlens.inputs.players import DEFAULT_COUNT, Partition, Players, Regions, wrong_shape
+from conceptlens.inputs.masking.players import (
+    DEFAULT_COUNT,
+    Partition,
+    Players,
+    Regions,
+    wrong_shape,
+)
 from conceptlens.inputs.views import CloudView
 from conceptlens.network.network import Network
 

@@ -11,7 +11,8 @@ from conceptlens.inputs.decoding import is_picture
 from conceptlens.inputs.kinds.arrays.base import PREVIEWED_VALUES, ArrayMasker, Shape
 from conceptlens.inputs.kinds.arrays.series import time_axis
 from conceptlens.inputs.kinds.base import Masking
-from conceptlens.inputs.players import (
+from conceptlens.inputs.kinds.thumbnails import thumbnail
+from conceptlens.inputs.masking.players import (
     DEFAULT_COUNT,
     MASKED,
     Partition,
@@ -20,7 +21,6 @@ from conceptlens.inputs.players import (
     bands,
     wrong_shape,
 )
-from conceptlens.inputs.thumbnails import thumbnail
 from conceptlens.inputs.views import ImageView
 from conceptlens.network.network import Network
 from conceptlens.readers.images import input_to_pixels

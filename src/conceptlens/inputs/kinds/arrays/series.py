@@ -9,7 +9,8 @@ import torch
 from conceptlens.core.errors import ConceptLensError, check_count, check_names
 from conceptlens.games.game import player_names
 from conceptlens.inputs.kinds.arrays.base import PREVIEWED_VALUES, ArrayMasker, Shape
-from conceptlens.inputs.players import (
+from conceptlens.inputs.kinds.thumbnails import sketch
+from conceptlens.inputs.masking.players import (
     DEFAULT_COUNT,
     Partition,
     Players,
@@ -17,7 +18,6 @@ from conceptlens.inputs.players import (
     bands,
     wrong_shape,
 )
-from conceptlens.inputs.thumbnails import sketch
 from conceptlens.inputs.views import SeriesView
 from conceptlens.network.network import Network
 from conceptlens.readers.inspection import first_with_weights

@@ -9,9 +9,9 @@ import pandas as pd
 
 from conceptlens.core.arrays import one_each
 from conceptlens.core.errors import ConceptLensError, suggest
-from conceptlens.inputs.contents import Contents, relative_names
 from conceptlens.inputs.decoding import takes_images
-from conceptlens.inputs.labels import LABEL_KEYS, texts_in
+from conceptlens.inputs.sets.contents import Contents, relative_names
+from conceptlens.inputs.sets.labels import LABEL_KEYS, texts_in
 from conceptlens.network.network import ModelFailure, Network
 from conceptlens.readers.categories import text_columns
 from conceptlens.readers.fitted import fitted_columns

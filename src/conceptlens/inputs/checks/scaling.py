@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 import torch
 
-from conceptlens.inputs.agreement import chance_of, is_above_chance, wins
+from conceptlens.inputs.checks.agreement import chance_of, is_above_chance, wins
 from conceptlens.readers.bundle import IMAGENET, PLAIN_PIXELS, Normalisation
 
 _HALVES: Normalisation = ((0.5,), (0.5,))

@@ -8,8 +8,8 @@ from typing import Any
 from conceptlens.core.errors import ConceptLensError
 from conceptlens.core.notes import note
 from conceptlens.core.text import decoded
-from conceptlens.inputs.contents import Contents, relative_names
 from conceptlens.inputs.decoding import takes_images
+from conceptlens.inputs.sets.contents import Contents, relative_names
 from conceptlens.network.network import Network
 from conceptlens.readers.images import images_among, is_image_file
 from conceptlens.readers.paths import is_hidden, list_files

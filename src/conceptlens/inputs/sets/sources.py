@@ -12,7 +12,6 @@ from PIL.Image import Image
 from torch.utils.data import DataLoader, IterableDataset, default_collate
 
 from conceptlens.core.errors import ConceptLensError
-from conceptlens.inputs.columns import images_in
 from conceptlens.inputs.decoding import (
     are_files,
     as_path,
@@ -22,8 +21,9 @@ from conceptlens.inputs.decoding import (
     refuse_graph,
     takes_images,
 )
-from conceptlens.inputs.folders import read_folder
-from conceptlens.inputs.labels import holds_text, is_group, texts_of, without_labels
+from conceptlens.inputs.sets.columns import images_in
+from conceptlens.inputs.sets.folders import read_folder
+from conceptlens.inputs.sets.labels import holds_text, is_group, texts_of, without_labels
 from conceptlens.network.batches import Batch, is_array, split
 from conceptlens.network.network import Network
 from conceptlens.network.outputs import output_matrix

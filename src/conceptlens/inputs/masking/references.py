@@ -13,11 +13,11 @@ from conceptlens.core.errors import ConceptLensError
 from conceptlens.core.moments import RunningMoments
 from conceptlens.core.seeding import generator
 from conceptlens.core.text import listed
-from conceptlens.inputs import sources
-from conceptlens.inputs.baselines import Tau
 from conceptlens.inputs.decoding import as_array, as_path
-from conceptlens.inputs.labels import without_labels
-from conceptlens.inputs.players import short_text
+from conceptlens.inputs.masking.baselines import Tau
+from conceptlens.inputs.masking.players import short_text
+from conceptlens.inputs.sets import sources
+from conceptlens.inputs.sets.labels import without_labels
 from conceptlens.network.batches import is_array, leaves
 from conceptlens.network.network import Network
 from conceptlens.readers.bundle import ModelBundle

@@ -11,12 +11,12 @@ from torch.utils.data import DataLoader, Dataset, IterableDataset, Subset
 
 from conceptlens.core.errors import ConceptLensError
 from conceptlens.core.notes import note
-from conceptlens.inputs.columns import read_columns
-from conceptlens.inputs.contents import Contents
-from conceptlens.inputs.datasets import is_hub_dataset, read_dataset, read_hub_dataset
-from conceptlens.inputs.folders import read_class_folders, read_folder, table_of_labels
-from conceptlens.inputs.labels import is_group
-from conceptlens.inputs.sources import as_frame
+from conceptlens.inputs.sets.columns import read_columns
+from conceptlens.inputs.sets.contents import Contents
+from conceptlens.inputs.sets.datasets import is_hub_dataset, read_dataset, read_hub_dataset
+from conceptlens.inputs.sets.folders import read_class_folders, read_folder, table_of_labels
+from conceptlens.inputs.sets.labels import is_group
+from conceptlens.inputs.sets.sources import as_frame
 from conceptlens.network.network import Network
 from conceptlens.readers.frames import as_table
 from conceptlens.readers.paths import path_hint

@@ -11,9 +11,9 @@ from torch.utils.data import ConcatDataset, Subset
 from conceptlens.core.arrays import class_labels
 from conceptlens.core.errors import ConceptLensError
 from conceptlens.core.notes import note
-from conceptlens.inputs.columns import label_column
-from conceptlens.inputs.contents import Contents, relative_names
-from conceptlens.inputs.labels import LABEL_KEYS, is_group
+from conceptlens.inputs.sets.columns import label_column
+from conceptlens.inputs.sets.contents import Contents, relative_names
+from conceptlens.inputs.sets.labels import LABEL_KEYS, is_group
 from conceptlens.readers.inspection import comes_from
 
 _UNLABELLED = -1  # As Hugging Face marks the rows of a test split.
