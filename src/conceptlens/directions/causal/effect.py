@@ -14,7 +14,7 @@ from conceptlens.core.text import unique_names
 from conceptlens.directions.causal.generated import FEWEST_IN_A_CELL, Generated
 from conceptlens.directions.causal.outcomes import Outcomes, intervened, observed
 from conceptlens.directions.causal.result import CausalEffect
-from conceptlens.directions.causal.swaps import WordSwap
+from conceptlens.edits.kinds.swap import WordSwap
 from conceptlens.inputs.examples import Examples
 from conceptlens.inputs.types import Inputs, Tokenizer
 from conceptlens.network.network import Network

@@ -10,7 +10,7 @@ from torch import Tensor
 from conceptlens.core.moments import RunningMoments
 from conceptlens.core.seeding import generator, seeded_torch
 from conceptlens.directions.causal.outcomes import Outcomes, Previews
-from conceptlens.directions.causal.vae import BATCH, as_numbers, read_data, vae_for
+from conceptlens.edits.vae import BATCH, as_numbers, read_data, vae_for
 from conceptlens.network.batches import Batch
 
 FEWEST_IN_A_CELL = 10

@@ -11,7 +11,6 @@ from conceptlens.core.errors import ConceptLensError, check_choice, check_count
 from conceptlens.core.notes import with_notes
 from conceptlens.core.progress import track
 from conceptlens.core.seeding import generator as random_generator
-from conceptlens.directions.causal.vae import as_numbers, read_data
 from conceptlens.discovery.counterfactual import measures
 from conceptlens.discovery.counterfactual.adversarial import AdversarialGenerator
 from conceptlens.discovery.counterfactual.generator import (
@@ -22,6 +21,7 @@ from conceptlens.discovery.counterfactual.generator import (
     unit_of,
 )
 from conceptlens.discovery.counterfactual.result import FOLLOWS, REALISTIC, SAME, Dissection
+from conceptlens.edits.vae import as_numbers, read_data
 from conceptlens.inputs.examples import Examples
 from conceptlens.inputs.types import Inputs
 from conceptlens.network.network import Network

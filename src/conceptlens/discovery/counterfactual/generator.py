@@ -19,7 +19,7 @@ from torch.nn import functional
 from conceptlens.core.batching import in_batches, is_out_of_memory
 from conceptlens.core.errors import ConceptLensError
 from conceptlens.core.seeding import generator, seeded_torch
-from conceptlens.directions.causal.vae import BATCH, vae_for
+from conceptlens.edits.vae import BATCH, vae_for
 from conceptlens.network.network import Network
 from conceptlens.network.outputs import Output, output_matrix
 from conceptlens.network.tasks import Target, classifier_task

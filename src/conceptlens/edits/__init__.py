@@ -1,0 +1,1 @@
+"""Editing inputs, and measuring what that changes."""
