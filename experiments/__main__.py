@@ -67,7 +67,7 @@ def _parser() -> argparse.ArgumentParser:
     add("--json", action="store_true", help="print one JSON object and nothing else")
     add("--data", metavar="DIR", type=Path, default=DEFAULT_FOLDER, help="the data sets' folder")
     add("--out", metavar="DIR", type=Path, help="by default a new folder in conceptlens-out")
-    add("--record", action="store_true", help="keep the claims, and update the manual's tables")
+    add("--record", action="store_true", help="keep the claims, and update the pages on them")
     add("--seed", type=int, default=0)
     add("--device", default="cpu", help="where networks are trained and run, such as cuda")
     return parser

@@ -1,20 +1,23 @@
-"""The runs' own records, and the tables of claims that the manual takes from them.
+"""The runs' own records, and the pages that are filled from them.
 
-``python -m experiments.records`` writes those tables again.
+``experiments/README.md`` gets a table of every claim, and the manual the claims that fail.
+``python -m experiments.records`` fills both again.
 """
 
 import json
 import re
 from collections import defaultdict
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
 from experiments.frame import catalogue
 
 FOLDER = Path(__file__).with_name("runs")
-PAGE = Path(__file__).parents[1] / "docs/experiments.md"
-_TABLE = re.compile(r"(<!-- claims: ([\w-]+) -->\n).*?(<!-- end -->)", re.DOTALL)
-_LONGEST_LIST = 6
+TABLES = Path(__file__).with_name("README.md")
+MANUAL = Path(__file__).parents[1] / "docs/experiments.md"
+_LONGEST_LIST = 6  # A longer one would not fit a table's cell, and stays in the record.
+_NO_RUN = "No run has been recorded.\n"
 
 Record = dict[str, Any]
 
@@ -23,26 +26,44 @@ def keep(record: Record) -> None:
     """Store a run, in place of any with the same preset and seed."""
     name = "{experiment}-{preset}-{seed}.json".format(**record)
     (FOLDER / name).write_text(json.dumps(record, indent=1) + "\n", encoding="utf-8")
-    PAGE.write_text(page(), encoding="utf-8")
+    write_pages()
 
 
-def page() -> str:
-    """The manual's page, with each experiment's table made from its records."""
+def write_pages() -> None:
+    for file, text in pages().items():
+        file.write_text(text, encoding="utf-8")
+
+
+def pages() -> dict[Path, str]:
+    """Each page's text, with its blocks made from the records."""
     runs: dict[str, list[Record]] = {name: [] for name in catalogue()}
     for file in sorted(FOLDER.glob("*.json")):
         record = json.loads(file.read_text(encoding="utf-8"))
         runs[record["experiment"]].append(record)
-    text = PAGE.read_text(encoding="utf-8")
-    if missing := set(runs) - {found[2] for found in _TABLE.finditer(text)}:
-        raise ValueError(f"{PAGE.name} needs a <!-- claims: NAME --> block for {sorted(missing)}.")
-    return _TABLE.sub(lambda found: f"{found[1]}\n{tables(runs[found[2]])}\n{found[3]}", text)
+    return {
+        TABLES: _filled(TABLES, "claims", _table, runs),
+        MANUAL: _filled(MANUAL, "failures", _failures, runs),
+    }
 
 
-def tables(runs: list[Record]) -> str:
-    """For each preset, a row for every claim that any of its runs made."""
-    presets = dict.fromkeys(run["preset"] for run in runs)
-    found = [_table([run for run in runs if run["preset"] == each]) for each in presets]
-    return "\n".join(found) or "No run has been recorded.\n"
+def _filled(
+    page: Path, marker: str, describe: Callable[[list[Record]], str], runs: dict[str, list[Record]]
+) -> str:
+    """The page, in which each experiment's block describes its runs, preset by preset."""
+    block = re.compile(rf"(<!-- {marker}: ([\w-]+) -->\n).*?(<!-- end -->)", re.DOTALL)
+    text = page.read_text(encoding="utf-8")
+    missing = set(runs) - {found[2] for found in block.finditer(text)}
+    if missing:
+        raise ValueError(f"{page} needs a <!-- {marker}: NAME --> block for {sorted(missing)}.")
+
+    def written(found: re.Match[str]) -> str:
+        by_preset = defaultdict(list)
+        for run in sorted(runs[found[2]], key=lambda run: (run["preset"], run["seed"])):
+            by_preset[run["preset"]].append(run)
+        content = "\n".join(map(describe, by_preset.values())) or _NO_RUN
+        return f"{found[1]}\n{content}\n{found[3]}"
+
+    return block.sub(written, text)
 
 
 def shown(value: Any, longest: int | None = None) -> str:
@@ -64,11 +85,30 @@ def shown(value: Any, longest: int | None = None) -> str:
     return "none" if value is None else str(value)
 
 
-def _table(runs: list[Record]) -> str:
-    runs, claims = sorted(runs, key=lambda run: run["seed"]), defaultdict(dict)
+def _claims(runs: list[Record]) -> dict[str, dict[int, Record]]:
+    """Every claim that any of the runs made, by its name and then by seed."""
+    claims = defaultdict(dict)
     for run in runs:
         for claim in run["claims"]:
             claims[claim["claim"]][run["seed"]] = claim
+    return claims
+
+
+def _failures(runs: list[Record]) -> str:
+    verdicts = {name: _verdict(by_seed) for name, by_seed in _claims(runs).items()}
+    holding = list(verdicts.values()).count("holds")
+    first = runs[0]
+    lines = [
+        f"> `{first['experiment']}`, {_seeds([run['seed'] for run in runs])}: "
+        f"{holding} of {len(verdicts)} claims hold."
+    ]
+    others = [f"> - “{name}” {text}" for name, text in verdicts.items() if text != "holds"]
+    if others:
+        lines += [">", *others]
+    return "\n".join(lines) + "\n"
+
+
+def _table(runs: list[Record]) -> str:
     first = runs[0]
     lines = [
         f"Preset `{first['preset']}`, {_seeds([run['seed'] for run in runs])}, "
@@ -77,7 +117,7 @@ def _table(runs: list[Record]) -> str:
         f"| Claim | Criterion | Measured with seed {first['seed']} | Verdict |",
         "|---|---|---|---|",
     ]
-    for name, by_seed in claims.items():
+    for name, by_seed in _claims(runs).items():
         claim = next(iter(by_seed.values()))
         measured = shown(claim["measured"], _LONGEST_LIST) or shown(claim["measured"])
         measured = measured if first["seed"] in by_seed else "in the record"
@@ -95,8 +135,9 @@ def _verdict(by_seed: dict[int, Record]) -> str:
 
 
 def _seeds(seeds: list[int]) -> str:
-    return f"seed{'s' * (len(seeds) > 1)} {', '.join(map(str, seeds))}"
+    word = "seeds" if len(seeds) > 1 else "seed"
+    return f"{word} {', '.join(map(str, seeds))}"
 
 
 if __name__ == "__main__":
-    PAGE.write_text(page(), encoding="utf-8")
+    write_pages()

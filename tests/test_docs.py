@@ -18,7 +18,8 @@ from tests.public import commands, public_objects
 
 ROOT = Path(__file__).parents[1]
 DOCS = ROOT / "docs"
-PAGES = [ROOT / "README.md", ROOT / "examples/README.md", *sorted(DOCS.rglob("*.md"))]
+READMES = [ROOT / folder / "README.md" for folder in (".", "examples", "experiments")]
+PAGES = [*READMES, *sorted(DOCS.rglob("*.md"))]
 EXPERIMENTS = {p.stem.replace("_", "-") for p in ROOT.glob("experiments/catalogue/[!_]*.py")}
 FLAGS = {
     name: {"--help", *(flag for p in command.params for flag in p.opts + p.secondary_opts)}

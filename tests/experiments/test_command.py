@@ -76,16 +76,18 @@ def test_a_bad_option_is_refused_before_the_work(toy, capsys, tmp_path, option):
 
 
 @pytest.fixture
-def manual(monkeypatch, tmp_path):
-    page = tmp_path / "page.md"
-    page.write_text("Before.\n<!-- claims: a-toy -->\nstale\n<!-- end -->\nAfter.\n")
-    monkeypatch.setattr(records, "PAGE", page)
+def pages(monkeypatch, tmp_path):
+    files = SimpleNamespace(tables=tmp_path / "tables.md", manual=tmp_path / "manual.md")
+    files.tables.write_text("Before.\n<!-- claims: a-toy -->\nstale\n<!-- end -->\nAfter.\n")
+    files.manual.write_text("<!-- failures: a-toy -->\nstale\n<!-- end -->\n")
+    monkeypatch.setattr(records, "TABLES", files.tables)
+    monkeypatch.setattr(records, "MANUAL", files.manual)
     monkeypatch.setattr(records, "FOLDER", tmp_path)
     monkeypatch.setattr(records, "catalogue", lambda: {"a-toy": "A toy."})
-    return page
+    return files
 
 
-def test_every_recorded_claim_reaches_the_manual(toy, manual):
+def test_every_claim_reaches_the_tables_and_every_failure_the_manual(toy, pages):
     def claims(setup):
         extra = [Claim("late", 2, False)] if setup.seed == 2 else []
         shaky = Claim("shaky", {"a_b": 0.12345, "long": [0] * 9}, setup.seed != 1, "|x| < 1")
@@ -93,7 +95,7 @@ def test_every_recorded_claim_reaches_the_manual(toy, manual):
 
     for seed in "2", "0", "1":
         assert toy(claims, "--record", "--seed", seed) == 0
-    text = manual.read_text()
+    text = pages.tables.read_text()
     assert text.startswith("Before.") and text.endswith("After.\n") and "stale" not in text
     assert [line for line in text.splitlines() if line.startswith("| ")][1:] == [
         "| yes |  | preset: laptop, curve: (1, none) | holds |",
@@ -102,18 +104,27 @@ def test_every_recorded_claim_reaches_the_manual(toy, manual):
         "| shaky | \\|x\\| < 1 | a b: 0.123 | **fails** with seed 1 |",
         "| late |  | in the record | **fails** |",
     ]
+    assert [line for line in pages.manual.read_text("utf-8").splitlines() if "> " in line] == [
+        "> `a-toy`, seeds 0, 1, 2: 1 of 5 claims hold.",
+        "> - “no” **fails**",
+        "> - “absent” not run",
+        "> - “shaky” **fails** with seed 1",
+        "> - “late” **fails**",
+    ]
 
 
-def test_an_experiment_cannot_be_left_out_of_the_manual(manual):
-    manual.write_text("Nothing.")
+@pytest.mark.parametrize("page", ["tables", "manual"])
+def test_an_experiment_cannot_be_left_out_of_a_page(pages, page):
+    getattr(pages, page).write_text("Nothing.")
     with pytest.raises(ValueError, match="a-toy"):
-        records.page()
+        records.pages()
 
 
-def test_a_smoke_run_is_not_recorded(toy, manual):
+def test_a_smoke_run_is_not_recorded(toy, pages):
     assert toy(three_verdicts, "--record", "--preset", "smoke") == 2
 
 
-def test_the_manual_has_the_recorded_claims():
-    is_current = records.PAGE.read_text(encoding="utf-8") == records.page()
-    assert is_current, "Run python -m experiments.records"
+def test_the_pages_have_the_recorded_claims():
+    pages = records.pages().items()
+    stale = [file.name for file, text in pages if file.read_text(encoding="utf-8") != text]
+    assert stale == [], "Run python -m experiments.records"
