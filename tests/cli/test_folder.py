@@ -5,10 +5,11 @@ import shutil
 from pathlib import Path
 
 import pytest
-from safetensors import SafetensorError
+import torch
 
 import conceptlens as cl
 from conceptlens.cli.folder import RECORD_FILE, output_folder
+from conceptlens.readers.weights import save_weights
 
 MODEL = """
 from pathlib import Path
@@ -125,14 +126,22 @@ def test_a_rerun_removes_its_own_stale_files_and_no_others():
     assert Path("outside").exists()
 
 
-@pytest.mark.parametrize("error", [OSError(28, "No space"), SafetensorError("No space")])
-def test_a_full_disk_leaves_nothing(error):
+def test_a_full_disk_leaves_nothing():
     def full(folder):
         weights(folder)
-        raise error
+        raise OSError(28, "No space")
 
     with pytest.raises(cl.ConceptLensError, match=r"Cannot write out: No space"):
         write(full)
+    assert not Path("out").exists()
+
+
+def test_weights_that_cannot_be_written_leave_nothing():
+    def unwritable(folder):
+        save_weights(torch.nn.Linear(1, 1), folder / "absent" / "weights.safetensors", None)
+
+    with pytest.raises(cl.ConceptLensError, match="Cannot write out"):
+        write(unwritable)
     assert not Path("out").exists()
 
 

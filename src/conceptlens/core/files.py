@@ -8,8 +8,6 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from safetensors import SafetensorError
-
 from conceptlens.core.errors import ConceptLensError
 
 PathLike = str | os.PathLike[str]
@@ -55,9 +53,8 @@ def staged(folder: Path) -> Iterator[Path]:
 def _writing(destination: Path) -> Iterator[None]:
     try:
         yield
-    except (OSError, SafetensorError) as error:
-        cause = getattr(error, "strerror", None) or error
+    except OSError as error:
         raise ConceptLensError(
-            f"Cannot write {destination}: {cause}. "
+            f"Cannot write {destination}: {error.strerror or error}. "
             "Choose a writable file on a disk with free space."
         ) from error

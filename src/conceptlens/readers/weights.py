@@ -116,7 +116,10 @@ def save_weights(module: torch.nn.Module, file: Path, class_names: Sequence[str]
     metadata = {"format": "pt"}
     if class_names is not None:
         metadata[_CLASSES_KEY] = json.dumps([*map(str, class_names)])
-    safetensors.torch.save_file(weights, file, metadata)
+    try:
+        safetensors.torch.save_file(weights, file, metadata)
+    except safetensors.SafetensorError as error:  # How the library reports a full disk.
+        raise OSError(str(error)) from error
 
 
 def _is_dense(value: object) -> bool:
