@@ -1,30 +1,20 @@
 """The manual: its snippets run, and its names, commands, links and limits are real."""
 
 import csv
-import functools
 import importlib
 import re
-import shlex
-from pathlib import Path
 
-import matplotlib
 import pytest
-import torch
-from markdown_it import MarkdownIt
 
 import conceptlens as cl
 from conceptlens.storage import kinds
-from tests.public import commands, public_objects
+from tests.manual import FLAGS, ROOT, run_in_order, snippets, text_of, tokens, unknown_words
+from tests.public import public_objects
 
-ROOT = Path(__file__).parents[1]
 DOCS = ROOT / "docs"
 READMES = [ROOT / folder / "README.md" for folder in (".", "examples", "experiments")]
 PAGES = [*READMES, *sorted(DOCS.rglob("*.md"))]
 EXPERIMENTS = {p.stem.replace("_", "-") for p in ROOT.glob("experiments/catalogue/[!_]*.py")}
-FLAGS = {
-    name: {"--help", *(flag for p in command.params for flag in p.opts + p.secondary_opts)}
-    for name, command in commands().items()
-}
 LIMITS = {
     "Players, for exact dividends": "games.game.MOST_EXACT_PLAYERS",
     "Players, with sampled masks": "inputs.kinds.base.MOST_PLAYERS",
@@ -48,20 +38,6 @@ LIMITS = {
 }
 
 
-def text_of(page):
-    return page.read_text(encoding="utf-8")
-
-
-@functools.cache
-def tokens(page, kind):
-    blocks = MarkdownIt().enable("table").parse(text_of(page))
-    return [t for block in blocks for t in (block, *(block.children or ())) if t.type == kind]
-
-
-def snippets(page):
-    return [fence for fence in tokens(page, "fence") if fence.info == "python"]
-
-
 def code_lines(page):
     """Each line of a block, with continuations joined, and each piece of inline code."""
     blocks = [fence.content.replace("\\\n", " ") for fence in tokens(page, "fence")]
@@ -82,22 +58,14 @@ def name_of(page):
 @pytest.mark.parametrize("page", [page for page in PAGES if snippets(page)], ids=name_of)
 def test_snippets_run_in_order(page, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    names = {"__name__": "snippet"}
-    with torch.random.fork_rng(devices=[]), matplotlib.rc_context():
-        torch.manual_seed(0)
-        for snippet in snippets(page):
-            # Blank lines make a traceback point at the page's own line.
-            exec(compile("\n" * (snippet.map[0] + 1) + snippet.content, page, "exec"), names)
+    # Blank lines make a traceback point at the page's own line.
+    run_in_order(["\n" * (each.map[0] + 1) + each.content for each in snippets(page)], page)
 
 
 def test_commands_and_flags_exist():
     lines = [line for page in PAGES for line in code_lines(page) if line.startswith("conceptlens ")]
     assert len(lines) > 20
-    for line in lines:
-        _, command, *words = shlex.split(line, comments=True)
-        if command not in ("--help", "--version"):
-            assert command in FLAGS, line
-            assert {word for word in words if word.startswith("--")} <= FLAGS[command], line
+    assert [line for line in lines if unknown_words(line)] == []
 
 
 def test_flags_named_in_prose_exist():
