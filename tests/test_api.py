@@ -3,6 +3,7 @@
 import inspect
 import pkgutil
 import random
+import re
 import subprocess
 import sys
 
@@ -66,6 +67,33 @@ RANDOM_WITHOUT_A_MODEL = {
     "learn_detector",
     "paste_objects",
     "theory.sampled_dividends",
+}
+# The name of an idea, and others that no argument may have.
+SYNONYMS = {
+    "level": {"alpha", "false_discovery_rate", "significance"},
+    "concept_activations": {"scores", "concept_scores"},
+    "labels": {"y", "label"},
+    "inputs": {"data", "dataset", "X"},
+    "seed": {"random_state", "rng"},
+    "progress": {"verbose"},
+}
+FUNCTIONS = {"causal": "causal_effect", "explain": "explain_many"}
+FLAGS_OF_ANY_COMMAND = {"out", "json", "label_column"}
+DEFAULTS_OF_THEIR_OWN = {
+    "attack",  # A switch, where Python takes a PGD.
+    "name",  # The command swaps only words, so it says "the word".
+}
+# These say where to read what Python is given as an object, or they make a further call.
+FLAGS_OF_THEIR_OWN = {
+    "audit": set(),
+    "causal": set(),
+    "check": set(),
+    "discover": set(),
+    "explain": {"text", "text_pair", "text_file", "chat", "source", "image", "table", "row"}
+    | {"scheduler", "compare_baselines", "gap"},
+    "repair": {"with", "without"},
+    "study": {"table", "images", "per_class", "scheduler", "compare", "compare_weights"},
+    "tcav": {"with", "without", "word", "namer", "concept_column", "measure", "labelled"},
 }
 
 
@@ -140,7 +168,60 @@ def test_calls_with_a_random_step_take_a_seed():
     assert taking("seed") == (RUNNING - UNSEEDED) | RANDOM_WITHOUT_A_MODEL
 
 
-@pytest.mark.parametrize(("option", "default"), [("seed", 0), ("progress", True)])
+def test_no_idea_has_a_second_name():
+    found = {word: taking(word) for words in SYNONYMS.values() for word in words}
+    assert {word: calls for word, calls in found.items() if calls} == {}
+    assert all(taking(name) for name in SYNONYMS)
+
+
+def test_calls_that_report_p_values_take_a_level():
+    def reports_p_values(call):
+        result = inspect.signature(call).return_annotation
+        return "p_values" in getattr(result, "__dataclass_fields__", ())
+
+    assert taking("level") == {name for name, call in public_calls() if reports_p_values(call)}
+
+
+@pytest.mark.parametrize(
+    "call",
+    [
+        lambda model, x, level: cl.tcav(model, x, pairs=(x, x + 1), shuffles=99, level=level),
+        lambda model, x, level: cl.discover(model, x, count=3, level=level),
+        lambda model, x, level: cl.propose_directions(model, x, candidates=4, level=level),
+        lambda model, x, level: cl.model_contrast(
+            model, model, x, concepts={"a": x[:20] + 1}, random=x, shuffles=99, level=level
+        ),
+    ],
+    ids=["tcav", "discover", "propose_directions", "model_contrast"],
+)
+def test_the_level_reaches_the_verdict_and_the_report(call):
+    with torch.random.fork_rng(devices=[]):
+        torch.manual_seed(0)
+        layers = torch.nn.Linear(16, 32), torch.nn.Tanh(), torch.nn.Linear(32, 2)
+        model, x = torch.nn.Sequential(*layers), torch.randn(80, 16)
+    strict, lax = call(model, x, 1e-9), call(model, x, 0.987)
+    assert strict.summary() != lax.summary()
+    assert re.search(r"q ≤ 0\.987|rate of 98\.7%", cl.report(lax).html)
+    with pytest.raises(cl.ConceptLensError, match="between 0 and 1"):
+        call(model, x, 5)
+
+
+@pytest.mark.parametrize("name", sorted(FLAGS_OF_THEIR_OWN))
+def test_a_flag_has_the_name_and_default_of_its_argument(name):
+    """A repeatable flag is in the singular: --layer for layers."""
+    arguments = {**PARAMETERS["load_model"], **PARAMETERS[FUNCTIONS.get(name, name)]}
+    unmatched = set()
+    for option in commands()[name].params:
+        word = option.opts[0].removeprefix("--").replace("-", "_")
+        argument = arguments.get(word) or (option.multiple and arguments.get(f"{word}s"))
+        if not argument:
+            unmatched.add(word)
+        elif option.default and not option.required and word not in DEFAULTS_OF_THEIR_OWN:
+            assert option.default == argument.default, word
+    assert unmatched - FLAGS_OF_ANY_COMMAND <= FLAGS_OF_THEIR_OWN[name]
+
+
+@pytest.mark.parametrize(("option", "default"), [("seed", 0), ("progress", True), ("level", 0.05)])
 def test_shared_options_have_one_default(option, default):
     assert {PARAMETERS[name][option].default for name in taking(option)} == {default}
 

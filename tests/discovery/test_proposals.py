@@ -123,7 +123,7 @@ def test_with_no_discovery_the_candidates_remain():
     [
         (factors(10), {}, "at least 16"),
         (torch.ones(30, WIDTH), {}, "do not differ"),
-        (factors(), {"false_discovery_rate": 5}, "between 0 and 1"),
+        (factors(), {"level": 5}, "between 0 and 1"),
         (factors(), {"candidates": 1}, "at least 2"),
         (factors(), {"layer": ["0", "1"]}, "one layer"),
     ],

@@ -3,7 +3,7 @@
 from pathlib import Path
 
 import conceptlens as cl
-from conceptlens.cli.options import LABEL_COLUMNS, TARGET, Run, analysis, option, switch
+from conceptlens.cli.options import LABEL_COLUMNS, LEVEL, TARGET, Run, analysis, option, switch
 from conceptlens.core.result import Result
 from conceptlens.discovery.methods import METHODS
 
@@ -29,6 +29,7 @@ def discover(
     ),
     label_column: list[str] | None = LABEL_COLUMNS,
     score: str | None = option("KIND", "log_odds, logit, log_probability or probability."),
+    level: float = LEVEL,
     rank: str = option(
         "KIND", "importance, or tcav, which needs --method ace and --random.", default="importance"
     ),
@@ -51,6 +52,7 @@ def discover(
         random=random,
         name_from=name_from or None,
         score=score,
+        level=level,
         rank=rank,
         mask_inputs=mask_inputs,
         seed=run.seed,

@@ -15,6 +15,7 @@ from conceptlens.cli.folder import REPORT_FILE, RESULT_FILE, output_folder
 from conceptlens.core.errors import ConceptLensError
 from conceptlens.core.notes import with_notes
 from conceptlens.core.result import Result
+from conceptlens.core.significance import DEFAULT_LEVEL
 from conceptlens.core.text import decoded
 
 
@@ -29,6 +30,7 @@ def switch(flag: str, help: str) -> Any:
 
 
 TARGET = option("CLASS", "A label or an index. Default: the predicted class.")
+LEVEL = option("Q", "The largest q-value that is significant.", default=DEFAULT_LEVEL)
 LABEL_COLUMNS = option("NAME", "A column that the model does not take. Repeatable.")
 
 

@@ -6,7 +6,7 @@ from typing import Any
 import typer
 
 import conceptlens as cl
-from conceptlens.cli.options import LABEL_COLUMNS, TARGET, Run, analysis, option, switch
+from conceptlens.cli.options import LABEL_COLUMNS, LEVEL, TARGET, Run, analysis, option, switch
 from conceptlens.core.errors import ConceptLensError, check_choice
 from conceptlens.core.notes import note
 from conceptlens.core.result import Result
@@ -58,6 +58,7 @@ def tcav(
     relative: bool = switch("--relative", "Fit each CAV against the other concepts' examples."),
     test: str = option("KIND", "permutation, one_sample_t or two_sample_t.", default="permutation"),
     shuffles: int | None = option("N", "Shuffles in the test. Default: up to 9,999."),
+    level: float = LEVEL,
     pooling: str = option("KIND", "auto, flatten, mean, first or last.", default="auto"),
     measure: list[str] | None = option("KIND", f"Also measure: {', '.join(MEASURES)}. Repeatable."),
     labelled: Path | None = option(
@@ -126,6 +127,7 @@ def tcav(
         relative=relative,
         test=test,
         shuffles=shuffles,
+        level=level,
         pooling=pooling,
         seed=run.seed,
         batch_size=run.batch_size,

@@ -100,17 +100,19 @@ class Concepts(Result):
 
     def decode(
         self,
-        scores: ArrayLike,
+        concept_activations: ArrayLike,
         *,
         shape: Sequence[int] | None = None,
         channel_axis: int | None = None,
     ) -> Any:
-        """The sum of the directions, weighted by the concept activations ``scores`` ``(..., k)``.
+        """The sum of the directions, weighted by ``concept_activations`` ``(..., k)``.
 
         Returns ``(..., width)``, or the activations' own ``shape`` if that is given. Decoding an
         encoding projects the activations onto the span of the directions.
         """
-        values: Any = scores if hasattr(scores, "movedim") else np.asarray(scores)
+        values: Any = concept_activations
+        if not hasattr(values, "movedim"):
+            values = np.asarray(values)
         if tuple(values.shape[-1:]) != (len(self),):
             raise ConceptLensError(
                 f"The concept activations have shape {tuple(values.shape)}. "

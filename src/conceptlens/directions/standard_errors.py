@@ -2,12 +2,12 @@
 
 import numpy as np
 
-from conceptlens.directions.tcav.result import ALPHA
+from conceptlens.core.significance import DEFAULT_LEVEL
 
 
 def clear_of_zero(values: np.ndarray, errors: np.ndarray, examples: int) -> np.ndarray:
     """A two-sided t-test of each value, corrected for picking the largest (Bonferroni)."""
     from scipy.special import stdtrit
 
-    critical = stdtrit(max(examples - 1, 1), 1 - ALPHA / (2 * np.size(values)))
+    critical = stdtrit(max(examples - 1, 1), 1 - DEFAULT_LEVEL / (2 * np.size(values)))
     return np.asarray(np.abs(values) > critical * errors)

@@ -11,10 +11,10 @@ from scipy.stats import false_discovery_control
 from conceptlens.core.errors import ConceptLensError, check_choice, check_count
 from conceptlens.core.notes import note, with_notes
 from conceptlens.core.seeding import generator
+from conceptlens.core.significance import DEFAULT_LEVEL, check_level
 from conceptlens.directions.checks import concept_layer
 from conceptlens.directions.concepts import Concepts
 from conceptlens.directions.sets import ConceptSets, beside, concept_sets, open_inputs
-from conceptlens.directions.tcav.result import ALPHA
 from conceptlens.discovery.evaluation import evidence, significance
 from conceptlens.discovery.evaluation.ablation import Ablation, encode, without_cancelling
 from conceptlens.discovery.evaluation.masking import input_curves
@@ -56,6 +56,7 @@ def discover(
     random: Inputs | None = None,
     name_from: ConceptSets | None = None,
     score: Score | None = None,
+    level: float = DEFAULT_LEVEL,
     rank: str = "importance",
     mask_inputs: bool = False,
     tokenizer: Tokenizer | None = None,
@@ -83,6 +84,7 @@ def discover(
         name_from: a dictionary from names to sets of examples, or a list of paths, from which
             names are suggested.
         score: as in ``tcav``. By default the log-odds, or the probability if the model gives that.
+        level: the significance level, as a false discovery rate over all the concepts.
         rank: ``"tcav"`` ranks and tests ACE's clusters as its paper does: by ``tcav``, with their
             members as the examples. It needs ``method="ace"`` and ``random``.
         mask_inputs: also keep and delete the concepts in the images or texts themselves.
@@ -106,6 +108,7 @@ def discover(
             'Ranking by TCAV sets ACE\'s clusters against random examples. Give method="ace" and '
             "random= (--method ace, --random)."
         )
+    level = check_level(level)
     if count is not None:
         check_count("count", count)
     if score is not None:
@@ -153,7 +156,7 @@ def discover(
     order, test = np.lexsort((-importance, drops <= 0)), None
     if rank == "tcav":
         test = significance.by_tcav(searched, held_out[:_MOST_TESTED], found, pool)
-        order = np.lexsort((-test.effects[:, 0], -test.scores[:, 0], test.q_values[:, 0] > ALPHA))
+        order = np.lexsort((-test.effects[:, 0], -test.scores[:, 0], test.q_values[:, 0] > level))
     shown, directions = shown[order], ranking.directions[order]
     names = tuple(
         f"concept {place}" if concepts is None else concepts.names[k]
@@ -173,7 +176,7 @@ def discover(
     effects, p_values = significance.against_random_directions(found.directions, mean, live)
     if found.coding != "signed":  # Principal components hold only what differs among the pieces.
         own = significance.own_parts(directions, scores, pieces.vectors.numpy())
-        p_values[shown] = significance.of_both(directions, own, mean, live, names)
+        p_values[shown] = significance.of_both(directions, own, mean, live, names, level)
     selectivity, suggestions = evidence.contrasts(searched, held_out, directions, pool, sets)
 
     ablation = Ablation(searched, held_out, directions, found.coding)
@@ -211,6 +214,7 @@ def discover(
         method=method,
         inputs=len(searched.places),
         held_out=len(held_out),
+        level=level,
         **searched.scorer.about(),
         seed=seed,
     )
@@ -303,7 +307,7 @@ def _notes(
         )
     if not layer.head.is_cut:
         yield BYPASSED
-    if not (result.q_values <= ALPHA).any() and result.concepts.width < _FEW_CHANNELS:
+    if not (result.q_values <= result.level).any() and result.concepts.width < _FEW_CHANNELS:
         yield (
             f"Among only {result.concepts.width} channels a random direction often lies near one "
             "that the model uses, so the test is weak. Read the drops, or choose a wider layer."

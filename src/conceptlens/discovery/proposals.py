@@ -8,7 +8,6 @@ Shapes: n examples, d channels, k candidates.
 
 from dataclasses import replace
 from itertools import combinations
-from numbers import Real
 
 import numpy as np
 from scipy.stats import false_discovery_control
@@ -16,6 +15,7 @@ from scipy.stats import false_discovery_control
 from conceptlens.core.errors import ConceptLensError, check_count
 from conceptlens.core.notes import note, with_notes
 from conceptlens.core.seeding import generator
+from conceptlens.core.significance import DEFAULT_LEVEL, check_level
 from conceptlens.directions.checks import without_rounding
 from conceptlens.directions.concepts import Concepts
 from conceptlens.directions.sets import open_inputs
@@ -48,7 +48,7 @@ def propose_directions(
     target: Target | None = None,
     score: Score = "logit",
     candidates: int = 24,
-    false_discovery_rate: float = 0.05,
+    level: float = DEFAULT_LEVEL,
     tokenizer: Tokenizer | None = None,
     seed: int = 0,
     batch_size: int | None = None,
@@ -65,7 +65,7 @@ def propose_directions(
         layer: a name or a module. By default, the last hidden stage.
         target: a class's index or label. By default, the class predicted most often.
         candidates: the most directions to test.
-        false_discovery_rate: the level of the Benjamini–Hochberg screening.
+        level: the significance level, as a false discovery rate over all the candidates.
 
     Examples:
         The inputs differ most in feature 5 of 64, which is also the one that the model reads.
@@ -80,8 +80,7 @@ def propose_directions(
     """
     check_score(score)
     check_count("candidates", candidates, least=2)
-    if not isinstance(rate := false_discovery_rate, Real) or not 0 < rate < 1:
-        raise ConceptLensError(f"false_discovery_rate is {rate!r}. Give a share between 0 and 1.")
+    level = check_level(level)
     examples = open_inputs(model, inputs, tokenizer, batch_size, seed)
     if len(examples) < _LEAST_INPUTS:
         raise ConceptLensError(
@@ -114,7 +113,7 @@ def propose_directions(
         null=null,
         p_values=p_values,
         q_values=false_discovery_control(p_values),
-        false_discovery_rate=float(false_discovery_rate),
+        false_discovery_rate=level,
         held_out=np.flatnonzero(is_held_out),
         inputs=len(examples),
         shown=shown,

@@ -12,8 +12,8 @@ import pandas as pd
 
 from conceptlens.core.errors import ConceptLensError, position
 from conceptlens.core.result import ScoreResult
+from conceptlens.core.significance import DEFAULT_LEVEL
 from conceptlens.directions.concepts import Concepts
-from conceptlens.directions.tcav.result import ALPHA
 from conceptlens.games.attribution.dividends import Interactions
 
 # Each concept's figures: the field, and its column.
@@ -107,6 +107,7 @@ class Discovery(ScoreResult):
         method: the method's name, or ``"given"`` for the user's own dictionary.
         inputs: how many inputs were read.
         held_out: how many of them were held out, to test the concepts.
+        level: the largest q-value that is significant.
     """
 
     concepts: Concepts
@@ -130,6 +131,7 @@ class Discovery(ScoreResult):
     inputs: int
     held_out: int
     input_curves: Curves | None = None
+    level: float = DEFAULT_LEVEL
 
     @property
     def names(self) -> tuple[str, ...]:
@@ -236,13 +238,13 @@ class Discovery(ScoreResult):
         whole = sizes.max()
         if (curves := self.curves) is not None:
             whole = max(whole, abs(curves.delete_score["top"][0] - curves.keep_score["top"][0]))
-        counts = (self.q_values <= ALPHA) & (sizes > _NEGLIGIBLE_DROP * whole)
+        counts = (self.q_values <= self.level) & (sizes > _NEGLIGIBLE_DROP * whole)
         return [k for k in np.argsort(-sizes, kind="stable").tolist() if counts[k]]
 
     def _findings(self) -> Iterator[str]:
         count = "1 concept" if len(self.names) == 1 else f"{len(self.names)} concepts"
         among, leading = f"Of {count} at {self.layer}", self._leading
-        significant, sizes = self.q_values <= ALPHA, np.abs(np.nan_to_num(self.drops))
+        significant, sizes = self.q_values <= self.level, np.abs(np.nan_to_num(self.drops))
 
         def without(k: int) -> str:
             verb = "falls" if self.drops[k] > 0 else "rises"
@@ -319,6 +321,7 @@ class Proposals(ScoreResult):
         candidates: all k that were tested. ``concepts`` has those that passed.
         sensitivities: ``(k, held out)``, the derivative of each held-out input's score.
         null: the root mean square sensitivity along each random direction.
+        false_discovery_rate: the ``level`` of the screening.
         held_out: the positions of the inputs that tested the candidates; the others formed them.
         inputs: how many inputs there were.
         shown: the positions of the inputs that have ``previews``.

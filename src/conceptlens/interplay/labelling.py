@@ -12,6 +12,7 @@ from torch.nn.functional import adaptive_avg_pool2d
 from conceptlens.core.errors import ConceptLensError
 from conceptlens.core.notes import with_notes
 from conceptlens.core.seeding import generator
+from conceptlens.core.significance import DEFAULT_LEVEL, check_level
 from conceptlens.directions.checks import concept_layer
 from conceptlens.directions.concepts import Concepts
 from conceptlens.inputs.examples import Examples
@@ -44,7 +45,7 @@ def label_interactions(
     *,
     concepts: Concepts,
     reference: Inputs,
-    level: float = 0.05,
+    level: float = DEFAULT_LEVEL,
     tokenizer: Tokenizer | None = None,
     seed: int = 0,
     batch_size: int | None = None,
@@ -73,8 +74,7 @@ def label_interactions(
         >>> list(result.by_player.values())
         [('red',), (), (), ()]
     """
-    if not (isinstance(level, float) and 0 < level < 1):
-        raise ConceptLensError(f"level is {level!r}. Give a number between 0 and 1, such as 0.05.")
+    level = check_level(level)
     network = Network(model, tokenizer=tokenizer, batch_size=batch_size)
     sample = one_example(network, x)
     hooks = concept_layer(sample, concepts)

@@ -27,7 +27,7 @@ _MOST_KERNEL_VALUES = 2**28
 
 
 def leakage(
-    scores: ConceptLabels,
+    concept_activations: ConceptLabels,
     concept_labels: ConceptLabels,
     labels: ArrayLike,
     *,
@@ -42,8 +42,8 @@ def leakage(
     to yes or no. Leakage is the gain in held-out accuracy.
 
     Args:
-        scores: the concept activations ``(n, any)``, or a dictionary as from ``predict_concepts``,
-            for examples that the model was not trained on.
+        concept_activations: ``(n, any)``, or a dictionary as from ``predict_concepts``, for
+            examples that the model was not trained on.
         concept_labels: true values ``(n, k)``. An example with a missing one (NaN) is left out.
         labels: the class of each example.
         threshold: above which an activation means yes. For concepts of 0 and 1 the default is 0.5,
@@ -60,7 +60,7 @@ def leakage(
         (True, True)
     """
     names, truth = read_columns(concept_labels, "concept labels")
-    _, soft = read_columns(scores, "concept activations")
+    _, soft = read_columns(concept_activations, "concept activations")
     if len(soft) != len(truth):
         raise ConceptLensError(
             f"The concept activations have shape {soft.shape}, and the concept labels "
@@ -135,14 +135,14 @@ def _held_out(features: np.ndarray, codes: np.ndarray, seed: int, advance: Advan
     return np.asarray(predicted == codes)
 
 
-def dependence_penalty(scores: torch.Tensor, *, measure: str = "hsic") -> torch.Tensor:
+def dependence_penalty(concept_activations: torch.Tensor, *, measure: str = "hsic") -> torch.Tensor:
     """The mean dependence between pairs of concept activations, as a loss with a gradient.
 
     Unlike correlation, it detects nonlinear dependence. Shrinking the activations does not lower
     it, and a constant column gives 0. Time and memory grow as k·m².
 
     Args:
-        scores: the activations ``(m, k)`` of k concepts for m examples.
+        concept_activations: ``(m, k)``, of k concepts for m examples.
         measure: ``"hsic"`` is ⟨Kᵢ, Kⱼ⟩ / (‖Kᵢ‖‖Kⱼ‖), from 0 to 1, where Kᵢ is the centred Gaussian
             kernel matrix of standardised column i (Gretton et al., 2005). ``"mutual_information"``
             is the mean of log p(sᵢ, sⱼ) / p(sᵢ)p(sⱼ), in nats, with kernel density estimates.
@@ -157,23 +157,24 @@ def dependence_penalty(scores: torch.Tensor, *, measure: str = "hsic") -> torch.
         True
     """
     check_choice("measure", measure, ("hsic", "mutual_information"))
-    if not isinstance(scores, torch.Tensor):
+    if not isinstance(concept_activations, torch.Tensor):
         raise ConceptLensError(
-            f"The concept activations are a {type(scores).__name__}. Give a tensor."
+            f"The concept activations are a {type(concept_activations).__name__}. Give a tensor."
         )
-    if scores.ndim != 2 or min(scores.shape) < 2:
+    if concept_activations.ndim != 2 or min(concept_activations.shape) < 2:
         raise ConceptLensError(
-            f"The concept activations have shape {tuple(scores.shape)}. "
+            f"The concept activations have shape {tuple(concept_activations.shape)}. "
             "Give them as (examples, concepts), with at least two of each."
         )
-    size, count = scores.shape
+    size, count = concept_activations.shape
     if count * size**2 > _MOST_KERNEL_VALUES:
         raise ConceptLensError(
             f"{size:,} examples of {count} concepts need too much memory at once. "
             f"Give batches of at most {int((_MOST_KERNEL_VALUES / count) ** 0.5):,}."
         )
-    with torch.autocast(scores.device.type, enabled=False):
-        columns = scores.T.to(torch.promote_types(scores.dtype, torch.float32))
+    dtype = torch.promote_types(concept_activations.dtype, torch.float32)
+    with torch.autocast(concept_activations.device.type, enabled=False):
+        columns = concept_activations.T.to(dtype)
         columns = _unit(columns - columns.mean(dim=1, keepdim=True)) * size**0.5
         halved_squares = (columns[:, :, None] - columns[:, None, :]).square() / 2
         if measure == "mutual_information":

@@ -1,7 +1,7 @@
 """The model contrast score (Yang and Kim, 2019), for concepts and for attribution maps."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from typing import Any
+from typing import Any, TypedDict, Unpack
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -24,6 +24,16 @@ _NAMES = ("the first model", "the second model")
 _CLIPPED_PERCENTILE = 99
 
 
+class SharedOptions(TypedDict, total=False):
+    """The options of ``tcav`` that are the same for both models."""
+
+    score: Score
+    method: str
+    shuffles: int | None
+    level: float
+    pooling: str
+
+
 @with_notes
 def model_contrast(
     first: Model,
@@ -38,18 +48,13 @@ def model_contrast(
     second_layers: Layers | None = None,
     names: Sequence[str] = _NAMES,
     insignificant: str = "half",
-    score: Score = "logit",
-    method: str = "ridge",
-    shuffles: int | None = None,
-    pooling: str = "auto",
     tokenizer: Tokenizer | None = None,
     seed: int = 0,
     batch_size: int | None = None,
     progress: bool = True,
+    **options: Unpack[SharedOptions],
 ) -> ModelContrast:
     """Each concept's TCAV score in ``first`` minus that in ``second``, on the same inputs.
-
-    Options that are not listed are those of ``tcav``.
 
     Args:
         concepts: sets of examples, from which each model gets CAVs of its own. Or the first
@@ -57,8 +62,10 @@ def model_contrast(
         targets: the class in each model; by default the one that it predicts most often.
         layers: the layers of both models, unless ``second_layers`` names those of the second.
         names: what the result calls the two models.
-        insignificant: what a TCAV score counts as if its q-value is above 0.05: ``"zero"``,
+        insignificant: what a TCAV score counts as if it is not significant: ``"zero"``,
             ``"half"``, or ``"keep"`` for its raw value, which can be anywhere from 0 to 1.
+        **options: ``score``, ``method``, ``shuffles``, ``level`` and ``pooling``, which ``tcav``
+            gets for both models.
 
     Examples:
         Feature 0 raises the logit of class 0 in the first model, and lowers it in the second.
@@ -73,6 +80,8 @@ def model_contrast(
         >>> result.scores.ravel().tolist(), result.contrasts.item()
         ([1.0, 0.0], 1.0)
     """
+    for option in options:
+        check_choice("option", option, SharedOptions.__annotations__)
     check_choice("rule for insignificant TCAV scores", insignificant, INSIGNIFICANT)
     targets, names = _pair("targets", targets), unique_names(_pair("names", names))
     inputs, random, concepts, layers = map(_reusable, (inputs, random, concepts, layers))
@@ -88,13 +97,10 @@ def model_contrast(
             random=random,
             layers=own_layers,
             target=target,
-            score=score,
-            method=method,
-            shuffles=shuffles,
-            pooling=pooling,
             seed=seed,
             batch_size=batch_size,
             progress=progress,
+            **options,
         )
         for examples, own_concepts, own_layers, target in zip(
             both, both_concepts, found, targets, strict=True

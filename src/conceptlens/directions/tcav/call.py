@@ -11,6 +11,7 @@ from scipy.stats import false_discovery_control, t
 
 from conceptlens.core.errors import ConceptLensError, check_choice, check_count
 from conceptlens.core.notes import with_notes
+from conceptlens.core.significance import DEFAULT_LEVEL, check_level
 from conceptlens.directions.checks import concept_reader, concepts_of, pooled_rows, require_concepts
 from conceptlens.directions.concepts import Concepts
 from conceptlens.directions.sets import (
@@ -69,6 +70,7 @@ def tcav(
     relative: bool = False,
     test: str = "permutation",
     shuffles: int | None = None,
+    level: float = DEFAULT_LEVEL,
     pooling: str = "auto",
     tokenizer: Tokenizer | None = None,
     seed: int = 0,
@@ -90,8 +92,9 @@ def tcav(
         concepts: a dictionary from names to sets of examples, or a list of paths. Or directions:
             ``Concepts``, or an earlier result's ``cavs``, which get a weaker test.
         random: examples of no concept in particular; several hundred work well.
-        pairs: more concepts, as in ``{"watermark": (without, with_it)}``: the same examples in the
-            same order, differing only in the concept. They need no ``random``.
+        pairs: ``(without, with_it)``: the same examples in the same order, differing only in a
+            concept. They need no ``random``. To name the concept, or to test several, give a
+            dictionary, as in ``{"watermark": (without, with_it)}``.
         layers: names or modules. By default, up to three across the depth.
         target: a class's index or label. By default, the class predicted most often.
         score: ``"logit"``, ``"log_probability"``, ``"log_odds"``, ``"probability"``, or a function
@@ -103,6 +106,7 @@ def tcav(
         shuffles: the number of random CAVs. By default 9,999, or 1,999 if there are more than 5,000
             random examples, or 999 for the logistic and hinge methods; but at least 20 for each
             pair of concept and layer.
+        level: the significance level, as a false discovery rate over all concepts and layers.
         pooling: how to treat a layer's positions: ``"flatten"`` them, or take their ``"mean"``, the
             ``"first"`` or the ``"last"``. ``"auto"`` flattens feature maps, and averages a sequence
             unless the model reads only one end of it.
@@ -122,6 +126,7 @@ def tcav(
     check_choice("method", method, METHODS)
     check_choice("test", test, _TESTS)
     check_choice("pooling", pooling, POOLINGS)
+    level = check_level(level)
     if shuffles is not None:
         check_count("shuffles", shuffles, least=19)
     examples = open_inputs(model, inputs, tokenizer, batch_size, seed)
@@ -218,6 +223,7 @@ def tcav(
         ),
         ranks=gathered("rank").max(axis=0),
         paired=tuple(twins),
+        level=level,
     )
     note_doubts(result, gradients, found, rounded, chose_target=target is None)
     ends = [end for pair in product(names, layer_names) for end in result.extremes(*pair)]

@@ -8,7 +8,6 @@ from conceptlens.directions.checks import note_overlap
 from conceptlens.directions.tcav.readings import Findings
 from conceptlens.directions.tcav.result import (
     ALIKE,
-    ALPHA,
     FEW_DIRECTIONS,
     LINEAR,
     POOR_ACCURACY,
@@ -124,7 +123,7 @@ def _on_test(result: TCAVResult) -> None:
     if result._has_too_few_shuffles:
         note(
             f"With {shuffles:,} shuffles, a single real effect among {tests:,} tests cannot reach "
-            f"q = {ALPHA}. Ask for at least {round(tests / ALPHA):,} shuffles."
+            f"q = {result.level:g}. Ask for at least {round(tests / result.level):,} shuffles."
         )
     assert result.ranks is not None
     if narrow := [result.layers[k] for k in np.flatnonzero(result.ranks < FEW_DIRECTIONS)]:

@@ -7,10 +7,10 @@ import pandas as pd
 
 from conceptlens.core.errors import position
 from conceptlens.core.result import ScoreResult
+from conceptlens.core.significance import DEFAULT_LEVEL
 from conceptlens.directions.concepts import Concepts
 from conceptlens.directions.tcav.headline import headline
 
-ALPHA = 0.05
 POOR_ACCURACY = 0.7
 FEW_DIRECTIONS = 8
 LINEAR, ALIKE = 2, 1
@@ -60,6 +60,7 @@ class TCAVResult(ScoreResult):
         present: ``(C,)``, whether the inputs show the concept.
         ranks: ``(L,)``, the number of directions in which the examples vary.
         paired: the names of the concepts that were given as pairs.
+        level: the largest q-value that is significant.
     """
 
     names: tuple[str, ...]
@@ -84,6 +85,7 @@ class TCAVResult(ScoreResult):
     present: np.ndarray | None = None
     ranks: np.ndarray | None = None
     paired: tuple[str, ...] = ()
+    level: float = DEFAULT_LEVEL
 
     @property
     def scores(self) -> np.ndarray:
@@ -127,8 +129,8 @@ class TCAVResult(ScoreResult):
 
     @property
     def significant(self) -> np.ndarray:
-        """``(C, L)``: whether the q-value is at most 0.05."""
-        return self.q_values <= ALPHA
+        """``(C, L)``: whether the q-value is at most ``level``."""
+        return self.q_values <= self.level
 
     def extremes(self, concept: str, layer: str, *, count: int = 4) -> tuple[list[int], list[int]]:
         """The positions of the inputs with the highest sensitivities, and with the lowest."""
@@ -180,12 +182,12 @@ class TCAVResult(ScoreResult):
     def _has_too_few_shuffles(self) -> bool:
         """Whether the least possible p-value, on its own, would not survive the correction."""
         least = self.p_values.size / (self.null.shape[-1] + 1)
-        return self.test in ("permutation", "random_splits") and least > ALPHA
+        return self.test in ("permutation", "random_splits") and least > self.level
 
     @property
     def _holds_alone(self) -> np.ndarray:
         """``(C, L)``: false where holding the other concepts fixed leaves nothing significant."""
-        return ~(self.conditional_q_values > ALPHA)
+        return ~(self.conditional_q_values > self.level)
 
     @property
     def _doubts(self) -> np.ndarray:

@@ -13,9 +13,9 @@ from torch import Tensor
 from conceptlens.core.errors import ConceptLensError
 from conceptlens.core.progress import Advance, track
 from conceptlens.core.seeding import generator
+from conceptlens.core.significance import DEFAULT_LEVEL
 from conceptlens.directions.concepts import Concepts
 from conceptlens.directions.tcav import isotropic, pairs, presence, probes
-from conceptlens.directions.tcav.result import ALPHA
 from conceptlens.directions.tcav.span import Pool, Span, mean_row, products, root_mean_square
 
 _LABELS_IN_A_CHUNK = 2**19
@@ -30,7 +30,7 @@ def default_shuffles(method: str, negatives: int, tests: int) -> int:
     Until that binds, the number does not depend on the other concepts, which then cannot move p.
     """
     usual = 9_999 if negatives <= _MANY_EXAMPLES else 1_999
-    return max(999 if method in probes.ITERATIVE else usual, round(tests / ALPHA))
+    return max(999 if method in probes.ITERATIVE else usual, round(tests / DEFAULT_LEVEL))
 
 
 class Shuffles:

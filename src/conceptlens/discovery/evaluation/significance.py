@@ -15,7 +15,7 @@ from conceptlens.core.notes import note
 from conceptlens.core.text import listed
 from conceptlens.directions.checks import without_rounding
 from conceptlens.directions.tcav.call import tcav
-from conceptlens.directions.tcav.result import ALPHA, TCAVResult
+from conceptlens.directions.tcav.result import TCAVResult
 from conceptlens.discovery.methods import Dictionary
 from conceptlens.discovery.searched import SearchedLayer
 from conceptlens.layers.pooled import Gradients
@@ -107,14 +107,15 @@ def of_both(
     gradient: np.ndarray,
     live: np.ndarray,
     names: Sequence[str],
+    level: float,
 ) -> np.ndarray:
     """P-values ``(k,)`` that are small only if a direction and its own part pass with one sign."""
     effects, p_whole = against_random_directions(directions, gradient, live)
     own_effects, p_own = against_random_directions(own, gradient, live)
     p_values = np.where(effects * own_effects > 0, np.maximum(p_whole, p_own), 1.0)
     lent = (
-        (p_whole <= ALPHA)
-        & (p_values > ALPHA)
+        (p_whole <= level)
+        & (p_values > level)
         & (own_effects * np.sign(effects) < abs(effects) / 2)
     )
     if lent.any():

@@ -12,7 +12,7 @@ from matplotlib.colors import LinearSegmentedColormap
 
 from conceptlens.directions.completeness.result import Completeness, ConceptSHAP
 from conceptlens.directions.concepts import Concepts
-from conceptlens.directions.tcav.result import ALPHA, POOR_ACCURACY, TESTS, TCAVResult
+from conceptlens.directions.tcav.result import POOR_ACCURACY, TESTS, TCAVResult
 from conceptlens.interplay.measured import MeasuredConcepts
 from conceptlens.reporting.figures import (
     LITERAL,
@@ -94,7 +94,6 @@ def tcav(result: TCAVResult) -> Section:
             "doubts": result._doubts,
             "verdicts": _verdicts(result),
             "axis": axis,
-            "alpha": ALPHA,
             "test": TESTS[result.test],
             "frame": frame[first].join(frame.drop(columns=first)),
             "examples": _examples(result),
@@ -225,7 +224,7 @@ def _draw_effects(result: TCAVResult, bands: np.ndarray, axis: Axis, figure: Fig
         tidy(axes, title=layer)
     dot: dict[str, Any] = {"marker": "o", "linestyle": "", "color": PALETTE["ink"]}
     keys = [
-        Line2D([], [], label=f"Significant (q ≤ {ALPHA})", **dot),
+        Line2D([], [], label=f"Significant (q ≤ {result.level:g})", **dot),
         Line2D([], [], label="Not significant", markerfacecolor="white", **dot),
         Line2D([], [], label="95% interval", color=PALETTE["ink"], linewidth=1.5),
         Patch(label="95% of the null", color=PALETTE["line"]),

@@ -9,7 +9,6 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from conceptlens.directions.importance.results import ModelContrast
-from conceptlens.directions.tcav.result import ALPHA
 from conceptlens.reporting.figures import Bars, add_key, name_rows, panels, tidy
 from conceptlens.reporting.sections import Section
 from conceptlens.reporting.style import PALETTE
@@ -56,7 +55,7 @@ def model_contrast(result: ModelContrast) -> Section:
             "bars": Bars("Model contrast scores", names, contrasts[shown], errors[shown]),
             "effects": effects,
             "scale": max((np.abs(pair).max() for _, pair, _ in effects), default=0),
-            "alpha": ALPHA,
+            "level": result.tests[0].level if result.tests else None,
         },
         figure=panels(7 + 2 * len(draws), 1.6 + 0.35 * len(shown), *draws, sharey=True),
         settings={

@@ -8,7 +8,6 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from conceptlens.directions.tcav.result import ALPHA
 from conceptlens.discovery.counterfactual.result import FOLLOWS, Dissection
 from conceptlens.discovery.result import EXPLORED, Discovery, Proposals
 from conceptlens.reporting import figures
@@ -62,7 +61,6 @@ def discovery(result: Discovery) -> Section:
             "curves": curves,
             "leading": [_entry(result, k) for k in leading],
             "minor": [_minor_entry(result, k) for k in minor],
-            "alpha": ALPHA,
             "code": _code(result),
             "frame": frame[_FIRST_COLUMNS].join(frame.drop(columns=["layer", *_FIRST_COLUMNS])),
         },
@@ -135,9 +133,9 @@ def _draw_discovery(result: Discovery, curves: list[Chart], figure: Figure) -> N
     rows = sorted(figures.strongest(np.nan_to_num(result.drops, nan=np.inf), _DRAWN))
     top, *below = figures.strips(figure, 10, 0.9 + 0.75 * len(rows), *[2.9] * (len(curves) // 2))
     bars, examples = top.subplots(1, 2, width_ratios=[1, 1.35])
-    names = ["✓ " * bool(result.q_values[k] <= ALPHA) + result.names[k] for k in rows]
+    names = ["✓ " * bool(result.q_values[k] <= result.level) + result.names[k] for k in rows]
     which = "Concepts" if len(rows) == len(drops) else f"The {len(rows)} strongest of {len(drops)}"
-    x = f"Fall in the score if ablated (✓: q ≤ {ALPHA})"
+    x = f"Fall in the score if ablated (✓: q ≤ {result.level:g})"
     Bars(which, names, drops[rows], x=x).draw(bars)
     for text, drop in zip(bars.texts, result.drops[rows], strict=True):
         text.set_text("not measured" if math.isnan(drop) else text.get_text())
@@ -203,7 +201,7 @@ def _gallery(result: Discovery) -> tuple[list[int], list[int]]:
     """
     importance = np.nan_to_num(result.importance, nan=np.inf)
     order = np.argsort(-importance, kind="stable")[:_IN_THE_GALLERY].tolist()
-    matters = (result.q_values <= ALPHA) | (importance >= _LEADING_IMPORTANCE)
+    matters = (result.q_values <= result.level) | (importance >= _LEADING_IMPORTANCE)
     others = [k for k in order if matters[k] or k == order[0]]
     named = result._leading[: _LEADING - 1]
     leading = list(dict.fromkeys(named + others))[:_LEADING]
@@ -211,7 +209,7 @@ def _gallery(result: Discovery) -> tuple[list[int], list[int]]:
 
 
 def _minor_entry(result: Discovery, k: int) -> tuple[str, str, list[dict[str, str]]]:
-    verdict = "significant" if result.q_values[k] <= ALPHA else "not significant"
+    verdict = "significant" if result.q_values[k] <= result.level else "not significant"
     caption = f"Importance {number(result.importance[k], 2)}"
     if not np.isnan(result.q_values[k]):
         caption += f", {verdict}"
@@ -238,7 +236,7 @@ def _entry(result: Discovery, k: int) -> dict[str, Any]:
         "name": result.names[k],
         "drop": float(result.drops[k]),
         "importance": float(np.clip(np.nan_to_num(result.importance[k]), 0, 1)),
-        "significant": q <= ALPHA,
+        "significant": q <= result.level,
         "q": None if math.isnan(q) else "< 0.001" if q < 0.001 else f"= {q:.2g}",
         "figures": {key: number(*each) for key, each in numbers.items() if not np.isnan(each[0])},
         "suggestions": result.suggestions[k][:3],
