@@ -174,7 +174,7 @@ def test_spans_count_code_points_and_hebrew_runs_from_the_right(show, planted):
 def test_a_hebrew_name_in_a_note_leaves_its_number_on_the_right(show, planted):
     page = show(planted.explanation(notes=("Only “שלום” 71",)))
     name, number = page.eval_on_selector(
-        ".notes li",
+        ".doubts li",
         """note => {
             const range = document.createRange();
             range.setStart(note.lastChild, note.lastChild.length - 2);

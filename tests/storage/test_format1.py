@@ -26,7 +26,14 @@ def assert_arrived(stored, loaded, arrays):
         case {"kind": kind, "fields": fields}:
             assert kinds.kind_of(type(loaded)) == kind
             for name, item in fields.items():
-                assert_arrived(item, getattr(loaded, name), arrays)
+                if name == "assumptions":  # Completeness kept the first of its notes there.
+                    assert list(loaded.notes[: len(item)]) == item
+                elif name == "notes" and all(isinstance(note, str) for note in item):
+                    assert list(loaded.notes) == item
+                else:
+                    assert_arrived(item, getattr(loaded, name), arrays)
+        case {"assumption": text} | {"doubt": text}:
+            assert stored == {loaded.kind: text} and loaded == text
         case {"array": key}:
             np.testing.assert_array_equal(loaded, arrays[key], strict=True)
         case {"bytes": key}:

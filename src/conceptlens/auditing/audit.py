@@ -14,7 +14,7 @@ from conceptlens.auditing.naming import DEFAULT_NAMER, checked_words, open_namer
 from conceptlens.auditing.pictures import PictureSearch
 from conceptlens.auditing.result import Audit, Finding
 from conceptlens.auditing.texts import TextSearch
-from conceptlens.core.notes import note, with_notes
+from conceptlens.core.notes import note_assumption, note_doubt, with_notes
 from conceptlens.core.progress import track
 from conceptlens.core.text import listed
 from conceptlens.inputs.types import Inputs, Tokenizer
@@ -86,7 +86,7 @@ def audit(
             advance(1)
     _note_missed_classes(data, search.seen.predicted)
     if naming is not None and (unnamed := [each.concept for each in findings if not each.names]):
-        note(
+        note_assumption(
             f"No name in the vocabulary fits {listed(unnamed)}. Judge by the examples, or give "
             "names of your own as vocabulary= (--vocabulary)."
         )
@@ -114,7 +114,7 @@ def _note_missed_classes(data: Labelled, predicted: np.ndarray) -> None:
         for target in np.flatnonzero(right < _LEAST_RECALL * sizes).tolist()
     ]
     if missed:
-        note(
+        note_doubt(
             f"The model is right on only {listed(missed)}. "
             "Check that the labels match its outputs, and its preprocessing."
         )

@@ -12,7 +12,7 @@ from conceptlens.auditing.reuse import Reused
 from conceptlens.auditing.trial import Hosts
 from conceptlens.auditing.verdicts import THRESHOLD, Check
 from conceptlens.core.errors import ConceptLensError
-from conceptlens.core.notes import note, with_notes
+from conceptlens.core.notes import note_doubt, with_notes
 from conceptlens.inputs.types import Inputs, Tokenizer
 from conceptlens.readers.bundle import Model
 
@@ -93,7 +93,9 @@ def check(
         some = hosts.inputs[:: -(-len(hosts.inputs) // _SHOWN)]
         shown.append(data.previews(each.edit(some)[0]))
         if abs(trial.reliance - threshold) < 2 * trial.standard_error:
-            note(f"The reliance on {each.concept} is within two standard errors of the threshold.")
+            note_doubt(
+                f"The reliance on {each.concept} is within two standard errors of the threshold."
+            )
     return Check(
         concepts=tuple(each.title for each in findings),
         labels=tuple(each.label for each in findings),

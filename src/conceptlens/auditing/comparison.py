@@ -11,7 +11,7 @@ from conceptlens.auditing.labelled import Labelled
 from conceptlens.auditing.refit import Weights
 from conceptlens.auditing.trial import Trial, gap_of
 from conceptlens.auditing.verdicts import THRESHOLD
-from conceptlens.core.notes import note
+from conceptlens.core.notes import note_doubt
 from conceptlens.core.text import listed
 
 Row = tuple[str, str, int, float, float]
@@ -153,7 +153,7 @@ class Comparison:
             old, new = self._trials(test)
             if new.reliance > old.reliance + THRESHOLD:
                 change = f"from {old.reliance:.0%} to {new.reliance:.0%}"
-                note(f"The model's reliance on {test.name} rose {change}.")
+                note_doubt(f"The model's reliance on {test.name} rose {change}.")
 
     @cached_property
     def _clean(self) -> Row:

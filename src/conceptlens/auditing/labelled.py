@@ -9,7 +9,6 @@ import numpy as np
 import torch
 
 from conceptlens.core.errors import ConceptLensError, check_count
-from conceptlens.core.notes import note
 from conceptlens.core.seeding import generator
 from conceptlens.core.text import listed
 from conceptlens.inputs.classes import match_classes
@@ -95,8 +94,7 @@ class Labelled:
         self.examples, self.network = matched.examples, matched.examples.network
         self.task, self.classes, self.labels = matched.task, matched.indices, matched.labels
         self.is_text, self.origins = examples.kind == "text", examples.origins
-        if self.task.assumption:
-            note(self.task.assumption)
+        self.task.note_if_inferred()
         self._targets = dict(zip(self.classes.tolist(), matched.targets, strict=True))
         self._check_counts()
 

@@ -15,7 +15,7 @@ from torch.utils.data import DataLoader
 from conceptlens.auditing.edits import Edit, Paste
 from conceptlens.core.batching import map_batches
 from conceptlens.core.errors import ConceptLensError, check_count
-from conceptlens.core.notes import note, with_notes
+from conceptlens.core.notes import note_assumption, note_doubt, with_notes
 from conceptlens.core.seeding import generator
 from conceptlens.core.text import listed
 from conceptlens.inputs.types import Inputs
@@ -118,7 +118,7 @@ def open_namer(model: Model | None, *, progress: bool) -> Namer | None:
     except ConceptLensError as error:
         if model != DEFAULT_NAMER:
             raise
-        note(f"The concepts have no names. {error}")
+        note_doubt(f"The concepts have no names. {error}")
         return None
 
 
@@ -185,7 +185,7 @@ def examples_among(
         )
         if not found:
             raise ConceptLensError(said)
-        note(said)
+        note_doubt(said)
     return found
 
 
@@ -200,7 +200,9 @@ def crops_of(pool: Any, seed: int) -> list[Image.Image]:
     if not sources:
         raise ConceptLensError("The pool has no images. Give a folder or a list of them.")
     if len(sources) > _MOST_CROPS:
-        note(f"A random {_MOST_CROPS} of the {len(sources):,} images were searched for words.")
+        note_assumption(
+            f"A random {_MOST_CROPS} of the {len(sources):,} images were searched for words."
+        )
     order = generator(seed, "pool").permutation(len(sources)).tolist()
     places = [(k, box) for box in _BOXES for k in order][:_MOST_CROPS]
     return [_cropped(sources[k], box) for k, box in places]

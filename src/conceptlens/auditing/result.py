@@ -12,6 +12,7 @@ import pandas as pd
 from conceptlens.auditing.edits import Edit
 from conceptlens.core.errors import ConceptLensError, suggest
 from conceptlens.core.files import PathLike, write_atomically
+from conceptlens.core.notes import Note
 from conceptlens.core.result import Result
 from conceptlens.core.text import printable_lines
 from conceptlens.core.version import versions
@@ -105,7 +106,7 @@ class Audit(Result):
     levels: tuple[float, float] | None
     model: str
     seed: int
-    notes: tuple[str, ...] = ()
+    notes: tuple[Note, ...] = ()
     versions: dict[str, str] = field(default_factory=versions)
 
     def to_frame(self) -> pd.DataFrame:

@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 
 from conceptlens.auditing.result import Previews
+from conceptlens.core.notes import Note
 from conceptlens.core.result import Result
 from conceptlens.core.text import listed, printable
 from conceptlens.core.version import versions
@@ -44,7 +45,7 @@ class Check(Result):
     threshold: float
     model: str
     seed: int
-    notes: tuple[str, ...] = ()
+    notes: tuple[Note, ...] = ()
     versions: dict[str, str] = field(default_factory=versions)
 
     @property
@@ -102,7 +103,7 @@ class Repair(Result):
     rows: tuple[tuple[str, str, int, float, float], ...]
     problems: tuple[str, ...]
     seed: int
-    notes: tuple[str, ...] = ()
+    notes: tuple[Note, ...] = ()
     versions: dict[str, str] = field(default_factory=versions)
 
     @property

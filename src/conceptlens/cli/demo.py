@@ -7,6 +7,7 @@ import conceptlens as cl
 from conceptlens.cli import output
 from conceptlens.cli.folder import REPORT_FILE, output_folder
 from conceptlens.cli.options import Run
+from conceptlens.core.notes import Assumption, annotated
 from conceptlens.core.result import Result
 
 _MARKED_DIGIT = 8
@@ -95,9 +96,9 @@ def _tell_the_story(seed: int) -> dict[str, Result]:
         f"{_MARKED_DIGIT}. This image is a 3 with the mark."
     )
     return {
-        "audit": replace(audit, notes=(_STORY, *audit.notes)),
+        "audit": annotated(audit, [Assumption(_STORY)]),
         "repair": repair,
         "check": check,
-        "explanation": replace(explanation, notes=(story, *explanation.notes)),
+        "explanation": annotated(explanation, [Assumption(story)]),
         "tcav": test,
     }

@@ -7,7 +7,7 @@ from typing import Any
 import conceptlens as cl
 from conceptlens.cli.options import LABEL_COLUMNS, Run, analysis, option, switch
 from conceptlens.core.errors import ConceptLensError
-from conceptlens.core.notes import note
+from conceptlens.core.notes import note_assumption
 from conceptlens.core.result import Result
 from conceptlens.core.text import decoded
 
@@ -136,7 +136,9 @@ def explain(
         inputs = inputs[0]
     texts = inputs if call is cl.explain_many else [inputs]
     if has_text and not (players or compares) and all(is_long(bundle, each) for each in texts):
-        note("The text is long, so its sentences are the players. For words, give --players words.")
+        note_assumption(
+            "The text is long, so its sentences are the players. For words, give --players words."
+        )
         players, call = "sentences", explain_long if call is cl.explain else call
     if scheduler and call is not cl.explain_many:
         raise ConceptLensError("--scheduler shares out many inputs. Leave it out for one.")

@@ -9,6 +9,7 @@ import numpy as np
 
 import conceptlens as cl
 from conceptlens.core.errors import ConceptLensError
+from conceptlens.core.notes import Assumption, annotated
 from conceptlens.inputs.views import TextView
 from conceptlens.network.network import Network
 from conceptlens.readers.text import normalised, read_text
@@ -76,4 +77,4 @@ def explain_long(model: cl.ModelBundle, text: str, **options: Any) -> cl.Explana
     said = (
         f"These are the words of the strongest sentences ({numbers}), without the rest of the text."
     )
-    return replace(whole, closer_look=replace(look, notes=(said, *look.notes)))
+    return replace(whole, closer_look=annotated(look, [Assumption(said)]))

@@ -13,6 +13,7 @@ import torch
 
 import conceptlens as cl
 from conceptlens.core.errors import ConceptLensError
+from conceptlens.core.notes import note_assumption, note_doubt, pass_on
 from conceptlens.inputs.classes import Classes
 from conceptlens.inputs.examples import Examples
 from conceptlens.inputs.sets.sources import read_source
@@ -36,25 +37,24 @@ class Measurer:
     def measure(self, names: Sequence[str]) -> tuple[MeasuredConcepts, list[str]]:
         """The result, and why any measure failed at every layer. One failure loses no other."""
         found: dict[str, dict[str, Any]] = {name: {} for name in names}
-        notes, failures = list(self.test.notes), []
+        failures = []
+        pass_on(self.test.notes)
         for name, by_layer in found.items():
             for layer, concepts in self.test.cavs.items():
                 try:
                     by_layer[layer] = self._one(MEASURES[name], concepts)
                 except ConceptLensError as error:
-                    notes.append(f"There is no {name} at {layer}. {error}")
+                    failure = f"There is no {name} at {layer}. {error}"
+                    note_doubt(failure)
             if not by_layer:
-                failures.append(notes[-1])
-            notes += [
-                f"{name} at {layer}: {note}"
-                for layer, result in by_layer.items()
-                for note in result.notes
-            ]
+                failures.append(failure)
+            for layer, result in by_layer.items():
+                pass_on(result.notes, prefix=f"{name} at {layer}: ")
+        self._note_sets(found)
         about = ("model", "target", "target_name", "score", "seed")
         return MeasuredConcepts(
             tcav=self.test,
             measures=found,
-            notes=(*notes, *self._on_sets(found)),
             **{field: getattr(self.test, field) for field in about},
         ), failures
 
@@ -115,17 +115,15 @@ class Measurer:
             self._examples.each_batch(work, progress=True)
         return int(scores.argsort(stable=True)[len(scores) // 2])
 
-    def _on_sets(self, found: dict[str, dict[str, Any]]) -> list[str]:
-        notes = []
+    def _note_sets(self, found: dict[str, dict[str, Any]]) -> None:
         if self.labelled is None and any(map(found.get, names := measures_on("labelled"))):
             others = "concepts' examples" if self.test.relative else "random examples"
-            notes.append(
+            note_assumption(
                 f"With no --labelled set, {' and '.join(names)} measure agreement with the model's "
                 f"own predictions, on the inputs and the {others}."
             )
         if any(map(found.get, measures_on("median"))):
-            notes.append(
+            note_assumption(
                 f"Interactions are those of {self._examples.describe(self._typical)}, "
                 "which has the median score."
             )
-        return notes

@@ -8,7 +8,7 @@ import typer
 import conceptlens as cl
 from conceptlens.cli.options import LABEL_COLUMNS, LEVEL, TARGET, Run, analysis, option, switch
 from conceptlens.core.errors import ConceptLensError, check_choice
-from conceptlens.core.notes import note
+from conceptlens.core.notes import note_assumption
 from conceptlens.core.result import Result
 from conceptlens.core.text import decoded
 from conceptlens.interplay.measured import MEASURES, measures_on
@@ -98,7 +98,9 @@ def tcav(
         concepts |= examples_among(crops, words, namer or DEFAULT_NAMER)
         if random is None and not relative:
             ordinary = crops
-            note("The random examples are crops of the inputs. --random would widen the search.")
+            note_assumption(
+                "The random examples are crops of the inputs. --random would widen the search."
+            )
     edited = named_paths(with_it or [])
     pairs = dict(zip(edited, zip(without or (), edited.values(), strict=True), strict=True))
     classes = None

@@ -9,6 +9,7 @@ from functools import wraps
 from html import escape
 from typing import TYPE_CHECKING
 
+from conceptlens.core.notes import Note, by_kind
 from conceptlens.core.text import printable
 from conceptlens.core.version import versions
 
@@ -16,7 +17,11 @@ if TYPE_CHECKING:
     import pandas as pd
 
 LOG_WIDTH = 160
-_SHOWN_ROWS = 30
+_SHOWN_ROWS = 30  # With the finding and the notes, about one screen of a terminal.
+_NOTEBOOK_ROWS = 15  # A notebook's rows are about twice as tall.
+# No colour is set for text or background, so that they suit a light theme and a dark one.
+_DOUBT_STYLE = "border-left: 3px solid #e69f00; padding-left: 8px"
+_QUIET_STYLE = "opacity: 0.7; font-size: 0.9em"
 
 
 class Result(ABC):
@@ -44,27 +49,40 @@ class Result(ABC):
         return self.to_frame()
 
     def _lines(self, *, width: int | None) -> list[str]:
-        """The finding, the start of the table, and the notes."""
+        """The finding, the start of the table, each doubt, and the assumptions on one line."""
+        doubts, assumptions = by_kind(self)
+        lines = [self.summary(), *self._table_lines(width=width)]
+        lines += [f"Warning: {printable(doubt)}" for doubt in doubts]
+        if assumptions:
+            lines.append(f"Note: {printable(' '.join(assumptions))}")
+        return lines
+
+    def _table_lines(self, *, width: int | None) -> list[str]:
         frame = self._shown_frame()
-        lines = [self.summary(), *table_lines(frame.iloc[:_SHOWN_ROWS], width=width)]
+        lines = table_lines(frame.iloc[:_SHOWN_ROWS], width=width)
         if len(frame) > _SHOWN_ROWS:
             lines.append(f"There are {len(frame) - _SHOWN_ROWS:,} more rows.")
-        return lines + [f"Note: {printable(note)}" for note in getattr(self, "notes", ())]
+        return lines
 
     def __repr__(self) -> str:
         return f"{type(self).__name__}: " + "\n".join(self._lines(width=LOG_WIDTH)).rstrip()
 
     def _repr_html_(self) -> str:
-        notes = [f"Note: {note}" for note in getattr(self, "notes", ())]
-        more = "cl.report(result) shows it in full, and cl.plot(result) draws it."
-        finding, *after = (f"<p>{escape(printable(p))}</p>" for p in (self.summary(), *notes, more))
-        frame, limit = self._shown_frame(), _SHOWN_ROWS // 2
-        cells = frame.iloc[:limit].map(_cell).rename(columns=printable)
-        table = "" if frame.empty else cells.to_html(index=False, border=0)
-        if len(frame) > limit:
-            table += f"<p>There are {len(frame) - limit:,} more rows.</p>"
+        doubts, assumptions = by_kind(self)
+        parts = [f"<p>{_html(self.summary())}</p>"]
+        for doubt in doubts:
+            parts.append(f'<p style="{_DOUBT_STYLE}"><b>Warning:</b> {_html(doubt)}</p>')
+        frame = self._shown_frame()
+        if not frame.empty:
+            cells = frame.iloc[:_NOTEBOOK_ROWS].map(_cell).rename(columns=printable)
+            parts.append(cells.to_html(index=False, border=0))
+        if len(frame) > _NOTEBOOK_ROWS:
+            parts.append(f"<p>There are {len(frame) - _NOTEBOOK_ROWS:,} more rows.</p>")
+        if assumptions:
+            parts.append(f'<p style="{_QUIET_STYLE}">Note: {_html(" ".join(assumptions))}</p>')
+        parts.append("<p>cl.report(result) shows it in full, and cl.plot(result) draws it.</p>")
         # The classes keep MathJax from reading dollar signs as formulas.
-        return f'<div class="tex2jax_ignore mathjax_ignore">{finding}{table}{"".join(after)}</div>'
+        return f'<div class="tex2jax_ignore mathjax_ignore">{"".join(parts)}</div>'
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
@@ -77,7 +95,7 @@ class ScoreResult(Result):
         target_name: the label of that class, if it has one.
         score: the kind of score, such as ``"logit"``. ``"output"`` means the model's output
             unchanged, and ``"custom"`` a function that you gave.
-        notes: what you should know before trusting the result.
+        notes: strings, each of the ``kind`` ``"assumption"`` or ``"doubt"``.
         versions: the versions of conceptlens and of the libraries that can change a number.
     """
 
@@ -86,7 +104,7 @@ class ScoreResult(Result):
     target_name: str | None
     score: str
     seed: int
-    notes: tuple[str, ...] = ()
+    notes: tuple[Note, ...] = ()
     versions: dict[str, str] = field(default_factory=versions)
 
     @property
@@ -128,6 +146,10 @@ def table_lines(frame: pd.DataFrame, *, width: int | None) -> list[str]:
     with console.capture() as captured:
         console.print(table)
     return [line.rstrip() for line in captured.get().splitlines()]
+
+
+def _html(text: str) -> str:
+    return escape(printable(text))
 
 
 def _cell(value: object) -> str:

@@ -7,7 +7,7 @@ import torch
 from numpy.typing import ArrayLike
 
 from conceptlens.core.errors import ConceptLensError
-from conceptlens.core.notes import note
+from conceptlens.core.notes import note_doubt
 from conceptlens.core.text import listed
 from conceptlens.directions.concepts import Concepts
 from conceptlens.directions.tcav.rounding import note_rounded, rounded_layers
@@ -131,12 +131,12 @@ def note_overlap(concepts: Concepts) -> None:
     pairs = np.argwhere(np.triu(np.abs(cosines) > _ALIKE, 1))
     if len(pairs):
         named = [f"“{names[a]}” and “{names[b]}” (cosine {cosines[a, b]:.2f})" for a, b in pairs]
-        note(
+        note_doubt(
             f"These directions are collinear, or nearly: {listed(named, limit=_MOST_NAMED)}. "
             "What is credited to one could as well be credited to the other."
         )
     elif np.linalg.eigvalsh(cosines)[0] < 1e-8:
-        note(
+        note_doubt(
             "The directions are collinear: some are combinations of the others. "
             "What is credited to one could as well be credited to those."
         )

@@ -1,6 +1,6 @@
 """``discover``: which concepts does a model use, when nobody has named any?"""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
 
@@ -9,7 +9,7 @@ import torch
 from scipy.stats import false_discovery_control
 
 from conceptlens.core.errors import ConceptLensError, check_choice, check_count
-from conceptlens.core.notes import note, with_notes
+from conceptlens.core.notes import note_assumption, note_doubt, with_notes
 from conceptlens.core.seeding import generator
 from conceptlens.core.significance import DEFAULT_LEVEL, check_level
 from conceptlens.directions.checks import concept_layer
@@ -227,9 +227,9 @@ def discover(
             name: getattr(test, name)[order, 0] for name in ("effects", "p_values", "q_values")
         }
         result = replace(result, tcav_scores=test.scores[order, 0], **figures)
-        note(_BY_TCAV)
-    notes = _notes(searched, result, len(examples), len(found.directions), candidates)
-    return replace(result, notes=(*found.notes, *notes))
+        note_doubt(_BY_TCAV)
+    _note_limits(searched, result, len(examples), len(found.directions), candidates)
+    return result
 
 
 def _other_sets(
@@ -287,28 +287,28 @@ def _strongest(
     return np.argsort(-np.abs(torch.stack(present).numpy() * sensitivities).mean(axis=0))[:count]
 
 
-def _notes(
+def _note_limits(
     layer: SearchedLayer, result: Discovery, given: int, directions: int, candidates: int
-) -> Iterator[str]:
+) -> None:
     if given > result.inputs:
-        yield f"A random {result.inputs:,} of the {given:,} inputs were read."
+        note_assumption(f"A random {result.inputs:,} of the {given:,} inputs were read.")
     if directions > candidates:
-        yield f"The {candidates} strongest of the {directions:,} directions are shown."
+        note_assumption(f"The {candidates} strongest of the {directions:,} directions are shown.")
     if candidates > len(result.names):
-        yield (
+        note_assumption(
             f"Of {candidates} directions, {len(result.names)} were kept. The others nearly cancel "
             "these, which would exaggerate every drop."
         )
     chosen, has_classes = layer.scorer.chooses(layer.outputs).sum(), layer.scorer.task.has_classes
     if has_classes and result.target is not None and 4 * chosen < 3 * result.inputs:
-        yield (
+        note_doubt(
             f"The model assigns only {chosen} of the {result.inputs} inputs to the target, so its "
             "concepts may be lost among those of other classes. Give inputs of that class."
         )
     if not layer.head.is_cut:
-        yield BYPASSED
+        note_doubt(BYPASSED)
     if not (result.q_values <= result.level).any() and result.concepts.width < _FEW_CHANNELS:
-        yield (
+        note_doubt(
             f"Among only {result.concepts.width} channels a random direction often lies near one "
             "that the model uses, so the test is weak. Read the drops, or choose a wider layer."
         )

@@ -13,7 +13,7 @@ import numpy as np
 from scipy.stats import false_discovery_control
 
 from conceptlens.core.errors import ConceptLensError, check_count
-from conceptlens.core.notes import note, with_notes
+from conceptlens.core.notes import note_doubt, with_notes
 from conceptlens.core.seeding import generator
 from conceptlens.core.significance import DEFAULT_LEVEL, check_level
 from conceptlens.directions.checks import without_rounding
@@ -123,7 +123,7 @@ def propose_directions(
         seed=seed,
     )
     if not result.significant.any() and ranked.width < _FEW_CHANNELS:
-        note(
+        note_doubt(
             f"Among only {ranked.width} channels a random direction often lies near one that the "
             "model uses, so the screening is weak. A wider layer gives it more power."
         )

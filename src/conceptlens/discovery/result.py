@@ -11,6 +11,7 @@ import numpy as np
 import pandas as pd
 
 from conceptlens.core.errors import ConceptLensError, position
+from conceptlens.core.notes import Assumption, annotated
 from conceptlens.core.result import ScoreResult
 from conceptlens.core.significance import DEFAULT_LEVEL
 from conceptlens.directions.concepts import Concepts
@@ -292,7 +293,7 @@ class Discovery(ScoreResult):
         fields: dict[str, Any] = {each: getattr(self, each)[rows] for each in _FIGURES}
         for each in ("closest", "firings", "suggestions"):
             fields[each] = tuple(getattr(self, each)[k] for k in rows)
-        return replace(
+        edited = replace(
             self,
             concepts=self.concepts[[self.names[k] for k in rows]],
             completeness=None,
@@ -300,9 +301,9 @@ class Discovery(ScoreResult):
             interactions=None,
             curves=None,
             input_curves=None,
-            notes=tuple(dict.fromkeys((*self.notes, _EDITED))),
             **fields,
         )
+        return annotated(edited, [Assumption(_EDITED)])
 
 
 def _distinct(names: Sequence[str]) -> Sequence[str]:

@@ -8,7 +8,7 @@ import numpy as np
 import torch
 
 from conceptlens.core.errors import ConceptLensError
-from conceptlens.core.notes import note
+from conceptlens.core.notes import note_assumption
 from conceptlens.core.seeding import generator
 from conceptlens.core.text import listed
 from conceptlens.inputs.checks.agreement import better_outputs, is_above_chance, wins
@@ -114,9 +114,9 @@ def match_classes(
             )
     accuracy = f"The model is then right on {(classes == predicted).mean():.0%} of those tried."
     if is_guess:
-        note(f"The labels were matched to the model's outputs {best.how}. {accuracy}")
+        note_assumption(f"The labels were matched to the model's outputs {best.how}. {accuracy}")
     if assumes_pixels:
-        note(f"The model got the images as pixels in [0, 1]. {accuracy}")
+        note_assumption(f"The model got the images as pixels in [0, 1]. {accuracy}")
     return _classes(examples, task, best)
 
 

@@ -23,7 +23,7 @@ from torch.utils.data import DataLoader, Dataset, IterableDataset, SequentialSam
 from conceptlens.core.arrays import class_labels
 from conceptlens.core.batching import in_batches
 from conceptlens.core.errors import ConceptLensError
-from conceptlens.core.notes import collecting, note
+from conceptlens.core.notes import Notes, collecting, note_assumption, pass_on
 from conceptlens.core.progress import track
 from conceptlens.core.seeding import generator, seeded_torch
 from conceptlens.core.text import decoded
@@ -295,8 +295,8 @@ class Examples:
             return
         count = min(spare, _MOST_THREADS) if self._decodes_in_any_order() else 1
 
-        def read(rows: np.ndarray) -> tuple[list[Any], dict[str, None]]:
-            notes: dict[str, None] = {}
+        def read(rows: np.ndarray) -> tuple[list[Any], Notes]:
+            notes: Notes = {}
             with collecting(notes):
                 return [self._decode(index) for index in rows.tolist()], notes
 
@@ -304,8 +304,7 @@ class Examples:
             shares = (np.array_split(np.r_[window], count) for window in windows)
             for ready, _ in pairwise(chain((pool.map(read, each) for each in shares), [()])):
                 items, notes = zip(*ready, strict=True)
-                for text in chain(*notes):
-                    note(text)
+                pass_on(chain(*notes))
                 yield join([*chain(*items)])
 
     def _decodes_in_any_order(self) -> bool:
@@ -347,7 +346,7 @@ class Examples:
     def _cut_long_texts(self) -> None:
         whole, self._items = self._items, cut_to_fit(self.network.bundle, self._items)
         if cut := [k for k, text in enumerate(self._items) if text != whole[k]]:
-            note(
+            note_assumption(
                 f"Texts longer than the model accepts were cut to fit: {len(cut):,} of "
                 f"{len(self):,}. The first is input {self.origins[cut[0]]}."
             )

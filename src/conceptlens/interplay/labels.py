@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 import numpy as np
 import pandas as pd
 
+from conceptlens.core.notes import Note
 from conceptlens.core.result import Result
 from conceptlens.core.version import versions
 from conceptlens.games.terms import LONGEST_NAME, InteractiveConcept
@@ -32,7 +33,7 @@ class InteractionLabels(Result):
     layer: str
     references: int
     seed: int
-    notes: tuple[str, ...] = ()
+    notes: tuple[Note, ...] = ()
     versions: dict[str, str] = field(default_factory=versions)
 
     @property

@@ -13,7 +13,7 @@ from numpy.typing import ArrayLike
 
 from conceptlens.core.arrays import finite_numbers
 from conceptlens.core.errors import ConceptLensError, check_choice, position
-from conceptlens.core.notes import with_notes
+from conceptlens.core.notes import collecting, note_assumption, with_notes
 from conceptlens.directions.checks import check_concepts, concept_layer, pooled_rows
 from conceptlens.directions.concepts import Concepts
 from conceptlens.inputs.decoding import as_array
@@ -113,7 +113,6 @@ class BaselineScores:
 
     values: np.ndarray
     description: str
-    notes: tuple[str, ...] = ()
 
     def like(self, scores: torch.Tensor) -> torch.Tensor:
         """The values in the shape of one input's ``scores`` ``(1, *positions, k)``."""
@@ -138,7 +137,8 @@ def _baseline_scores(
             levels, "the mean concept activations of tcav's examples without them"
         )
     if baseline is None and reference is None:
-        return BaselineScores(np.zeros(()), "a concept activation of 0", (_ZERO_BY_DEFAULT,))
+        note_assumption(_ZERO_BY_DEFAULT)
+        return BaselineScores(np.zeros(()), "a concept activation of 0")
     if baseline is not None and not isinstance(baseline, str):
         return _given(concepts, baseline)
     check_choice(
@@ -216,7 +216,6 @@ class ConceptMasker(Masker):
         self._concepts, self._baseline = concepts, baseline
         self.players, self.inert = tuple(concepts.names), np.zeros(len(concepts), dtype=bool)
         self.baseline = f"{baseline.description} in the layer {concepts.layer!r}"
-        self.notes = baseline.notes
         self._x = one_example(network, x)[0]
         self.prompt = Prompt(self._x if isinstance(self._x, str) else "")
         self._scores: torch.Tensor | None = None
@@ -230,7 +229,8 @@ class ConceptMasker(Masker):
         if torch.is_tensor(self._x) and self._x.is_floating_point() and 0 < self._x.ndim <= 3:
             players = Patches(1) if self._x.ndim == 3 else None
             masking = Masking(players=players, baseline="zero", reference=units)
-            self._input = cast(ArrayMasker, masker_of(self._x, network, masking))
+            with collecting({}):  # It only adds noise, so its players and baseline do not matter.
+                self._input = cast(ArrayMasker, masker_of(self._x, network, masking))
             self.takes_noise, self.deviation = True, self._input.deviation
 
     def __call__(self, coalitions: np.ndarray) -> Batch:

@@ -7,7 +7,7 @@ import numpy as np
 import torch
 
 from conceptlens.core.errors import ConceptLensError
-from conceptlens.core.notes import note
+from conceptlens.core.notes import note_assumption, note_doubt
 from conceptlens.network.batches import Batch, length, map_leaves, pick
 from conceptlens.network.network import ModelFailure, Network
 from conceptlens.network.outputs import ScoreFunction, custom_scores, main_tensor
@@ -30,7 +30,7 @@ def disagreement(
         return 0
     if network.is_random or np.abs(alone() - truth).max() > tolerance / 8:
         network.is_random = True
-        note(
+        note_doubt(
             "The model is random: the same input gave two different scores, so this result is "
             "noisy and may change between runs."
         )
@@ -42,7 +42,7 @@ def give_up_batches(network: Network, *, failed: bool) -> None:
     """From here on, each example runs alone."""
     network.given_batch_size = 1
     cause = "fails on a batch" if failed else "gives a score that depends on the rest of its batch"
-    note(f"The model {cause}, so each input ran alone.")
+    note_assumption(f"The model {cause}, so each input ran alone.")
 
 
 def check_batches(network: Network, batch: Batch, score: ScoreFunction | None = None) -> None:

@@ -9,6 +9,7 @@ import numpy as np
 import pandas as pd
 
 from conceptlens.core.errors import ConceptLensError, check_count
+from conceptlens.core.notes import Note, note_assumption, note_doubt, with_notes
 from conceptlens.core.result import Result
 from conceptlens.core.version import versions
 from conceptlens.plans.detectors import Detector, as_detectors, read
@@ -50,7 +51,7 @@ class PlanExplanation(Result):
     candidates: tuple[PlanReason, ...] = ()
     bound: float | None = None
     states: int = 0
-    notes: tuple[str, ...] = ()
+    notes: tuple[Note, ...] = ()
     versions: dict[str, str] = field(default_factory=versions)
 
     @property
@@ -120,6 +121,7 @@ class PlanExplanation(Result):
         )
 
 
+@with_notes
 def explain_plan(
     simulator: Simulator,
     plan: Iterable[Any],
@@ -175,12 +177,12 @@ def explain_plan(
         alternative_costs=tuple(theirs.costs),
         error_rates={name: (d.miss_rate, d.false_alarm_rate) for name, d in detectors.items()},
         seed=seed,
-        notes=tuple(
-            f"The {role} reaches the goal at step {len(done.actions)}; the rest was not run."
-            for role, done, given in (("plan", ours, asked[0]), ("alternative", theirs, asked[1]))
-            if done.reached and len(done.actions) < len(given)
-        ),
     )
+    for role, done, given in (("plan", ours, asked[0]), ("alternative", theirs, asked[1])):
+        if done.reached and len(done.actions) < len(given):
+            note_assumption(
+                f"The {role} reaches the goal at step {len(done.actions)}; the rest was not run."
+            )
     if result.verdict != "unexplained":
         return result
     origins = ours.states + theirs.states
@@ -226,14 +228,14 @@ def _exceeds(cost: float, other: float) -> bool:
 
 def _explain_failure(result: PlanExplanation, step: Step) -> PlanExplanation:
     if np.isinf(step.costs).all():
-        note = f"“{step.action}” worked in none of the sampled states."
-        return replace(result, notes=(*result.notes, note))
+        note_doubt(f"“{step.action}” worked in none of the sampled states.")
+        return result
     if math.isfinite(step.costs[step.row]):
-        note = (
+        note_doubt(
             f"“{step.action}” works in another state with the same observation, so no detector can "
             "see the cause."
         )
-        return replace(result, notes=(*result.notes, note))
+        return result
     found = preconditions(step)
     result = replace(result, candidates=tuple(found))
     if not _likely(found):

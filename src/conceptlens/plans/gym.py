@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 
 from conceptlens.core.errors import ConceptLensError, check_count, check_names, import_extra
-from conceptlens.core.notes import note
+from conceptlens.core.notes import note_assumption
 from conceptlens.plans.simulator import Simulator, fingerprint
 
 if TYPE_CHECKING:
@@ -111,7 +111,7 @@ def gym_simulator(
     keeper.ignored = set.intersection(*logs)
     usual = max(0, min(0 if ended else reward for _, reward, ended in trials))
     if usual and not goal:
-        note(
+        note_assumption(
             f"Every first action earns {usual:g} or more, so an episode that ends with no more "
             "than that is taken to have failed. Give goal= to say what success is."
         )

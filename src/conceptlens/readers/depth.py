@@ -15,7 +15,7 @@ from PIL import Image, ImageFile
 from PIL.ExifTags import Base as Tag
 
 from conceptlens.core.errors import ConceptLensError
-from conceptlens.core.notes import note
+from conceptlens.core.notes import note_doubt
 
 AS_ARRAY = "read it with a library such as tifffile or OpenCV, and give the array"
 CUT_TO_EIGHT_BITS = (
@@ -85,7 +85,7 @@ def colour_levels(
     if not is_plain or (in_planes and codec == "libtiff"):
         if not is_deep_ppm:  # That format states its white, and Pillow scales by it.
             _check_high_bytes(load_again(picture.tile), tags)
-        note(CUT_TO_EIGHT_BITS.format("as Pillow reads only 8 from this kind of file"))
+        note_doubt(CUT_TO_EIGHT_BITS.format("as Pillow reads only 8 from this kind of file"))
         return None
     values = 256 * np.array(load_again(picture.tile), dtype=np.float32) + np.array(load_again(low))
     white = _white(values[..., :3].max(), tags)

@@ -15,7 +15,7 @@ from PIL import Image
 
 from conceptlens.core.errors import ConceptLensError, import_extra
 from conceptlens.core.files import PathLike, shareable
-from conceptlens.core.notes import note
+from conceptlens.core.notes import note_assumption
 from conceptlens.core.text import listed
 from conceptlens.readers.bundle import ModelBundle, Normalisation
 from conceptlens.readers.downloads import announce_hub_download, loading, quiet_transformers
@@ -308,7 +308,7 @@ def _cached_revision(model: Any, source: str) -> str | None:
     if len(revisions) > 1:
         revisions -= {file.parent.name for file in files if _differs(model, file)}
         if len(revisions) != 1:
-            note(
+            note_assumption(
                 f"The model does not say which revision of {source} it is, so the main branch's "
                 f"tokenizer or image processor is used. For another, give hf:{source}@REVISION."
             )

@@ -13,7 +13,7 @@ from PIL import ExifTags, Image, ImageCms, ImageFile, ImageOps
 
 from conceptlens.core.errors import ConceptLensError
 from conceptlens.core.files import PathLike
-from conceptlens.core.notes import note, with_notes
+from conceptlens.core.notes import note_assumption, note_doubt, with_notes
 from conceptlens.readers import depth
 from conceptlens.readers.bundle import IMAGENET, PLAIN_PIXELS, ModelBundle, Normalisation
 from conceptlens.readers.huggingface import ProcessorTransform
@@ -155,7 +155,9 @@ def picture_to_input(bundle: ModelBundle, picture: Image.Image) -> torch.Tensor:
         channels = torch.from_numpy(levels).permute(2, 0, 1)
         return _normalised(channels.expand(1 if in_grey else 3, -1, -1), bundle.normalisation)
     if levels is not None and np.abs(255 * levels - np.asarray(picture)).max() > 1e-3:
-        note(depth.CUT_TO_EIGHT_BITS.format("as preprocessing and resizing take 8-bit RGB"))
+        note_assumption(
+            depth.CUT_TO_EIGHT_BITS.format("as preprocessing and resizing take 8-bit RGB")
+        )
     prepared = bundle.preprocess(picture.copy())  # It may draw on the caller's image.
     if not isinstance(prepared, torch.Tensor | np.ndarray):
         raise ConceptLensError(
@@ -222,11 +224,13 @@ def _note_what_is_left_out(picture: ImageFile.ImageFile) -> None:
     tags, remedy = depth.tags_of(picture), f"To use them all, {depth.AS_ARRAY}."
     # A camera's JPEG may have a second frame, which only previews the first.
     if picture.format != "MPO" and getattr(picture, "is_animated", False):
-        note(f"Only the first page or frame of a {picture.format} file was read. {remedy}")
+        note_assumption(
+            f"Only the first page or frame of a {picture.format} file was read. {remedy}"
+        )
     bands = tags.get(ExifTags.Base.SamplesPerPixel, 1)
     has_alpha = bool({1, 2} & {*tags.get(ExifTags.Base.ExtraSamples, ())})
     if bands > len(picture.getbands()) - (picture.mode == "RGBA" and not has_alpha):
-        note(f"A TIFF file has {bands} bands, but was read as {picture.mode}. {remedy}")
+        note_doubt(f"A TIFF file has {bands} bands, but was read as {picture.mode}. {remedy}")
 
 
 def _to_rgb(picture: Image.Image, levels: np.ndarray | None = None) -> Image.Image:

@@ -13,7 +13,7 @@ import torch
 
 from conceptlens.core.errors import ConceptLensError, check_choice
 from conceptlens.core.files import PathLike
-from conceptlens.core.notes import note, with_notes
+from conceptlens.core.notes import note_doubt, with_notes
 from conceptlens.core.seeding import seeded_torch
 from conceptlens.core.text import listed
 from conceptlens.readers.bundle import OUTPUTS, Model, ModelBundle, Normalisation
@@ -243,7 +243,7 @@ def _describe(model: Any, tokenizer: Any) -> ModelBundle:
         )
     name = getattr(network, "__name__", type(network).__name__)
     if tokenizer is None and (part := lightning_network(network)):
-        note(
+        note_doubt(
             f"{name} does more than call its {part}, so that network's preprocessing and class "
             "names are not used. Give your own in a ModelBundle."
         )

@@ -7,7 +7,7 @@ import torch
 
 from conceptlens.core.errors import ConceptLensError, import_extra, suggest
 from conceptlens.core.files import PathLike, shareable
-from conceptlens.core.notes import note
+from conceptlens.core.notes import note_assumption, note_doubt
 from conceptlens.readers.bundle import ModelBundle
 from conceptlens.readers.downloads import announce_hub_download, announce_torch_download, loading
 from conceptlens.readers.inspection import input_channels
@@ -35,7 +35,7 @@ def load_timm(name: str, *, weights: PathLike | None) -> ModelBundle:
                 weights,
             )
     if not model.num_classes:
-        note(
+        note_doubt(
             f"{name} has no trained head, so its outputs are features and not classes. "
             "For classes, choose a fine-tuned checkpoint or give one with --weights."
         )
@@ -142,7 +142,7 @@ def load_torchvision(name: str, *, weights: PathLike | None) -> ModelBundle:
 def _torchvision_options(architecture: str, size: int, weights: PathLike) -> dict[str, Any]:
     """The settings that torchvision applies only when it downloads the weights itself."""
     if architecture in ("googlenet", "inception_v3"):
-        note(
+        note_assumption(
             f"{architecture} was built with transform_input=True, as for weights tuned from the "
             "published ones. If yours were trained from scratch, where torchvision's default is "
             "False, build the model in a function and give file.py:function."

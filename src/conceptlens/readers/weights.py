@@ -15,7 +15,7 @@ import torch
 
 from conceptlens.core.errors import ConceptLensError, suggest
 from conceptlens.core.files import PathLike, shareable
-from conceptlens.core.notes import note
+from conceptlens.core.notes import note_assumption
 from conceptlens.core.text import listed
 from conceptlens.readers.downloads import quiet_transformers
 from conceptlens.readers.inspection import is_huggingface, unwrapped
@@ -203,10 +203,12 @@ def _weights_for(module: torch.nn.Module, path: PathLike) -> Weights:
         found = f"{shareable(path)} contains several sets of weights ({listed([first, *others])})"
         if _rank(first) == _rank(others[0]):
             raise ConceptLensError(f"{found}. {choice}")
-        note(f"{found}, and {first} was loaded. {choice}")
+        note_assumption(f"{found}, and {first} was loaded. {choice}")
     place, prefix = best[first]
     if beside := [name for name in sets[place] if not _plain(name).startswith(prefix)]:
-        note(f"{first} was loaded from {shareable(path)}, without {listed(beside, limit=3)}.")
+        note_assumption(
+            f"{first} was loaded from {shareable(path)}, without {listed(beside, limit=3)}."
+        )
     return {
         own.get(short := _plain(name).removeprefix(prefix), short): tensor
         for name, tensor in sets[place].items()

@@ -15,6 +15,7 @@ from markupsafe import Markup
 
 from conceptlens.core.errors import ConceptLensError
 from conceptlens.core.files import PathLike, write_atomically
+from conceptlens.core.notes import by_kind
 from conceptlens.core.result import Result
 from conceptlens.core.text import printable
 from conceptlens.reporting import style
@@ -76,6 +77,7 @@ def report(*results: Result) -> Report:
 def _part(result: Result, uid: str, model: str | None) -> tuple[Section, Markup]:
     """A result's section, and its article."""
     describe = describer(result)
+    doubts, assumptions = by_kind(result)
     with showing(result):
         section, summary = describe(result), result.summary()
         first = _FIRST_SENTENCE.match(summary)
@@ -88,7 +90,8 @@ def _part(result: Result, uid: str, model: str | None) -> tuple[Section, Markup]
             model=model,
             finding=_typeset(summary[:cut]),
             detail=_typeset(summary[cut:]),
-            notes=[*map(_typeset, getattr(result, "notes", ()))],
+            doubts=[_typeset(doubt) for doubt in doubts],
+            assumptions=_typeset(" ".join(assumptions)),
             versions=getattr(result, "versions", {}),
             body=_render(describe.__name__, **{"result": result, "uid": uid, **section.content}),
         )

@@ -1,7 +1,8 @@
 """Results as a JSON tree with their arrays set apart.
 
 Null, booleans, finite numbers and strings stand for themselves, and a JSON list for a tuple.
-Anything else is an object with one of the keys ``float``, ``array``, ``bytes``, ``dict``, ``kind``.
+Anything else is an object with one of the keys ``float``, ``array``, ``bytes``, ``dict``, ``kind``,
+``assumption`` and ``doubt``.
 """
 
 import dataclasses
@@ -11,7 +12,10 @@ from typing import Any
 import numpy as np
 
 from conceptlens.core.errors import ConceptLensError
+from conceptlens.core.notes import Note
+from conceptlens.core.stored_notes import decode_note, encode_note
 from conceptlens.storage.kinds import class_of, kind_of
+from conceptlens.storage.migrations import migrated
 
 Arrays = dict[str, np.ndarray]
 
@@ -26,6 +30,8 @@ def encode(value: Any, arrays: Arrays) -> Any:
         value = value.item()
     if isinstance(value, float) and not math.isfinite(value):
         return {"float": str(value)}
+    if isinstance(value, Note):
+        return encode_note(value)
     if value is None or isinstance(value, bool | int | float | str):
         return value
     if isinstance(value, tuple | list):
@@ -61,6 +67,8 @@ def decode(tree: Any, arrays: Arrays) -> Any:
             return arrays.pop(key).tobytes()
         case {"array": key}:
             return arrays.pop(key)
+        case {"assumption": str()} | {"doubt": str()}:
+            return decode_note(tree)
         case {"kind": kind, "fields": fields}:
             return _build(kind, {name: decode(item, arrays) for name, item in fields.items()})
         case dict():
@@ -78,6 +86,7 @@ def _build(kind: str, fields: dict[str, Any]) -> Any:
     found = class_of(kind)
     if found is None:
         raise UnknownContent(kind)
+    fields = migrated(kind, fields)
     if unknown := fields.keys() - {field.name for field in dataclasses.fields(found)}:
         raise UnknownContent(f"{kind}.{min(unknown)}")
     return found(**fields)

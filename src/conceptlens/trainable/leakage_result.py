@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 import numpy as np
 import pandas as pd
 
+from conceptlens.core.notes import Note
 from conceptlens.core.result import Result
 from conceptlens.core.version import versions
 
@@ -29,7 +30,7 @@ class Leakage(Result):
     threshold: float | None
     folds: int
     seed: int
-    notes: tuple[str, ...] = ()
+    notes: tuple[Note, ...] = ()
     versions: dict[str, str] = field(default_factory=versions)
 
     @property

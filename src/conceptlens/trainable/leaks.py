@@ -10,6 +10,7 @@ from sklearn.model_selection import PredefinedSplit, cross_val_predict
 
 from conceptlens.core.arrays import one_each
 from conceptlens.core.errors import ConceptLensError, check_choice
+from conceptlens.core.notes import note_assumption, note_doubt, with_notes
 from conceptlens.core.progress import Advance, track
 from conceptlens.core.seeding import generator, random_state
 from conceptlens.trainable.annotations import (
@@ -26,6 +27,7 @@ _FEWEST_EXAMPLES = 50
 _MOST_KERNEL_VALUES = 2**28
 
 
+@with_notes
 def leakage(
     concept_activations: ConceptLabels,
     concept_labels: ConceptLabels,
@@ -88,21 +90,20 @@ def leakage(
     features[SOFT] = np.hstack([features[TRUE], _ranks(soft)])
     with track("Measuring leakage", _FOLDS * len(features), enabled=progress) as advance:
         correct = {name: _held_out(x, codes, seed, advance) for name, x in features.items()}
-    notes = [
-        f"The concept “{name}” {'never varies' if column.any() else 'never occurs'} here, so "
-        "whatever its activation reveals is leakage."
-        for name, column in zip(names, truth.T, strict=True)
-        if np.ptp(column) == 0
-    ]
+    for name, column in zip(names, truth.T, strict=True):
+        if np.ptp(column) == 0:
+            note_doubt(
+                f"The concept “{name}” {'never varies' if column.any() else 'never occurs'} here, "
+                "so whatever its activation reveals is leakage."
+            )
     if not known.all():
-        notes.append(f"Examples left out for a missing concept: {(~known).sum():,}.")
+        note_assumption(f"Examples left out for a missing concept: {(~known).sum():,}.")
     return Leakage(
         correct=correct,
         names=names,
         threshold=None if threshold is None else float(threshold),
         folds=_FOLDS,
         seed=seed,
-        notes=tuple(notes),
     )
 
 

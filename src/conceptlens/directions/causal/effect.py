@@ -9,7 +9,7 @@ from numpy.typing import ArrayLike
 
 from conceptlens.core.arrays import one_each
 from conceptlens.core.errors import ConceptLensError, check_choice, check_count
-from conceptlens.core.notes import with_notes
+from conceptlens.core.notes import note_doubt, with_notes
 from conceptlens.core.text import unique_names
 from conceptlens.directions.causal.generated import FEWEST_IN_A_CELL, Generated
 from conceptlens.directions.causal.outcomes import Outcomes, intervened, observed
@@ -120,10 +120,10 @@ def causal_effect(
     codes, values = _concept_codes(concept_labels, values, len(examples))
     outcomes = Outcomes(examples, target=target, score=score, seed=seed, progress=progress)
 
-    generated, notes = None, list[str]()
+    generated = None
     if chosen != ["intervention"]:
         classes = _held_fixed(labels, len(codes))
-        notes += _check_overlap(codes, classes)
+        _check_overlap(codes, classes)
         generated = Generated(outcomes, codes, classes, seed)
     found = {}
     if intervene is not None and "intervention" in chosen:
@@ -136,7 +136,8 @@ def causal_effect(
         faults = list(_faults(**checks))
         if faults and "intervention" not in found:
             raise ConceptLensError(f"No effect can be estimated. {' '.join(faults)}")
-        notes += faults
+        for fault in faults:
+            note_doubt(fault)
         found |= {each: generated.changes(each, comparator) for each in chosen if each not in found}
     estimates = {
         method: (changes.mean, changes.standard_error) for method, (changes, _) in found.items()
@@ -160,7 +161,6 @@ def causal_effect(
         comparator=comparator if "encdec" in chosen else None,
         previews={key: dict(zip(names, shown, strict=True)) for key, (_, shown) in found.items()},
         epochs=None if generated is None else epochs,
-        notes=tuple(notes),
         **checks,
     )
 
@@ -232,7 +232,7 @@ def _held_fixed(labels: Any, count: int) -> np.ndarray:
     return _codes("labels", labels, count)[0]
 
 
-def _check_overlap(codes: np.ndarray, classes: np.ndarray) -> Iterator[str]:
+def _check_overlap(codes: np.ndarray, classes: np.ndarray) -> None:
     """A VAE can only learn to part a concept from a label where the data parts them."""
     cells = pd.crosstab(classes, codes).to_numpy()
     if (cells > 0).sum(axis=1).max() == 1:
@@ -242,7 +242,7 @@ def _check_overlap(codes: np.ndarray, classes: np.ndarray) -> Iterator[str]:
         )
     rare = int((cells < FEWEST_IN_A_CELL).sum())
     if rare:
-        yield (
+        note_doubt(
             f"{rare} of the {cells.size} combinations of label and concept value have fewer than "
             f"{FEWEST_IN_A_CELL} inputs, so the VAE has to guess what they look like."
         )

@@ -6,6 +6,7 @@ import numpy as np
 import pandas as pd
 
 from conceptlens.core.errors import position
+from conceptlens.core.notes import Note
 from conceptlens.core.result import Result, describe_score
 from conceptlens.core.version import versions
 from conceptlens.directions.standard_errors import clear_of_zero
@@ -56,7 +57,7 @@ class CausalEffect(Result):
     agreement: float | None = None
     leakage: float | None = None
     previews: dict[str, dict[str, tuple[bytes | str, ...]]] = field(default_factory=dict)
-    notes: tuple[str, ...] = ()
+    notes: tuple[Note, ...] = ()
     versions: dict[str, str] = field(default_factory=versions)
 
     @property

@@ -4,17 +4,19 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from conceptlens.core.errors import ConceptLensError, check_choice, check_count
-from conceptlens.core.notes import with_notes
+from conceptlens.core.notes import note_doubt, with_notes
 from conceptlens.core.seeding import generator
 from conceptlens.directions.checks import check_concepts
 from conceptlens.directions.completeness.problem import STEPS, Problem
-from conceptlens.directions.completeness.result import Completeness, ConceptSHAP
+from conceptlens.directions.completeness.result import Completeness, ConceptSHAP, Recovery
 from conceptlens.directions.completeness.shapley import ExactDesign, SampledDesign
 from conceptlens.directions.concepts import Concepts
 from conceptlens.inputs.types import Inputs, Tokenizer
 from conceptlens.network.network import Network
 from conceptlens.readers.bundle import Model
 
+# With fewer, the standard error of an accuracy can be over five points.
+_FEW_HELD_OUT = 100
 _MOST_EXACT = 14
 
 
@@ -73,11 +75,18 @@ def completeness(
 
     shape = (random_sets * count, concepts.width)
     random = generator(seed, "random directions").normal(size=shape) / concepts.width**0.5
-    return Completeness(
+    result = Completeness(
         **problem.scoring.recovery(fit(concepts.directions)[0]),
         **problem.source,
         random_scores=problem.scoring.scores(fit(random)) if random_sets else np.zeros(0),
     )
+    if result._is_matched:
+        note_doubt(
+            "The same number of random directions can do as well, so this completeness is no "
+            "evidence that the model uses these particular concepts."
+        )
+    _note_few_held_out(result)
+    return result
 
 
 @with_notes
@@ -133,7 +142,7 @@ def concept_shap(
     class_values = design.shapley(scoring.by_class(hits)[:, classes])
     by_fold = design.shapley(scoring.by_fold(hits))
     variances = by_fold.var(axis=0, ddof=1) / len(by_fold) + design.variances(scoring.scores(hits))
-    return ConceptSHAP(
+    result = ConceptSHAP(
         **scoring.recovery(hits[-1]),
         **problem.source,
         coalitions=len(hits),
@@ -143,6 +152,13 @@ def concept_shap(
         classes=tuple(scoring.answers.classes[k] for k in classes),
         method=method,
     )
+    _note_few_held_out(result)
+    return result
+
+
+def _note_few_held_out(result: Recovery) -> None:
+    if result.held_out < _FEW_HELD_OUT:
+        note_doubt(f"Only {result.held_out} inputs were held out, so small differences are noise.")
 
 
 def _choose_method(method: str, count: int, budget: int) -> str:

@@ -9,7 +9,6 @@ from numpy.typing import ArrayLike
 
 from conceptlens.core.arrays import finite_numbers
 from conceptlens.core.errors import ConceptLensError, check_count
-from conceptlens.core.notes import collecting
 from conceptlens.core.progress import Advance, track
 from conceptlens.directions.checks import concept_layer
 from conceptlens.directions.completeness.decoder import HIDDEN, Decoders, Moments
@@ -64,14 +63,12 @@ class Problem:
         self._steps = check_count("training_steps", steps)
         self._seed, self._progress = seed, progress
         self._layer: LayerActivations | None = None
-        notes: dict[str, None] = {}
         if network is not None:
             examples, labels = _open(network, inputs, labels, multi_label, seed)
             check_division(len(examples), held_out)
             known = None if labels is None else as_labels(labels, len(examples))
-            with collecting(notes):
-                layer = self._layer = _read_layer(examples, concepts, progress)
-                answers = model_answers(network, layer.outputs, known, multi_label)
+            layer = self._layer = _read_layer(examples, concepts, progress)
+            answers = model_answers(network, layer.outputs, known, multi_label)
             self._parts, is_real = layer.values, layer.is_real | layer.activation.reads_padding
             outputs, model, name = layer.outputs, network.bundle.name, layer.name
             against = "predictions" if labels is None else "labels"
@@ -94,7 +91,6 @@ class Problem:
             "against": against,
             "training_steps": steps,
             "seed": seed,
-            "assumptions": tuple(notes),
         }
 
     def held_out_hits(self, directions: np.ndarray, coalitions: np.ndarray) -> np.ndarray:

@@ -5,11 +5,10 @@ from dataclasses import dataclass, field
 import numpy as np
 import pandas as pd
 
+from conceptlens.core.notes import Note
 from conceptlens.core.result import Result
 from conceptlens.core.version import versions
 from conceptlens.directions.standard_errors import clear_of_zero
-
-_FEW_HELD_OUT = 100
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
@@ -25,7 +24,6 @@ class Recovery(Result):
         chance: the held-out accuracy of always giving the commonest answer.
         inputs: the number of inputs.
         held_out: how many of them were held out to measure the accuracies.
-        assumptions: what was assumed about the model. They are among the ``notes``.
     """
 
     names: tuple[str, ...]
@@ -41,14 +39,8 @@ class Recovery(Result):
     layer: str | None
     training_steps: int
     seed: int
-    assumptions: tuple[str, ...] = ()
+    notes: tuple[Note, ...] = ()
     versions: dict[str, str] = field(default_factory=versions)
-
-    @property
-    def notes(self) -> tuple[str, ...]:
-        """Reasons to read the result with care."""
-        few = f"Only {self.held_out} inputs were held out, so small differences are noise."
-        return (*self.assumptions, few) if self.held_out < _FEW_HELD_OUT else self.assumptions
 
     def _recovered(self) -> str:
         subject = {
@@ -73,17 +65,6 @@ class Completeness(Recovery):
     """
 
     random_scores: np.ndarray
-
-    @property
-    def notes(self) -> tuple[str, ...]:
-        """Reasons to read the result with care."""
-        if not self._is_matched:
-            return super().notes
-        return (
-            "The same number of random directions can do as well, so this completeness is no "
-            "evidence that the model uses these particular concepts.",
-            *super().notes,
-        )
 
     @property
     def _is_matched(self) -> bool:

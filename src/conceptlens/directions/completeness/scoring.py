@@ -10,7 +10,6 @@ from torch.nn import functional
 
 from conceptlens.core.arrays import to_numpy
 from conceptlens.core.errors import ConceptLensError
-from conceptlens.core.notes import note
 from conceptlens.core.seeding import generator
 from conceptlens.network.network import Network
 from conceptlens.network.tasks import Task, classifier_task
@@ -85,8 +84,8 @@ def model_answers(
         is_declared = network.outputs is not None and labels.shape[1] > 1
         multi_label = None if is_declared else _has_many(labels)
     task = classifier_task(network, outputs, multi_label=multi_label)
-    if task.assumption and (multi_label is None or task.width == 1):
-        note(task.assumption)
+    if multi_label is None or task.width == 1:
+        task.note_if_inferred()
     if labels is None:
         return Answers(task, predictions(task, task.matrix(outputs, len(outputs))))
     if labels.shape[1] > 1 or task.independent:

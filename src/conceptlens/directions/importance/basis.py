@@ -10,7 +10,7 @@ import torch
 from scipy.optimize import nnls
 
 from conceptlens.core.errors import ConceptLensError, check_count
-from conceptlens.core.notes import note, with_notes
+from conceptlens.core.notes import note_doubt, with_notes
 from conceptlens.core.seeding import generator
 from conceptlens.directions.checks import concept_layer, note_overlap
 from conceptlens.directions.concepts import Concepts
@@ -85,12 +85,12 @@ def basis_decomposition(
     biases = logits - parts.sum(axis=1)
     shown = range(min(len(examples), _MAPPED_INPUTS))
     if not linear:
-        note(
+        note_doubt(
             f"The model is not linear after {layer.name}, so the basis decomposes the inputs' "
             "mean gradient there. Whatever the gradient misses of a logit is counted as its bias."
         )
     elif np.ptp(biases) > layer.head.precision * np.abs(logits).max():
-        note(
+        note_doubt(
             f"Part of the logit bypasses {layer.name}, as through a skip connection. "
             "It is counted as the bias, which therefore differs between inputs."
         )

@@ -8,7 +8,7 @@ from numpy.typing import ArrayLike
 
 from conceptlens.core.arrays import finite_numbers
 from conceptlens.core.errors import ConceptLensError, check_choice
-from conceptlens.core.notes import with_notes
+from conceptlens.core.notes import pass_on, with_notes
 from conceptlens.core.text import unique_names
 from conceptlens.directions.importance.results import INSIGNIFICANT, ModelContrast
 from conceptlens.directions.sets import ConceptsLike, given_directions, open_inputs
@@ -109,6 +109,8 @@ def model_contrast(
     importances = np.array([test.sensitivities > 0 for test in tests], dtype=float)
     if insignificant != "keep":
         importances[~np.array([test.significant for test in tests])] = (insignificant == "half") / 2
+    for name, test in zip(names, tests, strict=True):
+        pass_on(test.notes, prefix=f"In {name}: ")
     return ModelContrast(
         models=names,
         names=tests[0].names,
@@ -116,11 +118,6 @@ def model_contrast(
         importances=importances,
         insignificant=insignificant,
         tests=tests,
-        notes=tuple(
-            f"In {name}: {note}"
-            for name, test in zip(names, tests, strict=True)
-            for note in test.notes
-        ),
     )
 
 

@@ -12,7 +12,7 @@ from sklearn.model_selection import PredefinedSplit, cross_val_predict
 
 from conceptlens.core.arrays import finite_numbers, one_each
 from conceptlens.core.errors import ConceptLensError
-from conceptlens.core.notes import note, with_notes
+from conceptlens.core.notes import note_doubt, with_notes
 from conceptlens.core.progress import Advance, track
 from conceptlens.core.seeding import generator
 from conceptlens.core.text import unique_names
@@ -91,7 +91,7 @@ def regression_concepts(
         directions, r2 = _regress(read.rows[layer], values, folds, layer, advance)
     concepts = concepts_of(reader, measured, directions, names, layer)
     if weak := [f"“{name}”" for name, fit in zip(names, r2, strict=True) if fit < WEAK_FIT]:
-        note(
+        note_doubt(
             f"Held-out R² is under {WEAK_FIT} for {', '.join(weak)}. The layer barely encodes such "
             "a measure linearly, so its direction says little."
         )

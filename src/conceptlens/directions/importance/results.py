@@ -6,6 +6,7 @@ import numpy as np
 import pandas as pd
 
 from conceptlens.core.errors import ConceptLensError
+from conceptlens.core.notes import Note
 from conceptlens.core.result import Result, ScoreResult
 from conceptlens.core.text import listed
 from conceptlens.core.version import versions
@@ -308,7 +309,7 @@ class ModelContrast(Result):
     importances: np.ndarray
     insignificant: str | None = None
     tests: tuple[TCAVResult, ...] = ()
-    notes: tuple[str, ...] = ()
+    notes: tuple[Note, ...] = ()
     versions: dict[str, str] = field(default_factory=versions)
 
     @property

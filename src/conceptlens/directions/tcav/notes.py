@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from conceptlens.core.notes import note
+from conceptlens.core.notes import note_assumption, note_doubt
 from conceptlens.core.text import by_cause, listed
 from conceptlens.directions.checks import note_overlap
 from conceptlens.directions.tcav.readings import Findings
@@ -46,7 +46,7 @@ def note_doubts(
         for row, column in np.argwhere(result.accuracies < POOR_ACCURACY)
     ]
     if poor:
-        note(
+        note_doubt(
             f"Held-out accuracy is under {POOR_ACCURACY} (chance is 0.5) for {listed(poor)}. "
             "Either the layer barely encodes the concept, or many of the examples that it is "
             "compared with contain it too. Its direction then says little."
@@ -61,13 +61,13 @@ def _on_pairs(result: TCAVResult, found: Findings) -> None:
         if name in result.paired and passes.any()
     ]
     if sizes:
-        note(f"To first order, the edit changes {result.subject} by {listed(sizes)}.")
+        note_assumption(f"To first order, the edit changes {result.subject} by {listed(sizes)}.")
 
 
 def _on_style(styles: dict[str, list[str]]) -> None:
     traits = by_cause((name, word) for name, words in styles.items() for word in words)
     if traits:
-        note(
+        note_doubt(
             f"Some examples differ from the random ones in style ({'; '.join(traits)}). Unless "
             "that is the concept, the effect may be that of their source. Take the random "
             "examples from the same source, or compare concepts with relative=True (--relative)."
@@ -85,13 +85,13 @@ def _on_overlap(result: TCAVResult, found: Findings) -> None:
     among = np.abs(cosines[:, :-1, :-1]).max(axis=0)
     order = sorted(np.argwhere(among).tolist(), key=lambda pair: -among[*pair])
     if pairs := [f"{names[a]} with {names[b]} ({among[a, b]:.1f})" for a, b in order]:
-        note(
+        note_doubt(
             f"Some concepts overlap, by their estimated cosine: {listed(pairs, limit=_MOST_NAMED)}"
             ". One may be credited with another's effect; the conditional effect holds the others "
             "fixed."
         )
     if like := [names[k] for k in np.flatnonzero((cosines[:, :-1, -1] > 0).any(axis=0))]:
-        note(
+        note_doubt(
             f"The examples of {listed(like)} differ from the random ones much as the inputs do. "
             "Anything correlated with the class shows an effect, even if the model never uses it. "
             f"{_USE_PAIRS}"
@@ -104,30 +104,34 @@ def _on_target(result: TCAVResult, gradients: Gradients, chose_target: bool) -> 
     agreeing, count = gradients.chosen.sum(), len(gradients.chosen)
     name = f"“{result.target_name}”" if result.target_name else f"class {result.target}"
     if chose_target:
-        note(f"No target was given, so it is {name}, predicted for {agreeing} of {count} inputs.")
+        note_assumption(
+            f"No target was given, so it is {name}, predicted for {agreeing} of {count} inputs."
+        )
     elif 2 * agreeing < count:
-        note(f"The model predicts {name} for {agreeing} of the {count} inputs.")
+        note_doubt(f"The model predicts {name} for {agreeing} of the {count} inputs.")
 
 
 def _on_test(result: TCAVResult) -> None:
     if result.test != "permutation":
-        note(f"The p-values come from {TESTS[result.test]}.")
+        note_doubt(f"The p-values come from {TESTS[result.test]}.")
     if result.relative:
-        note("Each CAV compares one concept with the others, so every number depends on them all.")
+        note_assumption(
+            "Each CAV compares one concept with the others, so every number depends on them all."
+        )
     if 0 < result.random_size < _FEW_RANDOM:
-        note(
+        note_doubt(
             f"There are only {result.random_size} random examples, so their own quirks are part of "
             "every concept. Several hundred work well."
         )
     shuffles, tests = result.null.shape[-1], result.p_values.size
     if result._has_too_few_shuffles:
-        note(
+        note_doubt(
             f"With {shuffles:,} shuffles, a single real effect among {tests:,} tests cannot reach "
             f"q = {result.level:g}. Ask for at least {round(tests / result.level):,} shuffles."
         )
     assert result.ranks is not None
     if narrow := [result.layers[k] for k in np.flatnonzero(result.ranks < FEW_DIRECTIONS)]:
-        note(
+        note_doubt(
             f"At {listed(narrow)} the examples vary in under {FEW_DIRECTIONS} directions. "
             "A random CAV then often points the right way, so the test has little power."
         )
@@ -136,14 +140,16 @@ def _on_test(result: TCAVResult) -> None:
 def _on_saturation(result: TCAVResult, gradients: Gradients) -> None:
     for layer in result.layers:
         if flat := gradients.zeros[layer]:
-            note(f"At {layer} the gradient is zero for {flat} inputs, which count as not positive.")
+            note_doubt(
+                f"At {layer} the gradient is zero for {flat} inputs, which count as not positive."
+            )
     reasons = {
         LINEAR: "the model is linear from there on, so every direction gets 0 or 1",
         ALIKE: "all the inputs respond with the same sign, as they may to a random direction",
     }
     for kind, reason in reasons.items():
         if layers := [result.layers[k] for k in np.flatnonzero(result._saturation == kind)]:
-            note(
+            note_doubt(
                 f"The TCAV scores at {listed(layers)} are saturated: {reason}. "
                 "The effects and their tests still hold."
             )

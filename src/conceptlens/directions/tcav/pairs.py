@@ -11,7 +11,7 @@ import numpy as np
 from torch import Tensor
 
 from conceptlens.core.errors import ConceptLensError
-from conceptlens.core.notes import note
+from conceptlens.core.notes import note_assumption
 from conceptlens.core.seeding import generator
 from conceptlens.core.text import unique_names
 from conceptlens.directions.sets import beside
@@ -74,7 +74,9 @@ def _matched_files(name: str, without: Examples, with_it: Examples) -> Examples:
             f"The folders of {name!r} share some of their files' names, but {a!r} would be paired "
             f"with {b!r}. Give the two files of each pair the same name."
         )
-    note(f"The files of “{name}” were paired in the order of their names, as in {a} with {b}.")
+    note_assumption(
+        f"The files of “{name}” were paired in the order of their names, as in {a} with {b}."
+    )
     return with_it
 
 

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 
 import torch
 
-from conceptlens.core.notes import note
+from conceptlens.core.notes import note_doubt
 from conceptlens.core.seeding import seeded_torch
 from conceptlens.core.text import listed
 from conceptlens.directions.tcav.span import root_mean_square
@@ -57,7 +57,7 @@ def rounded_layers(
 
 def note_rounded(layers: list[str]) -> None:
     """Say that the gradient at these layers counts as zero."""
-    note(
+    note_doubt(
         f"The gradient at {listed(layers)} is nothing but rounding error, so it counts as zero: "
         "the score does not respond to small changes there. Choose another layer or score."
     )

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from conceptlens.core.errors import ConceptLensError, check_choice, check_count
-from conceptlens.core.notes import with_notes
+from conceptlens.core.notes import note_doubt, with_notes
 from conceptlens.core.progress import track
 from conceptlens.core.seeding import generator as random_generator
 from conceptlens.discovery.counterfactual import measures
@@ -154,7 +154,8 @@ def dissect(
         **replace(classifier.scorer, name="probability").about(),
         seed=seed,
     )
-    return replace(result, notes=_doubts(result))
+    _note_doubts(result)
+    return result
 
 
 def _read_inputs(examples: Examples, seed: int, progress: bool) -> Tensor:
@@ -246,7 +247,7 @@ def _pictures(bundle: ModelBundle, paths: Tensor) -> np.ndarray:
     return input_to_pixels(bundle, tall).reshape(*paths.shape[:3], *paths.shape[4:], 3)
 
 
-def _doubts(result: Dissection) -> tuple[str, ...]:
+def _note_doubts(result: Dissection) -> None:
     doubts = {
         "The model does not follow the requested probability along {}. It may have fewer ways into "
         "the class than count. Lower count, or raise training_steps.": result.error > FOLLOWS,
@@ -258,8 +259,6 @@ def _doubts(result: Dissection) -> tuple[str, ...]:
             result.realism < REALISTIC
         ),
     }
-    return tuple(
-        doubt.format(" and ".join(np.array(result.names)[applies]))
-        for doubt, applies in doubts.items()
-        if applies.any()
-    )
+    for doubt, applies in doubts.items():
+        if applies.any():
+            note_doubt(doubt.format(" and ".join(np.array(result.names)[applies])))

@@ -11,7 +11,7 @@ import numpy as np
 import torch
 from scipy.special import betainc
 
-from conceptlens.core.notes import note
+from conceptlens.core.notes import note_doubt
 from conceptlens.core.text import listed
 from conceptlens.directions.checks import without_rounding
 from conceptlens.directions.tcav.call import tcav
@@ -52,7 +52,7 @@ def tested_gradients(layer: SearchedLayer, rows: np.ndarray) -> np.ndarray:
         torch.finfo(layer.network.dtype or torch.float32).eps,
     )
     if np.linalg.norm(sums.mean(axis=0)) <= _ROUNDINGS * precision * lengths.mean():
-        note(
+        note_doubt(
             f"The gradients at {layer.name} cancel over positions and inputs, down to rounding, so "
             "no concept can be significant. Read the drops, or choose a later layer."
         )
@@ -120,7 +120,7 @@ def of_both(
     )
     if lent.any():
         quoted = [f"“{names[k]}”" for k in np.flatnonzero(lent).tolist()]
-        note(
+        note_doubt(
             f"The effect of {listed(quoted, limit=3)} "
             "comes mostly from something that all the inputs share, which the test leaves out. To "
             "find what that is, add inputs that lack it, such as those of other classes."

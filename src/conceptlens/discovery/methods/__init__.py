@@ -28,14 +28,12 @@ class Dictionary:
             ``"non_negative"`` or ``"signed"`` least squares, or only the ``"nearest"`` direction.
         closest: ``closest(k)`` gives previews of concept k's examples. By default they are the
             patches or phrases on which it is most active.
-        notes: sentences for the reader of the result.
         members: ``members(k)`` gives concept k's own patches or phrases, as inputs of the model.
     """
 
     directions: np.ndarray
     coding: str = "non_negative"
     closest: Callable[[int], tuple[bytes | str, ...]] | None = None
-    notes: tuple[str, ...] = ()
     members: Callable[[int], list[Any]] | None = None
 
 

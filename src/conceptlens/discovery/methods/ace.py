@@ -7,6 +7,7 @@ import torch
 from skimage.segmentation import slic
 
 from conceptlens.core.errors import ConceptLensError
+from conceptlens.core.notes import note_assumption
 from conceptlens.discovery.methods import Dictionary
 from conceptlens.discovery.methods.factors import clusters
 from conceptlens.discovery.pieces import (
@@ -66,11 +67,11 @@ def ace(layer: SearchedLayer, rows: np.ndarray, *, count: int, seed: int) -> Dic
         first = int((pieces.owners == row).argmax())
         return in_place(patches(row)[piece - first], layer.examples[row])
 
+    note_assumption(f"{len(kept)} of ACE's {count} clusters recur in enough of the inputs.")
     return Dictionary(
         np.array(cavs),
         members=lambda k: [member(piece) for piece in kept[k].tolist()],
         closest=lambda k: tuple(pieces.show(int(piece)) for piece in kept[k][:_SHOWN]),
-        notes=(f"{len(kept)} of ACE's {count} clusters recur in enough of the inputs.",),
     )
 
 

@@ -16,6 +16,7 @@ import torch
 from torch.nn import functional
 
 from conceptlens.core.errors import ConceptLensError
+from conceptlens.core.notes import note_doubt
 from conceptlens.core.seeding import generator
 from conceptlens.directions.completeness.decoder import Decoders, Moments
 from conceptlens.discovery.methods import Dictionary
@@ -75,8 +76,9 @@ def completeness_aware(
         )
     units = bottleneck.units().detach()
     repeats = torch.triu(units @ units.T > _DUPLICATE_COSINE, diagonal=1).any(dim=0)
-    notes = () if layer.has_cheap_head else (_COSTLY,)
-    return Dictionary(units[~repeats].double().numpy(), notes=notes)
+    if not layer.has_cheap_head:
+        note_doubt(_COSTLY)
+    return Dictionary(units[~repeats].double().numpy())
 
 
 def concept_scores(parts: torch.Tensor, units: torch.Tensor, threshold: float) -> torch.Tensor:

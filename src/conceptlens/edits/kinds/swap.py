@@ -4,7 +4,7 @@ import re
 from collections.abc import Sequence
 
 from conceptlens.core.errors import ConceptLensError
-from conceptlens.core.notes import note
+from conceptlens.core.notes import note_assumption
 from conceptlens.core.text import listed
 from conceptlens.inputs.examples import Examples
 from conceptlens.network.batches import Batch, leaves, map_leaves
@@ -61,11 +61,13 @@ class WordSwap:
             )
         rows = [k for k, sides in enumerate(texts) if any(map(self._pattern.search, sides))]
         if len(rows) < len(texts):
-            note(f"{len(texts) - len(rows):,} inputs contain none of the words and were left out.")
+            note_assumption(
+                f"{len(texts) - len(rows):,} inputs contain none of the words and were left out."
+            )
         clear = [k for k in rows if not any(map(self._is_ambiguous, texts[k]))]
         if len(clear) < len(rows):
             words = listed([f"“{word}”" for word in sorted(self._ambiguous)])
-            note(
+            note_assumption(
                 f"{len(rows) - len(clear):,} inputs were left out because swap gives several "
                 f"counterparts for {words}. To use them, edit them with intervene=."
             )

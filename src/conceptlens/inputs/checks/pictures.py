@@ -7,7 +7,7 @@ import torch
 from PIL.Image import Image
 
 from conceptlens.core.errors import ConceptLensError
-from conceptlens.core.notes import note
+from conceptlens.core.notes import note_assumption
 from conceptlens.core.progress import track
 from conceptlens.inputs.examples import Examples
 from conceptlens.readers.images import picture_to_input, read_image
@@ -35,7 +35,7 @@ def at_one_size(examples: Examples, *, progress: bool) -> Examples:
     if bundle.preprocess is not None or len(set(sizes)) == 1:
         return examples
     width, height = map(int, np.median(sizes, axis=0))
-    note(f"The images differ in size, so all were resized to {width} × {height}.")
+    note_assumption(f"The images differ in size, so all were resized to {width} × {height}.")
 
     def resized(picture: Image) -> torch.Tensor:
         return picture_to_input(bundle, picture.resize((width, height)))

@@ -8,6 +8,7 @@ import numpy as np
 import torch
 
 from conceptlens.core.errors import ConceptLensError
+from conceptlens.core.notes import note_assumption
 from conceptlens.inputs.kinds.arrays import ARRAY_KINDS
 from conceptlens.inputs.kinds.base import Kind, Masking
 from conceptlens.inputs.views import TableView, View
@@ -44,11 +45,10 @@ class ArgumentsMasker(Kind):
         )
         self.baseline = "; ".join(dict.fromkeys(masker.baseline for masker in maskers))
         self.inert = np.concatenate([masker.inert for masker in maskers])
-        self.notes = tuple(dict.fromkeys(note for masker in maskers for note in masker.notes))
         if len(maskers) == 1:
             (self.alternatives,) = (masker.alternatives for masker in maskers)
         if fixed := [self._label(key) for key in self._arguments if key not in self._maskers]:
-            self.notes += (f"These arguments were never masked: {', '.join(fixed)}.",)
+            note_assumption(f"These arguments were never masked: {', '.join(fixed)}.")
 
     @classmethod
     def takes(cls, x: Any, network: Network, masking: Masking) -> bool:

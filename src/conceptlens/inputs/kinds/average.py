@@ -10,6 +10,7 @@ import pandas as pd
 import torch
 
 from conceptlens.core.errors import ConceptLensError
+from conceptlens.core.notes import note_assumption
 from conceptlens.core.seeding import generator
 from conceptlens.core.text import listed
 from conceptlens.inputs.decoding import as_array
@@ -51,7 +52,7 @@ class AveragedRow(RowMasker):
             cause = f"Some reference rows have no value in {listed(gaps)}"
             if network.module is not None:
                 raise ConceptLensError(f"{cause}. Fill them in, or leave those rows out.")
-            self.notes += (f"{cause}; the model got NaN.",)
+            note_assumption(f"{cause}; the model got NaN.")
 
     @classmethod
     def takes(cls, x: Any, network: Network, masking: Masking) -> bool:
@@ -108,10 +109,10 @@ class AveragedRow(RowMasker):
             drawn = generator(masking.seed, "reference rows").choice(total, DRAWN_ROWS, False)
             reference = reference.iloc[np.sort(drawn)]
             self.baseline = f"average over {DRAWN_ROWS} of {total:,} reference rows"
-            self.notes += (
+            note_assumption(
                 f"Scores are averaged over {DRAWN_ROWS} rows drawn at random from the reference's "
                 f"{total:,}, so they vary a little with the seed. A reference of up to "
-                f"{MOST_AVERAGED_ROWS:,} rows is used whole.",
+                f"{MOST_AVERAGED_ROWS:,} rows is used whole."
             )
         return {name: reference[name].tolist() for name in row}
 

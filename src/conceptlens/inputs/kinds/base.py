@@ -44,7 +44,6 @@ class Masker(ABC):
         players: unique names.
         baseline: a description of what replaces a masked player.
         inert: for each player, whether it equals its baseline, so that masking it changes nothing.
-        notes: assumptions that the reader should know of.
         deviation: the unit of noise for each value: the reference's deviation, or else 1.
         hidden_state: a digest of what the masked inputs do not show, such as players in the model.
         inputs_a_mask: how many masked inputs a mask's score is the mean of.
@@ -59,7 +58,6 @@ class Masker(ABC):
     players: tuple[str, ...]
     baseline: str
     inert: np.ndarray
-    notes: tuple[str, ...] = ()
     deviation: np.ndarray | float = 1.0
     takes_noise = False
     hidden_state = b""

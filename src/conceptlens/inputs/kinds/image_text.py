@@ -47,7 +47,7 @@ class ImageTextMasker(Kind):
         self.players = unique_names([*self._image.players, *self._text.players])
         self.inert = np.concatenate([self._image.inert, self._text.inert])
         self.baseline = f"{self._image.baseline}; for words, {self._text.baseline}"
-        self.notes, self.found_anew = self._image.notes, self._image.found_anew
+        self.found_anew = self._image.found_anew
         self.first_tower = len(self._image.players)
 
     @classmethod

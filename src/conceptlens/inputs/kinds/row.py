@@ -11,6 +11,7 @@ import pandas as pd
 import torch
 
 from conceptlens.core.errors import ConceptLensError, check_choice
+from conceptlens.core.notes import note_assumption, note_doubt
 from conceptlens.games.game import player_names
 from conceptlens.inputs.decoding import is_record
 from conceptlens.inputs.kinds.base import Kind, Masking
@@ -21,7 +22,7 @@ from conceptlens.inputs.masking.players import (
     describe_players,
     short_text,
 )
-from conceptlens.inputs.masking.references import rare_mean_notes
+from conceptlens.inputs.masking.references import note_rare_means
 from conceptlens.inputs.views import TableView
 from conceptlens.network.network import Network
 from conceptlens.network.outputs import main_tensor
@@ -78,11 +79,12 @@ class RowMasker(Kind):
                 "trained on, as in row[list(reference.columns)]."
             )
         if missing:
-            self.notes += (f"The row has no value in {', '.join(missing)}; the model got NaN.",)
-        self.notes += tuple(
-            f"The model was not fitted on {value!r} in {name}, so that category is unknown to it."
-            for name, value in dict.fromkeys(unknown_categories(self._pairs, model))
-        )
+            note_assumption(f"The row has no value in {', '.join(missing)}; the model got NaN.")
+        for name, value in unknown_categories(self._pairs, model):
+            note_doubt(
+                f"The model was not fitted on {value!r} in {name}, "
+                "so that category is unknown to it."
+            )
 
     @classmethod
     def takes(cls, x: Any, network: Network, masking: Masking) -> bool:
@@ -107,7 +109,7 @@ class RowMasker(Kind):
         if reference is not None and self.baseline.startswith("reference mean"):
             numbers = set(_quantities(reference))
             means = {k: (name, values[name]) for k, name in enumerate(row) if name in numbers}
-            self.notes += rare_mean_notes(means, reference, masking.rare_means)
+            note_rare_means(means, reference, masking.rare_means)
         return {name: [value] for name, value in values.items()}
 
     def _mixed(self, coalitions: np.ndarray, stand_ins: np.ndarray) -> pd.DataFrame:

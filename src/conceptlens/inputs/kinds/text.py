@@ -12,6 +12,7 @@ import numpy as np
 import torch
 
 from conceptlens.core.errors import ConceptLensError
+from conceptlens.core.notes import note_doubt
 from conceptlens.core.text import unique_names
 from conceptlens.inputs.decoding import is_pair
 from conceptlens.inputs.kinds.base import (
@@ -50,7 +51,7 @@ class StringMasker(Kind):
         self.players = _names(self._view)
         self.inert = np.zeros(len(self.players), dtype=bool)
         if self.first_tower is not None:
-            self.notes = (_TWO_BLANKS,)
+            note_doubt(_TWO_BLANKS)
         if baseline == "mask" and network.towers:
             baseline = getattr(network.towers.tokenizer, "mask_token", None) or baseline
         if baseline == "mask":
@@ -234,9 +235,9 @@ class TextMasker(TokenMasker):
         if by_sentences or has_decoder(network.module) or is_placed:
             self.budget = affordable_budget(network, len(owners), len(self.players))
         if adds and tokenizer.sep_token_id in encoded["input_ids"].numpy()[is_special]:
-            self.notes += (
+            note_doubt(
                 f"The text contains {tokenizer.sep_token}, but was read as one text. For a pair "
-                "with the right segment ids, give (first, second), or --text and --text-pair.",
+                "with the right segment ids, give (first, second), or --text and --text-pair."
             )
 
     @classmethod

@@ -11,6 +11,7 @@ import pandas as pd
 from conceptlens.core.arrays import check_finite
 from conceptlens.core.errors import ConceptLensError
 from conceptlens.core.moments import RunningMoments
+from conceptlens.core.notes import note_doubt
 from conceptlens.core.seeding import generator
 from conceptlens.core.text import listed
 from conceptlens.inputs.decoding import as_array, as_path
@@ -119,10 +120,10 @@ def rare_means(reference: Any) -> frozenset[str | int]:
     return frozenset([*rare, *names])
 
 
-def rare_mean_notes(
+def note_rare_means(
     means: Mapping[int, tuple[Any, Any]], reference: Any, known: frozenset[str | int] | None
-) -> tuple[str, ...]:
-    """A warning if a mean hardly occurs. ``means`` gives a name and a mean by column position."""
+) -> None:
+    """Note any mean that hardly occurs. ``means`` gives a name and a mean by column position."""
     rare = rare_means(reference) if known is None else known
     has_names = isinstance(reference, pd.DataFrame) and any(isinstance(k, str) for k in rare)
     found = [
@@ -130,12 +131,12 @@ def rare_mean_notes(
         for k, (name, mean) in means.items()
         if (fold(name) if has_names else k) in rare
     ]
-    warning = (
-        f"The mean is a value that hardly occurs in {listed(found)}, so effects there are measured "
-        'against a row unlike any real one, and their signs can mislead. Use baseline="average" '
-        "(--baseline average) to measure them against real rows."
-    )
-    return (warning,) if found else ()
+    if found:
+        note_doubt(
+            f"The mean is a value that hardly occurs in {listed(found)}, so effects there are "
+            "measured against a row unlike any real one, and their signs can mislead. Use "
+            'baseline="average" (--baseline average) to measure them against real rows.'
+        )
 
 
 def _batches(reference: Any, network: Network, axes: int) -> Iterator[np.ndarray]:

@@ -10,7 +10,7 @@ from torch.utils.data import ConcatDataset, Subset
 
 from conceptlens.core.arrays import class_labels
 from conceptlens.core.errors import ConceptLensError
-from conceptlens.core.notes import note
+from conceptlens.core.notes import note_assumption
 from conceptlens.inputs.sets.columns import label_column
 from conceptlens.inputs.sets.contents import Contents, relative_names
 from conceptlens.inputs.sets.labels import LABEL_KEYS, is_group
@@ -43,7 +43,9 @@ def read_hub_dataset(dataset: Any, labels: Any) -> Contents:
     if isinstance(dataset, Mapping):
         split = "train" if "train" in dataset else next(iter(dataset))
         if len(dataset) > 1:
-            note(f"The split {split!r} was read. To read another, give that split alone.")
+            note_assumption(
+                f"The split {split!r} was read. To read another, give that split alone."
+            )
         return read_hub_dataset(dataset[split], labels)
     features = dataset.features
     named = [name for name in features if type(features[name]).__name__ == "ClassLabel"]
@@ -63,7 +65,9 @@ def read_hub_dataset(dataset: Any, labels: Any) -> Contents:
     if not rows:
         raise ConceptLensError(f"The column {column!r} holds no label. Give a labelled split.")
     if len(rows) < len(values):
-        note(f"Rows with no label were left out: {len(values) - len(rows):,} of {len(values):,}.")
+        note_assumption(
+            f"Rows with no label were left out: {len(values) - len(rows):,} of {len(values):,}."
+        )
         inputs = inputs.select(rows)
     names = tuple(features[column].names)
     return Contents(inputs, [names[values[row]] for row in rows], names, rows)

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from conceptlens.core.errors import ConceptLensError
-from conceptlens.core.notes import note
+from conceptlens.core.notes import note_assumption
 from conceptlens.core.text import decoded
 from conceptlens.inputs.decoding import takes_images
 from conceptlens.inputs.sets.contents import Contents, relative_names
@@ -79,7 +79,7 @@ def _split_of(folder: Path, files: list[Path]) -> Path:
         return folder
     chosen = next(split for split in splits if split in nested)
     if len(subfolders) > 1:
-        note(f"The split {chosen.name}/ was read. To read another, give its own folder.")
+        note_assumption(f"The split {chosen.name}/ was read. To read another, give its own folder.")
     return chosen
 
 

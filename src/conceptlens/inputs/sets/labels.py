@@ -15,7 +15,7 @@ from PIL.Image import Image
 
 from conceptlens.core.arrays import to_numpy
 from conceptlens.core.errors import ConceptLensError
-from conceptlens.core.notes import note
+from conceptlens.core.notes import note_assumption
 from conceptlens.core.text import listed
 from conceptlens.inputs.decoding import is_image_and_text
 from conceptlens.network.network import Network
@@ -59,14 +59,14 @@ def without_labels(network: Network, item: Any, *, batched: bool) -> Any:
     count = network.caller.required_arguments
     # An optional argument, such as a mask, has more axes than a label.
     while count < min(len(item), len(takes)) and getattr(item[count], "ndim", 0) > batched:
-        note(
+        note_assumption(
             f"Part {count + 1} of each example was passed as the model's optional "
             f"{[*takes][count]}. If it is a label, give the inputs without it."
         )
         count += 1
     has_room = count < len(takes) and not is_huggingface(network.module)
     if len(item) > count and (has_room or len(item) > count + 1 or not is_class(item[-1], batched)):
-        note(
+        note_assumption(
             f"Each example has {len(item)} parts. The model got the first {count}, and the rest "
             "was taken for a label. To pass it too, give dictionaries of the model's arguments."
         )
@@ -141,7 +141,7 @@ def texts_of(network: Network, items: Sequence[Any]) -> list[Text]:
         )
     count = 1 if counts == {1} or _are_labels(network, [row[1] for row in rows]) else 2
     if len(rest := rows[0][max(counts) :]) > 1 or not all(map(is_class, rest)):
-        note("What follows the text in each example was taken for a label.")
+        note_assumption("What follows the text in each example was taken for a label.")
     return [row[0] if count == 1 else (row[0], row[1]) for row in rows]
 
 
@@ -166,7 +166,9 @@ def texts_in(table: pd.DataFrame) -> pd.Series:
     ]
     _note_unread(read, sentences, " For pairs, name the columns text and text_pair.")
     if len(rows := table[read].dropna()) < len(table):
-        note(f"Rows with no text were left out: {len(table) - len(rows):,} of {len(table):,}.")
+        note_assumption(
+            f"Rows with no text were left out: {len(table) - len(rows):,} of {len(table):,}."
+        )
     return rows.apply(tuple, axis=1, result_type="reduce") if len(read) > 1 else rows[read[0]]
 
 
@@ -190,7 +192,7 @@ def _are_labels(network: Network, seconds: list[str]) -> bool:
             'model\'s classes. Give {"text": ..., "text_pair": ...} or {"text": ..., "label": ...}.'
         )
     reading = "a label" if are_labels else "the second side of a pair"
-    note(
+    note_assumption(
         f"The second text of each example was taken for {reading}. To be explicit, give "
         '{"text": ..., "text_pair": ...} or {"text": ..., "label": ...}.'
     )
@@ -199,4 +201,6 @@ def _are_labels(network: Network, seconds: list[str]) -> bool:
 
 def _note_unread(read: Sequence[object], among: Iterable[object], remedy: str = "") -> None:
     if unread := [repr(name) for name in among if name not in read]:
-        note(f"The model got {' and '.join(map(repr, read))}, and not {listed(unread)}.{remedy}")
+        note_assumption(
+            f"The model got {' and '.join(map(repr, read))}, and not {listed(unread)}.{remedy}"
+        )

@@ -10,7 +10,7 @@ import pandas as pd
 from torch.utils.data import DataLoader, Dataset, IterableDataset, Subset
 
 from conceptlens.core.errors import ConceptLensError
-from conceptlens.core.notes import note
+from conceptlens.core.notes import note_assumption
 from conceptlens.inputs.sets.columns import read_columns
 from conceptlens.inputs.sets.contents import Contents
 from conceptlens.inputs.sets.datasets import is_hub_dataset, read_dataset, read_hub_dataset
@@ -63,7 +63,7 @@ def _at_path(network: Network, path: Path, labels: Any, hidden: Sequence[str]) -
             )
         if table is None:
             return read_class_folders(network, path)
-        note(f"The labels were read from {table.relative_to(path).as_posix()}.")
+        note_assumption(f"The labels were read from {table.relative_to(path).as_posix()}.")
         path = table
     if not is_own and not is_table_file(path):
         return Contents(path, labels)

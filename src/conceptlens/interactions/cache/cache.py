@@ -10,7 +10,7 @@ import torch
 from torch.nn.modules.module import _global_forward_hooks, _global_forward_pre_hooks
 
 from conceptlens.core.files import PathLike
-from conceptlens.core.notes import note
+from conceptlens.core.notes import note_assumption
 from conceptlens.core.seeding import generator
 from conceptlens.inputs.kinds.base import Masker
 from conceptlens.interactions.cache.keys import key_of
@@ -92,7 +92,7 @@ class Cache:
             game.journal, game.path = journal, records[-1].path
             game.ends = np.array(records[0].ends)
             if not is_own and not self.has_weights:
-                note(_ASSUMED)
+                note_assumption(_ASSUMED)
             return
         game.journal = Journal(self.shelf, key, self.run, game.ends.tolist(), [])
 
@@ -193,7 +193,7 @@ def _model_key(network: Network, score: Score | None) -> str:
         try:
             return key_of(bundle, score if callable(score) else None, hooks)
         except Exception as error:  # Any object at all may be within the model's reach.
-            note(
+            note_assumption(
                 f"A part of the model could not be read ({first_line(error)}), so no cached score "
                 "can be shown to be its own, and this run cannot be resumed."
             )

@@ -11,7 +11,7 @@ import numpy as np
 
 from conceptlens.core.errors import ConceptLensError
 from conceptlens.core.files import PathLike, shareable
-from conceptlens.core.notes import note
+from conceptlens.core.notes import note_assumption
 
 _FILE = "games.sqlite"
 _SCHEMA = """
@@ -45,7 +45,7 @@ class GameStore:
                 self.close()
                 Path(self._path).replace(f"{self._path}.damaged")
                 name = shareable(self._path)
-                note(f"{name} was damaged, so it was set aside and a new cache started.")
+                note_assumption(f"{name} was damaged, so it was set aside and a new cache started.")
                 self._opens_whole()
 
     def get(self, key: str, count: int) -> np.ndarray | None:

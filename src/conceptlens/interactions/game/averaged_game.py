@@ -7,7 +7,7 @@ import numpy as np
 from scipy.special import expit
 
 from conceptlens.core.errors import ConceptLensError
-from conceptlens.core.notes import note
+from conceptlens.core.notes import note_assumption
 from conceptlens.core.progress import Advance
 from conceptlens.games.transform import full_and_empty
 from conceptlens.inputs.kinds.average import AveragedRow
@@ -40,7 +40,7 @@ class AveragedGame(ModelGame):
 
     def give_up_log_odds(self) -> None:
         """From here on the probability is averaged. Values that were given before are void."""
-        note(CERTAINTY)
+        note_assumption(CERTAINTY)
         self.scorer = replace(self.scorer, name="probability")
         self.ends = expit(self.ends)
         self._average_the_ends()

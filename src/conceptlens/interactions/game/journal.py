@@ -8,7 +8,8 @@ from typing import Protocol, Self
 
 import numpy as np
 
-from conceptlens.core.notes import collecting, note
+from conceptlens.core.notes import Note, collecting, pass_on
+from conceptlens.core.stored_notes import decode_note, encode_note
 
 
 class Shelf(Protocol):
@@ -34,19 +35,21 @@ class Record:
     ends: list[float]
     score: str
     path: str
-    notes: list[str]
+    notes: list[Note]
     width: int
     scores: np.ndarray
     masks: np.ndarray
 
     def __bytes__(self) -> bytes:
-        head = json.dumps([self.run, self.ends, self.score, self.path, self.notes, self.width])
+        notes = [encode_note(note) for note in self.notes]
+        head = json.dumps([self.run, self.ends, self.score, self.path, notes, self.width])
         return f"{head}\n".encode() + self.scores.astype("<f8").tobytes() + self.masks.tobytes()
 
     @classmethod
     def read(cls, content: bytes) -> Self:
         head, _, body = content.partition(b"\n")
         run, ends, score, path, notes, width = json.loads(head)
+        notes = [decode_note(stored) for stored in notes]
         size = (width + 7) // 8
         scores = np.frombuffer(body, "<f8", len(body) // (8 + size))
         masks = np.frombuffer(body[scores.nbytes :], np.uint8).reshape(-1, size)
@@ -60,7 +63,7 @@ class Journal:
         self, shelf: Shelf, key: str, run: str, ends: list[float], earlier: list[Record]
     ) -> None:
         self._shelf, self._key, self._run, self._ends = shelf, key, run, ends
-        self._notes = dict.fromkeys(text for record in earlier for text in record.notes)
+        self._notes = dict.fromkeys(note for record in earlier for note in record.notes)
         self._added: dict[int, Record] = {}
         # By the score's name, since an averaged game may have to give up the log-odds part-way.
         names = {record.score for record in earlier}
@@ -103,8 +106,7 @@ class Journal:
             if last and last.notes != list(self._notes):  # The final check has noted something.
                 self._shelf.add(self._key, bytes(replace(last, notes=list(self._notes))))
         finally:
-            for text in self._notes:
-                note(text)
+            pass_on(self._notes)
 
 
 def _indexed(records: list[Record]) -> tuple[np.ndarray, np.ndarray]:

@@ -10,7 +10,7 @@ import torch
 from scipy.special import expit
 
 from conceptlens.core.errors import ConceptLensError
-from conceptlens.core.notes import note
+from conceptlens.core.notes import note_assumption, note_doubt
 from conceptlens.core.progress import Advance
 from conceptlens.core.seeding import generator
 from conceptlens.games.attribution.dividends import rounding_of
@@ -97,7 +97,7 @@ class ModelGame(Game):
         """These values and their scorer, or their probabilities if any log-odds are infinite."""
         if not self.scorer.allows_certainty or np.abs(values).max() < CERTAIN:
             return values, self.scorer
-        note(CERTAINTY)
+        note_assumption(CERTAINTY)
         return expit(values), replace(self.scorer, name="probability")
 
     def coarse_rounding(self, values: np.ndarray) -> float:
@@ -110,7 +110,7 @@ class ModelGame(Game):
         is_of_logits = self.scorer.name != "probability" and len(self._first)
         output = float(self._first[self.scorer.target or 0].abs()) if is_of_logits else 0.0
         rounding = max(rounding_of(values, precision), precision * output)
-        note(
+        note_doubt(
             f"The model computes in half precision, so rounding moves each score by about "
             f"{rounding:.2g}. Effects of that size are marked as rounding, and small dividends "
             "are mostly rounding error. Convert the model with .float() for a more precise answer."
@@ -163,7 +163,7 @@ class ModelGame(Game):
         A sigmoid in PyTorch would have been seen. One in NumPy or in a service is not.
         """
         task = scorer.task
-        is_guess = task.assumption and task.width > 1 and not task.gives_probabilities
+        is_guess = task.is_inferred and task.width > 1 and not task.gives_probabilities
         if not is_guess or scorer.name in ("logit", "output") or not self.network.hides_ending:
             return
         shape = _MASKS_TO_TELL_LOGITS, len(self.players)
@@ -191,7 +191,7 @@ class ModelGame(Game):
         label = estimator.decision(self.masker(full))
         if label is None or (index := scorer.task.index(label)) == scorer.target:
             return scorer
-        note(
+        note_assumption(
             f"The model's own predict gives “{label}”, so that is explained, although "
             f"“{scorer.target_name}” has a higher score."
         )

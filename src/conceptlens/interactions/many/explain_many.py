@@ -2,13 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
 from conceptlens.core.errors import ConceptLensError
 from conceptlens.core.files import PathLike, shareable
-from conceptlens.core.notes import with_notes
+from conceptlens.core.notes import Note, note_doubt, pass_on, with_notes
 from conceptlens.core.progress import track
 from conceptlens.core.text import by_cause, listed, unique_names
 from conceptlens.inputs.examples import Examples
@@ -115,12 +114,10 @@ def explain_many(
             # Some log-odds were infinite, and effects can only be averaged on one scale.
             again = sorted(row for row, score in scores.items() if score != "probability")
             work.explain(replace(preflight.options, score="probability"), again)
-    return _gathered(work, labels, preflight.notes, cache)
+    return _gathered(work, labels, cache)
 
 
-def _gathered(
-    work: Worklist, labels: tuple[str, ...], notes: tuple[str, ...], cache: PathLike | None
-) -> Explanations:
+def _gathered(work: Worklist, labels: tuple[str, ...], cache: PathLike | None) -> Explanations:
     if not work.found and work.first_error:
         row, error = work.first_error
         others = " No other input that was tried could be explained either." * (len(labels) > 1)
@@ -131,25 +128,25 @@ def _gathered(
     rows = sorted(work.found)
     found, names = [work.found[k].explanation for k in rows], tuple(labels[k] for k in rows)
     failed = tuple((row, labels[row], cause) for row, cause in sorted(work.causes.items()))
-    causes = by_cause((name, cause) for _, name, cause in failed)[:_NOTED_CAUSES]
-    left_out = [f"No explanation for {line}" for line in causes]
-    left_out += [how_to_resume(cache and shareable(cache))] * (
-        bool(failed) and (cache is not None or work.stopped)
-    )
+    for line in by_cause((name, cause) for _, name, cause in failed)[:_NOTED_CAUSES]:
+        note_doubt(f"No explanation for {line}")
+    if failed and (cache is not None or work.stopped):
+        note_doubt(how_to_resume(cache and shareable(cache)))
+    _pass_on_notes(names, found)
     return Explanations(
         explanations=tuple(found),
         names=names,
         opposites=work.found[rows[-1]].opposites,
-        notes=(*left_out, *notes, *_notes(names, found)),
         failed=failed,
     )
 
 
-def _notes(labels: tuple[str, ...], found: list[Explanation]) -> Iterator[str]:
+def _pass_on_notes(labels: tuple[str, ...], found: list[Explanation]) -> None:
     """Each note once, with the inputs that it concerns unless it concerns them all."""
-    concerned: dict[str, list[str]] = {}
+    concerned: dict[Note, list[str]] = {}
     for label, each in zip(labels, found, strict=True):
         for note in each.notes:
             concerned.setdefault(note, []).append(f"“{label}”")
     for note, names in concerned.items():
-        yield note if len(names) == len(found) else f"{listed(names, limit=3)}: {note}"
+        concerns_all = len(names) == len(found)
+        pass_on([note], prefix="" if concerns_all else f"{listed(names, limit=3)}: ")

@@ -12,6 +12,7 @@ import numpy.typing as npt
 import pandas as pd
 
 from conceptlens.core.errors import ConceptLensError
+from conceptlens.core.notes import Note
 from conceptlens.core.result import Result, table_lines
 from conceptlens.core.text import by_cause, printable
 from conceptlens.games.attribution.dividends import SALIENT_SHARE
@@ -48,7 +49,7 @@ class Explanations(Result):
     explanations: tuple[Explanation, ...]
     names: tuple[str, ...]
     opposites: tuple[str, ...] | None = None
-    notes: tuple[str, ...] = ()
+    notes: tuple[Note, ...] = ()
     failed: tuple[tuple[int, str, str], ...] = ()
     groups: tuple[str, ...] = ()
     grouped_by: str = "group"
@@ -159,9 +160,8 @@ class Explanations(Result):
         frame = leading.rename("importance").reset_index()
         return frame.assign(reading=[*map(self._overview.reading, leading.index)])
 
-    def _lines(self, *, width: int | None) -> list[str]:
-        lines = super()._lines(width=width)
-        more, end = [], len(lines) - len(self.notes)
+    def _table_lines(self, *, width: int | None) -> list[str]:
+        more = []
         if self._is_aligned and (rest := len(self._overview.importance) - _SHOWN_PLAYERS) > 0:
             more.append(f"There are {rest:,} less important players.")
         if gap := self._gap:
@@ -172,7 +172,7 @@ class Explanations(Result):
             columns = ["concept", *["target"] * (self._overview.subject is None), "found"]
             columns += ["possible", "strength", "favours", *["example"] * any(strongest["example"])]
             more += ["The strongest interactions:", *table_lines(strongest[columns], width=width)]
-        return [*lines[:end], *more, *lines[end:]]
+        return [*super()._table_lines(width=width), *more]
 
     @property
     def _count(self) -> str:

@@ -2,9 +2,10 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import Any
+from typing import Any, NamedTuple
 
 from conceptlens.core.errors import ConceptLensError
+from conceptlens.core.notes import Notes, collecting, note_doubt
 from conceptlens.core.progress import track
 from conceptlens.core.text import by_cause
 from conceptlens.inputs.examples import Examples
@@ -20,6 +21,20 @@ MOST_RESULT_BYTES = 4 * 10**9
 _NAMED_FAULTS = 3
 _VALUES_IN_MEMORY = 2**22
 _BYTES_FOR_A_VALUE = 3
+
+
+class NotedMasker(NamedTuple):
+    """An input's masker, and what was noted in making it, which belongs in its explanation."""
+
+    masker: Masker
+    notes: Notes
+
+
+def noted_masker(options: Options, network: Network, x: Any) -> NotedMasker:
+    """The masker of one of many inputs."""
+    notes: Notes = {}
+    with collecting(notes):
+        return NotedMasker(options.masker(network, x), notes)
 
 
 class Preflight:
@@ -40,8 +55,7 @@ class Preflight:
         progress: bool,
     ) -> None:
         self.options, self.cost = options, 0
-        self.maskers: dict[int, Masker] = {}
-        self.notes: tuple[str, ...] = ()
+        self.maskers: dict[int, NotedMasker] = {}
         self._values = self._bytes = self._largest = 0
         faults: list[tuple[str, str]] = []
         with track("Reading the inputs", len(labels), enabled=progress) as advance:
@@ -63,26 +77,27 @@ class Preflight:
         size = max(1, _VALUES_IN_MEMORY // max(self._largest, 1))
         return [rows[start : start + size] for start in range(0, len(rows), size)]
 
-    def _masker(self, network: Network, x: Any) -> Masker:
-        masker = self.options.masker(network, x)
+    def _masker(self, network: Network, x: Any) -> NotedMasker:
+        masker, notes = noted_masker(self.options, network, x)
         if self.options.players is None and masker.found_anew and isinstance(masker, ImageMasker):
             self.options = replace(self.options, players=Patches())
-            return self.options.masker(network, x)
-        return masker
+            return noted_masker(self.options, network, x)
+        return NotedMasker(masker, notes)
 
-    def _add(self, position: int, masker: Masker) -> None:
+    def _add(self, position: int, noted: NotedMasker) -> None:
+        masker, first = noted.masker, self.maskers.get(0)
         cost, values = self.options.cost(masker), 0
         if isinstance(masker, ArrayMasker):
             values = masker.kept.size
-        if masker.found_anew and 0 in self.maskers and not masker.has_players_of(self.maskers[0]):
-            self.notes = (MISALIGNED,)
+        if masker.found_anew and first and not masker.has_players_of(first.masker):
+            note_doubt(MISALIGNED)
         # A result keeps a view of the input, and each score with its mask if that was sampled.
         flags = 0 if self.options.is_exact(masker) else len(masker.players)
         self._bytes += _BYTES_FOR_A_VALUE * values + cost * (8 + flags)
         self.cost, self._values = self.cost + cost, self._values + values
         self._largest = max(self._largest, values)
         if self._values <= _VALUES_IN_MEMORY or not position:
-            self.maskers[position] = masker
+            self.maskers[position] = noted
 
 
 def _check_size(size: int, seen: int, total: int) -> None:

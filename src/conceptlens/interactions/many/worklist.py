@@ -7,7 +7,7 @@ from functools import partial
 from typing import Any
 
 from conceptlens.core.errors import ConceptLensError
-from conceptlens.core.notes import collecting, note
+from conceptlens.core.notes import Notes, annotated, collecting, pass_on
 from conceptlens.core.progress import Advance
 from conceptlens.games.transform import full_and_empty
 from conceptlens.inputs.examples import Examples
@@ -18,7 +18,7 @@ from conceptlens.interactions.cluster import on_cluster
 from conceptlens.interactions.game.evaluators.convolutions import SharedConvolutions
 from conceptlens.interactions.game.evaluators.packed import pack, packs
 from conceptlens.interactions.game.evaluators.plain import Plain
-from conceptlens.interactions.many.preflight import Preflight
+from conceptlens.interactions.many.preflight import NotedMasker, Preflight, noted_masker
 from conceptlens.interactions.single.explanation import Explanation
 from conceptlens.interactions.single.options import Options
 from conceptlens.network.network import Network
@@ -34,6 +34,7 @@ _UNTRIED = "It was not tried, since the model had stopped answering."
 class _Entry:
     position: int
     masker: Masker
+    notes: Notes
     key: str
 
 
@@ -127,15 +128,15 @@ class Worklist:
         if self._witness is None:
             return False
         try:
-            masker = self._masker(options, self._witness)
+            masker = self._masker(options, self._witness).masker
             list(Plain(self._network, masker).outputs(full_and_empty(len(masker.players))[:1]))
         except ConceptLensError:
             return False
         return True
 
-    def _masker(self, options: Options, row: int) -> Masker:
+    def _masker(self, options: Options, row: int) -> NotedMasker:
         kept = self._preflight.maskers.get(row)
-        return kept or options.masker(self._network, self._examples.given(row))
+        return kept or noted_masker(options, self._network, self._examples.given(row))
 
     def _outcomes(self, options: Options, rows: list[int]) -> Generator[_Outcome]:
         network, cache, jobs = self._network, self._cache, self._jobs(options, rows)
@@ -150,8 +151,7 @@ class Worklist:
         ):
             if cache and lent:
                 cache.take_back(lent)
-            for text in notes:
-                note(text)
+            pass_on(notes)
             self._advance(steps)
             yield from outcomes
 
@@ -168,13 +168,13 @@ class Worklist:
             entries: dict[Masker, _Entry] = {}
             for row in some:
                 try:
-                    masker = self._masker(options, row)
+                    masker, notes = self._masker(options, row)
                 except ConceptLensError as error:  # Its file has changed since it was first read.
                     self.causes[row] = str(error)
                     self.first_error = self.first_error or (row, error)
                     continue
                 self._keys[row] = key_of(masker)
-                entries[masker] = _Entry(row, masker, self._keys[row])
+                entries[masker] = _Entry(row, masker, notes, self._keys[row])
             groups = list(packs(network, list(filter(packable, entries))))
             jobs = [[entries.pop(masker) for masker in group] for group in groups]
             jobs += [[entry] for entry in entries.values()]
@@ -186,7 +186,8 @@ def _explained(
 ) -> Iterator[_Outcome]:
     pack(network, [each.masker for each in job if not (cache and cache.holds(each.key))])
     for each in job:
-        learnt, notes = (network.given_batch_size, dict(network.plans)), dict[str, None]()
+        learnt = network.given_batch_size, dict(network.plans)
+        notes = dict(each.notes)
         outcome: Answer | ConceptLensError
         try:
             with collecting(notes):
@@ -194,7 +195,7 @@ def _explained(
                 if cache:
                     cache.attach(each.key, game)
             found = options.answer(game)
-            outcome = Answer(replace(found, notes=(*found.notes, *notes)), _opposites(game.scorer))
+            outcome = Answer(annotated(found, notes), _opposites(game.scorer))
         except StoreFailure:
             raise
         except Exception as error:
@@ -206,15 +207,15 @@ def _explained(
 
 def _on_a_worker(
     options: Options, network: Network, loan: tuple[list[_Entry], Cache | None]
-) -> tuple[list[_Outcome], Cache | None, list[str], int]:
+) -> tuple[list[_Outcome], Cache | None, Notes, int]:
     """The outcomes, the cache, the notes and the masks scored. Failures end a job early."""
-    (job, cache), outcomes, notes, steps = loan, list[_Outcome](), dict[str, None](), list[int]()
+    (job, cache), outcomes, notes, steps = loan, list[_Outcome](), Notes(), list[int]()
     with network.running(), collecting(notes):
         for outcome in _explained(network, options, job, cache, steps.append):
             outcomes.append(outcome)
             if sum(not isinstance(each, Answer) for _, each in outcomes[-PATIENCE:]) == PATIENCE:
                 break
-    return outcomes, cache, list(notes), sum(steps)
+    return outcomes, cache, notes, sum(steps)
 
 
 def _as_refusal(error: Exception) -> ConceptLensError:

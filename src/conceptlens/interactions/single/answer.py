@@ -3,7 +3,7 @@
 import numpy as np
 from scipy.special import log_expit
 
-from conceptlens.core.notes import note
+from conceptlens.core.notes import note_doubt
 from conceptlens.games.attribution.dividends import Interactions
 from conceptlens.games.transform import every_coalition, mobius
 from conceptlens.inputs.masking.words import Words
@@ -50,7 +50,7 @@ def note_unlikely(game: ModelGame) -> None:
         token = game.scorer.target
         chance = dict(game.leading)[game.scorer.label(token)]
     if chance < _UNLIKELY and (tokenizer := task.bundle.tokenizer) is not None:
-        note(
+        note_doubt(
             f"The model finds this answer very unlikely: it gives “{tokenizer.decode([token])}” a "
             f"probability of {chance:.1g}. So this explains an answer that it would not give. "
             "Leave the target out to explain the model's own answer, or check the target's "

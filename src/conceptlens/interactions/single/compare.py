@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from conceptlens.core.errors import ConceptLensError
-from conceptlens.core.notes import with_notes
+from conceptlens.core.notes import collecting, note_doubt, pass_on, with_notes
 from conceptlens.core.progress import track
 from conceptlens.core.text import listed, unique_names
 from conceptlens.games.terms import InteractiveConcept, concept_sum, expanded, r_squared
@@ -116,6 +116,8 @@ def compare_baselines(
             'log-odds are infinite. Use score="probability".'
         )
     effects, fidelities = _refit(explanation.concepts, masks, np.column_stack(scores), held_out)
+    pass_on(explanation.notes)
+    _note_doubts(explanation, named, fidelities)
     return BaselineComparison(
         explanation=explanation,
         baselines=unique_names(["concept", "verdict", *named])[2:],
@@ -123,8 +125,12 @@ def compare_baselines(
         fidelities=fidelities,
         evaluations=explanation.evaluations
         + len(masks) * sum(each.inputs_a_mask for each in others),
-        notes=(*explanation.notes, *_notes(explanation, named, fidelities)),
     )
+
+
+def _alternative(options: Options, network: Network, x: Any, baseline: Any) -> Masker:
+    with collecting({}):  # The concepts are those of the first baseline, and so are the notes.
+        return replace(options, baseline=baseline).masker(network, x)
 
 
 def _given(options: Options, network: Network, x: Any, baselines: Any) -> dict[str, Masker]:
@@ -133,7 +139,8 @@ def _given(options: Options, network: Network, x: Any, baselines: Any) -> dict[s
     if not isinstance(baselines, list | tuple | Mapping) or len(baselines) < 2:
         raise ConceptLensError("Give baselines= a list or a dictionary of at least two baselines.")
     given = list(baselines.values() if isinstance(baselines, Mapping) else baselines)
-    maskers = [replace(options, baseline=each).masker(network, x) for each in given]
+    maskers = [replace(options, baseline=given[0]).masker(network, x)]
+    maskers += [_alternative(options, network, x, each) for each in given[1:]]
     described = [
         f"the value {each}" if isinstance(each, Real) and "given" in m.baseline else m.baseline
         for each, m in zip(given, maskers, strict=True)
@@ -147,7 +154,7 @@ def _defaults(options: Options, network: Network, x: Any) -> dict[str, Masker]:
     named = {first.baseline: first}
     for candidate in first.alternatives:
         with suppress(ConceptLensError):  # Not every input has a reference, or a mask token.
-            masker = replace(options, baseline=candidate).masker(network, x)
+            masker = _alternative(options, network, x, candidate)
             if not masker.inert.all():
                 named.setdefault(masker.baseline, masker)
     if len(named) < 2:
@@ -197,19 +204,18 @@ def _refit(
     return np.add.reduceat(weights[1:], starts), np.array(fidelities)
 
 
-def _notes(first: Explanation, named: dict[str, Masker], fidelities: np.ndarray) -> list[str]:
-    notes, used = [], sorted({k for each in first.concepts for k in each.indices})
+def _note_doubts(first: Explanation, named: dict[str, Masker], fidelities: np.ndarray) -> None:
+    used = sorted({k for each in first.concepts for k in each.indices})
     for (name, masker), fidelity in list(zip(named.items(), fidelities, strict=True))[1:]:
         if same := [first.players[k] for k in used if masker.inert[k]]:
-            notes.append(
+            note_doubt(
                 f"Under {name}, masking changes nothing in {listed(same, limit=8)}, "
                 "so that baseline cannot show their concepts."
             )
         if fidelity < GOOD_FIDELITY <= first.fidelity:
-            notes.append(
+            note_doubt(
                 f"Under {name}, these concepts fit poorly (R² = {fidelity:.2f}), so that baseline "
                 "gives different concepts. Put it first in baselines= to see them."
             )
     if first.sampling is not None:
-        notes.append("Masks were sampled, so the verdict on a weak concept may be noise.")
-    return notes
+        note_doubt("Masks were sampled, so the verdict on a weak concept may be noise.")

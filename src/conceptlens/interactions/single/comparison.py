@@ -5,6 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
+from conceptlens.core.notes import Note
 from conceptlens.core.result import Result
 from conceptlens.interactions.single.explanation import Explanation
 from conceptlens.interactions.single.wording import GOOD_FIDELITY
@@ -36,7 +37,7 @@ class BaselineComparison(Result):
     effects: np.ndarray
     fidelities: np.ndarray
     evaluations: int
-    notes: tuple[str, ...] = ()
+    notes: tuple[Note, ...] = ()
 
     @property
     def versions(self) -> dict[str, str]:

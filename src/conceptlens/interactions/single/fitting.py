@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from conceptlens.core.notes import note, with_notes
+from conceptlens.core.notes import note_assumption, with_notes
 from conceptlens.games.attribution.dividends import Interactions, rounding_of
 from conceptlens.games.choice.table import fit_table, tabulate_concepts
 from conceptlens.games.sampled.estimate import estimate
@@ -89,7 +89,7 @@ def _passes(game: ModelGame, masks: int, sampled: np.ndarray | None = None) -> i
 def _note_others(concepts: tuple[InteractiveConcept, ...]) -> None:
     for others in (each for each in concepts if each.kind == "others"):
         count = len(others.indices)
-        note(
+        note_assumption(
             f"“The others” is not an interaction: it sums {count} single players that did not fit "
             f"in the list. To list them all, set max_concepts to {len(concepts) + count - 1}."
         )
@@ -108,6 +108,5 @@ def _explanation(game: ModelGame, scorer: Scorer, ends: np.ndarray, **found: Any
         leading=game.leading,
         baseline=game.masker.baseline,
         view=game.masker.view(),
-        notes=game.masker.notes,
         **found,
     )

@@ -4,6 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 
+from conceptlens.core.notes import note_assumption
 from conceptlens.core.progress import track
 from conceptlens.inputs.kinds.arrays.base import ArrayMasker
 from conceptlens.inputs.kinds.arrays.image import ImageMasker
@@ -39,7 +40,7 @@ class Plan:
         self.sizes, self.players = np.array(sizes), first.players if alike else ()
 
         omitted: dict[str, str] = {}
-        self.protocol, self.notes = asked, first.notes
+        self.protocol = asked
         if not (asked.draws and first.takes_noise):
             reason = "noise cannot be added to this input" if asked.draws else "noise is 0"
             omitted |= dict.fromkeys(("variance", "stability", "instability"), reason)
@@ -54,9 +55,9 @@ class Plan:
         if obstacle := omitted.get("adversarial") or _obstacle_to_attack(network, samples, asked):
             omitted["adversarial"], self.protocol = obstacle, replace(self.protocol, attack=None)
         elif isinstance(image := first.of_input(), ImageMasker) and not pixel_range(network, image):
-            self.notes += (
+            note_assumption(
                 "The images' normalisation is unknown, so your attack's radius and step were taken "
-                "in the units of the noise, and the attacked images were not clipped.",
+                "in the units of the noise, and the attacked images were not clipped."
             )
         self.omitted = omitted
 

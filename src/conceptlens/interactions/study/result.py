@@ -8,6 +8,7 @@ import pandas as pd
 from scipy.special import comb
 
 from conceptlens.core.errors import ConceptLensError, check_choice
+from conceptlens.core.notes import Note, note_doubt, with_notes
 from conceptlens.core.result import Result
 from conceptlens.core.version import versions
 from conceptlens.games.transform import indices_of
@@ -61,7 +62,7 @@ class Study(Result):
     score: str
     baseline: str
     seed: int
-    notes: tuple[str, ...] = ()
+    notes: tuple[Note, ...] = ()
     versions: dict[str, str] = field(default_factory=versions)
 
     def to_frame(self) -> pd.DataFrame:
@@ -133,7 +134,7 @@ class StudyComparison(Result):
     """The studies of several models, by name."""
 
     studies: dict[str, Study]
-    notes: tuple[str, ...] = ()
+    notes: tuple[Note, ...] = ()
     versions: dict[str, str] = field(default_factory=versions)
 
     def to_frame(self) -> pd.DataFrame:
@@ -151,6 +152,7 @@ class StudyComparison(Result):
         return _final_rows(self.to_frame()).sort_values("order", kind="stable")
 
 
+@with_notes
 def compare_studies(studies: Mapping[str, Study]) -> StudyComparison:
     """Set the studies of two or more models side by side.
 
@@ -171,12 +173,13 @@ def compare_studies(studies: Mapping[str, Study]) -> StudyComparison:
         raise ConceptLensError('Give two or more studies by name, as in {"small": a, "large": b}.')
     settings = ("samples", "players", "noise", "draws", "attack", "score", "baseline")
     differing = [name for name in settings if len({getattr(s, name) for s in studies.values()}) > 1]
-    caution = (
-        f"The studies differ in {', '.join(differing)}, so a difference in their results may not "
-        "come from the models."
-    )
+    if differing:
+        note_doubt(
+            f"The studies differ in {', '.join(differing)}, so a difference in their results may "
+            "not come from the models."
+        )
     named = {str(name): study for name, study in studies.items()}
-    return StudyComparison(studies=named, notes=(caution,) if differing else ())
+    return StudyComparison(studies=named)
 
 
 def _simple_share(study: Study) -> float:

@@ -11,6 +11,7 @@ import torch
 
 from conceptlens.core.arrays import to_numpy
 from conceptlens.core.errors import ConceptLensError
+from conceptlens.core.notes import collecting
 from conceptlens.core.seeding import generator
 from conceptlens.inputs.classes import chooses_one_class, classes_in_training, match_classes
 from conceptlens.inputs.examples import Examples
@@ -87,7 +88,8 @@ class Samples:
         return map(self.__getitem__, range(len(self)))
 
     def __getitem__(self, index: int) -> Sample:
-        sample = self._first if index == 0 else self._sample(index)
+        with collecting({}):  # The notes of the first sample stand for all.
+            sample = self._first if index == 0 else self._sample(index)
         return sample if self.scores_a_class else replace(sample, target=None)
 
     def _sample(self, index: int) -> Sample:

@@ -20,7 +20,7 @@ from numpy.typing import ArrayLike
 
 from conceptlens.core.errors import ConceptLensError, check_choice, check_count
 from conceptlens.core.files import PathLike
-from conceptlens.core.notes import collecting, with_notes
+from conceptlens.core.notes import Notes, collecting, note_assumption, pass_on, with_notes
 from conceptlens.core.progress import Advance, announce, track
 from conceptlens.games.attribution.dividends import rounding_of
 from conceptlens.games.transform import mobius
@@ -192,7 +192,7 @@ class Recorder:
         self._store = GameStore(cache)
         weakref.finalize(self, self._store.close)
         self._plan: Plan | None = None
-        self._notes: dict[str, None] = {}
+        self._notes: Notes = {}
         self._recorded: dict[str, tuple[str, float]] = {}
 
     def record(self, model: Model, name: object) -> None:
@@ -200,6 +200,7 @@ class Recorder:
         with collecting(self._notes):
             self._record_all({str(name): lambda: model})
 
+    @with_notes
     def result(self) -> Study:
         """The study so far, in which the last record is called ``"final"``."""
         if self._plan is None or not self._recorded:
@@ -210,7 +211,9 @@ class Recorder:
                 summaries.append(summarise(partial(self._read, plan, key, precision), plan))
                 advance(1)
         protocol = plan.protocol
-        left_out = (f"Left out: {name}, because {why}." for name, why in plan.omitted.items())
+        pass_on(self._notes)
+        for name, why in plan.omitted.items():
+            note_assumption(f"Left out: {name}, because {why}.")
         return Study(
             checkpoints=(*list(self._recorded)[:-1], FINAL),
             players=plan.players,
@@ -225,7 +228,6 @@ class Recorder:
             score=plan.score,
             baseline=plan.samples[0].masker.baseline,
             seed=protocol.seed,
-            notes=(*plan.notes, *left_out, *self._notes),
         )
 
     def _record_all(self, loaders: dict[str, Any]) -> None:

@@ -52,10 +52,6 @@ _ROUNDED_DECIMALS = (2, 3, 4, 5)
 _FLOAT32_ERROR = 2e-7
 # However many the classes, a sum that is further from 1 than this is not put down to rounding.
 _MOST_LOST_TO_ROUNDING = 0.05
-_ASSUMED = (
-    "The model does not say what its outputs are, so they were read as {}. If that is wrong, set "
-    "ModelBundle(outputs=) or --outputs to {}."
-)
 
 
 def task_of(
@@ -81,10 +77,10 @@ def task_of(
         return kind(**facts)
     if beside is not None:
         values = torch.cat([values, read(beside, rows)])
-    name, assumption = _inferred(network, values)
+    name, is_inferred = _inferred(network, values)
     if values.shape[1] == 1 and not classifies:
         kind = partial(Values, gives_probabilities=name == "probabilities")
-    return (kind or TASKS[name][0])(**facts, assumption=assumption)
+    return (kind or TASKS[name][0])(**facts, is_inferred=is_inferred)
 
 
 def classifier_task(
@@ -102,11 +98,10 @@ def classifier_task(
             "The model's outputs are regressed values, and this method needs classes. If it is a "
             "classifier, say what its outputs are with outputs= (--outputs)."
         )
-    if task.assumption and (independent or task.width == 1) and len(outputs) > 1:
+    if task.is_inferred and (independent or task.width == 1) and len(outputs) > 1:
         # Sigmoids that were not seen, such as one column of a softmax, show over a whole set.
         if ((outputs >= 0) & (outputs <= 1)).all():
-            said = _ASSUMED.format("probabilities, as they lie in [0, 1]", "logits or values")
-            task = replace(task, gives_probabilities=True, assumption=said)
+            task = replace(task, gives_probabilities=True)
     elif independent != task.independent:
         task = replace(task, gives_probabilities=task.gives_probabilities and independent)
     return (Sigmoids if independent else Softmax)(**vars(task))
@@ -156,23 +151,22 @@ def _decimal_rounding(values: torch.Tensor) -> float:
     return 0
 
 
-def _inferred(network: Network, values: torch.Tensor) -> tuple[str, str]:
-    """The likeliest entry of ``TASKS``, and the assumption that it rests on."""
+def _inferred(network: Network, values: torch.Tensor) -> tuple[str, bool]:
+    """The likeliest entry of ``TASKS``, and whether only the numbers speak for it."""
     in_range = bool(((values >= 0) & (values <= 1)).all())
     if values.shape[1] == 1:
         if network.ending == "sigmoid":
-            return "probabilities", ""
+            return "probabilities", False
         # A module's sigmoid would have been seen, unless TorchScript hides it.
         is_seen = network.module is not None and not hasattr(network.module, "graph")
         if in_range and not is_seen:
-            return "probabilities", _ASSUMED.format("class 1's probability", "logits or values")
-        return "logits", _ASSUMED.format("class 1's logit", "probabilities or values")
+            return "probabilities", True
+        return "logits", True
     if network.ending:
-        return _ENDINGS[network.ending], ""
+        return _ENDINGS[network.ending], False
     tolerance = max(1e-5, 8 * precision_of(values), _decimal_rounding(values))
     if in_range and ((values.sum(dim=1) - 1).abs() < tolerance).all():
-        return "probabilities", _ASSUMED.format("probabilities that sum to 1", "logits or values")
+        return "probabilities", True
     if network.estimator is not None:
-        return "values", ""
-    others = "multi_label_probabilities, " * in_range + "multi_label_logits or values"
-    return "logits", _ASSUMED.format("the logits of one softmax", others)
+        return "values", False
+    return "logits", True

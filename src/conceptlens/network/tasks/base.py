@@ -9,7 +9,7 @@ import numpy as np
 import torch
 
 from conceptlens.core.errors import ConceptLensError, check_choice
-from conceptlens.core.notes import note
+from conceptlens.core.notes import note_assumption
 from conceptlens.network.batches import Batch
 from conceptlens.network.devices import in_double
 from conceptlens.network.outputs import Output, ScoreFunction, output_matrix
@@ -40,7 +40,7 @@ class Task(ABC):
         precision: their machine epsilon.
         labels: an estimator's own ``classes_``.
         gives_probabilities: whether they come after the softmax or the sigmoids.
-        assumption: what a reader must be told if the meaning was inferred from the numbers.
+        is_inferred: whether the meaning was inferred from the numbers, as the model does not say.
         read: finds them, ``(rows, width)``, in what the model returns.
         has_classes: whether the model chooses among them, as it does not among quantities.
         has_probabilities: whether each column of a ``matrix`` is a class with a probability.
@@ -53,7 +53,7 @@ class Task(ABC):
     precision: float
     labels: tuple[object, ...] = ()
     gives_probabilities: bool = False
-    assumption: str = ""
+    is_inferred: bool = False
     read: Callable[[Output, int], torch.Tensor] = output_matrix
     has_classes: ClassVar[bool] = True
     has_probabilities: ClassVar[bool] = True
@@ -94,6 +94,28 @@ class Task(ABC):
             raise ConceptLensError('This model gives no margins. Use score="log_odds".')
         return asked
 
+    def note_if_inferred(self) -> None:
+        """Say how the outputs were read. Call it wherever a result depends on that."""
+        if not self.is_inferred:
+            return
+        if self.width == 1 and self.gives_probabilities:
+            reading, others = "class 1's probability", "logits or values"
+        elif self.width == 1:
+            reading, others = "class 1's logit", "probabilities or values"
+        elif self.independent and self.gives_probabilities:
+            reading, others = "probabilities, as they lie in [0, 1]", "multi_label_logits or values"
+        elif self.independent:
+            reading, others = "the logits of independent labels", "values"
+        elif self.gives_probabilities:
+            reading, others = "probabilities that sum to 1", "logits or values"
+        else:
+            reading = "the logits of one softmax"
+            others = "multi_label_logits, multi_label_probabilities or values"
+        note_assumption(
+            f"The model does not say what its outputs are, so they were read as {reading}. "
+            f"If that is wrong, set ModelBundle(outputs=) or --outputs to {others}."
+        )
+
     def scorer(
         self,
         output: Output,
@@ -105,10 +127,12 @@ class Task(ABC):
     ) -> "Scorer":
         """With no ``target``, the class is the one that most of the ``rows`` rank first."""
         name = self.score_name(score)
-        if self.assumption and name not in ("logit", "output"):
-            note(self.assumption)
+        if name not in ("logit", "output"):
+            self.note_if_inferred()
         if self.gives_probabilities and name == "logit" and not self.independent:
-            note("The model gives no logits, so the logarithm of its probability is used instead.")
+            note_assumption(
+                "The model gives no logits, so the logarithm of its probability is used instead."
+            )
         if target is None:
             votes = self.matrix(output, rows).argmax(dim=1).bincount()
             return Scorer(self, name, int(votes.argmax()) if self.count > 1 or self.names else None)
@@ -193,7 +217,9 @@ class Scorer:
             )
         if other == target:
             target = int(first.topk(2).indices[int(first.argmax() == other)])
-            note(f"The model predicts “{self.label(other)}”, so its next choice is the target.")
+            note_assumption(
+                f"The model predicts “{self.label(other)}”, so its next choice is the target."
+            )
         return replace(self, target=target, against=other, allows_certainty=False)
 
     def label(self, index: int) -> str:

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from numbers import Integral, Real
 
 from conceptlens.core.errors import ConceptLensError, suggest
-from conceptlens.core.notes import note
+from conceptlens.core.notes import note_assumption
 from conceptlens.core.text import decoded
 
 Target = int | str
@@ -34,7 +34,7 @@ def class_index(
         target = int(target)
     if isinstance(target, Integral) and 0 <= (index := int(target)) < count:
         if fitting and fitting[index] != str(index) and all(map(str.isdecimal, fitting)):
-            note(
+            note_assumption(
                 f"The target {index} was taken as an index, not as a name, so it means the class "
                 f"“{fitting[index]}”."
             )

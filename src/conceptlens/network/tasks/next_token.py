@@ -10,7 +10,7 @@ import torch
 from torch.nn.functional import logsigmoid
 
 from conceptlens.core.errors import ConceptLensError
-from conceptlens.core.notes import note
+from conceptlens.core.notes import note_assumption
 from conceptlens.core.text import character_class
 from conceptlens.network.batches import Batch
 from conceptlens.network.devices import batch_values, in_double
@@ -117,7 +117,7 @@ class NextToken(Task):
                 forced_eos_token_id=None,
             )[0, opening.shape[1] :].tolist()
         if said[-1] not in ends:
-            note(
+            note_assumption(
                 f"The reply was cut at {len(said)} tokens. To explain more, give it as the target."
             )
         return list(said[:-1] if said[-1] in ends and len(said) > 1 else said)

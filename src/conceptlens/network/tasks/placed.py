@@ -14,7 +14,7 @@ import numpy as np
 import torch
 
 from conceptlens.core.errors import ConceptLensError
-from conceptlens.core.notes import note
+from conceptlens.core.notes import note_assumption
 from conceptlens.network.outputs import Output
 from conceptlens.network.tasks.base import Scorer, Task
 from conceptlens.network.tasks.classes import Target, class_index
@@ -141,7 +141,9 @@ class TokenLabels(_Placed):
             place = max(places, key=lambda k: chances[k, wanted].sum())
             if len(places) > 1:
                 number = places.index(place) + 1
-                note(f"“{entity}” occurs {len(places)} times, and number {number} is explained.")
+                note_assumption(
+                    f"“{entity}” occurs {len(places)} times, and number {number} is explained."
+                )
         else:
             wanted = wanted or [k for k, label in enumerate(labels) if label != _OUTSIDE]
             # An entity starts at a word that does not go on with the one before it.
@@ -153,10 +155,10 @@ class TokenLabels(_Placed):
             stop = len(prompt.text) if following is None else prompt.offsets[following][0]
             entity = prompt.text[prompt.offsets[place][0] : stop].strip()
         if (token := prompt.text[slice(*prompt.offsets[place])]) != entity:
-            note(f"The label of “{entity}” is read at its first token, “{token}”.")
+            note_assumption(f"The label of “{entity}” is read at its first token, “{token}”.")
         index = max(wanted or range(len(labels)), key=chances[place].__getitem__)
         if target is None and labels[chances[place].argmax()] == _OUTSIDE:
-            note(
+            note_assumption(
                 "The model finds no entity, so the word that is most likely to be one is explained."
             )
         names = [f"{entity}: {label}" for label in labels]

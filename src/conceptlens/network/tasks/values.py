@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 import torch
 
 from conceptlens.core.errors import ConceptLensError
-from conceptlens.core.notes import note
+from conceptlens.core.notes import note_assumption
 from conceptlens.network.outputs import Output
 from conceptlens.network.tasks.base import Scorer, Task
 from conceptlens.network.tasks.classes import Target
@@ -29,8 +29,10 @@ class Values(Task):
 
     def score_name(self, asked: str) -> str:
         if asked.endswith("probability") and not self.gives_probabilities:
-            how = f" {_HOW}" if self.assumption else ""
-            note(f"The model is not known to give probabilities, so its output is used as is.{how}")
+            how = f" {_HOW}" if self.is_inferred else ""
+            note_assumption(
+                f"The model is not known to give probabilities, so its output is used as is.{how}"
+            )
         return "output"
 
     def scorer(
@@ -45,7 +47,7 @@ class Values(Task):
         if self.width > 1:
             scorer = super().scorer(output, rows, target=target, score=score)
             if target is None:
-                note(
+                note_assumption(
                     f"No target was given, so the largest of the {self.width} outputs is explained."
                 )
             return scorer
@@ -65,7 +67,9 @@ class Similarity(Values):
         towers = towers_of(self.bundle)
         assert towers is not None
         if asked.endswith("probability"):
-            note(f"The model gives no probability for one pair, so its {towers.score} is used.")
+            note_assumption(
+                f"The model gives no probability for one pair, so its {towers.score} is used."
+            )
         return towers.score
 
 
@@ -91,7 +95,7 @@ class Margins(Task):
 
     def score_name(self, asked: str) -> str:
         if asked.endswith("probability"):
-            note(
+            note_assumption(
                 "The model gives no probabilities, so its margin is used. For probabilities, wrap "
                 "it in CalibratedClassifierCV."
             )

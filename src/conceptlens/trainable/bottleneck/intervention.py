@@ -5,7 +5,7 @@ import torch
 from numpy.typing import ArrayLike
 
 from conceptlens.core.errors import ConceptLensError, check_count
-from conceptlens.core.notes import with_notes
+from conceptlens.core.notes import note_doubt, with_notes
 from conceptlens.core.progress import track
 from conceptlens.core.seeding import generator
 from conceptlens.inputs.types import Example, Inputs
@@ -78,16 +78,17 @@ def intervention_curve(
     ):
         uncertain = curve(_certainty(vocabulary, _array(scores)))
         random = [curve(shuffler.random(known.shape)) for _ in range(repeats)]
-    note = (
-        f"{missing.sum():,} of {missing.size:,} concept labels are missing, and stay uncorrected."
-    )
+    if missing.any():
+        note_doubt(
+            f"{missing.sum():,} of {missing.size:,} concept labels are missing, "
+            "and stay uncorrected."
+        )
     return InterventionCurve(
         random=np.array(random),
         uncertain=np.array(uncertain),
         inputs=len(examples),
         regime=model.regime,
         seed=seed,
-        notes=(note,) if missing.any() else (),
     )
 
 

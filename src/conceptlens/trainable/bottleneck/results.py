@@ -6,6 +6,7 @@ import numpy as np
 import pandas as pd
 from scipy.special import softmax
 
+from conceptlens.core.notes import Note
 from conceptlens.core.result import Result
 from conceptlens.core.version import versions
 from conceptlens.trainable.bottleneck.vocabulary import Kind, Vocabulary
@@ -25,7 +26,7 @@ class InterventionCurve(Result):
     inputs: int
     regime: str
     seed: int
-    notes: tuple[str, ...] = ()
+    notes: tuple[Note, ...] = ()
     versions: dict[str, str] = field(default_factory=versions)
 
     def to_frame(self) -> pd.DataFrame:

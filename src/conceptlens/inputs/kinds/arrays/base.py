@@ -9,6 +9,7 @@ import torch
 
 from conceptlens.core.arrays import check_finite
 from conceptlens.core.errors import ConceptLensError, check_choice
+from conceptlens.core.notes import note_assumption
 from conceptlens.inputs.decoding import as_array, is_picture
 from conceptlens.inputs.kinds.base import Kind, Masking, presence
 from conceptlens.inputs.masking.baselines import (
@@ -26,7 +27,7 @@ from conceptlens.inputs.masking.players import (
     describe_players,
     short_text,
 )
-from conceptlens.inputs.masking.references import rare_mean_notes, stack_reference
+from conceptlens.inputs.masking.references import note_rare_means, stack_reference
 from conceptlens.inputs.views import TableView, View
 from conceptlens.network.batches import Batch, is_array
 from conceptlens.network.network import Network
@@ -73,7 +74,7 @@ class ArrayMasker(Kind):
         if self.baseline == "reference mean" and values.ndim == 1 and not self.has_extent:
             names = [self.players[owner] for owner in self.partition.owners]
             means = dict(enumerate(zip(names, replacement, strict=True)))
-            self.notes += rare_mean_notes(means, reference, masking.rare_means)
+            note_rare_means(means, reference, masking.rare_means)
         if values.dtype.kind != "f" and (replacement != replacement.astype(values.dtype)).any():
             values = values.astype(np.float32 if self._gives_tensors else np.float64)
         self.masked = np.broadcast_to(replacement, values.shape).astype(values.dtype)
@@ -163,9 +164,9 @@ class ArrayMasker(Kind):
         return players._divide(x, axis, seed=masking.seed)
 
     def _note_guess(self, shape: Shape) -> None:
-        self.notes += (
+        note_assumption(
             f"An input of shape {shape} was read as: {self.noun}. If that is wrong, set players= "
-            "to Patches (an image), Clusters (a point cloud), or Windows or Channels (a series).",
+            "to Patches (an image), Clusters (a point cloud), or Windows or Channels (a series)."
         )
 
     def _planes(self) -> list[np.ndarray]:
@@ -228,9 +229,9 @@ class ArrayMasker(Kind):
             return "mode" if holds_ids else "mean"
         if self.has_extent:
             return "mean"
-        self.notes += (
+        note_assumption(
             "With no reference data, masked entries were set to zero. Unless the inputs "
-            "are centred, give reference= or baseline=.",
+            "are centred, give reference= or baseline=."
         )
         return "zero"
 

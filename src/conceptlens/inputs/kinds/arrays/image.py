@@ -7,6 +7,7 @@ import numpy as np
 import torch
 
 from conceptlens.core.errors import ConceptLensError, check_count
+from conceptlens.core.notes import note_assumption
 from conceptlens.inputs.decoding import is_picture
 from conceptlens.inputs.kinds.arrays.base import PREVIEWED_VALUES, ArrayMasker, Shape
 from conceptlens.inputs.kinds.arrays.series import time_axis
@@ -172,9 +173,9 @@ class ImageMasker(ArrayMasker):
             return 2 if given else 0
         axis, is_known = channel_axis(shape, self._bundle.model)
         if not is_known and not (isinstance(players, Regions) and players._missing_axes(shape)):
-            self.notes += (
+            note_assumption(
                 f"An image of shape {shape} was read with its channels along axis {axis}. If that "
-                f"is wrong, give channel_axis={2 - axis} to Patches or Superpixels.",
+                f"is wrong, give channel_axis={2 - axis} to Patches or Superpixels."
             )
         return axis
 

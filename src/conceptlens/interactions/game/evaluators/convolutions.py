@@ -5,7 +5,7 @@ from typing import cast
 import numpy as np
 import torch
 
-from conceptlens.core.notes import note
+from conceptlens.core.notes import note_assumption
 from conceptlens.games.transform import full_and_empty
 from conceptlens.inputs.kinds.arrays.base import ArrayMasker
 from conceptlens.interactions.game.evaluators.base import Disagreement, Evaluator, Outputs
@@ -62,7 +62,7 @@ class SharedConvolutions(Evaluator):
             if isinstance(cause, Disagreement)
             else f"the model could not be traced ({reason})"
         )
-        note(f"No work was shared between masks, which is slower: {why}.")
+        note_assumption(f"No work was shared between masks, which is slower: {why}.")
 
     def tolerance(self, scores: np.ndarray, precision: float) -> float:
         """Rounding scales with the scores' size; anything more must be tiny beside their spread."""

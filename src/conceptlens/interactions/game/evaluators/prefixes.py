@@ -5,7 +5,7 @@ from functools import cached_property
 
 import numpy as np
 
-from conceptlens.core.notes import note
+from conceptlens.core.notes import note_assumption
 from conceptlens.interactions.game.evaluators.base import Disagreement, Evaluator, Outputs
 from conceptlens.network.fast.prefixes import NO_TOKEN, PrefixModel, Tree
 from conceptlens.network.tasks.next_token import NextToken
@@ -53,7 +53,7 @@ class SharedPrefixes(Evaluator):
     def give_way(self, cause: Exception) -> None:
         self.network.plans[SharedPrefixes] = "given up"
         why = cause if isinstance(cause, Disagreement) else "the model failed on merged prompts"
-        note(f"No work was shared between masks, which is slower: {why}.")
+        note_assumption(f"No work was shared between masks, which is slower: {why}.")
 
     @property
     def _appended(self) -> tuple[int, ...]:

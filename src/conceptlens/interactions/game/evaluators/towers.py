@@ -6,7 +6,7 @@ import numpy as np
 import torch
 
 from conceptlens.core.batching import in_batches
-from conceptlens.core.notes import note
+from conceptlens.core.notes import note_assumption
 from conceptlens.interactions.game.evaluators.base import Disagreement, Evaluator, Outputs
 
 _PAIRS_AT_ONCE = 4096
@@ -39,7 +39,7 @@ class TwoTowers(Evaluator):
 
     def give_way(self, cause: Exception) -> None:
         if isinstance(cause, Disagreement):
-            note(f"Both encoders ran on every masked pair, which is slower: {cause}.")
+            note_assumption(f"Both encoders ran on every masked pair, which is slower: {cause}.")
 
     def _embedded(self, side: int, coalitions: np.ndarray, half: np.ndarray) -> torch.Tensor:
         network, known = self.network, self._known[side]
