@@ -14,7 +14,7 @@ from conceptlens.directions.tcav.significance import Shuffles, Trials
 from conceptlens.directions.tcav.span import Pool, Span
 from conceptlens.inputs.examples import Examples
 from conceptlens.layers.hooks import HookedLayers
-from conceptlens.layers.pooled import LayerReader
+from conceptlens.layers.reader import LayerReader
 from conceptlens.network.network import Network
 from experiments.datasets import DEFAULT_FOLDER, locate
 

@@ -11,7 +11,7 @@ import torch
 from torch import nn
 
 import conceptlens as cl
-from conceptlens.layers import pooled
+from conceptlens.layers import gathering
 from tests.conformance.test_transformers import text_model, texts
 from tests.test_api import RUNNING
 
@@ -251,8 +251,8 @@ def test_discover_sends_no_activation_for_each_mask(device, counts):
 
 
 def test_a_set_too_large_for_the_device_spills(device, monkeypatch):
-    monkeypatch.setattr(pooled, "memory_of", lambda _: 4 * 20 * (512 + 72) * 4)  # 20 examples.
-    monkeypatch.setattr(pooled, "_BYTES_IN_MEMORY", 1000)
+    monkeypatch.setattr(gathering, "memory_of", lambda _: 4 * 20 * (512 + 72) * 4)  # 20 examples.
+    monkeypatch.setattr(gathering, "_BYTES_IN_MEMORY", 1000)
     np.testing.assert_allclose(numbers(tcav(setting(device))), on_the_cpu("tcav"), atol=1e-4)
 
 

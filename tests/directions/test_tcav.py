@@ -9,7 +9,7 @@ from scipy.stats import false_discovery_control
 from torch import nn
 
 import conceptlens as cl
-from conceptlens.layers import pooled as activations
+from conceptlens.layers import gathering
 
 COLUMNS = ["concept", "layer", "score", "effect", "p_value", "q_value", "accuracy"]
 
@@ -204,7 +204,7 @@ def test_wide_layers_spill_to_disk_with_the_same_result(case, monkeypatch):
     model = nn.Sequential(nn.Linear(24, 100_000), nn.ReLU(), nn.Linear(100_000, 2))
     options = {"random": case.random[:70], "layers": "1"}
     expected = case.tcav(model, case.inputs, **options)
-    monkeypatch.setattr(activations, "_BYTES_IN_MEMORY", 1000)
+    monkeypatch.setattr(gathering, "_BYTES_IN_MEMORY", 1000)
     np.testing.assert_array_equal(case.tcav(model, case.inputs, **options).null, expected.null)
     assert expected.accuracies[0, 0] > 0.7
 

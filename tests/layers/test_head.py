@@ -3,8 +3,8 @@ import torch
 from torch import nn
 
 from conceptlens.inputs.examples import Examples
-from conceptlens.layers.activations import LayerActivations
 from conceptlens.layers.hooks import HookedLayers
+from conceptlens.layers.split import SplitModel
 from conceptlens.network.network import Network
 from conceptlens.network.outputs import output_matrix
 
@@ -38,7 +38,7 @@ def seeded():
 def opened(model, inputs, layer):
     network = Network(model)
     hooks = HookedLayers(network, layer)
-    found = LayerActivations(hooks, Examples(network, inputs, name="the inputs"), progress=False)
+    found = SplitModel(hooks, Examples(network, inputs, name="the inputs"), progress=False)
     return network, found, found.head
 
 

@@ -8,7 +8,7 @@ from conceptlens import ConceptLensError
 from conceptlens.inputs.examples import Examples
 from conceptlens.layers.calls import default_layers
 from conceptlens.layers.hooks import HookedLayers
-from conceptlens.layers.pooled import LayerReader
+from conceptlens.layers.reader import LayerReader
 from conceptlens.network.network import Network
 
 

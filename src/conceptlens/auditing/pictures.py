@@ -27,7 +27,7 @@ from conceptlens.discovery.methods import METHODS, default_method
 from conceptlens.discovery.pieces import pieces_of
 from conceptlens.discovery.searched import SearchedLayer, default_layer
 from conceptlens.inputs.examples import Examples
-from conceptlens.layers.axes import Activation
+from conceptlens.layers.axes import LayerTensor
 from conceptlens.layers.hooks import HookedLayers
 from conceptlens.layers.naming import LayerSpec
 from conceptlens.network.batches import Batch
@@ -107,7 +107,7 @@ class PictureSearch:
     def _capture(self, batch: Batch) -> tuple[Output, torch.Tensor]:
         rows = []
 
-        def keep(seen: Activation) -> None:
+        def keep(seen: LayerTensor) -> None:
             # A small mark barely moves a map's mean, but it does move its peaks.
             has_peaks = self._has_map and self.width <= _WIDEST_WITH_PEAKS
             peaks = [seen.by_position("mean")[0].amax(dim=1)] if has_peaks else []

@@ -15,7 +15,7 @@ from conceptlens.inputs.examples import Examples
 from conceptlens.layers.fingerprint import fingerprint, same_weights
 from conceptlens.layers.hooks import HookedLayers
 from conceptlens.layers.naming import module_of
-from conceptlens.layers.pooled import Gradients, LayerReader
+from conceptlens.layers.reader import Gradients, LayerReader
 
 # A unit direction this near the span of the others differs from it by little more than rounding.
 _COLLINEAR = 1e-4

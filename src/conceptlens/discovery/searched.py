@@ -12,12 +12,11 @@ from torch.utils.flop_counter import FlopCounterMode
 from conceptlens.core.seeding import generator
 from conceptlens.directions.sets import beside
 from conceptlens.inputs.examples import Examples
-from conceptlens.layers import ENDS
-from conceptlens.layers.activations import LayerActivations
-from conceptlens.layers.axes import Activation
+from conceptlens.layers.axes import LayerTensor, only_end
 from conceptlens.layers.calls import Call, default_layers, trace
 from conceptlens.layers.hooks import HookedLayers, no_gradient
-from conceptlens.layers.pooled import read_each
+from conceptlens.layers.reader import LayerReader
+from conceptlens.layers.split import SplitModel
 from conceptlens.network.batches import in_order, leaves
 from conceptlens.network.tasks import Score, Target, task_of
 
@@ -27,7 +26,7 @@ _LEAST_READ = 64
 _MOST_VALUES = 2**27
 
 
-class SearchedLayer(LayerActivations):
+class SearchedLayer(SplitModel):
     """What a method may use. Index it by the rows that the method is given.
 
     Args:
@@ -85,11 +84,11 @@ class SearchedLayer(LayerActivations):
     def vectors(self, pieces: list[Any], *, name: str, progress: bool = False) -> Tensor:
         """``(m, d)``: each crop or phrase, run as far as the layer and pooled."""
 
-        def pooled(seen: Activation) -> Tensor:
+        def pooled(seen: LayerTensor) -> Tensor:
             return seen.padded(self.values.shape[2]).rows(self.pooling).cpu().float()
 
         examples = Examples(self.network, pieces, name=name)
-        return in_order(read_each(self.hooks, examples, pooled, progress=progress))
+        return in_order(LayerReader(self.hooks, progress=progress).reduced(examples, pooled))
 
     def _find_what_is_read(self) -> None:
         """After a transformer's last block, the head often reads one token alone."""
@@ -97,11 +96,12 @@ class SearchedLayer(LayerActivations):
         _, slopes = self.each_batch(self.gradients, rows=rows)
         if not slopes.any():
             raise no_gradient(self.hooks.layers[0])
-        gradient = Activation(
+        gradient = LayerTensor(
             self.name, slopes, -1, self.is_real[rows], self.activation.is_sequence
         )
-        if (ends := gradient.ends_that_hold()).sum() == 1:
-            self.pooling = ENDS[int(ends.nonzero())]
+        end = only_end(gradient.ends_that_hold())
+        if end is not None:
+            self.pooling = end
             self.is_real = self.activation.read_by(self.pooling)
 
 

@@ -21,9 +21,9 @@ from conceptlens.inputs.views import ImageView, TextView
 from conceptlens.interactions.single.explanation import Explanation
 from conceptlens.interplay.labels import InteractionLabels
 from conceptlens.interplay.players import one_example
-from conceptlens.layers.axes import Activation
+from conceptlens.layers.axes import LayerTensor
 from conceptlens.layers.hooks import HookedLayers
-from conceptlens.layers.pooled import read_each
+from conceptlens.layers.reader import LayerReader
 from conceptlens.network.batches import leaves
 from conceptlens.network.network import Network
 from conceptlens.network.tokens import special_tokens
@@ -172,7 +172,8 @@ def _player_scores(
 ) -> np.ndarray:
     """``(examples, players, k)``."""
     duals = torch.from_numpy(np.linalg.pinv(concepts.directions).T.copy())
-    batches = read_each(hooks, examples, partial(_position_scores, duals), progress=progress)
+    reader = LayerReader(hooks, progress=progress)
+    batches = reader.reduced(examples, partial(_position_scores, duals))
     by_row = {row: each for batch in batches for row, each in zip(*batch, strict=True)}
     found = []
     for row in range(len(examples)):  # In order, so that batching changes no random run of words.
@@ -188,7 +189,7 @@ def _player_scores(
     return np.stack(found)
 
 
-def _position_scores(duals: torch.Tensor, activation: Activation) -> np.ndarray:
+def _position_scores(duals: torch.Tensor, activation: LayerTensor) -> np.ndarray:
     """``(m, *positions, k)``. A direction over the whole layer gives one term per position."""
     pooling = activation.pooling("auto", duals.shape[1])
     values = activation.values.movedim(activation.channel_axis, -1).cpu().double()

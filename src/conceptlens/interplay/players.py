@@ -27,7 +27,7 @@ from conceptlens.inputs.types import Example, Inputs, Tokenizer
 from conceptlens.inputs.views import TableView
 from conceptlens.interactions.single.explain import explain
 from conceptlens.interactions.single.explanation import Explanation
-from conceptlens.layers.activations import LayerActivations
+from conceptlens.layers.split import SplitModel
 from conceptlens.network.batches import Batch, join
 from conceptlens.network.network import Network
 from conceptlens.network.outputs import Output
@@ -219,7 +219,7 @@ class ConceptMasker(Masker):
         self._x = one_example(network, x)[0]
         self.prompt = Prompt(self._x if isinstance(self._x, str) else "")
         self._scores: torch.Tensor | None = None
-        self._layer: LayerActivations | None = None
+        self._layer: SplitModel | None = None
         scores = self._scores_in(self._layer_of(network))
         self._view = TableView(_shown(scores), _shown(baseline.like(scores)))
         digest = hashlib.sha256(f"{concepts.layer!r} {baseline.values.shape}".encode())
@@ -273,19 +273,17 @@ class ConceptMasker(Masker):
         assert self._input is not None
         return self.moved_to(self._input.with_noise(size, rng).kept)
 
-    def _scores_in(self, layer: LayerActivations) -> torch.Tensor:
+    def _scores_in(self, layer: SplitModel) -> torch.Tensor:
         """``(1, *positions, k)``."""
         scores: torch.Tensor = self._concepts.encode(layer.values.double(), channel_axis=-1)
         return scores.reshape(1, *layer.positions, -1)
 
-    def _layer_of(self, network: Network) -> LayerActivations:
+    def _layer_of(self, network: Network) -> SplitModel:
         if self._layer is None or self._layer.network is not network:
             one, concepts = one_example(network, self._x), self._concepts
             hooks = concept_layer(one, concepts)
             traces = len(concepts) >= _LEAST_FOR_A_HEAD and network.outputs != "next_token"
-            layer = LayerActivations(
-                hooks, one, width=concepts.width, traces=traces, progress=False
-            )
+            layer = SplitModel(hooks, one, width=concepts.width, traces=traces, progress=False)
             scores = self._scores_in(layer)
             if self._scores is None:
                 self._scores = scores

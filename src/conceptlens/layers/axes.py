@@ -16,7 +16,7 @@ _PADDING_FLAGS = ("src_key_padding_mask", "key_padding_mask")
 
 
 @dataclass(frozen=True)
-class Activation:
+class LayerTensor:
     """A layer's output, or a gradient of its shape, with the batch axis first.
 
     Attributes:
@@ -27,15 +27,17 @@ class Activation:
         is_sequence: whether the positions are tokens or time steps.
         reads_padding: whether the model may read the padding, as nothing told it where that is.
         of_text: whether the examples are texts, which differ in length at any layer.
+        lengths: ``(m,)``, each sequence's length in its own batch, where batches were joined.
     """
 
     layer: str
     values: torch.Tensor
-    channel_axis: int
-    is_real: torch.Tensor | None
-    is_sequence: bool
+    channel_axis: int = -1
+    is_real: torch.Tensor | None = None
+    is_sequence: bool = False
     reads_padding: bool = False
     of_text: bool = False
+    lengths: torch.Tensor | None = None
 
     @property
     def token_axis(self) -> int:
@@ -50,7 +52,7 @@ class Activation:
         """How many tokens or steps there are; 0 if the examples cannot differ in that."""
         return self.values.shape[self.token_axis] if self.is_sequence or self.of_text else 0
 
-    def padded(self, width: int) -> "Activation":
+    def padded(self, width: int) -> "LayerTensor":
         """A sequence with zeros after it, until an example holds ``width`` values."""
         if not self.length or (more := width // self.channels - self.length) <= 0:
             return self
@@ -127,6 +129,16 @@ class Activation:
             return torch.zeros(len(ENDS), dtype=torch.bool)
         reached = self.values.any(dim=self.channel_axis)
         return torch.stack([~(reached & ~self.read_by(end)).any() for end in ENDS])
+
+
+def only_end(ends: torch.Tensor) -> str | None:
+    """The end that holds all the gradient, if ``ends_that_hold`` leaves just one."""
+    return ENDS[int(ends.nonzero())] if ends.sum() == 1 else None
+
+
+def copy_on_cpu(values: torch.Tensor) -> torch.Tensor:
+    """In at least float32, and safe from the model's later in-place operations."""
+    return widened(values).to("cpu", copy=True)
 
 
 def widened(values: torch.Tensor) -> torch.Tensor:

@@ -15,7 +15,7 @@ import torch
 from torch.nn.utils.rnn import PackedSequence, pack_padded_sequence, pad_packed_sequence
 
 from conceptlens.core.errors import ConceptLensError
-from conceptlens.layers.axes import Activation, batch_axis, channel_axis, real_tokens
+from conceptlens.layers.axes import LayerTensor, batch_axis, channel_axis, real_tokens
 from conceptlens.layers.naming import Layer, Layers, find_layers, module_of, swapped
 from conceptlens.network.batches import Batch, is_tokenized, length, map_leaves
 from conceptlens.network.modes import layer_by_layer
@@ -26,7 +26,7 @@ from conceptlens.readers.inspection import unwrapped
 
 _T = TypeVar("_T")
 # Given a layer's activation, returns values to put in its place, or None to leave it.
-Visit = Callable[[Activation], torch.Tensor | None]
+Visit = Callable[[LayerTensor], torch.Tensor | None]
 
 
 class _Stop(BaseException):
@@ -103,7 +103,7 @@ class HookedLayers:
             self._pass(map_leaves(_repeat_first, batch), lambda _: None, on_tie=0)
             return self._pass(batch, visit, stop=stop)
 
-    def read(self, batch: Batch, reduce: Callable[[Activation], _T]) -> dict[str, _T]:
+    def read(self, batch: Batch, reduce: Callable[[LayerTensor], _T]) -> dict[str, _T]:
         """``reduce`` of each layer's activation, in the order in which the layers run."""
         found: dict[str, _T] = {}
         with self.network.running():
@@ -161,15 +161,15 @@ class HookedLayers:
         score: Callable[[Any], torch.Tensor],
         *,
         nudge: float = 0,
-        watch: Callable[[Activation], None] = lambda _: None,
-    ) -> dict[str, Activation]:
+        watch: Callable[[LayerTensor], None] = lambda _: None,
+    ) -> dict[str, LayerTensor]:
         """The gradient of each example's ``score(output)`` at each layer, from one pass.
 
         ``watch`` sees the activations, which then grow by the share ``nudge``.
         """
-        probes: dict[str, Activation] = {}
+        probes: dict[str, LayerTensor] = {}
 
-        def add_probe(activation: Activation) -> torch.Tensor:
+        def add_probe(activation: LayerTensor) -> torch.Tensor:
             watch(activation)
             # The sum is a new tensor, so an in-place operation downstream leaves the probe whole.
             probe = torch.zeros_like(activation.values, requires_grad=True)
@@ -186,12 +186,12 @@ class HookedLayers:
 
     def _activation(
         self, layer: Layer, tensor: Any, batch: Batch, on_tie: int | None
-    ) -> Activation:
+    ) -> LayerTensor:
         name, rows = layer.name, length(batch)
         if isinstance(tensor, PackedSequence):
             values, lengths = pad_packed_sequence(tensor, batch_first=True)
             is_step = torch.arange(values.shape[1]) < lengths[:, None]
-            return Activation(name, values, -1, is_step, True)
+            return LayerTensor(name, values, -1, is_step, True)
         if name not in self._axes:
             axis = batch_axis(layer, tensor.shape, rows)
             if (axis := on_tie if axis is None else axis) is None:
@@ -206,13 +206,13 @@ class HookedLayers:
         values = tensor.movedim(axis, 0)
         is_state = isinstance(layer.module, torch.nn.RNNBase) and layer.part > 0
         if values.ndim != 3 or is_state:
-            return Activation(name, values, channels, None, False)
+            return LayerTensor(name, values, channels, None, False)
         is_real, reads_padding = real_tokens(self._root, batch)
         tokens = values.shape[1 if channels == -1 else 2]
         if is_real is not None and is_real.shape != (rows, tokens):
             is_real = None
         is_sequence, of_text = channels == -1 or is_real is not None, is_tokenized(batch)
-        return Activation(name, values, channels, is_real, is_sequence, reads_padding, of_text)
+        return LayerTensor(name, values, channels, is_real, is_sequence, reads_padding, of_text)
 
     def _restore(self, layer: Layer, old: Any, new: torch.Tensor) -> Any:
         """Put values whose batch axis is first back into the form that the module gave."""

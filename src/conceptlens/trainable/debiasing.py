@@ -23,7 +23,7 @@ from conceptlens.directions.tcav.span import Span
 from conceptlens.inputs.types import Inputs, Tokenizer
 from conceptlens.layers.hooks import HookedLayers
 from conceptlens.layers.naming import LayerSpec
-from conceptlens.layers.pooled import LayerReader
+from conceptlens.layers.reader import LayerReader
 from conceptlens.readers.bundle import Model
 from conceptlens.trainable.annotations import (
     ConceptLabels,

@@ -24,7 +24,7 @@ from conceptlens.inputs.classes import chooses_one_class, match_classes
 from conceptlens.inputs.examples import Examples
 from conceptlens.inputs.sets.labels import is_matrix
 from conceptlens.inputs.types import Inputs
-from conceptlens.layers.activations import LayerActivations
+from conceptlens.layers.split import SplitModel
 from conceptlens.network.modes import differentiable
 from conceptlens.network.network import Network
 from conceptlens.network.outputs import Output, output_matrix
@@ -62,7 +62,7 @@ class Problem:
     ) -> None:
         self._steps = check_count("training_steps", steps)
         self._seed, self._progress = seed, progress
-        self._layer: LayerActivations | None = None
+        self._layer: SplitModel | None = None
         if network is not None:
             examples, labels = _open(network, inputs, labels, multi_label, seed)
             check_division(len(examples), held_out)
@@ -222,11 +222,9 @@ def _open(
     return classes.examples, classes.targets
 
 
-def _read_layer(examples: Examples, concepts: Concepts, progress: bool) -> LayerActivations:
+def _read_layer(examples: Examples, concepts: Concepts, progress: bool) -> SplitModel:
     hooks = concept_layer(examples, concepts)
-    layer = LayerActivations(
-        hooks, examples, width=concepts.width, read=_class_scores, progress=progress
-    )
+    layer = SplitModel(hooks, examples, width=concepts.width, read=_class_scores, progress=progress)
     if not layer.head.is_cut:
         raise ConceptLensError(
             f"The model's output also depends on paths that bypass the layer {layer.name!r}, such "

@@ -18,8 +18,8 @@ from conceptlens.directions.importance.results import BasisDecomposition
 from conceptlens.directions.sets import open_inputs
 from conceptlens.inputs.examples import Examples
 from conceptlens.inputs.types import Inputs, Tokenizer
-from conceptlens.layers.activations import LayerActivations
 from conceptlens.layers.hooks import no_gradient
+from conceptlens.layers.split import SplitModel
 from conceptlens.network.batches import leaves
 from conceptlens.network.tasks import Target
 from conceptlens.readers.bundle import Model
@@ -68,7 +68,7 @@ def basis_decomposition(
     check_count("max_concepts", max_concepts)
     examples = open_inputs(model, inputs, tokenizer, batch_size, seed)
     hooks = concept_layer(examples, concepts, independent=False)
-    layer = LayerActivations(
+    layer = SplitModel(
         hooks, examples, width=concepts.width, target=target, score="logit", progress=progress
     )
     vector, linear = _weight_vector(layer, seed)
@@ -135,7 +135,7 @@ def sparse_non_negative(directions: np.ndarray, vector: np.ndarray, limit: int) 
     return np.asarray(weights * length)
 
 
-def _weight_vector(layer: LayerActivations, seed: int) -> tuple[np.ndarray, bool]:
+def _weight_vector(layer: SplitModel, seed: int) -> tuple[np.ndarray, bool]:
     """The mean of w over the inputs, and whether it is the same wherever it is taken."""
     first: list[torch.Tensor] = []
 
@@ -157,7 +157,7 @@ def _weight_vector(layer: LayerActivations, seed: int) -> tuple[np.ndarray, bool
 
 
 def _holds_elsewhere(
-    layer: LayerActivations, points: torch.Tensor, slopes: torch.Tensor, rows: np.ndarray, seed: int
+    layer: SplitModel, points: torch.Tensor, slopes: torch.Tensor, rows: np.ndarray, seed: int
 ) -> bool:
     """Similar inputs may share one linear piece of a ReLU head, so try far from them as well."""
     noise = torch.from_numpy(generator(seed, "linearity").normal(size=points.shape))
@@ -168,12 +168,12 @@ def _holds_elsewhere(
         return False
 
 
-def _alike(found: torch.Tensor, expected: torch.Tensor, layer: LayerActivations) -> bool:
+def _alike(found: torch.Tensor, expected: torch.Tensor, layer: SplitModel) -> bool:
     return bool((found - expected).abs().max() <= layer.head.precision * expected.abs().max())
 
 
 def _split_logits(
-    layer: LayerActivations, vector: np.ndarray, weighted: np.ndarray
+    layer: SplitModel, vector: np.ndarray, weighted: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray, dict[int, np.ndarray]]:
     """Contributions ``(n, k + 1)`` with the residual's last, the logits, and the heat maps."""
     whole, scaled = torch.from_numpy(vector), torch.from_numpy(weighted)
@@ -195,7 +195,7 @@ def _split_logits(
 
 
 def _heat_maps(
-    layer: LayerActivations, at: int, read: torch.Tensor, scaled: torch.Tensor, total: torch.Tensor
+    layer: SplitModel, at: int, read: torch.Tensor, scaled: torch.Tensor, total: torch.Tensor
 ) -> np.ndarray:
     """``(k + 1, *positions)`` for one input, without its padding."""
     activation = layer.activation

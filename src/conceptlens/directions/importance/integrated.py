@@ -24,7 +24,7 @@ from conceptlens.directions.tcav.span import products
 from conceptlens.inputs.examples import Examples
 from conceptlens.inputs.types import Inputs, Tokenizer
 from conceptlens.layers import ENDS
-from conceptlens.layers.activations import LayerActivations
+from conceptlens.layers.split import SplitModel
 from conceptlens.network.tasks import Score, Target, check_score
 from conceptlens.readers.bundle import Model
 
@@ -91,7 +91,7 @@ def integrated_sensitivity(
     shifts = None if shift is None else _shifts(shift, len(concepts))
     source, name = (reference, "the reference") if baseline is None else (baseline, "the baseline")
     others = None if source is None else beside(examples, source, name, seed)
-    layer = LayerActivations(
+    layer = SplitModel(
         hooks, examples, width=concepts.width, target=target, score=score, progress=progress
     )
     note_overlap(concepts)
@@ -147,22 +147,22 @@ def _shifts(shift: ArrayLike, count: int) -> np.ndarray:
     return np.full(count, shifts)
 
 
-def _mean_of(examples: Examples, layer: LayerActivations, concepts: Concepts) -> torch.Tensor:
+def _mean_of(examples: Examples, layer: SplitModel, concepts: Concepts) -> torch.Tensor:
     """Position by position, or by channel for sentences, whose positions do not correspond."""
-    activation = LayerActivations(layer.hooks, examples, progress=layer.progress).activation
+    activation = layer.reader.activations(examples, pooled=False).tensors[layer.name]
     is_text = examples.kind in ("text", "pair", "tokens") or activation.is_real is not None
     pooling = concepts.pooling if concepts.pooling in ENDS else "mean"
     return (activation.rows(pooling) if is_text else activation.values).mean(dim=0)
 
 
-def _mean_along(values: torch.Tensor, layer: LayerActivations, concepts: Concepts) -> np.ndarray:
+def _mean_along(values: torch.Tensor, layer: SplitModel, concepts: Concepts) -> np.ndarray:
     """``(k,)``: the mean product of ``(n, T, d)`` with each direction, where the concepts lie."""
     read = layer.activation.read_by(concepts.pooling) if concepts.pooling in ENDS else layer.is_real
     total = sum(each[where].double().sum(dim=0) for each, where in zip(values, read, strict=True))
     return np.asarray(concepts.directions @ (total / read.sum()).numpy())
 
 
-def _as_baseline(given: object, layer: LayerActivations) -> torch.Tensor:
+def _as_baseline(given: object, layer: SplitModel) -> torch.Tensor:
     """``(n, T, d)``, as a view where all the inputs share it."""
     values, axis = layer.activation.values, layer.activation.channel_axis
     start, one = torch.from_numpy(finite_numbers("baseline_activations", given)), values[:1]
@@ -183,7 +183,7 @@ def _as_baseline(given: object, layer: LayerActivations) -> torch.Tensor:
 
 
 def _forget(
-    layer: LayerActivations, directions: torch.Tensor, levels: np.ndarray, shifts: np.ndarray | None
+    layer: SplitModel, directions: torch.Tensor, levels: np.ndarray, shifts: np.ndarray | None
 ) -> list[np.ndarray]:
     """h(a) − h(b) for each concept's own baseline, and h(a)."""
 
@@ -200,7 +200,7 @@ def _forget(
 
 
 def _accurate_integral(
-    layer: LayerActivations, directions: torch.Tensor, start: torch.Tensor, steps: int
+    layer: SplitModel, directions: torch.Tensor, start: torch.Tensor, steps: int
 ) -> tuple[list[np.ndarray], int]:
     """ICS, h(a) and h(b), and the steps with which the whole integral came to h(a) − h(b)."""
     while True:
@@ -218,7 +218,7 @@ def _accurate_integral(
 
 
 def _integrate(
-    layer: LayerActivations, directions: torch.Tensor, start: torch.Tensor, steps: int
+    layer: SplitModel, directions: torch.Tensor, start: torch.Tensor, steps: int
 ) -> list[np.ndarray]:
     """ICS, h(a), h(b), and the integral over all directions."""
     nodes, weights = np.polynomial.legendre.leggauss(steps)

@@ -23,7 +23,7 @@ from conceptlens.directions.tcav.span import Span, products
 from conceptlens.inputs.types import Inputs, Tokenizer
 from conceptlens.layers.calls import one_layer
 from conceptlens.layers.naming import LayerSpec
-from conceptlens.layers.pooled import LayerReader
+from conceptlens.layers.reader import LayerReader
 from conceptlens.network.tasks import Score, Target, check_score
 from conceptlens.readers.bundle import Model
 

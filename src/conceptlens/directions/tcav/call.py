@@ -46,7 +46,7 @@ from conceptlens.layers import POOLINGS
 from conceptlens.layers.calls import default_layers
 from conceptlens.layers.hooks import HookedLayers
 from conceptlens.layers.naming import Layers
-from conceptlens.layers.pooled import Gradients, LayerReader
+from conceptlens.layers.reader import Gradients, LayerReader
 from conceptlens.network.tasks import Score, Target, check_score
 from conceptlens.readers.bundle import Model
 

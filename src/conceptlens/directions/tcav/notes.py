@@ -15,7 +15,7 @@ from conceptlens.directions.tcav.result import (
     TCAVResult,
 )
 from conceptlens.directions.tcav.rounding import note_rounded
-from conceptlens.layers.pooled import Gradients
+from conceptlens.layers.reader import Gradients
 
 _FEW_RANDOM = 50
 _MOST_NAMED = 3

@@ -11,7 +11,7 @@ from conceptlens.directions.tcav.significance import Trial, Trials, outside_conc
 from conceptlens.directions.tcav.span import Pool
 from conceptlens.directions.tcav.style import Style
 from conceptlens.inputs.examples import Examples
-from conceptlens.layers.pooled import LayerReader
+from conceptlens.layers.reader import LayerReader
 
 
 @dataclass(frozen=True)

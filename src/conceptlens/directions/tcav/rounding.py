@@ -10,7 +10,7 @@ from conceptlens.core.text import listed
 from conceptlens.directions.tcav.span import root_mean_square
 from conceptlens.inputs.examples import Examples
 from conceptlens.layers.hooks import HookedLayers
-from conceptlens.layers.pooled import Gradients
+from conceptlens.layers.reader import Gradients
 
 _SUSPECT_ROUNDINGS = 1e5
 _SUSPECT_CHANGE = 0.3

@@ -12,8 +12,7 @@ from conceptlens.core.seeding import generator
 from conceptlens.discovery.methods import Method
 from conceptlens.discovery.searched import SearchedLayer
 from conceptlens.inputs.examples import Examples
-from conceptlens.layers.axes import Activation
-from conceptlens.layers.pooled import read_each
+from conceptlens.layers.axes import LayerTensor
 from conceptlens.network.batches import in_order
 
 _REFIT_SHARE = 0.7
@@ -65,11 +64,11 @@ def contrasts(
 ) -> tuple[np.ndarray, tuple[tuple[tuple[str, float], ...], ...]]:
     """Each concept's selectivity, and the sets on which it clearly fires more than on all else."""
 
-    def peaks(seen: Activation) -> torch.Tensor:
+    def peaks(seen: LayerTensor) -> torch.Tensor:
         return _peaks(directions, *seen.padded(directions.shape[1]).by_position(layer.pooling))
 
     def presence(examples: Examples) -> np.ndarray:
-        return in_order(read_each(layer.hooks, examples, peaks, progress=layer.progress)).numpy()
+        return in_order(layer.reader.reduced(examples, peaks)).numpy()
 
     ordinary, selectivity = [], np.full(len(directions), np.nan)
     if random is not None:

@@ -18,7 +18,7 @@ from conceptlens.directions.tcav.call import tcav
 from conceptlens.directions.tcav.result import TCAVResult
 from conceptlens.discovery.methods import Dictionary
 from conceptlens.discovery.searched import SearchedLayer
-from conceptlens.layers.pooled import Gradients
+from conceptlens.layers.reader import Gradients
 
 _EXCEPTIONS = 0.1  # The share of the pieces that may lack what "all" of them have.
 _MOST_PIECES = 2048

@@ -11,8 +11,8 @@ from conceptlens.core.errors import ConceptLensError
 from conceptlens.directions.concepts import Concepts
 from conceptlens.inputs.examples import Examples
 from conceptlens.inputs.types import Tokenizer
-from conceptlens.layers.activations import refuse_nan
-from conceptlens.layers.axes import Activation
+from conceptlens.layers.axes import LayerTensor
+from conceptlens.layers.gathering import refuse_nan
 from conceptlens.layers.hooks import HookedLayers
 from conceptlens.layers.naming import module_of
 from conceptlens.network.batches import Batch, in_order
@@ -41,7 +41,7 @@ class Projections(nn.Module):
         network, width = Network(self.bundle), self.directions.shape[1]
         hooks = HookedLayers(network, self.layer)
 
-        def pooled(seen: Activation) -> torch.Tensor:
+        def pooled(seen: LayerTensor) -> torch.Tensor:
             return seen.padded(width).rows(seen.pooling(self.pooling, width)).to(self.directions)
 
         with network.running():

@@ -14,7 +14,7 @@ from conceptlens.inputs.examples import Examples
 from conceptlens.inputs.types import Inputs, Tokenizer
 from conceptlens.layers.hooks import HookedLayers
 from conceptlens.layers.naming import module_of
-from conceptlens.layers.pooled import read_each
+from conceptlens.layers.reader import LayerReader
 from conceptlens.network.batches import in_order
 from conceptlens.network.network import Network
 from conceptlens.trainable.whitening.layer import ConceptWhitening, mix, moments, pool
@@ -181,7 +181,5 @@ def _read_reduced(
     examples: Examples, layer: str, reduce: Callable[[Tensor, Tensor | None], Any], progress: bool
 ) -> list[Any]:
     """``reduce`` of each batch's activations and real tokens, in evaluation mode."""
-    hooks = HookedLayers(examples.network, layer)
-    return read_each(
-        hooks, examples, lambda read: reduce(read.values, read.is_real), progress=progress
-    )
+    reader = LayerReader(HookedLayers(examples.network, layer), progress=progress)
+    return reader.reduced(examples, lambda read: reduce(read.values, read.is_real))

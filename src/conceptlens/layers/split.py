@@ -1,10 +1,9 @@
-"""A set's whole activations at one layer, and the rest of the model as a function of them.
+"""A model split at one layer: a set's activations there, and the scores of any other values.
 
 Shapes: n examples in the set, m in a batch, p positions, d channels.
 """
 
 from collections.abc import Callable, Sequence
-from dataclasses import replace
 from functools import cached_property
 
 import numpy as np
@@ -13,20 +12,21 @@ import torch
 from conceptlens.core.batching import map_batches
 from conceptlens.core.errors import ConceptLensError
 from conceptlens.inputs.examples import Examples
-from conceptlens.layers.axes import Activation, widened
+from conceptlens.layers.axes import copy_on_cpu
+from conceptlens.layers.gathering import refuse_nan
 from conceptlens.layers.head import Head, Read
 from conceptlens.layers.hooks import HookedLayers, no_gradient
 from conceptlens.layers.naming import tensors_in
-from conceptlens.network.batches import Batch, in_order
-from conceptlens.network.outputs import Output, ScoreFunction, output_matrix
+from conceptlens.layers.reader import LayerReader
+from conceptlens.network.outputs import Output, output_matrix
 from conceptlens.network.tasks import Score, Target
 
 # From the values and the rows of a batch, to some tensors.
 Work = Callable[[torch.Tensor, np.ndarray], Sequence[torch.Tensor]]
 
 
-class LayerActivations:
-    """Reads the examples once. Outputs, scores and gradients then come from any other values.
+class SplitModel:
+    """The examples' unpooled activations at a layer, and the head that follows it.
 
     Args:
         width: that of some directions. If they span the whole layer, it is one position.
@@ -40,7 +40,7 @@ class LayerActivations:
         activation: the same in the layer's own shape.
         pooling: ``"flatten"`` if the layer is one position, and otherwise ``"mean"``.
         outputs: ``(n, ...)``; with a score, the ``matrix`` of its task.
-        expected, lengths: each example's ``read``, and its length before it was padded.
+        reader: reads other sets at the same layer.
     """
 
     def __init__(
@@ -55,25 +55,40 @@ class LayerActivations:
         traces: bool = True,
         progress: bool,
     ) -> None:
-        self.hooks, self.examples, self.progress = hooks, examples, progress
-        self.network, self.name, self.traces = hooks.network, hooks.name, traces
-        self.read = read or _digest
+        self.hooks = hooks
+        self.network = hooks.network
+        self.name = hooks.name
+        self.examples = examples
+        self.progress = progress
+        self.reader = LayerReader(hooks, progress=progress)
+        self._traces = traces
+        self._read = read or _digest
         if score is not None:
             self.scorer = hooks.scorer(examples.first(), target=target, score=score)
-            self.traces = traces and hooks.completed is None
-            self.read = self._score_and_digest if callable(score) else self.scorer.task.matrix
-        batches, self.expected = self._run(score if callable(score) else None)
-        self.activation, self.lengths = _joined(batches, examples)
-        self.pooling = self.activation.pooling("mean", width)
-        self.activation = self.activation.padded(width or 0)
+            self._traces = traces and hooks.completed is None
+            self._read = self._score_and_digest if callable(score) else self.scorer.task.matrix
+        custom = score if callable(score) else None
+        found = self.reader.activations(examples, pooled=False, read=self._read, score=custom)
+        tensor = found.tensors[self.name]
+        self.pooling = tensor.pooling("mean", width)
+        self.activation = tensor.padded(width or 0)
         self.values, self.is_real = self.activation.by_position(self.pooling)
-        self.outputs = self.expected[:, :1] if callable(score) else self.expected
+        assert found.outputs is not None
+        self._expected = found.outputs
+        self.outputs = found.outputs[:, :1] if callable(score) else found.outputs
         if score is not None and target is None:
             self.scorer = self.scorer.elected(self.outputs.argmax(dim=1).numpy())
 
     @cached_property
     def head(self) -> Head:
-        return Head(self)
+        return Head(
+            self.hooks,
+            self.examples,
+            self.activation,
+            read=self._read,
+            expected=self._expected,
+            traces=self._traces,
+        )
 
     @property
     def positions(self) -> tuple[int, ...]:
@@ -123,7 +138,8 @@ class LayerActivations:
         def step(part: slice) -> Sequence[torch.Tensor]:
             return [each.detach() for each in work(self.values[chosen[part]], chosen[part])]
 
-        size, progress = self.head.batch_size, self.progress and bool(title)
+        size = self.head.batch_size
+        progress = self.progress and bool(title)
         with self.network.running(gradients=True):
             found = map_batches(title, len(chosen), size, step, progress=progress)
         return [torch.cat(parts) for parts in zip(*found, strict=True)]
@@ -132,73 +148,13 @@ class LayerActivations:
         digest = _digest(output, rows)
         return torch.cat([self.scorer.task.matrix(output, rows).to(digest), digest], dim=1)
 
-    def _run(
-        self, score: ScoreFunction | None
-    ) -> tuple[list[tuple[np.ndarray, Activation]], torch.Tensor]:
-        batches, outputs = [], []
-
-        def work(rows: np.ndarray, batch: Batch) -> None:
-            seen = []
-
-            def keep(activation: Activation) -> None:
-                seen.append(replace(activation, values=_kept(activation.values)))
-                refuse_nan(seen[-1].values, "activations", self.name, self.examples, rows)
-
-            outputs.append((rows, _kept(self.read(self.hooks.run(batch, keep), len(rows)))))
-            batches.append((rows, seen[-1]))
-
-        with self.network.running():
-            self.examples.each_batch(work, progress=self.progress, score=score)
-        return batches, in_order(outputs)
-
-
-def refuse_nan(
-    values: torch.Tensor, kind: str, layer: str, examples: Examples, rows: np.ndarray
-) -> None:
-    """Name the first of the examples ``rows`` whose ``values`` are not all finite."""
-    for place in (~values.reshape(len(values), -1).sum(dim=1).isfinite()).nonzero():
-        if not values[place].isfinite().all():  # A sum may also overflow.
-            raise ConceptLensError(
-                f"The {kind} at the layer {layer!r} contain NaN or infinity for "
-                f"{examples.describe(int(rows[int(place)]))}. Check the model's weights, and that "
-                "it can take this example."
-            )
-
 
 def _digest(output: Output, rows: int) -> torch.Tensor:
     """A row of numbers an example, by which outputs of any form can be compared."""
     try:
-        return _kept(output_matrix(output, rows))
+        return copy_on_cpu(output_matrix(output, rows))
     except ConceptLensError:
         first = next((each for each in tensors_in(output) if len(each) == rows), None)
         if first is None:
             raise
-        return _kept(first).reshape(rows, -1).norm(dim=1, keepdim=True)
-
-
-def _kept(values: torch.Tensor) -> torch.Tensor:
-    return widened(values).to("cpu", copy=True)
-
-
-def _joined(
-    batches: list[tuple[np.ndarray, Activation]], examples: Examples
-) -> tuple[Activation, torch.Tensor]:
-    """One activation, and each example's length before it was padded."""
-    largest = max((each for _, each in batches), key=lambda each: each.values[0].numel())
-    values = largest.values.new_empty(len(examples), *largest.values.shape[1:])
-    lengths = torch.zeros(len(examples), dtype=torch.long)
-    is_real = torch.ones(len(examples), largest.length, dtype=torch.bool)
-    while batches:  # Each is freed once it is copied.
-        rows, part = batches.pop()
-        lengths[rows] = part.length
-        part = part.padded(values[0].numel())
-        if part.values.shape[1:] != values.shape[1:]:
-            raise ConceptLensError(
-                f"The layer {part.layer!r} has shape {tuple(part.values.shape[1:])} for "
-                f"{examples.describe(rows[0])}, and {tuple(values.shape[1:])} for other "
-                "examples. Give examples of one size."
-            )
-        values[rows] = part.values
-        if part.is_real is not None:
-            is_real[rows] = part.is_real.cpu()
-    return replace(largest, values=values, is_real=None if is_real.all() else is_real), lengths
+        return copy_on_cpu(first).reshape(rows, -1).norm(dim=1, keepdim=True)
