@@ -22,10 +22,10 @@ from .directions.importance.contrast import attribution_contrast as attribution_
 from .directions.importance.contrast import model_contrast as model_contrast
 from .directions.importance.integrated import integrated_sensitivity as integrated_sensitivity
 from .directions.importance.regression import regression_concepts as regression_concepts
-from .directions.importance.results import BasisDecomposition as BasisDecomposition
-from .directions.importance.results import IntegratedSensitivity as IntegratedSensitivity
-from .directions.importance.results import ModelContrast as ModelContrast
-from .directions.importance.results import RegressionConcepts as RegressionConcepts
+from .directions.importance.results.basis import BasisDecomposition as BasisDecomposition
+from .directions.importance.results.contrast import ModelContrast as ModelContrast
+from .directions.importance.results.integrated import IntegratedSensitivity as IntegratedSensitivity
+from .directions.importance.results.regression import RegressionConcepts as RegressionConcepts
 from .directions.sets import concepts_by_label as concepts_by_label
 from .directions.tcav.call import rank_examples as rank_examples
 from .directions.tcav.call import sensitivities as sensitivities

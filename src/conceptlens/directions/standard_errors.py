@@ -4,6 +4,9 @@ import numpy as np
 
 from conceptlens.core.significance import DEFAULT_LEVEL
 
+# Eight times float32's precision. Beside the values that gave it, a smaller estimate is rounding.
+FLOAT32_ROUNDING = 1e-6
+
 
 def clear_of_zero(values: np.ndarray, errors: np.ndarray, examples: int) -> np.ndarray:
     """A two-sided t-test of each value, corrected for picking the largest (Bonferroni)."""

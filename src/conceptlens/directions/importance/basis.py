@@ -14,7 +14,7 @@ from conceptlens.core.notes import note_doubt, with_notes
 from conceptlens.core.seeding import generator
 from conceptlens.directions.checks import concept_layer, note_overlap
 from conceptlens.directions.concepts import Concepts
-from conceptlens.directions.importance.results import BasisDecomposition
+from conceptlens.directions.importance.results.basis import BasisDecomposition
 from conceptlens.directions.sets import open_inputs
 from conceptlens.inputs.examples import Examples
 from conceptlens.inputs.types import Inputs, Tokenizer

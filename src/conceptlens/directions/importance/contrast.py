@@ -10,7 +10,7 @@ from conceptlens.core.arrays import finite_numbers
 from conceptlens.core.errors import ConceptLensError, check_choice
 from conceptlens.core.notes import pass_on, with_notes
 from conceptlens.core.text import unique_names
-from conceptlens.directions.importance.results import INSIGNIFICANT, ModelContrast
+from conceptlens.directions.importance.results.contrast import INSIGNIFICANT, ModelContrast
 from conceptlens.directions.sets import ConceptsLike, given_directions, open_inputs
 from conceptlens.directions.tcav.call import tcav
 from conceptlens.inputs.examples import Examples

@@ -18,7 +18,7 @@ from conceptlens.core.errors import ConceptLensError, check_count
 from conceptlens.core.notes import with_notes
 from conceptlens.directions.checks import concept_layer, note_overlap, pooled_rows
 from conceptlens.directions.concepts import Concepts
-from conceptlens.directions.importance.results import IntegratedSensitivity
+from conceptlens.directions.importance.results.integrated import IntegratedSensitivity
 from conceptlens.directions.sets import beside, open_inputs
 from conceptlens.directions.tcav.span import products
 from conceptlens.inputs.examples import Examples

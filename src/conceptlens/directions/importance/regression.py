@@ -17,7 +17,7 @@ from conceptlens.core.progress import Advance, track
 from conceptlens.core.seeding import generator
 from conceptlens.core.text import unique_names
 from conceptlens.directions.checks import concepts_of, note_overlap, without_rounding
-from conceptlens.directions.importance.results import WEAK_FIT, RegressionConcepts
+from conceptlens.directions.importance.results.regression import WEAK_FIT, RegressionConcepts
 from conceptlens.directions.sets import beside, open_inputs
 from conceptlens.directions.tcav.span import Span, products
 from conceptlens.inputs.types import Inputs, Tokenizer

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from conceptlens.directions.importance.results import ModelContrast
+from conceptlens.directions.importance.results.contrast import ModelContrast
 from conceptlens.reporting.figures import Bars, add_key, name_rows, panels, tidy
 from conceptlens.reporting.sections import Section
 from conceptlens.reporting.style import PALETTE

@@ -8,12 +8,9 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from conceptlens.directions.causal.result import METHODS, CausalEffect
-from conceptlens.directions.importance.results import (
-    BASELINES,
-    BasisDecomposition,
-    IntegratedSensitivity,
-    RegressionConcepts,
-)
+from conceptlens.directions.importance.results.basis import BasisDecomposition
+from conceptlens.directions.importance.results.integrated import BASELINES, IntegratedSensitivity
+from conceptlens.directions.importance.results.regression import RegressionConcepts
 from conceptlens.reporting.figures import LITERAL, Bars, label, panels, strips, strongest
 from conceptlens.reporting.pictures import overlay, picture_uri, preview_entry
 from conceptlens.reporting.sections import Section

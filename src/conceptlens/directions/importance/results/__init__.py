@@ -1,0 +1,1 @@
+"""The results of the importance measures. They open without PyTorch."""
