@@ -2,14 +2,16 @@
 
 import re
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import conceptlens as cl
 from conceptlens.cli.options import LABEL_COLUMNS, Run, analysis, option, switch
 from conceptlens.core.errors import ConceptLensError
-from conceptlens.core.notes import note_assumption
 from conceptlens.core.result import Result
 from conceptlens.core.text import decoded
+
+if TYPE_CHECKING:
+    import pandas as pd
 
 
 @analysis
@@ -72,20 +74,23 @@ def explain(
     scheduler: str | None = option("ADDRESS", "A Dask scheduler to explain many inputs on."),
 ) -> Result:
     """Why this prediction? Find the groups of input parts that act together."""
-    captions = text if text and image and len(text) == len(image) and not text_pair else None
-    has_text = bool((text and not captions) or text_file)
     if table and not row:
         raise ConceptLensError("Say which rows to explain, as in --row 7, --row 0-99 or --row all.")
     if source and (not chat or players):
         raise ConceptLensError(
             "Each --source is a player in a chat. Give --chat, and no --players."
         )
-    if has_text + bool(image) + bool(table) + bool(chat) != 1 or bool(table) != bool(row):
+    texts = [decoded(each) for each in text or ()]
+    images = image or []
+    are_captions = bool(texts) and len(texts) == len(images) and not text_pair
+    has_text = bool(text_file) or (bool(texts) and not are_captions)
+    kinds_given = [kind for kind in (has_text, images, table, chat) if kind]
+    if len(kinds_given) != 1 or (row and not table):
         raise ConceptLensError(
             "Give one input, or several of one kind: --text S, --text-file FILE, --chat FILE, "
             "--image FILE, --image FILE --text S, or --table FILE --row N."
         )
-    if text_pair and (text_file or len(text_pair) != len(text or ())):
+    if text_pair and (text_file or len(text_pair) != len(texts)):
         raise ConceptLensError(
             "Give one --text-pair for each --text. Pairs in a file go in a --table, "
             "with the columns text and text_pair."
@@ -93,97 +98,135 @@ def explain(
     if gap and not table:
         raise ConceptLensError("--gap names a column. Give --table FILE and its rows.")
     compares = compare_baselines or len(baseline or ()) > 1
+    if cache and compares:
+        raise ConceptLensError("A comparison of baselines cannot be cached. Leave out --cache.")
 
-    from conceptlens.cli.gap import Grouping
-    from conceptlens.cli.inputs import array_baseline, features, texts_or_images
-    from conceptlens.cli.language import explain_long, is_long, read_chat
-    from conceptlens.readers.heads import is_image_text
+    from conceptlens.cli.chat import read_chat
+    from conceptlens.cli.inputs import array_baseline, texts_or_images
 
     messages, spans = read_chat(chat, source or []) if chat else (None, None)
     bundle = run.open_model()
-    grouping = Grouping.read(gap, table, bundle.model) if gap and table else None
     inputs: Any
     typical: Any = reference
-    if table is not None:
-        paths = [table] if reference is None else [table, reference]
-        hidden = [*(label_column or ()), *(grouping.hidden if grouping else ())]
-        frames = features(paths, bundle.model, hidden)
-        inputs, typical = frames[0].iloc[_rows(row or [], len(frames[0]), table)], frames[-1]
-        grouping = grouping and grouping.of(inputs.index)
+    groups = None
+    if table:
+        inputs, typical, groups = _table(bundle, table, row or [], reference, label_column, gap)
     elif chat:
         inputs = [messages]
-    elif captions and image:
-        if not is_image_text(bundle.model):
-            raise ConceptLensError(
-                "Only a model with two towers, such as SigLIP with no --class-names, takes an "
-                "image with a text. Give one input: --image or --text."
-            )
-        inputs = [{"image": a, "text": decoded(b)} for a, b in zip(image, captions, strict=True)]
-    elif text and text_pair:
-        inputs = [(decoded(a), decoded(b)) for a, b in zip(text, text_pair, strict=True)]
+    elif are_captions:
+        inputs = _captioned(bundle, images, texts)
+    elif text_pair:
+        inputs = list(zip(texts, map(decoded, text_pair), strict=True))
     else:
-        inputs = texts_or_images(text or [], text_file, image or [])
-    kinds = [b if has_text or chat else array_baseline(b, bool(image)) for b in baseline or ()]
-    masking = {"baselines": kinds} if len(kinds) > 1 else {"baseline": next(iter(kinds), None)}
-    # What was asked for sets the form of the result, even if a folder holds one image.
-    is_set = text_file or any(map(Path.is_dir, image or ())) or not "".join(row or "0").isdigit()
-    call: Any = cl.compare_baselines if compares else cl.explain
-    if len(inputs) > 1 and compares:
+        inputs = texts_or_images(text or [], text_file, images)
+
+    baselines: list[Any] = baseline or []
+    if not (has_text or chat):
+        baselines = [array_baseline(each, bool(images)) for each in baselines]
+    if has_text and not (players or compares):
+        players = "auto"
+    options: dict[str, Any] = {
+        "players": spans or players,
+        "method": method,
+        "reference": typical,
+        "target": target,
+        "against": against,
+        "score": score,
+        "max_concepts": max_concepts,
+        "budget": budget,
+        "path": path,
+        "seed": run.seed,
+        "batch_size": run.batch_size,
+    }
+    if len(baselines) > 1:
+        options["baselines"] = baselines
+    elif baselines:
+        options["baseline"] = baselines[0]
+
+    needs_many = len(inputs) > 1 or bool(gap)
+    if needs_many and compares:
         raise ConceptLensError("Baselines are compared on one input. Give only one.")
-    if len(inputs) > 1 or (is_set and not compares):
-        call = cl.explain_many
-    elif table is None:
-        inputs = inputs[0]
-    texts = inputs if call is cl.explain_many else [inputs]
-    if has_text and not (players or compares) and all(is_long(bundle, each) for each in texts):
-        note_assumption(
-            "The text is long, so its sentences are the players. For words, give --players words."
+    # What was asked for sets the form of the result, even if a folder holds one image.
+    is_range = bool(row) and not "".join(row or ()).isdigit()
+    is_set = bool(text_file) or is_range or any(map(Path.is_dir, images))
+    if needs_many or (is_set and not compares):
+        many = cl.explain_many(
+            bundle, inputs, groups=groups, cache=cache, client=scheduler, **options
         )
-        players, call = "sentences", explain_long if call is cl.explain else call
-    if scheduler and call is not cl.explain_many:
+        run.failures += _failures(many, groups, cache)
+        return many
+    if scheduler:
         raise ConceptLensError("--scheduler shares out many inputs. Leave it out for one.")
-    if cache and compares:
-        raise ConceptLensError("A comparison of baselines cannot be cached. Leave out --cache.")
-    running = {name: given for name, given in (("cache", cache), ("client", scheduler)) if given}
-    result: Result = call(
-        bundle,
-        inputs,
-        **masking,
-        **running,
-        players=spans or players,
-        method=method,
-        reference=typical,
-        target=target,
-        against=against,
-        score=score,
-        max_concepts=max_concepts,
-        budget=budget,
-        path=path,
-        seed=run.seed,
-        batch_size=run.batch_size,
-    )
-    if grouping and isinstance(result, cl.Explanations):
-        result = grouping.added_to(result, run.failures)
-    if isinstance(result, cl.Explanations) and result.failed:
-        _, name, cause = result.failed[0]
-        given = len(result) + len(result.failed)
-        run.failures.append(
-            f"{len(result.failed):,} of {given:,} inputs have no explanation. “{name}”: {cause}"
+    x = inputs if table else inputs[0]
+    if compares:
+        return cl.compare_baselines(bundle, x, **options)
+    return cl.explain(bundle, x, cache=cache, **options)
+
+
+def _table(
+    bundle: "cl.ModelBundle",
+    table: Path,
+    rows: list[str],
+    reference: Path | None,
+    label_columns: list[str] | None,
+    gap: str | None,
+) -> "tuple[pd.DataFrame, pd.DataFrame, pd.Series | None]":
+    """The rows to explain, the typical rows, and the groups of the former."""
+    from conceptlens.cli.gap import is_fitted_on, read_groups
+    from conceptlens.cli.inputs import features
+
+    hidden = list(label_columns or ())
+    groups = read_groups(gap, table, bundle.model) if gap else None
+    if groups is not None and not is_fitted_on(bundle.model, str(groups.name)):
+        hidden.append(str(groups.name))
+    paths = [table] if reference is None else [table, reference]
+    frames = features(paths, bundle.model, hidden)
+    chosen = _rows(rows, len(frames[0]), table)
+    return frames[0].iloc[chosen], frames[-1], None if groups is None else groups.iloc[chosen]
+
+
+def _captioned(
+    bundle: "cl.ModelBundle", images: list[Path], texts: list[str]
+) -> list[dict[str, object]]:
+    from conceptlens.readers.heads import is_image_text
+
+    if not is_image_text(bundle.model):
+        raise ConceptLensError(
+            "Only a model with two towers, such as SigLIP with no --class-names, takes an "
+            "image with a text. Give one input: --image or --text."
         )
-        run.failures += [f"Run it again with --cache {cache} to resume."] * bool(cache)
-    return result
+    return [{"image": image, "text": text} for image, text in zip(images, texts, strict=True)]
+
+
+def _failures(many: "cl.Explanations", groups: "pd.Series | None", cache: Path | None) -> list[str]:
+    """What was asked for and is missing from the result."""
+    failures = []
+    if groups is not None and not many.groups:
+        try:
+            many.gap(groups)
+        except ConceptLensError as error:
+            failures.append(f"There is no gap to show. {error}")
+    if many.failed:
+        _, name, cause = many.failed[0]
+        given = len(many) + len(many.failed)
+        failures.append(
+            f"{len(many.failed):,} of {given:,} inputs have no explanation. “{name}”: {cause}"
+        )
+        if cache:
+            failures.append(f"Run it again with --cache {cache} to resume.")
+    return failures
 
 
 def _rows(given: list[str], count: int, table: Path) -> list[int]:
     """Each row once, in the order given. A range includes its end."""
     rows: list[int] = []
     for part in ",".join(given).replace(" ", "").split(","):
-        found = re.fullmatch(
-            r"(-?\d+)(?:-(\d+))?", f"0-{max(count - 1, 0)}" if part == "all" else part
-        )
+        spelt = f"0-{max(count - 1, 0)}" if part == "all" else part
+        found = re.fullmatch(r"(-?\d+)(?:-(\d+))?", spelt)
         if found is None or (found[2] and int(found[2]) < int(found[1])):
             raise ConceptLensError(f"Cannot read --row {part}. Write it as in 7, 0-99 or all.")
-        first, last = int(found[1]), int(found[2] or found[1])
+        first = int(found[1])
+        last = int(found[2] or found[1])
         if first < 0 or last >= count:
             raise ConceptLensError(
                 f"{table} has no row {first if first < 0 else last}. "

@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import typer
 
@@ -13,7 +13,13 @@ from conceptlens.core.files import shareable
 from conceptlens.core.result import Result
 from conceptlens.core.text import unique_names
 
+if TYPE_CHECKING:
+    from conceptlens.inputs.examples import Examples
+
 _CACHE = Path("conceptlens-out") / "games"
+# A judgement of what a laptop finishes in one sitting. An image's masks cost far more than a row's.
+_ROWS_PER_CLASS = 50
+_IMAGES_PER_CLASS = 10
 
 
 @analysis
@@ -51,48 +57,28 @@ def study(
         raise ConceptLensError(
             "Give the samples: --table FILE --label-column NAME, or --images DIR."
         )
-    from conceptlens.cli.inputs import array_baseline, features
-    from conceptlens.inputs.classes import chooses_one_class, match_classes
+    if per_class is not None:
+        check_count("--per-class", per_class)
+
     from conceptlens.inputs.examples import Examples
     from conceptlens.interactions.cache.cache import has_weights
     from conceptlens.network.network import Network
 
-    bundles = [run.open_model()]
-    if compare or compare_weights:
-        second = replace(run, model=compare or run.model, weights=compare_weights)
-        bundles.append(second.open_model())
+    label = label_column[0] if label_column else None
+    hidden = label_column[1:] if label_column else []
     games = run.out / "games" if run.out else _CACHE
-    files = checkpoint or []
-    earlier = dict(zip(unique_names(file.stem for file in files), files, strict=True))
 
     def study_of(bundle: cl.ModelBundle, checkpoints: dict[str, Path]) -> cl.Study:
-        names = label_column or []
         network = Network(bundle, batch_size=run.batch_size)
-        examples = Examples.with_labels(
-            network, source, next(iter(names), None), seed=run.seed, hidden=names[1:]
-        )
-        labels = examples.labels
-        if chooses_one_class(examples):
-            # All the inputs show a misfit better than the few that are studied.
-            classes = match_classes(examples, progress=True)
-            bundle = replace(classes.examples.network.bundle, class_names=classes.task.names)
-            labels = classes.labels
-        most = check_count("--per-class", per_class or (10 if examples.kind == "image" else 50))
-        rows = examples.some_of_each_class(most)
-        typical: Any = None
-        masking: Any = baseline
-        if examples.kind not in ("text", "pair"):
-            typical = examples.as_inputs() if reference is None else reference
-            if reference and examples.kind == "row":
-                (typical,) = features([reference], bundle.model, label_column or [], required=False)
-            masking = array_baseline(baseline or "tau", examples.kind == "image")
+        examples = Examples.with_labels(network, source, label, seed=run.seed, hidden=hidden)
+        usual_count = _IMAGES_PER_CLASS if examples.kind == "image" else _ROWS_PER_CLASS
         return cl.study(
             bundle,
-            examples.subset(rows).as_inputs(),
-            [labels[row] for row in rows],
+            images or examples.as_inputs(),  # A folder also gives the order of its classes.
+            None if images else examples.labels,
+            per_class=per_class or usual_count,
             players=players,
-            baseline=masking,
-            reference=typical,
+            **_masking(examples, baseline, reference, label_column or []),
             checkpoints=checkpoints,
             score=score,
             noise=noise,
@@ -104,9 +90,31 @@ def study(
             batch_size=run.batch_size,
         )
 
-    studies = list(map(study_of, bundles, [earlier, {}]))
-    if len(studies) == 1:
-        return studies[0]
+    first = run.open_model()
+    files = checkpoint or []
+    earlier = dict(zip(unique_names(file.stem for file in files), files, strict=True))
+    if not (compare or compare_weights):
+        return study_of(first, earlier)
+    second = replace(run, model=compare or run.model, weights=compare_weights).open_model()
     sources = run.weights or run.model, compare_weights or compare or run.model
-    names = unique_names(map(shareable, sources))
-    return cl.compare_studies(dict(zip(names, studies, strict=True)))
+    first_name, second_name = unique_names(map(shareable, sources))
+    return cl.compare_studies(
+        {first_name: study_of(first, earlier), second_name: study_of(second, {})}
+    )
+
+
+def _masking(
+    examples: "Examples", baseline: str | None, reference: Path | None, labels: list[str]
+) -> dict[str, Any]:
+    """The baseline and the reference. For numbers they are the paper's τ, and all the inputs."""
+    from conceptlens.cli.inputs import array_baseline, features
+
+    if examples.kind in ("text", "pair"):
+        return {"baseline": baseline}
+    typical: Any = reference
+    if reference is None:
+        typical = examples.as_inputs()
+    elif examples.kind == "row":
+        (typical,) = features([reference], examples.network.bundle.model, labels, required=False)
+    is_image = examples.kind == "image"
+    return {"baseline": array_baseline(baseline or "tau", is_image), "reference": typical}

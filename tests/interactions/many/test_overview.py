@@ -76,6 +76,16 @@ def test_the_gap_finds_the_proxy(many):
         pd.testing.assert_frame_equal(many.gap(groups), gap)
 
 
+def test_groups_given_beforehand_reach_the_summary_or_are_refused_unrun():
+    found = cl.explain_many(MODEL, PEOPLE[:10], reference=PEOPLE, groups=SEX.rename("sex"))
+    size = np.ptp(log_odds(PEOPLE[:10]).groupby(SEX).mean())
+    assert "By “sex”" in found.summary() and f"on average {size:.3g} higher" in found.summary()
+    with pytest.raises(cl.ConceptLensError, match="2 groups for 3 inputs"):
+        cl.explain_many(lambda x: pytest.fail("run"), np.eye(3), baseline=0, groups=[0, 1])
+    kept = cl.explain_many(lambda x: x, np.eye(3), baseline=0, score="logit", groups=[0, 1, 1])
+    assert len(kept) == 3 and any("no gap to show" in note for note in kept.notes)
+
+
 def test_the_gap_in_probability_when_each_row_has_its_own_baseline():
     options = {"baseline": cl.Tau(0.5), "reference": PEOPLE, "score": "probability"}
     gap = cl.explain_many(MODEL, PEOPLE[:10], **options).gap(SEX)

@@ -131,7 +131,7 @@ def test_the_command_reads_a_chat_and_its_sources(command, writer, folder, tmp_p
     assert "not JSON" in command("explain", folder, *flags).err
 
 
-def test_the_command_explains_a_long_text_by_sentences_and_then_by_words(command, tmp_path):
+def test_a_long_text_is_explained_by_sentences_and_then_by_words(command, tmp_path):
     code = "def build():\n    return lambda texts: [2.0 * ('not bad' in t) for t in texts]\n"
     (tmp_path / "m.py").write_text(code)
     filler = [
@@ -141,6 +141,17 @@ def test_the_command_explains_a_long_text_by_sentences_and_then_by_words(command
     found = json.loads(command("explain", "m.py:build", "--text", text, "--json").out)
     assert [each["players"] for each in found["concepts"]] == [["It was not bad."]]
     assert [each["players"] for each in found["closer_look"]["concepts"]] == [["not", "bad"]]
+
+    e = cl.explain("m.py:build", text, players="auto")
+    assert (e.summary(), e.closer_look.summary()) == (
+        found["summary"],
+        found["closer_look"]["summary"],
+    )
+    by_words = cl.explain("m.py:build", " ".join(filler[:3]), method="sampled", budget=400)
+    assert by_words.players[0] == "Scene" and by_words.closer_look is None
+    short = cl.explain("m.py:build", "It was not bad", players="auto")
+    assert short.players == ("It", "was", "not", "bad") and short.closer_look is None
+    assert cl.explain_many("m.py:build", [text], players="auto")[0].players == e.players
 
 
 def test_the_causal_command_swaps_whole_words_and_keeps_capitals(command, tmp_path):

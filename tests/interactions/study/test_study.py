@@ -44,6 +44,14 @@ def literal_attack(model, x, label):
     return moved
 
 
+def test_some_of_each_class_are_studied_with_their_own_labels():
+    model, asked = network(2), {"noise": 0, "attack": None, **OPTIONS}
+    every = cl.study(model, INPUTS, LABELS, **asked).by_sample["strength"][0]
+    some = cl.study(model, INPUTS, LABELS, per_class=2, **asked).by_sample["strength"][0]
+    rows = [np.isclose(every, each).all(axis=1).tolist().index(True) for each in some]
+    assert LABELS[rows].bincount().tolist() == [2, 2, 2]
+
+
 def test_every_metric_equals_its_formula(monkeypatch):
     drawn, with_noise = [], ArrayMasker.with_noise
 

@@ -12,12 +12,11 @@ from torch.nn.modules.module import _global_forward_hooks, _global_forward_pre_h
 from conceptlens.core.files import PathLike
 from conceptlens.core.notes import note_assumption
 from conceptlens.core.seeding import generator
-from conceptlens.inputs.kinds.base import Masker
+from conceptlens.inputs.kinds.base import Masker, Masking
 from conceptlens.interactions.cache.keys import key_of
 from conceptlens.interactions.cache.store import GameStore, StoreFailure
 from conceptlens.interactions.game.journal import Journal, Record, Shelf
 from conceptlens.interactions.game.model_game import ModelGame
-from conceptlens.interactions.single.options import Options
 from conceptlens.network.network import Network
 from conceptlens.network.oracle import rounding
 from conceptlens.network.tasks import Score
@@ -59,14 +58,11 @@ class Cache:
     served: dict[str, str] = field(default_factory=dict)
     noise: float = 0.0
 
-    def keys(self, network: Network, options: Options) -> Callable[[Masker], str]:
-        """The key of each game. Any option counts, unless it is known to change no mask's score."""
-        # A masker holds the players, the baseline and what it took from the reference.
-        settled = replace(options, players=None, baseline=None, reference=None)
-        settled = replace(settled, method="auto", budget=None, max_concepts=1)
+    def keys(self, network: Network, options: Masking) -> Callable[[Masker], str]:
+        """The key of each game, from the model, every field of ``options`` and the masker."""
         bundle = network.bundle
         in_model = [network, bundle, bundle.model, bundle.tokenizer, options.score]
-        asked = key_of(settled, skipped=in_model)
+        asked = key_of(options, skipped=in_model)
         return lambda masker: key_of(self.model, asked, masker, skipped=in_model)
 
     def holds(self, key: str) -> bool:

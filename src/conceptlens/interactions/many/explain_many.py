@@ -5,6 +5,8 @@ from __future__ import annotations
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
+from numpy.typing import ArrayLike
+
 from conceptlens.core.errors import ConceptLensError
 from conceptlens.core.files import PathLike, shareable
 from conceptlens.core.notes import Note, note_doubt, pass_on, with_notes
@@ -18,9 +20,11 @@ from conceptlens.inputs.types import BaselineLike, Inputs, PlayersLike, Tokenize
 from conceptlens.interactions.cache.cache import how_to_resume, resumable
 from conceptlens.interactions.cluster import connected
 from conceptlens.interactions.many.explanations import Explanations
+from conceptlens.interactions.many.gap import lined_up
 from conceptlens.interactions.many.preflight import Preflight
 from conceptlens.interactions.many.worklist import Worklist
 from conceptlens.interactions.single.explanation import Explanation
+from conceptlens.interactions.single.long_text import is_auto, players_by_length
 from conceptlens.interactions.single.options import Options
 from conceptlens.network.network import Network
 from conceptlens.network.tasks import Score, Target
@@ -37,6 +41,7 @@ def explain_many(
     model: Model,
     inputs: Inputs,
     *,
+    groups: ArrayLike | None = None,
     players: PlayersLike | None = None,
     baseline: BaselineLike | None = None,
     reference: Inputs | None = None,
@@ -63,6 +68,8 @@ def explain_many(
         inputs: a table, an array or tensor with the samples along axis 0, a list of what
             ``explain`` takes, a dataset or a loader, a folder of images, a table's file, or a text
             file with one sentence per line.
+        groups: one of two values for each input, as ``Explanations.gap`` takes them. The summary
+            and the report then show the gap between the two groups.
         client: a ``distributed.Client`` or a scheduler's address, to run on a Dask cluster.
 
     Examples:
@@ -76,6 +83,7 @@ def explain_many(
     options = Options(
         players=players,
         baseline=baseline,
+        reference=reference,
         target=target,
         against=against,
         score=score,
@@ -88,21 +96,51 @@ def explain_many(
     network = Network(model, tokenizer=tokenizer, batch_size=batch_size)
     examples = Examples(network, inputs, name="the inputs", seed=seed, itemised=True)
     labels = unique_names(map(examples.title, range(len(examples))))
-    if isinstance(players, InnerPlayers):
-        settled = players._settled_baseline(network, baseline, reference)
-        options, reference = replace(options, baseline=settled), None
+    # Groups that do not fit are refused before the long work.
+    given_groups = None if groups is None else lined_up(groups, labels)
+    if is_auto(players):
+        each_input = map(examples.given, range(len(examples)))
+        options = replace(options, players=players_by_length(network, each_input))
+    result = _explained(examples, labels, options, cache, client, progress=progress)
+    if given_groups is None:
+        return result
+    return _with_groups(result, given_groups, getattr(groups, "name", None))
+
+
+def _with_shared_reference(options: Options, examples: Examples) -> Options:
+    """Read the reference once, and keep only what the baseline needs of it."""
+    network = examples.network
+    first = examples.given(0)
+    is_whole = needs_rows(options.baseline)
+    reference = references.loaded(options.reference, first, network, whole=is_whole)
+    return replace(
+        options,
+        rare_means=references.rare_means(reference),
+        reference=references.condensed(reference, first, network.bundle, options.baseline),
+    )
+
+
+@with_notes
+def _explained(
+    examples: Examples,
+    labels: tuple[str, ...],
+    options: Options,
+    cache: PathLike | None,
+    client: Client | str | None,
+    *,
+    progress: bool,
+) -> Explanations:
+    network = examples.network
+    if isinstance(options.players, InnerPlayers):
+        settled = options.players._settled_baseline(network, options.baseline, options.reference)
+        options = replace(options, baseline=settled, reference=None)
     try:
-        first = examples.given(0)
-        reference = references.loaded(reference, first, network, whole=needs_rows(baseline))
-        options = replace(options, rare_means=references.rare_means(reference))
-        reference = references.condensed(reference, first, network.bundle, baseline)
+        options = _with_shared_reference(options, examples)
     except ConceptLensError as error:
         raise ConceptLensError(f"Cannot explain “{labels[0]}”: {error}") from error
-    preflight = Preflight(
-        replace(options, reference=reference), labels, examples, progress=progress
-    )
+    preflight = Preflight(options, labels, examples, progress=progress)
     with (
-        resumable(cache, network, score) as kept,
+        resumable(cache, network, options.score) as kept,
         connected(client) as cluster,
         network.running(),
         track("Masked inputs", preflight.cost, enabled=progress) as advance,
@@ -115,6 +153,17 @@ def explain_many(
             again = sorted(row for row, score in scores.items() if score != "probability")
             work.explain(replace(preflight.options, score="probability"), again)
     return _gathered(work, labels, cache)
+
+
+def _with_groups(result: Explanations, groups: tuple[str, ...], column: object) -> Explanations:
+    """If the gap cannot be had after all, the explanations are still kept."""
+    try:
+        result.gap(groups)
+    except ConceptLensError as error:
+        note_doubt(f"There is no gap to show. {error}")
+        return result
+    result = replace(result, groups=result._lined_up(groups))
+    return result if column is None else replace(result, grouped_by=str(column))
 
 
 def _gathered(work: Worklist, labels: tuple[str, ...], cache: PathLike | None) -> Explanations:

@@ -41,8 +41,8 @@ class Explanations(Result):
         opposites: the names of the two classes, if an effect on one is minus that on the other.
         failed: for each input that has no explanation, its position among those given, its name
             and the cause. Such an input is in no other field.
-        groups: each input's group, as ``--gap`` sets it. The summary and the report then show the
-            ``gap`` between the groups.
+        groups: each input's group, if ``explain_many`` was given them. The summary and the report
+            then show the ``gap`` between the groups.
         grouped_by: the name of the column that the groups came from.
     """
 
@@ -98,8 +98,7 @@ class Explanations(Result):
         """
         if not self._is_aligned:
             raise ConceptLensError(MISALIGNED)
-        failed = [position for position, _, _ in self.failed]
-        return Gap(self._overview, lined_up(groups, self.names, failed)).frame
+        return Gap(self._overview, self._lined_up(groups)).frame
 
     def summary(self) -> str:
         if not self.failed:
@@ -111,6 +110,9 @@ class Explanations(Result):
             f"{self._finding()} This leaves out {len(self.failed):,} of the "
             f"{len(self) + len(self.failed):,} inputs given. {'. '.join(causes[:3])}."
         )
+
+    def _lined_up(self, groups: npt.ArrayLike) -> tuple[str, ...]:
+        return lined_up(groups, self.names, [position for position, _, _ in self.failed])
 
     def _finding(self) -> str:
         poor = sum(not each.fidelity >= GOOD_FIDELITY for each in self)

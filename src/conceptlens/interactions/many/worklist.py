@@ -158,7 +158,7 @@ class Worklist:
     def _jobs(self, options: Options, rows: list[int]) -> Iterator[list[_Entry]]:
         """Each is one input, or the few whose masks all fit one batch."""
         network = self._network
-        key_of = self._cache.keys(network, options) if self._cache else lambda masker: ""
+        keys = self._cache.keys(network, options.for_cache_keys()) if self._cache else None
 
         def packable(masker: Masker) -> bool:
             shares = SharedConvolutions(network, masker).could_share
@@ -173,7 +173,7 @@ class Worklist:
                     self.causes[row] = str(error)
                     self.first_error = self.first_error or (row, error)
                     continue
-                self._keys[row] = key_of(masker)
+                self._keys[row] = keys(masker) if keys else ""
                 entries[masker] = _Entry(row, masker, notes, self._keys[row])
             groups = list(packs(network, list(filter(packable, entries))))
             jobs = [[entries.pop(masker) for masker in group] for group in groups]

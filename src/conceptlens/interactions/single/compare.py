@@ -21,6 +21,7 @@ from conceptlens.inputs.types import BaselineLike, Example, Inputs, PlayersLike,
 from conceptlens.interactions.game.averaged_game import game_of
 from conceptlens.interactions.single.comparison import BaselineComparison
 from conceptlens.interactions.single.explanation import Explanation
+from conceptlens.interactions.single.long_text import is_auto, players_by_length
 from conceptlens.interactions.single.options import Options
 from conceptlens.interactions.single.wording import GOOD_FIDELITY
 from conceptlens.network.network import Network
@@ -83,6 +84,8 @@ def compare_baselines(
         seed=seed,
     )
     network = Network(model, tokenizer=tokenizer, batch_size=batch_size)
+    if is_auto(players):
+        options = replace(options, players=players_by_length(network, [x]))
     given = baselines.values() if isinstance(baselines, Mapping) else baselines
     # The mode is among the default alternatives for a vector alone.
     whole = any(map(needs_rows, [baseline, *(given if isinstance(given, Iterable) else ())]))

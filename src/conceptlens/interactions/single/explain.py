@@ -1,11 +1,15 @@
 """``explain``: why this prediction?"""
 
+from dataclasses import replace
+from functools import partial
+
 from conceptlens.core.files import PathLike
 from conceptlens.core.notes import with_notes
 from conceptlens.core.progress import track
 from conceptlens.inputs.types import BaselineLike, Example, Inputs, PlayersLike, Tokenizer
 from conceptlens.interactions.cache.cache import how_to_resume, resumable
 from conceptlens.interactions.single.explanation import Explanation
+from conceptlens.interactions.single.long_text import is_auto, players_by_length, with_closer_look
 from conceptlens.interactions.single.options import Options
 from conceptlens.network.network import ModelFailure, Network
 from conceptlens.network.tasks import Score, Target
@@ -41,7 +45,8 @@ def explain(
         x: one sample with no batch axis: a tensor or array, a text or a pair of texts, chat
             messages, a row of a table, an image or its path, or a tuple or dictionary of tensors.
         players: how to divide ``x`` into the parts that are masked. By default each column, each
-            word, or twelve regions of an image.
+            word, or twelve regions of an image. ``"auto"`` is the same, except that a long text is
+            explained by its sentences, with a ``closer_look`` at the words of the strongest.
         baseline: what replaces a masked player: ``"mean"``, ``"mode"``, ``"blur"``, ``"zero"``,
             ``Tau``, or given values; for text ``"mask"``, ``"remove"`` or a token. For a row,
             ``"average"`` averages each mask's score over the rows of ``reference``.
@@ -88,13 +93,25 @@ def explain(
         seed=seed,
     )
     network = Network(model, tokenizer=tokenizer, batch_size=batch_size)
+    run = partial(_explained, network, cache=cache, progress=progress)
+    if not is_auto(players):
+        return run(x, options)
+    sentences = players_by_length(network, [x])
+    whole = run(x, replace(options, players=sentences))
+    return whole if sentences is None else with_closer_look(whole, options, run)
+
+
+@with_notes
+def _explained(
+    network: Network, x: Example, options: Options, *, cache: PathLike | None, progress: bool
+) -> Explanation:
     masker = options.masker(network, x)
     with (
-        resumable(cache, network, score) as kept,
+        resumable(cache, network, options.score) as kept,
         network.running(),
         track("Masked inputs", options.cost(masker), enabled=progress) as advance,
     ):
-        key = kept.keys(network, options)(masker) if kept else ""
+        key = kept.keys(network, options.for_cache_keys())(masker) if kept else ""
         try:
             game = options.game(network, masker, advance)
             if kept:

@@ -77,8 +77,8 @@ class Explanation(Attributions, ScoreResult):
         leading: the model's likeliest classes for the input, as names and probabilities.
         rounding: the rounding error of one score if the model computes in half precision, else 0.
         answer: for a language model's answer of several words, each player's effect on each word.
-        closer_look: a second explanation, by word, of a long text's strongest sentences. Only the
-            command line makes one.
+        closer_look: a second explanation, by word, of a long text's strongest sentences, which
+            ``players="auto"`` makes.
     """
 
     concepts: tuple[InteractiveConcept, ...]

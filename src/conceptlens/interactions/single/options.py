@@ -1,7 +1,7 @@
 """The options of ``explain``, checked once, and the steps that answer them for one input."""
 
-from dataclasses import dataclass
-from typing import Any, cast
+from dataclasses import dataclass, replace
+from typing import Any, Self, cast
 
 from conceptlens.core.errors import ConceptLensError, check_choice, check_count
 from conceptlens.core.notes import with_notes
@@ -63,6 +63,14 @@ class Options(Masking):
         """The most masked inputs that will be scored."""
         masks = 1 << len(masker.active)
         return masks if self.is_exact(masker) else min(masks, self._budget(masker))
+
+    def for_cache_keys(self) -> Self:
+        """Without what is known to change no mask's score, or is in the masker's own key.
+
+        Any other option counts, so a new one can never be given another's scores by oversight.
+        """
+        without_masking = replace(self, players=None, baseline=None, reference=None)
+        return replace(without_masking, method="auto", budget=None, max_concepts=1)
 
     def game(self, network: Network, masker: Masker, advance: Advance) -> ModelGame:
         """Score the full and the empty mask, which settles the target."""

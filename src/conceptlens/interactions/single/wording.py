@@ -1,20 +1,18 @@
 """An explanation in sentences, and how far each of its concepts can be trusted."""
 
-from __future__ import annotations
-
-from typing import TYPE_CHECKING
+from dataclasses import dataclass
+from typing import Protocol
 
 import numpy as np
 import pandas as pd
 from scipy.special import expit
 
 from conceptlens.core.text import listed
+from conceptlens.games.attribution.dividends import Interactions
 from conceptlens.games.choice.brief import ENOUGH
+from conceptlens.games.sampled.estimate import Sampling
 from conceptlens.games.terms import LONGEST_NAME, InteractiveConcept
-from conceptlens.inputs.views import TableView, TextView
-
-if TYPE_CHECKING:
-    from conceptlens.interactions.single.explanation import Explanation
+from conceptlens.inputs.views import TableView, TextView, View
 
 GOOD_FIDELITY = 0.8
 FIRM = 0.5
@@ -28,7 +26,30 @@ _EXCERPT = 50
 _NEARLY_ALL = 0.85
 
 
-def summary(whole: Explanation, brief: Explanation) -> str:
+@dataclass(frozen=True, match_args=False)  # So that its fields need only be readable.
+class Explained(Protocol):
+    """What is put into words. See ``Explanation`` for the fields."""
+
+    concepts: tuple[InteractiveConcept, ...]
+    players: tuple[str, ...]
+    inert: tuple[int, ...]
+    score: str
+    against: str | None
+    intercept: float
+    prediction: float
+    fidelity: float
+    rounding: float
+    active_interactions: Interactions | None
+    sampling: Sampling | None
+    view: View | None
+
+    @property
+    def subject(self) -> str: ...
+
+    def to_frame(self) -> pd.DataFrame: ...
+
+
+def summary(whole: Explained, brief: Explained) -> str:
     """What the ``brief`` of an explanation says, after any reason to distrust it."""
     if not whole.concepts:
         constant = f"No player changes {whole.subject}, which stays at {whole.prediction:.3g}."
@@ -50,7 +71,7 @@ def summary(whole: Explanation, brief: Explanation) -> str:
     )
 
 
-def table(result: Explanation) -> pd.DataFrame:
+def table(result: Explained) -> pd.DataFrame:
     """The concepts as a person reads them, with a column's value beside its baseline."""
     frame = result.to_frame().drop(columns=["kind", "order", "stability"], errors="ignore")
     if isinstance(view := result.view, TableView):
@@ -96,7 +117,7 @@ def verdict(concept: InteractiveConcept) -> str:
     return said[0].upper() + said[1:]
 
 
-def doubt(result: Explanation, concept: InteractiveConcept) -> str:
+def doubt(result: Explained, concept: InteractiveConcept) -> str:
     """Why a concept should not be relied on, or nothing."""
     # An effect of order s is a difference of 2^s scores, each with its own rounding.
     order = 1 if concept.kind == "others" else min(len(concept.indices), 4)
@@ -105,7 +126,7 @@ def doubt(result: Explanation, concept: InteractiveConcept) -> str:
     return "not firm" if concept.stability is not None and concept.stability < FIRM else ""
 
 
-def _has_extreme_baseline(result: Explanation) -> bool:
+def _has_extreme_baseline(result: Explained) -> bool:
     """Whether the fully masked input already scores much as the real one does."""
     real, masked = result.prediction, result.intercept
     if result.score == "log_odds" and min(real, masked) > _SURE_LOG_ODDS:
@@ -114,7 +135,7 @@ def _has_extreme_baseline(result: Explanation) -> bool:
     return known is not None and abs(real - masked) < _SMALL_GAP * float(np.std(known.values))
 
 
-def counted(result: Explanation) -> str:
+def counted(result: Explained) -> str:
     """For example ``3 concepts``, or ``7 concepts and 20 other single players``."""
     summed = sum(len(each.shares) for each in result.concepts)
     named = len(result.concepts) - bool(summed)
@@ -122,7 +143,7 @@ def counted(result: Explanation) -> str:
     return f"{words} and {summed} other single players" if summed else words
 
 
-def _strongest(result: Explanation) -> str:
+def _strongest(result: Explained) -> str:
     # "The others" is no finding, and a weak concept of very many players only meets an end.
     named = [each for each in result.concepts if each.kind != "others"] or result.concepts
     strongest = min(named, key=lambda each: _is_filler(result, each))
@@ -137,17 +158,19 @@ def _strongest(result: Explanation) -> str:
     return f"The strongest concept, {name}, {change} by {abs(strongest.effect):.3g}{where}."
 
 
-def _is_filler(result: Explanation, concept: InteractiveConcept) -> bool:
+def _is_filler(result: Explained, concept: InteractiveConcept) -> bool:
     is_wide = result.sampling is not None and len(concept.indices) > LONGEST_NAME
     # An OR of every source only says that the model answers differently with none at all.
     is_in_units = isinstance(result.view, TextView) and bool(result.view.unit)
     is_any = result.score == "cosine" or (is_in_units and len(concept.indices) > _SHOWN_VALUES)
     undoes_blanks = is_any and concept.kind == "or"
     least = _NEARLY_ALL if result.score == "cosine" else 1
-    return (is_wide or undoes_blanks) and len(concept.indices) >= least * len(result._active)
+    return (is_wide or undoes_blanks) and len(concept.indices) >= least * (
+        len(result.players) - len(result.inert)
+    )
 
 
-def _ends(result: Explanation) -> str:
+def _ends(result: Explained) -> str:
     here = f"{result.prediction:.3g}"
     if result.score == "log_odds" and result.against is None:
         chance = f"{expit(result.prediction):.3f}"
@@ -161,7 +184,7 @@ def _ends(result: Explanation) -> str:
     return ends
 
 
-def _unmaskable(result: Explanation) -> str:
+def _unmaskable(result: Explained) -> str:
     if not result.inert:
         return ""
     names = listed([f"“{result.players[k]}”" for k in result.inert], limit=8)
@@ -170,7 +193,7 @@ def _unmaskable(result: Explanation) -> str:
     )
 
 
-def _how_sampled(result: Explanation) -> str:
+def _how_sampled(result: Explained) -> str:
     if result.sampling is None:
         return ""
     return (

@@ -39,19 +39,30 @@ class Samples:
         inputs: Any,
         labels: Any,
         *,
+        per_class: int | None,
         players: Any,
         baseline: Any,
         reference: Any,
         seed: int,
         is_scored_by_class: bool,
         is_trained: bool,
+        progress: bool,
     ) -> None:
         examples = Examples.with_labels(network, inputs, labels, seed=seed)
         self.labels = examples.labels
         if is_scored_by_class and chooses_one_class(examples):
-            classes = match_classes(examples) if is_trained else classes_in_training(examples)
-            examples, network = classes.examples, classes.examples.network
+            if is_trained:
+                classes = match_classes(examples, progress=progress)
+            else:
+                classes = classes_in_training(examples)
+            examples = classes.examples
+            network = examples.network
             self.labels = classes.targets
+        if per_class is not None:
+            # Only here, since all the inputs show a misfit of labels better than a few do.
+            rows = examples.some_of_each_class(per_class)
+            examples = examples.subset(rows)
+            self.labels = [self.labels[row] for row in rows]
         reference = as_table(reference)
         if examples.columns is not None and network.module is not None:
             # As tensors, which can be attacked.

@@ -58,6 +58,7 @@ def study(
     inputs: Inputs,
     labels: ArrayLike | str | None = None,
     *,
+    per_class: int | None = None,
     players: PlayersLike | None = None,
     baseline: BaselineLike | None = None,
     reference: Inputs | None = None,
@@ -76,13 +77,14 @@ def study(
 ) -> Study:
     """How stable, consistent, early and robust a model's concepts are, by order.
 
-    A concept's order is its number of players. Every input is used, and its score is that of its
-    true label. For each input and checkpoint, all 2ⁿ masks are evaluated 2 + ``draws`` times: on
-    the clean input, under attack, and under each draw of noise. ``baseline``, ``reference``,
-    ``score`` and ``path`` are as in ``explain``.
+    A concept's order is its number of players. An input's score is that of its true label. For each
+    input and checkpoint, all 2ⁿ masks are evaluated 2 + ``draws`` times: on the clean input, under
+    attack, and under each draw of noise. ``baseline``, ``reference``, ``score`` and ``path`` are as
+    in ``explain``.
 
     Args:
         labels: as in ``audit``.
+        per_class: the most inputs of each class to study, drawn at random. By default all.
         players: as in ``explain``. For images the default is twelve cells from the centre of an
             8 × 8 grid, the same for all samples.
         checkpoints: earlier states of the model by name, in order: models, or files of weights.
@@ -109,6 +111,7 @@ def study(
     recorder = Recorder(
         inputs,
         labels,
+        per_class=per_class,
         players=players,
         baseline=baseline,
         reference=reference,
@@ -151,6 +154,7 @@ class Recorder:
         inputs: Inputs,
         labels: ArrayLike | str | None = None,
         *,
+        per_class: int | None = None,
         players: PlayersLike | None = None,
         baseline: BaselineLike | None = None,
         reference: Inputs | None = None,
@@ -180,11 +184,13 @@ class Recorder:
             Samples,
             inputs=inputs,
             labels=labels,
+            per_class=None if per_class is None else check_count("per_class", per_class),
             players=players,
             baseline=baseline,
             reference=reference,
             seed=seed,
             is_scored_by_class=not callable(score),
+            progress=progress,
         )
         self._network = partial(Network, tokenizer=tokenizer, batch_size=batch_size)
         self._tau = baseline.tau if isinstance(baseline, Tau) else None
