@@ -137,3 +137,19 @@ def test_a_phrase_is_whole_words(text, phrase, players):
 def test_a_phrase_does_not_end_inside_a_word(text, phrase):
     with pytest.raises(cl.ConceptLensError, match="is not in the text"):
         players_of(text, phrase)
+
+
+@pytest.mark.parametrize("as_argument", [False, True])
+def test_with_some_cells_as_players_the_target_is_that_of_the_whole_image(as_argument):
+    def model(images, *_):  # Class 0 reads the top left pixel, and class 1 the bottom right one.
+        return torch.stack([images[:, 0, 0, 0], 3 * images[:, 0, -1, -1]], dim=1)
+
+    image = torch.ones(3, 4, 4)
+    x = (image, torch.tensor([1])) if as_argument else image
+    asked = {"players": cl.Patches(2, [0, 1]), "baseline": 0.0, "progress": False}
+    e = cl.explain(model, x, **asked)
+    assert (e.target, e.prediction, e.intercept) == (1, pytest.approx(-1), 0)
+    assert e.leading[0] == ("class 1", pytest.approx(1 / (1 + np.exp(-2))))
+    assert "with only the chosen cells shown" in e.summary()
+    assert [each.target for each in cl.explain_many(model, [x, x], **asked)] == [1, 1]
+    assert "for this input" in cl.explain(model, x, **asked | {"players": cl.Patches(2)}).summary()

@@ -1,8 +1,9 @@
 """Masking the input of a model that takes several tensors."""
 
+import copy
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import replace
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 import torch
@@ -75,6 +76,14 @@ class ArgumentsMasker(Kind):
         return lambda rows: self._joined(
             placed, {key: part(rows) for key, part in parts.items()}, len(coalitions[rows])
         )
+
+    def unmasked(self) -> Self:
+        maskers = {key: masker.unmasked() for key, masker in self._maskers.items()}
+        if maskers == self._maskers:
+            return self
+        whole = copy.copy(self)
+        whole._maskers = maskers
+        return whole
 
     def _shares(self, coalitions: np.ndarray) -> Iterator[tuple[Any, Kind, np.ndarray]]:
         """Each masked argument's key and masker, with the columns of its players."""

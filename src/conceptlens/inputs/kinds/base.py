@@ -109,6 +109,13 @@ class Masker(ABC):
         whole[:, self.active] = coalitions
         return whole
 
+    def unmasked(self) -> Self:
+        """A masker whose full coalition is the input itself.
+
+        It is this one, unless a part of the input belongs to no player and always stays masked.
+        """
+        return self
+
     def of_input(self) -> "Masker":
         """The masker that holds the input itself, which an attack moves."""
         return self

@@ -1,9 +1,10 @@
 """An image with a text, for a model with two towers. The players are regions, and then words."""
 
+import copy
 from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 
@@ -63,6 +64,14 @@ class ImageTextMasker(Kind):
     def __call__(self, coalitions: np.ndarray) -> Batch:
         regions, words = np.hsplit(coalitions, [len(self._image.players)])
         return {"image": self._image(regions), "text": self._text(words)}
+
+    def unmasked(self) -> Self:
+        image = self._image.unmasked()
+        if image is self._image:
+            return self
+        whole = copy.copy(self)
+        whole._image = image
+        return whole
 
     def view(self) -> ImageTextView:
         return ImageTextView(self._image.view(), self._text.view())

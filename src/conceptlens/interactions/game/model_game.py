@@ -4,6 +4,7 @@ import time
 from collections.abc import Hashable, Iterator
 from dataclasses import replace
 from itertools import chain
+from typing import NamedTuple, Self
 
 import numpy as np
 import torch
@@ -41,6 +42,22 @@ _MASKS_AT_ONCE = 2**18
 _MASKS_TO_TELL_LOGITS = 8
 
 
+class _Pass(NamedTuple):
+    """The model's output for one mask. It has two rows if the model fails on a batch of one."""
+
+    output: Output
+    rows: int
+
+    @classmethod
+    def of(cls, evaluator: Evaluator, mask: np.ndarray) -> Self:
+        places, output = next(evaluator.outputs(mask[None]))
+        return cls(output, len(places))
+
+    def values(self, scorer: Scorer) -> torch.Tensor:
+        """The mask's row of the task's matrix."""
+        return scorer.task.matrix(self.output, self.rows)[0]
+
+
 class ModelGame(Game):
     """A score as a function of the active players. Use it inside ``network.running()``.
 
@@ -50,7 +67,7 @@ class ModelGame(Game):
 
     Attributes:
         ends: the scores of the full and the empty coalition.
-        leading: the likeliest classes of the full input, with their probabilities.
+        leading: the likeliest classes of the input itself, with their probabilities.
         path: that of the last evaluator to finish.
         steps: for a continuation, each token's log-odds, by the bytes of a mask that was run.
         journal: where scores are kept as they come, and looked up before a mask is run.
@@ -85,8 +102,8 @@ class ModelGame(Game):
 
     def alone(self, masks: np.ndarray) -> np.ndarray:
         """The scores of the model's own call on each of ``masks``, as its masker takes them."""
-        passes = (next(self._oracle.outputs(mask[None])) for mask in masks)
-        return np.array([self.scorer(output, len(rows))[0] for rows, output in passes])
+        passes = (_Pass.of(self._oracle, mask) for mask in masks)
+        return np.array([self.scorer(each.output, each.rows)[0] for each in passes])
 
     def comparable(self, scores: np.ndarray) -> np.ndarray:
         """Near certainty, log-odds magnify the rounding of a probability without bound."""
@@ -107,8 +124,9 @@ class ModelGame(Game):
         if precision <= torch.finfo(torch.float32).eps:
             return 0.0
         # A small difference of two large logits carries the rounding of the large ones.
-        is_of_logits = self.scorer.name != "probability" and len(self._first)
-        output = float(self._first[self.scorer.target or 0].abs()) if is_of_logits else 0.0
+        output = 0.0
+        if self.scorer.name != "probability" and len(self._input_values):
+            output = float(self._input_values[self.scorer.target or 0].abs())
         rounding = max(rounding_of(values, precision), precision * output)
         note_doubt(
             f"The model computes in half precision, so rounding moves each score by about "
@@ -124,40 +142,48 @@ class ModelGame(Game):
         against: Target | None,
         score: Score | Scorer | None,
     ) -> tuple[Scorer, np.ndarray]:
-        """The outputs at the two ends show what they mean, and which class is predicted."""
-        network, masker = self.network, self.masker
-        packed = Packed(network, masker)
-        source = packed if packed.applies(ends, "auto") else Plain(network, masker)
-        (rows, full), (others, empty) = (next(source.outputs(end[None])) for end in ends)
+        """The scorer, and the scores of the two ends.
+
+        The output for the input itself shows what the outputs mean, and which class is predicted.
+        """
+        full = self._first_pass(self.masker, ends[0])
+        empty = self._first_pass(self.masker, ends[1])
+        unmasked = self.masker.unmasked()
+        real = full if unmasked is self.masker else self._first_pass(unmasked, ends[0])
         if isinstance(score, Scorer):
             scorer = score
         else:
             scorer = choose_scorer(
-                network,
-                full,
-                len(rows),
+                self.network,
+                real.output,
+                real.rows,
                 target=target,
                 score=score or "log_odds",
-                prompt=masker.prompt,
-                beside=empty if len(others) == len(rows) else None,
+                prompt=self.masker.prompt,
+                beside=empty.output if empty.rows == real.rows else None,
             )
-            self._check_logits(scorer, full, len(rows))
-            scorer = self._as_decided(scorer, ends[:1]) if target is None else scorer
+            self._check_logits(scorer, real)
+            if target is None:
+                scorer = self._as_decided(scorer, unmasked, ends[:1])
             scorer = replace(scorer, allows_certainty=not score and scorer.task.gives_probabilities)
-        first = (
-            scorer.task.matrix(full, len(rows))[0] if not scorer.task.lengthens else torch.empty(0)
-        )
+        self._input_values = torch.empty(0) if scorer.task.lengthens else real.values(scorer)
         if against is not None:
-            scorer = scorer.contrasted(against, first, is_chosen=target is not None)
-        self.leading, self._first = scorer.leading(first), first
-        if scorer.task.lengthens:
-            passes = (next(Plain(network, masker, scorer).outputs(end[None])) for end in ends)
-            steps = torch.cat([scorer.task.matrix(output, len(at))[:1] for at, output in passes])
-            self._keep_steps(ends, steps)
-            return scorer, scorer.of_matrix(steps).numpy()
-        return scorer, np.array([scorer(full, len(rows))[0], scorer(empty, len(others))[0]])
+            scorer = scorer.contrasted(against, self._input_values, is_chosen=target is not None)
+        self.leading = scorer.leading(self._input_values)
+        if not scorer.task.lengthens:
+            return scorer, np.array([scorer(each.output, each.rows)[0] for each in (full, empty)])
+        # A continuation is scored on longer inputs, which only the scorer can make.
+        plain = Plain(self.network, self.masker, scorer)
+        steps = torch.stack([_Pass.of(plain, end).values(scorer) for end in ends])
+        self._keep_steps(ends, steps)
+        return scorer, scorer.of_matrix(steps).numpy()
 
-    def _check_logits(self, scorer: Scorer, full: Output, rows: int) -> None:
+    def _first_pass(self, masker: Masker, mask: np.ndarray) -> _Pass:
+        packed = Packed(self.network, masker)
+        is_packed = packed.applies(mask[None], "auto")
+        return _Pass.of(packed if is_packed else Plain(self.network, masker), mask)
+
+    def _check_logits(self, scorer: Scorer, real: _Pass) -> None:
         """Refuse to take for logits what may be the probabilities of independent labels.
 
         A sigmoid in PyTorch would have been seen. One in NumPy or in a service is not.
@@ -170,8 +196,8 @@ class ModelGame(Game):
         masks = self.masker.with_inert(generator(0, "logits").random(shape) < 0.5)
         others = Plain(self.network, self.masker).outputs(masks)
         seen = []
-        for count, output in chain([(rows, full)], ((len(at), each) for at, each in others)):
-            seen.append(task.matrix(output, count).clone())
+        for each in chain([real], (_Pass(output, len(places)) for places, output in others)):
+            seen.append(task.matrix(each.output, each.rows).clone())
             if ((seen[-1] - 0.5).abs() > 0.5).any():
                 return
         # One logit is often given beside a constant 0, and what never changes has no concepts.
@@ -183,12 +209,12 @@ class ModelGame(Game):
             "each is the probability of its own label, or else to logits or values."
         )
 
-    def _as_decided(self, scorer: Scorer, full: np.ndarray) -> Scorer:
+    def _as_decided(self, scorer: Scorer, unmasked: Masker, full: np.ndarray) -> Scorer:
         """An estimator may predict by a threshold of its own rather than by the highest score."""
         estimator = self.network.estimator
         if estimator is None or scorer.target is None:
             return scorer
-        label = estimator.decision(self.masker(full))
+        label = estimator.decision(unmasked(full))
         if label is None or (index := scorer.task.index(label)) == scorer.target:
             return scorer
         note_assumption(

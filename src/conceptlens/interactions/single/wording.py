@@ -12,7 +12,8 @@ from conceptlens.games.attribution.dividends import Interactions
 from conceptlens.games.choice.brief import ENOUGH
 from conceptlens.games.sampled.estimate import Sampling
 from conceptlens.games.terms import LONGEST_NAME, InteractiveConcept
-from conceptlens.inputs.views import TableView, TextView, View
+from conceptlens.inputs.masking.players import MASKED
+from conceptlens.inputs.views import ImageTextView, ImageView, TableView, TextView, View
 
 GOOD_FIDELITY = 0.8
 FIRM = 0.5
@@ -126,6 +127,12 @@ def doubt(result: Explained, concept: InteractiveConcept) -> str:
     return "not firm" if concept.stability is not None and concept.stability < FIRM else ""
 
 
+def has_masked_rest(result: Explained) -> bool:
+    """Whether a part of the image belongs to no player, and so is masked in every score."""
+    view = result.view.image if isinstance(result.view, ImageTextView) else result.view
+    return isinstance(view, ImageView) and MASKED in view.regions
+
+
 def _has_extreme_baseline(result: Explained) -> bool:
     """Whether the fully masked input already scores much as the real one does."""
     real, masked = result.prediction, result.intercept
@@ -175,7 +182,13 @@ def _ends(result: Explained) -> str:
     if result.score == "log_odds" and result.against is None:
         chance = f"{expit(result.prediction):.3f}"
         here += f" (probability {'above 0.999' if chance == '1.000' else chance})"
-    ends = f"The score is {here} for this input, and {result.intercept:.3g} with all of it masked."
+    if has_masked_rest(result):
+        full, empty = "with only the chosen cells shown", "with none"
+    elif result.view is None:  # Nothing shows whether the players cover the whole input.
+        full, empty = "with every player present", "with none"
+    else:
+        full, empty = "for this input", "with all of it masked"
+    ends = f"The score is {here} {full}, and {result.intercept:.3g} {empty}."
     if _has_extreme_baseline(result):
         ends += (
             " So the baseline alone gives much the same answer, and the concepts mostly cancel "

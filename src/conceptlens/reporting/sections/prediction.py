@@ -72,6 +72,7 @@ def explanation(result: Explanation) -> Section:
             "scale": largest,
             "decimals": decimals,
             "fit": chart,
+            "has_masked_rest": wording.has_masked_rest(result),
             "orders": None if result.interactions is None else order_chart(result.interactions),
             "game": {
                 "players": len(result.players),

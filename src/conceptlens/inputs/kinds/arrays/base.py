@@ -2,6 +2,7 @@
 
 import copy
 from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
 from typing import Any, ClassVar, Self
 
 import numpy as np
@@ -20,6 +21,8 @@ from conceptlens.inputs.masking.baselines import (
     not_a_row,
 )
 from conceptlens.inputs.masking.players import (
+    KEPT,
+    MASKED,
     Partition,
     Players,
     Regions,
@@ -118,6 +121,14 @@ class ArrayMasker(Kind):
             device
         )
         return lambda rows: torch.where(flags[rows][:, owners], kept, masked)
+
+    def unmasked(self) -> Self:
+        owners = self.partition.owners
+        if MASKED not in owners:
+            return self
+        whole = copy.copy(self)
+        whole.partition = replace(self.partition, owners=np.where(owners == MASKED, KEPT, owners))
+        return whole
 
     def moved_to(self, values: np.ndarray) -> Self:
         moved = copy.copy(self)

@@ -39,7 +39,8 @@ class Patches(Players):
 
     Args:
         grid: the number of cells along each side, or ``(rows, columns)``.
-        cells: the cells that are players; the others stay masked. By default, all.
+        cells: the cells that are players; the others stay masked in every score. By default, all.
+            The default target is still the class that the model predicts for the whole image.
         channel_axis: 0 or -1. Give it if neither the model nor the image's shape shows which axis
             has the channels.
 
