@@ -38,6 +38,8 @@ __all__ = [
     "triggering_states",
 ]
 
+# Each term is a row built in Python, and their number grows as (players + degree) choose degree.
+# A larger request is far more likely a mistake than something to wait for.
 _MOST_TERMS = 100_000
 
 
@@ -75,13 +77,15 @@ def taylor_expansion(
     import torch
 
     point, origin = _vector(x, "input"), _baseline(baseline, x)
-    count = math.comb(len(point) + check_count("max_degree", max_degree, least=0), max_degree)
+    check_count("max_degree", max_degree, least=0)
+    count = math.comb(len(point) + max_degree, max_degree)
     if count > _MOST_TERMS:
         raise ConceptLensError(
             f"{len(point)} players have {count:,} terms up to degree {max_degree}, and the limit "
             f"is {_MOST_TERMS:,}. Lower max_degree, or give fewer players."
         )
-    steps, rows = Tau(tau).tau * np.sign(point - origin), []
+    steps = Tau(tau).tau * np.sign(point - origin)
+    rows = []
     like = x if torch.is_tensor(x) and x.is_floating_point() else torch.from_numpy(point)
     with torch.enable_grad(), track("Taylor terms", count, enabled=progress) as advance:
         leaf = like.new_tensor(origin).requires_grad_()
@@ -134,7 +138,8 @@ def term_moments(degree: Sequence[int], *, noise: float, tau: float = 1.0) -> tu
     if not isinstance(noise, Real) or not 0 <= float(noise) < math.inf:
         raise ConceptLensError(f"noise is {noise!r}. Give a standard deviation of at least 0.")
     # Exact fractions, because under small noise the variance is a difference of nearly equal terms.
-    spread, powers = Fraction(float(noise) / float(Tau(tau).tau)) ** 2, _degree(degree)
+    spread = Fraction(float(noise) / float(Tau(tau).tau)) ** 2
+    powers = _degree(degree)
     mean = math.prod(_normal_moment(power, spread) for power in powers)
     square = math.prod(_normal_moment(2 * power, spread) for power in powers)
     return float(mean), float(square - mean**2)
@@ -157,6 +162,7 @@ def triggering_states(clean: Interactions, changed: Interactions) -> np.ndarray:
             f"The games have {len(clean.players)} and {len(changed.players)} players. "
             "Compute both with the same players and baseline."
         )
+    # A dividend of order s adds 2ˢ values, so its rounding error grows as 2^(s/2).
     defined = np.abs(clean.dividends) > clean.rounding * 2 ** (orders(len(clean.players)) / 2)
     return changed.dividends / np.where(defined, clean.dividends, np.nan)
 
@@ -235,9 +241,12 @@ def sampled_dividends(
         {1: 1.0, 2: 2.0, 3: 0.0}
     """
     whole = Game(player_names(players), game)
-    check_enumerable(size := min(check_count("max_order", max_order), len(whole.players)))
-    random, rows = generator(seed, "coalitions"), []
-    with track("Coalitions", check_count("count", count), enabled=progress) as advance:
+    size = min(check_count("max_order", max_order), len(whole.players))
+    check_enumerable(size)
+    count = check_count("count", count)
+    random = generator(seed, "coalitions")
+    rows = []
+    with track("Coalitions", count, enabled=progress) as advance:
         for _ in range(count):
             chain = random.permutation(len(whole.players))[:size]
             masks = np.zeros((1 << size, len(whole.players)), dtype=bool)

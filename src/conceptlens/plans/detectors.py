@@ -15,8 +15,9 @@ from conceptlens.plans.simulator import fingerprint
 if TYPE_CHECKING:
     from sklearn.base import BaseEstimator
 
-_HELD_OUT = 0.3
-_FEWEST_EXAMPLES = 4
+_HELD_OUT = 0.3  # A customary share.
+_FEWEST_EXAMPLES = 4  # Of each kind: two to fit, and two to hold out.
+_ITERATIONS = 1000  # The default of 100 often stops before the fit converges.
 
 
 @dataclass(frozen=True)
@@ -85,7 +86,7 @@ def learn_detector(
     labels = np.repeat([False, True], [len(kind) for kind in kinds])
     held = np.concatenate([rng.permutation(len(kind)) < _HELD_OUT * len(kind) for kind in kinds])
     if classifier is None:
-        linear = LogisticRegression(class_weight="balanced", max_iter=1000)
+        linear = LogisticRegression(class_weight="balanced", max_iter=_ITERATIONS)
         classifier = make_pipeline(StandardScaler(), linear)
     model = clone(classifier)
     for name, value in model.get_params().items():
@@ -93,12 +94,15 @@ def learn_detector(
             model.set_params(**{name: random_state(seed, "detector", name)})
     model.fit(features[~held], labels[~held])
     wrong = model.predict(features[held]) != labels[held]
-    miss, false_alarm = (
-        float((wrong[kind].sum() + 0.5) / (kind.sum() + 1))
-        for kind in (labels[held], ~labels[held])
-    )
+    miss = _error_rate(wrong[labels[held]])
+    false_alarm = _error_rate(wrong[~labels[held]])
     width = features.shape[1]
     return Detector(lambda batch: model.predict(_flatten(batch, width)), miss, false_alarm)
+
+
+def _error_rate(wrong: np.ndarray) -> float:
+    """The posterior mean under Jeffreys's prior."""
+    return float((wrong.sum() + 0.5) / (len(wrong) + 1))
 
 
 @dataclass(frozen=True)
@@ -134,7 +138,8 @@ class Readings:
 
     def error_rates(self, literals: Sequence[int]) -> tuple[float, float]:
         """The miss and false alarm rates of reading all the literals, taken as independent."""
-        hit, holds = (1 - self.miss[literals]).prod(), self.base_rate[literals].prod()
+        hit = (1 - self.miss[literals]).prod()
+        holds = self.base_rate[literals].prod()
         false_alarm = self.false_alarm[literals].max()
         if false_alarm and holds < 1:
             false_alarm = (self.read_rate[literals].prod() - holds * hit) / (1 - holds)
@@ -156,8 +161,9 @@ def read(
     def work(rows: slice) -> np.ndarray:
         return np.column_stack([_answers(*each, observations[rows]) for each in detectors.items()])
 
-    title, count = "Detecting concepts", len(observations)
-    found = np.concatenate(map_batches(title, count, batch_size, work, progress=progress))
+    found = np.concatenate(
+        map_batches("Detecting concepts", len(observations), batch_size, work, progress=progress)
+    )
     miss = [detector.miss_rate for detector in detectors.values()]
     false_alarm = [detector.false_alarm_rate for detector in detectors.values()]
     return Readings(

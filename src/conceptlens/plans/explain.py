@@ -13,10 +13,12 @@ from conceptlens.core.notes import Note, note_assumption, note_doubt, with_notes
 from conceptlens.core.result import Result
 from conceptlens.core.version import versions
 from conceptlens.plans.detectors import Detector, as_detectors, read
-from conceptlens.plans.search import PlanReason, Step, cost_rules, preconditions
+from conceptlens.plans.search import PRIOR, PlanReason, Step, cost_rules, preconditions
 from conceptlens.plans.simulator import Run, Simulator, explore, fingerprint, positions, run
 
-_TIE = 0.01
+_TIE = 0.01  # Confidences are shown to two decimals, so closer ones look equal.
+_HIGHEST_SHOWN = 0.99  # More could be rounded to 1.00, which no sample proves.
+_NAMED_TIES = 3  # The summary names this many; the table has the rest.
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
@@ -81,11 +83,16 @@ class PlanExplanation(Result):
     def summary(self) -> str:
         if self.confidence is None:
             return self._finding()
-        sure = "above 0.99" if self.confidence > 0.99 else f"{self.confidence:.2f}"
-        tied = "; ".join(f"{tie.phrase} (step {tie.step + 1})" for tie in self.ties[:3])
-        more = f"; and {len(self.ties) - 3} more" if len(self.ties) > 3 else ""
-        ties = f" At least as likely: {tied}{more}." if tied else ""
-        return f"{self._finding()} Confidence is {sure}.{ties}"
+        sure = f"{self.confidence:.2f}"
+        if self.confidence > _HIGHEST_SHOWN:
+            sure = f"above {_HIGHEST_SHOWN}"
+        finding = f"{self._finding()} Confidence is {sure}."
+        if not self.ties:
+            return finding
+        tied = [f"{tie.phrase} (step {tie.step + 1})" for tie in self.ties[:_NAMED_TIES]]
+        if len(self.ties) > _NAMED_TIES:
+            tied.append(f"and {len(self.ties) - _NAMED_TIES} more")
+        return f"{finding} At least as likely: {'; '.join(tied)}."
 
     def _finding(self) -> str:
         ours, theirs = math.fsum(self.plan_costs), math.fsum(self.alternative_costs)
@@ -110,11 +117,13 @@ class PlanExplanation(Result):
             return f"The alternative {problem}, because {', and '.join(rules)}."
         if self.verdict == "actions":
             bound = self.bound or 0.0
-            rest = f" These concepts cannot explain the other {theirs - bound:g}."
-            return (
+            finding = (
                 f"The alternative {problem}, because its actions add up to at least "
                 f"{bound:g} even where each is cheapest."
-            ) + ("" if math.isclose(theirs, bound) else rest)
+            )
+            if math.isclose(theirs, bound):
+                return finding
+            return f"{finding} These concepts cannot explain the other {theirs - bound:g}."
         return (
             f"The alternative {problem}, but these concepts cannot explain why. "
             "Add concepts, improve their detectors or sample more states."
@@ -190,7 +199,8 @@ def explain_plan(
     readings = read(detectors, sample.observations, batch_size=batch_size, progress=progress)
     steps = []
     for index, (state, action) in enumerate(zip(theirs.states, theirs.actions, strict=True)):
-        if (row := sample.rows.get(fingerprint(simulator.observe(state)))) is None:
+        row = sample.rows.get(fingerprint(simulator.observe(state)))
+        if row is None:
             raise ConceptLensError(
                 "observe gave two different observations of one state. Make it repeatable."
             )
@@ -254,7 +264,8 @@ def _explain_cost(
     for size in range(1, max_concepts + 1):
         groups = [cost_rules(step, max_literals=size) for step in costly]
         result = replace(result, candidates=tuple(one for found in groups for one in found))
-        bound, used = floor, []
+        bound = floor
+        used = []
         # Surest first. By size, "no reward here" would outrank a real penalty and hide it.
         for found in sorted(filter(_likely, groups), key=lambda found: -found[0].confidence):
             bound += (found[0].cost or 0.0) - least[found[0].step]
@@ -270,7 +281,7 @@ def _explain_cost(
 
 def _likely(found: list[PlanReason]) -> bool:
     """Whether the best hypothesis has risen above its prior."""
-    return bool(found) and found[0].confidence > 0.5
+    return bool(found) and found[0].confidence > PRIOR
 
 
 def _ties(found: list[PlanReason]) -> tuple[PlanReason, ...]:

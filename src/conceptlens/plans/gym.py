@@ -18,12 +18,12 @@ if TYPE_CHECKING:
 _GENERATORS = np.random.Generator | np.random.RandomState | random.Random
 
 
-class _Memory(frozenset[tuple[str, Hashable]]):
-    """Holds the attributes of an environment and its wrappers, and compares as the telling ones."""
+class _Snapshot(frozenset[tuple[str, Hashable]]):
+    """Holds the attributes of an environment and its wrappers, and compares by their values."""
 
     attributes: list[dict[str, Any]]
 
-    def __deepcopy__(self, memo: object) -> "_Memory":
+    def __deepcopy__(self, memo: object) -> "_Snapshot":
         return self
 
 
@@ -33,7 +33,7 @@ class GymState(NamedTuple):
     saved: Any
     observation: Any
     goal: bool
-    memory: _Memory
+    memory: _Snapshot
 
 
 def gym_simulator(
@@ -89,26 +89,27 @@ def gym_simulator(
     first, _ = env.reset(seed=check_count("seed", seed, least=0))
     save, restore = _access(env, get_state, set_state)
 
-    keeper = _Keeper(env, gymnasium, active=get_state is None)
+    attributes = _Attributes(env, gymnasium, active=get_state is None)
 
     def advance(state: GymState, number: int) -> tuple[GymState, float, bool]:
-        keeper.restore(state.memory)
+        attributes.restore(state.memory)
         restore(env, copy.deepcopy(state.saved))
         observation, reward, ended, _, _ = env.step(number)
         return snapshot(observation), float(reward), ended
 
     def snapshot(observation: Any) -> GymState:
-        return GymState(*copy.deepcopy((save(env), observation)), False, keeper.save())
+        saved, observation = copy.deepcopy((save(env), observation))
+        return GymState(saved, observation, goal=False, memory=attributes.save())
 
     start = snapshot(first)
     trials = [advance(start, number) for number in numbers]
-    keeper.restore(start.memory)
+    attributes.restore(start.memory)
     # A count of steps or a record of the last action would make every state a new one.
     logs = [
         {name for name, value in after.memory if (name, value) not in start.memory or value == k}
         for k, (after, _, _) in zip(numbers, trials, strict=True)
     ]
-    keeper.ignored = set.intersection(*logs)
+    attributes.ignored = set.intersection(*logs)
     usual = max(0, min(0 if ended else reward for _, reward, ended in trials))
     if usual and not goal:
         note_assumption(
@@ -116,16 +117,19 @@ def gym_simulator(
             "than that is taken to have failed. Give goal= to say what success is."
         )
 
+    def is_success(observation: Any, reward: float) -> bool:
+        return goal(observation, reward) if goal else reward > usual
+
     def step(state: GymState, action: Any) -> tuple[GymState, float] | None:
         after, reward, ended = advance(state, number_of[action])
-        won = bool(ended and (goal(after.observation, reward) if goal else reward > usual))
+        won = bool(ended and is_success(after.observation, reward))
         same = fingerprint(after.saved) == fingerprint(state.saved) and after.memory == state.memory
         if (ended or (idle_fails and same)) and not won:
             return None
         return after._replace(goal=won), 0.0 - reward
 
     return Simulator(
-        start=start._replace(memory=keeper.save()),
+        start=start._replace(memory=attributes.save()),
         actions=tuple(names),
         step=step,
         is_goal=lambda state: state.goal,
@@ -133,7 +137,7 @@ def gym_simulator(
     )
 
 
-class _Keeper:
+class _Attributes:
     """Saves and restores whatever else an environment and its wrappers remember."""
 
     def __init__(self, env: Any, gymnasium: Any, *, active: bool) -> None:
@@ -142,19 +146,18 @@ class _Keeper:
         while self._layers and isinstance(self._layers[-1], gymnasium.Wrapper):
             self._layers.append(self._layers[-1].env)
         fixed = gymnasium.Env | gymnasium.Space | gymnasium.envs.registration.EnvSpec | _GENERATORS
-        # P is the toy text tasks' large table of transitions.
-        self._shared = {id(layer): layer for layer in self._layers} | {
-            id(value): value
-            for layer in self._layers
-            for name, value in vars(layer).items()
-            if (name == "P" and isinstance(value, dict))
-            or isinstance(value, fixed)
-            or not _is_data(value)
-        }
+        # Objects that every snapshot shares, by their ids, as deepcopy's memo takes them.
+        self._shared = {id(layer): layer for layer in self._layers}
+        for layer in self._layers:
+            for name, value in vars(layer).items():
+                # P is the toy text tasks' large table of transitions.
+                is_transitions = name == "P" and isinstance(value, dict)
+                if is_transitions or isinstance(value, fixed) or not _is_data(value):
+                    self._shared[id(value)] = value
 
-    def save(self) -> _Memory:
+    def save(self) -> _Snapshot:
         attributes = copy.deepcopy([vars(layer) for layer in self._layers], {**self._shared})
-        memory = _Memory(
+        memory = _Snapshot(
             (name, fingerprint(value))
             for own in attributes[-1:]
             for name, value in own.items()
@@ -163,7 +166,7 @@ class _Keeper:
         memory.attributes = attributes
         return memory
 
-    def restore(self, memory: _Memory) -> None:
+    def restore(self, memory: _Snapshot) -> None:
         attributes = copy.deepcopy(memory.attributes, {**self._shared})
         for layer, own in zip(self._layers, attributes, strict=True):
             layer.__dict__ = own

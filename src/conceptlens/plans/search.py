@@ -19,13 +19,19 @@ from scipy.special import bdtrc, expit, logsumexp, softmax, xlogy
 
 from conceptlens.plans.detectors import Readings
 
-_DROPPED = 0.05
+PRIOR = 0.5  # Every hypothesis starts at even odds, so one above this has gained from the sample.
+# A hypothesis this unlikely is neither listed nor counted as a rival. It is a judgement.
+_NEGLIGIBLE_CONFIDENCE = 0.05
+# Counterexamples rule a hypothesis out if detector error gives as many with less than this chance.
+# It is strict, because a true cause that is ruled out cannot come back.
 _IMPLAUSIBLE = 1e-3
-_COST_LEVELS = 8
-_KEPT = 10
-# The share of the bad states that have a cause. At even odds it is all of them, or else any share.
-_SHARES = np.append((np.arange(200) + 0.5) / 200, 1)
-_SHARE_PRIOR = np.append(np.full(200, 0.5 / 200), 0.5)
+_MOST_COST_LEVELS = 8  # Each costs a whole search, and costs may all differ.
+_MOST_LISTED = 10  # For each step, so that the table stays short.
+# The share of the bad states that have a cause. At even odds it is all of them, or else any share,
+# which is integrated by the midpoint rule.
+_MIDPOINTS = 200
+_SHARES = np.append((np.arange(_MIDPOINTS) + 0.5) / _MIDPOINTS, 1)
+_SHARE_PRIOR = np.append(np.full(_MIDPOINTS, 0.5 / _MIDPOINTS), 0.5)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -140,7 +146,8 @@ def preconditions(step: Step) -> list[PlanReason]:
     Each success multiplies the odds by P(reading | literal) / P(reading). With exact detectors, n
     successes and a base rate π, the confidence is 1 / (1 + πⁿ).
     """
-    readings, fails = step.readings, np.isinf(step.costs)
+    readings = step.readings
+    fails = np.isinf(step.costs)
     worked = readings.read[~fails]
     support = worked.sum(axis=0)
     against = len(worked) - support
@@ -169,18 +176,19 @@ def cost_rules(step: Step, *, max_literals: int) -> list[PlanReason]:
     others = works & (np.arange(len(costs)) != row)
     present = np.flatnonzero(readings.read[row]).tolist()
     sets = [list(each) for size in range(max_literals) for each in combinations(present, size + 1)]
+    # A literal that was not read may still hold, if its detector can miss.
     sets += [[k] for k in np.flatnonzero(~readings.read[row] & (readings.miss > 0)).tolist()]
     found = []
     for level in _levels(costs, costs[row]):
         costly = works & (costs >= level)
-        q, rules = costly.sum() / works.sum(), []
+        q = costly.sum() / works.sum()
+        rules = []
         for literals in sets:
             seen = others & readings.read[:, literals].all(axis=1)
             support, against = (seen & costly).sum(), (seen & ~costly).sum()
             false_alarm = readings.error_rates(literals)[1]
-            if not support or not _explained_by_error(
-                against, (works & ~costly).sum(), false_alarm
-            ):
+            cheap = (works & ~costly).sum()
+            if not support or not _explained_by_error(against, cheap, false_alarm):
                 continue
             cause = _Cause.of(step, literals, costly)
             p = q * cause.read_rate / (q * cause.read_rate + (1 - q) * false_alarm)
@@ -196,7 +204,7 @@ def _competing(found: list[_Hypothesis]) -> list[_Hypothesis]:
 
     "Enemy above" is a true rule wherever "enemy near" is, and may have the better detector.
     """
-    found = [each for each in found if each.reason.confidence > _DROPPED]
+    found = [each for each in found if each.reason.confidence > _NEGLIGIBLE_CONFIDENCE]
     if not found:
         return []
     read = np.array([each.cause.read for each in found], dtype=float)
@@ -228,8 +236,9 @@ def _explained_by_error(
 
 def _levels(costs: np.ndarray, paid: float) -> list[float]:
     """A few of the costs above the least, up to and including ``paid``."""
-    levels = np.unique(costs[costs <= paid])[:0:-1]
-    return list(levels[:: len(levels) // _COST_LEVELS + 1].tolist())
+    above_least = np.unique(costs[costs <= paid])[1:]
+    levels = above_least[::-1]
+    return list(levels[:: len(levels) // _MOST_COST_LEVELS + 1].tolist())
 
 
 def _ranked(found: list[_Hypothesis]) -> list[PlanReason]:
@@ -237,7 +246,7 @@ def _ranked(found: list[_Hypothesis]) -> list[PlanReason]:
 
     def rank(each: _Hypothesis) -> tuple[bool, float, float, int]:
         log_odds, _, reason = each
-        return reason.confidence <= 0.5, -(reason.cost or 0), -log_odds, len(reason.condition)
+        return reason.confidence <= PRIOR, -(reason.cost or 0), -log_odds, len(reason.condition)
 
     reasons = [each.reason for each in sorted(found, key=rank)]
-    return [reason for reason in reasons if reason.confidence > _DROPPED][:_KEPT]
+    return [reason for reason in reasons if reason.confidence > _NEGLIGIBLE_CONFIDENCE][:_MOST_LISTED]

@@ -14,6 +14,7 @@ from conceptlens.core.errors import ConceptLensError, suggest
 from conceptlens.core.progress import track
 from conceptlens.core.seeding import generator
 
+# Each step of a plan is taken this often. A coin toss in it then shows in 7 cases of 8.
 _REPLAYS = 4
 
 
@@ -84,8 +85,10 @@ def fingerprint(value: Any) -> Hashable:
         return frozenset((key, fingerprint(item)) for key, item in value.items())
     if isinstance(value, set):
         return frozenset(value)
-    if hasattr(value, "__array__") and (array := np.asarray(value)).dtype != object:
-        return array.shape, array.tobytes()
+    if hasattr(value, "__array__"):
+        array = np.asarray(value)
+        if array.dtype != object:
+            return array.shape, array.tobytes()
     if dataclasses.is_dataclass(value):
         return fingerprint([getattr(value, field.name) for field in dataclasses.fields(value)])
     return joblib.hash(value)
@@ -98,7 +101,8 @@ def positions(simulator: Simulator, plan: Iterable[Any], role: str) -> list[int]
     known = {fingerprint(action): place for place, action in enumerate(simulator.actions)}
     places = []
     for action in plan:
-        if (place := known.get(fingerprint(action))) is None:
+        place = known.get(fingerprint(action))
+        if place is None:
             raise ConceptLensError(
                 f"The {role} has the unknown action {action!r}. "
                 f"{suggest(action, simulator.actions)}"
@@ -109,7 +113,9 @@ def positions(simulator: Simulator, plan: Iterable[Any], role: str) -> list[int]
 
 def run(simulator: Simulator, actions: Sequence[int]) -> Run:
     """Follow ``actions`` from the start, replaying each step to catch a random simulator."""
-    state, states, costs = simulator.start, [], []
+    state = simulator.start
+    states = []
+    costs = []
     for action in actions:
         if simulator.is_goal(state):
             break
@@ -155,7 +161,10 @@ def explore(
             for action in range(len(simulator.actions)):
                 after, cost = _step(simulator, state, action)
                 least[row, action] = min(least[row, action], cost)
-                if math.isfinite(cost) and (key := fingerprint(after)) not in seen:
+                if math.isinf(cost):
+                    continue
+                key = fingerprint(after)
+                if key not in seen:
                     seen[key] = after
                     if not simulator.is_goal(after):
                         frontier.append(after)

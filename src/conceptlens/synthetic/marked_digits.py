@@ -9,14 +9,20 @@ from torch import nn
 from conceptlens.core.seeding import generator, seeded_torch
 from conceptlens.network.training import train
 
-SIDE = 24
+SIDE = 24  # Three times the digits' own, which leaves room for a mark beside them.
+_MARK_SIDE = 4
+_WHITE = 16  # The largest value in scikit-learn's digits.
+# Enough for so small a network to learn the digits, and little enough for a quick demo.
+_EPOCHS = 20
+_LEARNING_RATE = 3e-3
+_BATCH_SIZE = 64
 
 
 def digits(*, seed: int) -> tuple[torch.Tensor, torch.Tensor]:
     """All 1,797 digits in random order: images ``(m, 1, 24, 24)`` in [0, 1], and labels."""
     data = load_digits()
     order = generator(seed, "digits").permutation(len(data.target))
-    images = torch.tensor(data.images[order, None] / 16, dtype=torch.float32)
+    images = torch.tensor(data.images[order, None] / _WHITE, dtype=torch.float32)
     enlarged = nn.functional.interpolate(images, SIDE, mode="bilinear")
     return enlarged, torch.tensor(data.target[order])
 
@@ -24,7 +30,7 @@ def digits(*, seed: int) -> tuple[torch.Tensor, torch.Tensor]:
 def with_mark(images: torch.Tensor) -> torch.Tensor:
     """Copies with a bright square in the top left corner."""
     marked = images.clone()
-    marked[..., :4, :4] = 1
+    marked[..., :_MARK_SIDE, :_MARK_SIDE] = 1
     return marked
 
 
@@ -43,10 +49,10 @@ def train_classifier(
         )
     train(
         lambda rows: nn.functional.cross_entropy(model(images[rows]), labels[rows]),
-        torch.optim.Adam(model.parameters(), lr=3e-3),
+        torch.optim.Adam(model.parameters(), lr=_LEARNING_RATE),
         examples=len(images),
-        epochs=20,
-        batch_size=64,
+        epochs=_EPOCHS,
+        batch_size=_BATCH_SIZE,
         seed=seed,
         progress=progress,
     )

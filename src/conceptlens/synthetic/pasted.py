@@ -19,10 +19,18 @@ from conceptlens.core.seeding import generator
 from conceptlens.core.text import unique_names
 from conceptlens.readers.images import list_images, read_image
 
-_HALF_OPAQUE = 128
 _Picture = PathLike | Image.Image | np.ndarray | torch.Tensor
 _Kinds = PathLike | Mapping[Any, _Picture | Iterable[_Picture]]
-_VARIANTS = 200
+
+_HALF_OPAQUE = 128  # Of 255.
+_SMALLEST_SIZE = 8  # At the default scale an object is then three or four pixels wide.
+# The drawn pictures, in levels from 0 to 255. They only need to look distinct and varied.
+_VARIANTS = 200  # Of each kind, so that a model cannot learn single pictures.
+_SHADE_SPREAD = 25
+_GROUND_LEVELS = (100, 150)
+_GROUND_NOISE = 6
+_TEXTURE_CONTRAST = 45
+_WAVES_ACROSS = (4, 7)
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
@@ -85,7 +93,7 @@ def paste_objects(
         [2, 2, 2, 2]
     """
     check_count("per_pair", per_pair)
-    check_count("size", size, least=8)
+    check_count("size", size, least=_SMALLEST_SIZE)
     if np.shape(scale) != (2,) or not 0 < scale[0] <= scale[1] <= 1:
         raise ConceptLensError(f"scale is {scale!r}. Give (low, high), with 0 < low ≤ high ≤ 1.")
     things = _kinds("objects", _drawn_objects(size, seed) if objects is None else objects)
@@ -98,9 +106,11 @@ def paste_objects(
     masks = np.empty((len(pairs), size, size), bool)
     with track("Pasting objects", len(pairs), enabled=progress) as advance:
         for row, (thing, place) in enumerate(pairs):
-            layer, ground = _placed(cut_out(thing), size, scale, random), scene(place)
+            layer = _placed(cut_out(thing), size, scale, random)
+            ground = scene(place)
             images[row] = np.asarray(Image.composite(layer.convert("RGB"), ground, layer))
-            backgrounds[row], opacity = np.asarray(ground), np.asarray(layer)[..., 3]
+            backgrounds[row] = np.asarray(ground)
+            opacity = np.asarray(layer)[..., 3]
             # Shrinking can leave a thin object fainter than half everywhere.
             masks[row] = opacity >= max(min(_HALF_OPAQUE, opacity.max()), 1)
             advance(1)
@@ -117,7 +127,8 @@ def paste_objects(
 
 def _kinds(option: str, source: Any) -> dict[str, list[Any]]:
     if isinstance(source, str | os.PathLike):
-        root, files = Path(source).expanduser(), list_images(source)
+        root = Path(source).expanduser()
+        files = list_images(source)
         source = {}
         for file in files:
             source.setdefault(Path(*file.relative_to(root).parts[:1]).name, []).append(file)
@@ -158,7 +169,8 @@ def _cut_out(item: Any, name: str, size: int) -> Image.Image:
     if isinstance(item, str | os.PathLike):
         read_image(item)  # It names damaged and oversized files, but drops transparency.
         with Image.open(Path(item).expanduser()) as opened:
-            where, item = f"The cut-out {item}", ImageOps.exif_transpose(opened)
+            where = f"The cut-out {item}"
+            item = ImageOps.exif_transpose(opened)
     picture = _picture(item, name)
     picture = picture.convert("RGBA")
     box = picture.getbbox()
@@ -226,7 +238,7 @@ def _drawn_objects(side: int, seed: int) -> dict[str, list[Image.Image]]:
     return {
         name: [
             _from_levels(np.dstack([np.broadcast_to(shade, (side, side, 3)), 255 * inside]))
-            for shade in random.normal(colour, 25, (_VARIANTS, 3))
+            for shade in random.normal(colour, _SHADE_SPREAD, (_VARIANTS, 3))
         ]
         for name, (inside, colour) in kinds.items()
     }
@@ -238,7 +250,8 @@ def _drawn_scenes(side: int, seed: int) -> dict[str, list[Image.Image]]:
     y, x = np.meshgrid(*[np.linspace(0, 2 * np.pi, side)] * 2, indexing="ij")
     scenes: dict[str, list[Image.Image]] = {}
     for _ in range(_VARIANTS):
-        waves, (a, b) = random.uniform(4, 7), random.uniform(0, 2 * np.pi, 2)
+        waves = random.uniform(*_WAVES_ACROSS)
+        a, b = random.uniform(0, 2 * np.pi, 2)
         patterns = {
             "rows": np.sin(waves * y + a),
             "columns": np.sin(waves * x + a),
@@ -246,8 +259,10 @@ def _drawn_scenes(side: int, seed: int) -> dict[str, list[Image.Image]]:
             "checks": np.sin(waves * x + a) * np.sin(waves * y + b),
         }
         for name, pattern in patterns.items():
-            ground = random.uniform(100, 150, 3) + random.normal(0, 6, (side, side, 3))
-            scenes.setdefault(name, []).append(_from_levels(ground + 45 * pattern[..., None]))
+            colour = random.uniform(*_GROUND_LEVELS, 3)
+            ground = colour + random.normal(0, _GROUND_NOISE, (side, side, 3))
+            picture = _from_levels(ground + _TEXTURE_CONTRAST * pattern[..., None])
+            scenes.setdefault(name, []).append(picture)
     return scenes
 
 

@@ -8,8 +8,8 @@ import torch
 from conceptlens.core.errors import check_count
 from conceptlens.core.seeding import generator
 
-_SLOTS_ACROSS = 5
-_RELEVANT = 5
+_SLOTS_ACROSS = 5  # 25 cells leave room for 15 shapes to vary in place.
+_RELEVANT = 5  # The shapes that decide the labels, as in the paper.
 _COLOURS = ((1, 0, 0), (0, 1, 0), (0, 0, 1), (1, 1, 0), (1, 0, 1), (0, 1, 1), (1, 1, 1))
 _GLYPHS = {
     "cross": "X...X .X.X. ..X.. .X.X. X...X",
@@ -28,7 +28,7 @@ _GLYPHS = {
     "hourglass": "XXXXX .XXX. ..X.. .XXX. XXXXX",
     "checks": "X.X.X .X.X. X.X.X .X.X. X.X.X",
 }
-_GLYPH_SIDE = 5
+_GLYPH_SIDE = 5  # Of the drawings above.
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
@@ -73,14 +73,17 @@ def draw_shapes(count: int, *, slot: int = 8, seed: int = 0) -> ShapeScenes:
         True
     """
     check_count("count", count)
-    zoom = check_count("slot", slot, least=_GLYPH_SIDE + 1) // (_GLYPH_SIDE + 1)
-    random, size = generator(seed, "shapes"), (count, len(_GLYPHS))
+    check_count("slot", slot, least=_GLYPH_SIDE + 1)
+    zoom = slot // (_GLYPH_SIDE + 1)
+    random = generator(seed, "shapes")
+    size = (count, len(_GLYPHS))
     present = random.random(size) < 0.5
     slots = random.permuted(np.tile(np.arange(_SLOTS_ACROSS**2), (count, 1)), axis=1)
     corners = slot * np.stack(np.divmod(slots[:, : len(_GLYPHS)], _SLOTS_ACROSS))
     corners += random.integers(slot - zoom * _GLYPH_SIDE + 1, size=corners.shape)
     colours = np.array(_COLOURS)[random.integers(len(_COLOURS), size=size)]
-    images = np.zeros((count, 3, *[_SLOTS_ACROSS * slot] * 2), dtype=np.float32)
+    side = _SLOTS_ACROSS * slot
+    images = np.zeros((count, 3, side, side), dtype=np.float32)
     for shape, glyph in enumerate(_GLYPHS.values()):
         ink = np.array([list(row) for row in glyph.split()]) == "X"
         down, across = ink.repeat(zoom, axis=0).repeat(zoom, axis=1).nonzero()
