@@ -49,5 +49,9 @@ def test_concepts_from_labels():
     }
     assert cl.concepts_by_label(table, "old")["old"].x.tolist() == [1, 3]
     assert cl.concepts_by_label(torch.arange(3), ["p", "q", "p"])["p"].tolist() == [0, 2]
+    gapped = table.assign(size=pd.array([2, None, 3], dtype="Int64"))
+    assert list(cl.concepts_by_label(gapped, "Size")) == ["size=2", "size=3"]
+    with pytest.raises(cl.ConceptLensError, match="one for each of the 3"):
+        cl.concepts_by_label(table, ["a", "b"])
     with pytest.raises(cl.ConceptLensError, match="Did you mean 'kind'"):
         cl.concepts_by_label(table, "kinds")

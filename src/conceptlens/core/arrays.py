@@ -1,10 +1,13 @@
 """Numbers and labels in the forms that people hold them, as checked NumPy arrays."""
 
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from conceptlens.core.errors import ConceptLensError
+
+if TYPE_CHECKING:
+    import pandas as pd
 
 
 def to_numpy(values: Any) -> np.ndarray:
@@ -35,22 +38,35 @@ def check_finite(what: str, values: np.ndarray) -> None:
         )
 
 
-def one_each(what: str, values: Any, count: int) -> np.ndarray:
-    """``(count,)``: a number or a name for each input, with none missing."""
+def column_of(what: str, values: Any, count: int) -> "pd.Series":
+    """A number or a name for each input, or a gap. Every reader of labels starts here."""
     import pandas as pd
 
+    if isinstance(values, pd.Series):
+        values = values.astype(object)  # Or a gap would turn pandas' whole numbers into floats.
     column = to_numpy(values) if hasattr(values, "dtype") else np.array(values, dtype=object)
     if column.shape not in ((count,), (count, 1)):
         raise ConceptLensError(
             f"The {what} have shape {column.shape}. Give one for each of the {count:,} inputs."
         )
-    series = pd.Series(column.ravel()).infer_objects()
-    if (missing := series.isna() | series.isin([np.inf, -np.inf])).any():
+    return pd.Series(column.ravel()).infer_objects()
+
+
+def one_each(what: str, values: Any, count: int) -> np.ndarray:
+    """``(count,)``: a number or a name for each input, with none missing."""
+    series = column_of(what, values, count)
+    missing = series.isna() | series.isin([np.inf, -np.inf])
+    if missing.any():
         raise ConceptLensError(
             f"In the {what}, the value for input {missing.argmax()} is missing or infinite. "
             "Fill it in, or remove the input."
         )
     return np.asarray(series.to_numpy())
+
+
+def is_continuous(labels: np.ndarray) -> bool:
+    """Whether the labels are quantities. Whole numbers and text are classes."""
+    return labels.dtype.kind == "f" and bool((labels % 1).any())
 
 
 def class_labels(labels: Any, count: int) -> list[Any]:

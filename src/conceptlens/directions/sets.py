@@ -6,17 +6,18 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-import pandas as pd
 from numpy.typing import ArrayLike
 
+from conceptlens.core.arrays import column_of
 from conceptlens.core.errors import ConceptLensError, check_count, suggest
 from conceptlens.core.files import PathLike
 from conceptlens.core.text import unique_names
 from conceptlens.directions.concepts import Concepts
 from conceptlens.inputs.examples import Examples
+from conceptlens.inputs.sets.columns import column_named
 from conceptlens.inputs.types import Inputs, Tokenizer
 from conceptlens.layers.naming import find_layers, module_of
-from conceptlens.network.batches import is_array, pick
+from conceptlens.network.batches import pick
 from conceptlens.network.network import Network
 from conceptlens.readers.bundle import Model
 from conceptlens.readers.frames import as_table
@@ -83,21 +84,23 @@ def concepts_by_label(examples: Inputs, labels: str | ArrayLike) -> dict[str, In
         table = read_table(table)
     if isinstance(labels, str):
         columns = list(getattr(table, "columns", ()))
-        if labels not in columns:
+        found = column_named(columns, labels)
+        if found is None:
             hint = suggest(labels, columns) if columns else "Give one label for each example."
             raise ConceptLensError(f"The examples have no column {labels!r}. {hint}")
-        given = table[labels]
-    column = pd.Series(given.tolist() if is_array(given) else given)
+        given = table[found]
+    column = column_of("labels", given, len(table))
     values = column.dropna().unique().tolist()
-    if len(column) != len(table) or not 0 < len(values) <= _MOST_LABELS:
+    if not 0 < len(values) <= _MOST_LABELS:
         raise ConceptLensError(
-            f"There are {len(column):,} labels with {len(values):,} distinct values for "
-            f"{len(table):,} examples. Give one label each, with at most {_MOST_LABELS} values."
+            f"The labels have {len(values):,} distinct values. Give from 1 to {_MOST_LABELS}."
         )
     names: dict[Hashable, str] = {value: str(value) for value in sorted(values, key=str)}
-    if column.name is not None:
-        names = {value: f"{column.name}={value}" for value in names}
-        names = {1: str(column.name)} if set(values) == {0, 1} else names
+    title = getattr(given, "name", None)
+    if title is not None and set(values) == {0, 1}:
+        names = {1: str(title)}
+    elif title is not None:
+        names = {value: f"{title}={value}" for value in names}
     groups = {}
     for value, name in names.items():
         rows: Any = np.flatnonzero(column.eq(value).to_numpy(dtype=bool, na_value=False))

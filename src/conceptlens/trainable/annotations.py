@@ -66,11 +66,6 @@ def class_positions(labels: Any, classes: Sequence[str], count: int) -> torch.Te
     return torch.from_numpy(values).long()
 
 
-def is_continuous(labels: np.ndarray) -> bool:
-    """Whether the labels are quantities. Whole numbers and text are classes."""
-    return labels.dtype.kind == "f" and bool((labels % 1).any())
-
-
 def class_codes(labels: np.ndarray) -> np.ndarray:
     """Each label's class, counted from 0, where no model fixes their order."""
     codes, classes = pd.factorize(labels)

@@ -13,7 +13,7 @@ from numpy.typing import ArrayLike
 from scipy import stats
 from sklearn.linear_model import RidgeCV
 
-from conceptlens.core.arrays import one_each
+from conceptlens.core.arrays import is_continuous, one_each
 from conceptlens.core.errors import ConceptLensError
 from conceptlens.core.notes import with_notes
 from conceptlens.directions.checks import concepts_of
@@ -29,7 +29,6 @@ from conceptlens.trainable.annotations import (
     ConceptLabels,
     check_varies,
     class_codes,
-    is_continuous,
     read_columns,
 )
 

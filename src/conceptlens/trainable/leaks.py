@@ -8,7 +8,7 @@ from sklearn.ensemble import RandomForestClassifier
 from sklearn.linear_model import LinearRegression
 from sklearn.model_selection import PredefinedSplit, cross_val_predict
 
-from conceptlens.core.arrays import one_each
+from conceptlens.core.arrays import is_continuous, one_each
 from conceptlens.core.errors import ConceptLensError, check_choice
 from conceptlens.core.notes import note_assumption, note_doubt, with_notes
 from conceptlens.core.progress import Advance, track
@@ -16,7 +16,6 @@ from conceptlens.core.seeding import generator, random_state
 from conceptlens.trainable.annotations import (
     ConceptLabels,
     class_codes,
-    is_continuous,
     read_columns,
 )
 from conceptlens.trainable.leakage_result import HARD, SOFT, TRUE, Leakage

@@ -8,9 +8,10 @@ import torch
 from numpy.typing import ArrayLike
 from torch.nn import functional
 
-from conceptlens.core.arrays import to_numpy
+from conceptlens.core.arrays import is_continuous, one_each, to_numpy
 from conceptlens.core.errors import ConceptLensError
 from conceptlens.core.seeding import generator
+from conceptlens.inputs.sets.labels import is_matrix
 from conceptlens.network.network import Network
 from conceptlens.network.tasks import Task, classifier_task
 from conceptlens.network.tasks.sigmoids import Sigmoids
@@ -62,17 +63,12 @@ def predictions(task: Task, outputs: torch.Tensor) -> torch.Tensor:
 
 def as_labels(labels: ArrayLike, count: int) -> np.ndarray:
     """Labels as an array ``(count, columns)``."""
-    array = to_numpy(labels)
-    if array.ndim not in (1, 2) or len(array) != count:
-        raise ConceptLensError(
-            f"There are {count:,} inputs, and the labels have shape {array.shape}. "
-            "Give one label for each input, or None to explain the model's own predictions."
-        )
-    if array.dtype.kind == "f" and not (np.isfinite(array) & (array == array.round())).all():
-        raise ConceptLensError(
-            "Some labels are missing or are not whole numbers. Completeness is a share of "
-            "accuracy, so give each input a class."
-        )
+    if is_matrix(labels):
+        array = np.column_stack([one_each("labels", each, count) for each in to_numpy(labels).T])
+    else:
+        array = one_each("labels", labels, count)
+    if is_continuous(array):
+        raise ConceptLensError("Some labels are not whole numbers. Give each input a class.")
     return (array.astype(np.int64) if array.dtype.kind in "biuf" else array).reshape(count, -1)
 
 
@@ -96,9 +92,9 @@ def model_answers(
 
 def data_answers(labels: np.ndarray, multi_label: bool | None) -> Answers:
     """For a data set alone, whose decoders give logits."""
-    is_matrix = labels.shape[1] > 1
-    classes, places = (range(labels.shape[1]), None) if is_matrix else _distinct(labels)
-    independent = is_matrix and (_has_many(labels) if multi_label is None else multi_label)
+    has_columns = labels.shape[1] > 1
+    classes, places = (range(labels.shape[1]), None) if has_columns else _distinct(labels)
+    independent = has_columns and (_has_many(labels) if multi_label is None else multi_label)
     bundle = ModelBundle(model=None, name="the data", class_names=tuple(map(str, classes)))
     task = (Sigmoids if independent else Softmax)(bundle=bundle, width=len(classes), precision=0)
     return Answers(task, _from_matrix(labels, task) if places is None else places)
