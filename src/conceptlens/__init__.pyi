@@ -66,6 +66,8 @@ from .interactions.study.study import Recorder as Recorder
 from .interactions.study.study import study as study
 from .interplay.labelling import label_interactions as label_interactions
 from .interplay.labels import InteractionLabels as InteractionLabels
+from .interplay.measured import MeasuredConcepts as MeasuredConcepts
+from .interplay.measuring import measure_concepts as measure_concepts
 from .interplay.players import ConceptPlayers as ConceptPlayers
 from .interplay.players import concept_interactions as concept_interactions
 from .plans.detectors import Detector as Detector

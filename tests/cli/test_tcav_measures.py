@@ -74,6 +74,19 @@ def test_a_new_measure_needs_only_its_entry(command, files, monkeypatch):
     assert len(drawn.axes) == 2
 
 
+@pytest.mark.parametrize("options", [[], ["--relative"]])
+def test_python_gives_what_the_command_gives(command, files, options):
+    done = command(*TABLE, *options, "--layer", "1", *measures("ics", "basis", "interactions"))
+    assert done.status == 0, done.err
+    printed = cl.load(files / "out" / "result.conceptlens")
+    names = ["used.csv", "idle.csv"] if options else ["random.csv"]
+    random = pd.concat([pd.read_csv(files / name) for name in names])
+    measured = cl.measure_concepts(
+        "m.py:rows", "inputs.csv", printed.tcav, measures=list(printed.measures), random=random
+    )
+    pd.testing.assert_frame_equal(measured.to_frame(), printed.to_frame())
+
+
 def test_a_labelled_table(command, files):
     options = ["--labelled", "labelled.csv", "--label-column", "kind", "--layer", "1", "--json"]
     done = command(*TABLE, *options, *measures("completeness", "shap"))
@@ -99,7 +112,7 @@ def test_folders_of_pictures(command, files, labelled):
     assert done.status == 0, done.err
     printed = json.loads(done.out)
     assert printed["rows"][0]["completeness"] > 0.8
-    assert any("no --labelled set" in note for note in printed["notes"]) == (not labelled)
+    assert any("no labelled set" in note for note in printed["notes"]) == (not labelled)
 
 
 def test_a_measure_that_fails_loses_nothing_else(command, files):

@@ -13,6 +13,8 @@ import conceptlens as cl
 from conceptlens.cli.folder import result_file
 from conceptlens.core.errors import ConceptLensError, suggest
 from conceptlens.core.text import decoded
+from conceptlens.inputs.classes import Classes, match_classes
+from conceptlens.inputs.examples import Examples
 from conceptlens.inputs.sets.columns import column_named
 from conceptlens.inputs.sets.sources import read_source
 from conceptlens.network.network import Network
@@ -24,8 +26,12 @@ from conceptlens.readers.text import read_sentences
 
 def texts_or_images(texts: list[str], text_file: Path | None, images: list[Path]) -> list[Any]:
     """The texts of a command line and of its file, or its images' files."""
-    files = [file for path in images for file in (list_images(path) if path.is_dir() else [path])]
-    return [*map(decoded, texts), *(read_sentences(text_file) if text_file else ()), *files]
+    found: list[Any] = [decoded(text) for text in texts]
+    if text_file:
+        found += read_sentences(text_file)
+    for path in images:
+        found += list_images(path) if path.is_dir() else [path]
+    return found
 
 
 def features(
@@ -49,6 +55,21 @@ def without_columns(
     source = read_source(network, path)
     found = named_columns(source, labels, path, required=required)
     return source.drop(columns=found) if found else source
+
+
+def labelled_classes(
+    network: Network, path: Path, labels: Sequence[str], columns: Sequence[Any] | None
+) -> Classes:
+    """Class folders, or a table whose first label column is the class, matched to the model."""
+    examples = Examples.with_labels(
+        network,
+        path,
+        labels[0] if labels and path.is_file() else None,
+        name="the labelled set",
+        hidden=labels[1:],
+        columns=columns,
+    )
+    return match_classes(examples, progress=True)
 
 
 def normalisation_in(text: str | None) -> Normalisation | None:
@@ -82,9 +103,9 @@ def saved_concepts(path: Path) -> cl.Concepts:
 def array_baseline(text: str, is_image: bool) -> Any:
     """A baseline from ``tau``, ``tau:2``, a number or a name."""
     kind, _, size = text.partition(":")
+    usual_tau = 2 if is_image else 1  # As Liu et al. (2023) set it for images and for tables.
     try:
-        # The paper's τ is 2 for images and 1 for tables.
-        return cl.Tau(float(size or 1 + is_image)) if kind == "tau" else float(text)
+        return cl.Tau(float(size or usual_tau)) if kind == "tau" else float(text)
     except ValueError:
         return text
 
@@ -98,5 +119,6 @@ def named_columns(source: Any, labels: Sequence[str], path: Path, *, required: b
         if required and column is None:
             hint = suggest(label, columns) if columns else "Leave out --label-column."
             raise ConceptLensError(f"{path} has no column {label!r}. {hint}")
-        found += [] if column is None else [column]
+        if column is not None:
+            found.append(column)
     return found

@@ -80,12 +80,17 @@ class Run:
     def open_model(self) -> "cl.ModelBundle":
         from conceptlens.cli.inputs import normalisation_in
 
-        loading = {name: getattr(self, name) for name in ("weights", "device", "outputs")}
-        loading["normalisation"] = normalisation_in(self.normalisation)
-        given = self.class_names
-        names = None if given is None else [name.strip() for name in decoded(given).split(",")]
+        names = None
+        if self.class_names is not None:
+            names = [name.strip() for name in decoded(self.class_names).split(",")]
         return cl.load_model(
-            self.model, **loading, class_names=names, trust_remote_code=self.trust_remote_code
+            self.model,
+            weights=self.weights,
+            device=self.device,
+            outputs=self.outputs,
+            normalisation=normalisation_in(self.normalisation),
+            class_names=names,
+            trust_remote_code=self.trust_remote_code,
         )
 
 

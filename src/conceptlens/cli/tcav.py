@@ -1,7 +1,7 @@
 """``conceptlens tcav``."""
 
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import typer
 
@@ -12,6 +12,9 @@ from conceptlens.core.notes import note_assumption
 from conceptlens.core.result import Result
 from conceptlens.core.text import decoded
 from conceptlens.interplay.measured import MEASURES, measures_on
+
+if TYPE_CHECKING:
+    from conceptlens.network.network import Network
 
 _LABELLED = measures_on("labelled")
 
@@ -77,47 +80,35 @@ def tcav(
     if concept_column and random is None:
         raise ConceptLensError("--concept-column names a column of a table. Give it as --random.")
     _check_measures(measure or [], labelled)
-    from conceptlens.auditing.naming import DEFAULT_NAMER, checked_words, crops_of, examples_among
-    from conceptlens.cli.inputs import saved_concepts, without_columns
-    from conceptlens.cli.measures import Measurer
+    from conceptlens.cli.inputs import labelled_classes, saved_concepts, without_columns
     from conceptlens.directions.sets import named_paths
-    from conceptlens.inputs.classes import match_classes
-    from conceptlens.inputs.examples import Examples
     from conceptlens.network.network import Network
 
-    bundle = run.open_model()
-    network, columns = Network(bundle, batch_size=run.batch_size), label_column or []
+    network = Network(run.open_model(), batch_size=run.batch_size)
+    columns = label_column or []
     examples = without_columns(network, inputs, columns, required=labelled is None)
     concepts = named_paths(concept or [])
     for column in concept_column or ():
         concepts |= cl.concepts_by_label(random, column)
     ordinary: Any = random
     if word:
-        words = checked_words([*map(decoded, word)])
-        crops = crops_of([inputs, random] if random else [inputs], run.seed)
-        concepts |= examples_among(crops, words, namer or DEFAULT_NAMER)
+        found, crops = _among_crops(word, namer, [inputs, random] if random else [inputs], run.seed)
+        concepts |= found
         if random is None and not relative:
             ordinary = crops
             note_assumption(
                 "The random examples are crops of the inputs. --random would widen the search."
             )
     edited = named_paths(with_it or [])
-    pairs = dict(zip(edited, zip(without or (), edited.values(), strict=True), strict=True))
-    classes = None
+    pairs = {name: (plain, edited[name]) for name, plain in zip(edited, without or (), strict=True)}
+    known = None
     if labelled is not None:
-        known = Examples.with_labels(
-            network,
-            labelled,
-            columns[0] if columns and labelled.is_file() else None,
-            name="the labelled set",
-            hidden=columns[1:],
-            columns=getattr(examples, "columns", None),
-        )
-        classes = match_classes(known, progress=True)
-        bundle = classes.examples.network.bundle
+        # It is read first, since its labels may show how the model wants its images.
+        classes = labelled_classes(network, labelled, columns, getattr(examples, "columns", None))
         network = classes.examples.network
+        known = classes.examples.as_inputs(), classes.indices
     result = cl.tcav(
-        bundle,
+        network.bundle,
         examples,
         concepts=saved_concepts(saved) if saved else concepts or None,
         random=ordinary,
@@ -136,9 +127,42 @@ def tcav(
     )
     if not measure:
         return result
-    others = list(concepts.values()) if relative else [ordinary] if ordinary else without or []
-    measured, run.failures = Measurer(network, result, examples, others, classes).measure(measure)
+    if relative:
+        ordinary = _as_one_set(network, examples, list(concepts.values()))
+    elif ordinary is None and without:
+        ordinary = _as_one_set(network, examples, without)
+    measured = cl.measure_concepts(
+        network.bundle,
+        examples,
+        result,
+        measures=measure,
+        random=ordinary,
+        labelled=known,
+        seed=run.seed,
+        batch_size=run.batch_size,
+    )
+    run.failures = list(measured.failures)
     return measured
+
+
+def _among_crops(
+    words: list[str], namer: str | None, folders: list[Path], seed: int
+) -> tuple[dict[str, Any], list[Any]]:
+    """Each word's examples, and all the crops among which they were sought."""
+    from conceptlens.auditing.naming import DEFAULT_NAMER, checked_words, crops_of, examples_among
+
+    words = checked_words([decoded(word) for word in words])
+    crops = crops_of(folders, seed)
+    return examples_among(crops, words, namer or DEFAULT_NAMER), crops
+
+
+def _as_one_set(network: "Network", inputs: Any, sources: list[Any]) -> Any:
+    from conceptlens.directions.sets import beside
+    from conceptlens.inputs.examples import Examples
+    from conceptlens.interplay.measuring import joined
+
+    examples = Examples(network, inputs, name="the inputs")
+    return joined([beside(examples, source, "the examples", seed=0) for source in sources])
 
 
 def _check_measures(measures: list[str], labelled: Path | None) -> None:

@@ -2,7 +2,8 @@
 
 A measure is a public function ``f(model, examples, *, concepts, seed, batch_size)`` with an entry
 in ``MEASURES``. It also gets the test's ``target``, ``score`` and ``reference`` if it takes those.
-The command, its help and its report all read this one table, so it imports nothing heavy.
+``measure_concepts`` and the report read this table. So does the command's help, which is why it
+imports nothing heavy.
 """
 
 from __future__ import annotations
@@ -111,16 +112,18 @@ def measures_on(examples: str) -> list[str]:
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
 class MeasuredConcepts(ScoreResult):
-    """What ``conceptlens tcav --measure`` found.
+    """A TCAV result with importance measures, from ``measure_concepts``.
 
     Attributes:
         tcav: the test, whose CAVs were measured.
         measures: each measure's own result, as in ``measures["ics"]["layer3"]``. A layer at which
             a measure failed is left out, and the notes say why.
+        failures: for each measure that failed at every layer, the last cause.
     """
 
     tcav: TCAVResult
     measures: dict[str, dict[str, Any]]
+    failures: tuple[str, ...] = ()
 
     @property
     def _parts(self) -> tuple[Result, ...]:

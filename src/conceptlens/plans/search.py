@@ -249,4 +249,6 @@ def _ranked(found: list[_Hypothesis]) -> list[PlanReason]:
         return reason.confidence <= PRIOR, -(reason.cost or 0), -log_odds, len(reason.condition)
 
     reasons = [each.reason for each in sorted(found, key=rank)]
-    return [reason for reason in reasons if reason.confidence > _NEGLIGIBLE_CONFIDENCE][:_MOST_LISTED]
+    return [reason for reason in reasons if reason.confidence > _NEGLIGIBLE_CONFIDENCE][
+        :_MOST_LISTED
+    ]
