@@ -53,9 +53,11 @@ def test_deep_greys_reach_the_model_whole(tmp_path, name):
 
 
 @pytest.mark.parametrize("byteorder", "<>")
-@pytest.mark.parametrize("options", [{}, {"compression": "zlib"}, {"planarconfig": "separate"}])
-def test_deep_colours_of_a_tiff_reach_the_model_whole(tmp_path, options, byteorder):
+@pytest.mark.parametrize("compression", [None, "zlib"])
+@pytest.mark.parametrize("planes", ["contig", "separate"])
+def test_deep_colours_of_a_tiff_reach_the_model_whole(tmp_path, planes, compression, byteorder):
     turned = [(274, "H", 1, 3)]
+    options = {"planarconfig": planes, "compression": compression}
     write_tiff(tmp_path / "a.tif", COLOUR, byteorder=byteorder, extratags=turned, **options)
     assert given(tmp_path / "a.tif") == pytest.approx(COLOUR[::-1, ::-1] / 65_535, abs=1e-7)
     assert np.array_equal(read_image(tmp_path / "a.tif"), COLOUR[::-1, ::-1] >> 8)
@@ -69,6 +71,30 @@ def test_deep_colours_of_a_png_reach_the_model_whole(tmp_path):
     assert given(file, 1)[..., 0] == pytest.approx(eight_bits, abs=1.5 / 255)
     write_png(file, BANDS[..., :4])
     assert given(file) == pytest.approx(alpha * colour + 1 - alpha, abs=1e-6)
+    write_png(file, BANDS[..., [0, 3]])
+    assert given(file, 1) == pytest.approx(alpha * colour[..., :1] + 1 - alpha, abs=1e-6)
+
+
+@pytest.mark.parametrize(("orientation", "turns"), [(6, -1), (8, 1)])
+def test_deep_colours_are_turned_upright(tmp_path, orientation, turns):
+    write_tiff(tmp_path / "a.tif", COLOUR, extratags=[(274, "H", 1, orientation)])
+    assert given(tmp_path / "a.tif") == pytest.approx(np.rot90(COLOUR, turns) / 65_535, abs=1e-7)
+
+
+def test_premultiplied_colours_lie_over_white(tmp_path):
+    alpha = BANDS[..., 3:4] / 65_535
+    stored = np.dstack([np.rint(COLOUR * alpha).astype(np.uint16), BANDS[..., 3]])
+    write_tiff(tmp_path / "a.tif", stored, extrasamples=[1])
+    assert given(tmp_path / "a.tif") == pytest.approx(alpha * COLOUR / 65_535 + 1 - alpha, abs=1e-4)
+
+
+@pytest.mark.parametrize("write", [write_png, write_tiff])
+def test_deep_colours_that_are_cut_short_are_refused(tmp_path, write):
+    write(tmp_path / "a", np.tile(COLOUR, (5, 5, 1)))
+    content = (tmp_path / "a").read_bytes()
+    (tmp_path / "a").write_bytes(content[: len(content) // 2])
+    with pytest.raises(cl.ConceptLensError, match="damaged"):
+        read_image(tmp_path / "a")
 
 
 def test_white_in_a_twelve_bit_tiff(tmp_path):
@@ -96,9 +122,8 @@ def test_a_result_says_what_was_assumed_or_lost(tmp_path):
 @pytest.mark.parametrize(
     ("write", "message"),
     [
-        (lambda f: write_png(f, BANDS[..., :2]), "cut to 8"),
         (lambda f: f.write_bytes(b"P6 6 4 65535 " + COLOUR.astype(">u2").tobytes()), "cut to 8"),
-        (lambda f: write_tiff(f, COLOUR, planarconfig="separate", compression="zlib"), "cut to 8"),
+        (lambda f: write_tiff(f, BANDS[..., :4], photometric="separated"), "cut to 8"),
         (lambda f: write_tiff(f, BANDS[..., :4], extrasamples=[0]), "4 bands"),
         (lambda f: write_tiff(f, BANDS.astype("u1"), planarconfig="contig"), "5 bands"),
         (lambda f: write_tiff(f, np.stack([GREY] * 2), photometric="minisblack"), "first page"),
@@ -132,7 +157,7 @@ def test_a_tiff_may_state_its_white(tmp_path):
 
 
 def test_twelve_bits_are_never_cut_to_their_upper_four(tmp_path, monkeypatch):
-    write_tiff(tmp_path / "a.tif", COLOUR >> 4, planarconfig="separate", compression="zlib")
+    write_tiff(tmp_path / "a.tif", BANDS[..., :4] >> 4, photometric="separated")
     monkeypatch.setenv("CONCEPTLENS_IMAGE_BITS", "12")
     with pytest.raises(cl.ConceptLensError, match="only the upper 8 bits"):
         read_image(tmp_path / "a.tif")

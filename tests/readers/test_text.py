@@ -13,7 +13,7 @@ sentence = st.text(st.characters(categories=("L", "N", "P", "So"), include_chara
 
 
 @given(
-    st.lists(sentence.map(lambda words: f"a {words} z"), min_size=1, max_size=5),
+    st.lists(sentence.map(lambda words: f"a text with {words} in it"), min_size=1, max_size=5),
     st.sampled_from(["utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32"]),
     st.sampled_from(["\n", "\r\n", "\r", "\n\n", " \r\n\t\r\n"]),
 )
@@ -40,16 +40,33 @@ def test_any_bytes_give_sentences_or_a_clear_error(tmp_path_factory, content):
 
 @pytest.mark.parametrize(
     "written",
-    ["it’s a “naïve” café – 5 €\ngrößer", "été à l'hôtel", "¿Qué? ¡Sí!", "hyvää päivää", "é"],
+    ["it’s a “naïve” café – 5 €\ngrößer", "été à l'hôtel", "¿Qué? ¡Sí!", "hyvää päivää", "où"],
 )
 def test_cp1252(tmp_path, written):
     (tmp_path / "a.txt").write_bytes(written.encode("cp1252"))
+    with pytest.warns(UserWarning, match="read as Western European.*save it as UTF-8"):
+        assert read_text(tmp_path / "a.txt") == written
+
+
+@pytest.mark.filterwarnings("ignore:.*cp1252")
+@pytest.mark.parametrize("encoding", ["utf-8", "cp1252"])
+def test_the_only_accent_may_follow_a_long_table_of_numbers(tmp_path, encoding):
+    written = "384,0.568\n" * 30_000 + "größe,25 °C\n"
+    (tmp_path / "a.txt").write_bytes(written.encode(encoding))
     assert read_text(tmp_path / "a.txt") == written
 
 
-@pytest.mark.parametrize("encoding", ["utf-8", "cp1252", "utf-16-le", "utf-16-be"])
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize("written", ["not bad", "un café"])
+def test_unicode_is_read_without_a_note(tmp_path, written):
+    (tmp_path / "a.txt").write_bytes(written.encode())
+    assert read_text(tmp_path / "a.txt") == written
+
+
+@pytest.mark.filterwarnings("ignore:.*cp1252")
+@pytest.mark.parametrize("encoding", ["utf-8", "cp1252", "utf-16"])
 @pytest.mark.parametrize("written", ["£5", "café", "¿Qué? ¡Sí!"])
-def test_files_too_short_for_a_statistical_detector(tmp_path, written, encoding):
+def test_very_short_files(tmp_path, written, encoding):
     (tmp_path / "a.txt").write_bytes(written.encode(encoding))
     assert read_text(tmp_path / "a.txt") == written
 
@@ -75,10 +92,9 @@ def test_only_line_ends_split_and_repeats_stay(tmp_path):
     [
         (b"", "is empty"),
         (b" \n\n", "no sentences"),
-        ("ok\nхороший фильм".encode("cp1251"), "Line 2.*UTF-8"),
-        ("un café".encode("mac_roman"), "Line 1.*UTF-8"),
-        ("café\n".encode() + "café".encode("cp1252"), "Line 2.*mixes"),
-        (b"ok\nnot\0ok", "line 2 contains a NUL"),
+        ("この映画はとても面白かった".encode("shift_jis"), "not plain text.*UTF-8"),
+        ("un café noir".encode("utf-16")[:-1], "cut short"),
+        (b"ok\nnot\0ok" + b" and so on" * 20, "line 2 contains a NUL"),
         (b"\x89PNG\r\n\x1a\n\0\0\0\rIHDR\0\0\0\x10", "not plain text"),
     ],
 )

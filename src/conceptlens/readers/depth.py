@@ -5,13 +5,12 @@ The scale is fixed by the format, since stretching would erase differences betwe
 
 import math
 import os
-import re
-import sys
-from collections.abc import Callable
+from pathlib import Path
 from typing import Any
 
+import imagecodecs
 import numpy as np
-from PIL import Image, ImageFile
+from PIL import Image, ImageFile, ImageOps
 from PIL.ExifTags import Base as Tag
 
 from conceptlens.core.errors import ConceptLensError
@@ -24,10 +23,14 @@ CUT_TO_EIGHT_BITS = (
 )
 
 _BITS = "CONCEPTLENS_IMAGE_BITS"
-_WHITE = 65_535
+_WHITE = 2**16 - 1
 # Cameras and scanners store 10, 12 or 14 bits in 16, and so never reach this value.
 _BEYOND_14_BITS = 2**14
-_SWAPPED = {"B": "L", "L": "B", "N": "B" if sys.byteorder == "little" else "L"}
+# The values of a TIFF's tags, as its specification numbers them.
+_WHITE_IS_ZERO = 0
+_SEPARATE_PLANES = 2
+PREMULTIPLIED_ALPHA = 1
+PLAIN_ALPHA = 2
 
 
 class UnknownWhite(ConceptLensError):
@@ -41,13 +44,14 @@ def tags_of(picture: Image.Image) -> dict[int, Any]:
 
 def grey_levels(picture: Image.Image) -> np.ndarray | None:
     """Of a deep grey image, which Pillow's own conversion would clip to white."""
-    if not re.fullmatch(r"F|I|I;16.?", picture.mode):
+    if picture.mode != "F" and not picture.mode.startswith("I"):
         return None
     if picture.mode == "I" and picture.format == "TIFF":
         raise ConceptLensError(
             "Its pixels are signed or 32-bit integers, which have no standard value for white."
         )
-    values, tags = np.array(picture, dtype=np.float32)[..., None], tags_of(picture)
+    values = np.array(picture, dtype=np.float32)[..., None]
+    tags = tags_of(picture)
     white = 1 if picture.mode == "F" else 2 ** tags.get(Tag.BitsPerSample, (16,))[0] - 1
     if not (values.min() >= 0 and values.max() <= white):
         raise ConceptLensError(
@@ -57,43 +61,38 @@ def grey_levels(picture: Image.Image) -> np.ndarray | None:
     if white == _WHITE:
         white = _white(values.max(), tags)
     # Scans often store white as zero, which Pillow undoes only up to eight bits.
-    is_inverted = tags.get(Tag.PhotometricInterpretation) == 0
+    is_inverted = tags.get(Tag.PhotometricInterpretation) == _WHITE_IS_ZERO
     return (white - values if is_inverted else values) / np.float32(white)
 
 
-def colour_levels(
-    picture: ImageFile.ImageFile, load_again: Callable[[list[Any]], Image.Image]
-) -> np.ndarray | None:
-    """Of a 16-bit colour file that is opened but not yet loaded.
+def colour_levels(picture: ImageFile.ImageFile, file: Path) -> np.ndarray | None:
+    """Of a deep file of several bands, upright and over white. Pillow keeps only 8 of its bits.
 
-    Pillow keeps each value's high byte. Told that the bytes lie the other way round, it keeps the
-    low one. ``load_again`` decodes the file with the tiles that it is given.
+    Args:
+        picture: the file, opened but not yet loaded.
     """
-    if len(picture.getbands()) == 1:
+    if not _has_deep_bands(picture):
         return None
     tags = tags_of(picture)
-    in_planes = tags.get(Tag.PlanarConfiguration) == 2 and tags[Tag.BitsPerSample][0] == 16
-    if in_planes:  # Pillow would take uncompressed planes for 8-bit ones.
-        order = "L" if getattr(tags, "prefix", b"") == b"II" else "B"
-        picture.tile = _with_layout(picture.tile, "^[RGBA]$", lambda band: f"{band[0]};16{order}")
-    low = _with_layout(picture.tile, "(?<=;16)[BLN]", lambda order: _SWAPPED[order[0]])
-    is_deep_ppm = any(codec.startswith("ppm") and args[-1] > 255 for codec, *_, args in low)
-    if low == picture.tile and not is_deep_ppm:
-        return None
-    codec, *_, layout = low[0]
-    is_plain = re.search(r"\b(RGB[AX]?|R);16", str(layout)) and "transparency" not in picture.info
-    if not is_plain or (in_planes and codec == "libtiff"):
-        if not is_deep_ppm:  # That format states its white, and Pillow scales by it.
-            _check_high_bytes(load_again(picture.tile), tags)
+    if picture.format == "PPM" or picture.mode == "CMYK":
+        if picture.mode == "CMYK":  # A PPM states its white, and Pillow scales by it.
+            _check_high_bytes(picture, tags)
         note_doubt(CUT_TO_EIGHT_BITS.format("as Pillow reads only 8 from this kind of file"))
         return None
-    values = 256 * np.array(load_again(picture.tile), dtype=np.float32) + np.array(load_again(low))
-    white = _white(values[..., :3].max(), tags)
-    levels = values[..., :3] / np.float32(white)
-    if picture.mode == "RGBA":
-        alpha = values[..., 3:]
-        levels = 1 - (1 - levels) * (alpha / np.float32(white if alpha.max() <= white else _WHITE))
-    return levels
+    values = _upright(_stored_values(picture, file), picture)
+    colour_count = 3 if values.shape[2] >= 3 else 1
+    colours = values[..., :colour_count]
+    white = _white(colours.max(), tags)
+    levels = colours / np.float32(white)
+    # A PNG's band after the colours is alpha. A TIFF says what its own is.
+    extra = tags.get(Tag.ExtraSamples, (PLAIN_ALPHA,))[:1]
+    if values.shape[2] == colour_count or extra not in ((PLAIN_ALPHA,), (PREMULTIPLIED_ALPHA,)):
+        return levels
+    alpha = values[..., [colour_count]]
+    opacity = alpha / np.float32(white if alpha.max() <= white else _WHITE)
+    if extra == (PLAIN_ALPHA,):
+        levels = levels * opacity
+    return (levels + (1 - opacity)).clip(max=1)
 
 
 def high_bytes(levels: np.ndarray) -> np.ndarray:
@@ -101,15 +100,43 @@ def high_bytes(levels: np.ndarray) -> np.ndarray:
     return (np.rint(levels * _WHITE).astype(np.uint16) >> 8).astype(np.uint8)
 
 
-def _with_layout(tiles: list[Any], part: str, new: Callable[[re.Match[str]], str]) -> list[Any]:
-    """Tiles with ``part`` of the raw mode replaced. It is their argument, or the first of them."""
+def _has_deep_bands(picture: ImageFile.ImageFile) -> bool:
+    if len(picture.getbands()) == 1:
+        return False
+    if picture.format == "TIFF":
+        return bool(tags_of(picture)[Tag.BitsPerSample][0] == 16)
+    # For these, Pillow shows the header's depth only in what it would hand to its decoder.
+    if picture.format == "PNG":
+        return ";16" in str(picture.tile[0].args)
+    if picture.format == "PPM":
+        arguments = picture.tile[0].args
+        return (
+            picture.tile[0].codec_name != "raw"
+            and arguments is not None
+            and int(arguments[-1]) > 255
+        )
+    return False
 
-    def changed(args: Any) -> Any:
-        if isinstance(args, tuple) and args:
-            return (changed(args[0]), *args[1:])
-        return re.sub(part, new, args) if isinstance(args, str) else args
 
-    return [tile._replace(args=changed(tile.args)) for tile in tiles]
+def _stored_values(picture: Image.Image, file: Path) -> np.ndarray:
+    """``(h, w, bands)``, of the first page or frame."""
+    if picture.format == "PNG":
+        return imagecodecs.png_decode(file.read_bytes())
+    values = imagecodecs.tiff_decode(file.read_bytes())
+    in_planes = tags_of(picture).get(Tag.PlanarConfiguration) == _SEPARATE_PLANES
+    return np.moveaxis(values, 0, -1) if in_planes else values
+
+
+def _upright(values: np.ndarray, picture: Image.Image) -> np.ndarray:
+    """As float32, turned as the picture's EXIF says. Pillow turns deep bands only one by one."""
+    orientation = picture.getexif().get(Tag.Orientation, 1)
+    bands = []
+    for stored in np.moveaxis(values, -1, 0):
+        band = Image.fromarray(stored.astype(np.float32))
+        band.getexif()[Tag.Orientation] = orientation
+        ImageOps.exif_transpose(band, in_place=True)
+        bands.append(np.asarray(band))
+    return np.dstack(bands)
 
 
 def _white(brightest: float, tags: dict[int, Any]) -> int:
@@ -120,6 +147,7 @@ def _white(brightest: float, tags: dict[int, Any]) -> int:
     bits = os.environ.get(_BITS, "").strip()
     if not bits:
         if 0 < brightest < _BEYOND_14_BITS:
+            # The even number of bits that holds the brightest value, as sensors have.
             likely = max(2 * math.ceil(int(brightest).bit_length() / 2), 8)
             raise UnknownWhite(
                 f"It has 16 bits, but no value above {brightest:,.0f}, and does not say which is "
@@ -140,9 +168,9 @@ def _white(brightest: float, tags: dict[int, Any]) -> int:
 
 def _check_high_bytes(picture: Image.Image, tags: dict[int, Any]) -> None:
     """They are the image only if it uses all 16 bits."""
-    brightest = 256 * int(np.asarray(picture.convert("RGB")).max())
+    brightest = 256 * int(np.asarray(picture).max())
     if _white(brightest, tags) != _WHITE:
         raise UnknownWhite(
             "Pillow reads only the upper 8 bits of this kind of file, and its data is in the lower "
-            f"ones. Save it as a PNG in grey or RGB, or {AS_ARRAY}."
+            f"ones. Save it in grey or RGB, or {AS_ARRAY}."
         )

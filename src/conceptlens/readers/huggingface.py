@@ -4,20 +4,18 @@ import copy
 import re
 from collections.abc import Collection
 from contextlib import suppress
-from dataclasses import dataclass, replace
-from functools import cached_property
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 import safetensors.torch
 import torch
-from PIL import Image
 
 from conceptlens.core.errors import ConceptLensError, import_extra
 from conceptlens.core.files import PathLike, shareable
 from conceptlens.core.notes import note_assumption
 from conceptlens.core.text import listed
-from conceptlens.readers.bundle import ModelBundle, Normalisation
+from conceptlens.readers.bundle import ModelBundle
 from conceptlens.readers.downloads import announce_hub_download, loading, quiet_transformers
 from conceptlens.readers.heads import (
     CAUSAL,
@@ -28,7 +26,8 @@ from conceptlens.readers.heads import (
     is_stock,
     lineage,
 )
-from conceptlens.readers.inspection import normalisation_of, unwrapped
+from conceptlens.readers.inspection import unwrapped
+from conceptlens.readers.processors import ProcessorTransform
 from conceptlens.readers.weights import (
     build_with_weights,
     fresh_weights,
@@ -54,36 +53,6 @@ _PROBLEMS = {
     "single_label_classification": "logits",
     "multi_label_classification": "multi_label_logits",
 }
-
-
-@dataclass(frozen=True)
-class ProcessorTransform:
-    """A Hugging Face image processor as a function from one image to one tensor."""
-
-    processor: Any
-
-    def __call__(self, picture: Image.Image) -> torch.Tensor:
-        return self.processor(images=picture, return_tensors="pt")["pixel_values"][0]
-
-    @cached_property
-    def colours(self) -> tuple[Normalisation | None, list[int]]:
-        """The normalisation, and the channels that hold red, green and blue.
-
-        They are measured on plain images, as some processors do more than their settings say.
-        """
-        stated = None
-        if getattr(self.processor, "do_normalize", False):
-            stated = normalisation_of(self.processor.image_mean, self.processor.image_std)
-        with suppress(Exception):  # One that gives no plain image back keeps its settings.
-            plain = (Image.new("RGB", (64, 64), each) for each in ("black", "white", (0, 51, 255)))
-            seen = torch.stack([self(picture) for picture in plain]).double()
-            black, white, blue = seen[:, :, seen.shape[2] // 2, seen.shape[3] // 2]
-            measured = torch.stack([-black, torch.ones(3)]) / (white - black)
-            shares, order = ((blue - black) / (white - black)).sort()
-            if shares.float().allclose(torch.tensor([0, 0.2, 1]), atol=1e-2):
-                as_stated = measured.float().allclose(torch.tensor(stated or [[0.0], [1.0]]), 1e-4)
-                return stated if as_stated else normalisation_of(*measured), order.tolist()
-        return stated, [0, 1, 2]
 
 
 def load_huggingface(

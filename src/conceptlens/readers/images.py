@@ -5,7 +5,6 @@ import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 import torch
@@ -16,7 +15,6 @@ from conceptlens.core.files import PathLike
 from conceptlens.core.notes import note_assumption, note_doubt, with_notes
 from conceptlens.readers import depth
 from conceptlens.readers.bundle import IMAGENET, PLAIN_PIXELS, ModelBundle, Normalisation
-from conceptlens.readers.huggingface import ProcessorTransform
 from conceptlens.readers.inspection import input_channels
 from conceptlens.readers.paths import (
     existing_file,
@@ -26,6 +24,7 @@ from conceptlens.readers.paths import (
     path_hint,
     refuse_other_format,
 )
+from conceptlens.readers.processors import ProcessorTransform
 
 MAX_PIXELS = 120_000_000
 
@@ -71,7 +70,7 @@ def without_pillows_warnings() -> Iterator[None]:
     Threads share the filters, so whoever starts threads that read images must enter this too.
     """
     with warnings.catch_warnings():
-        warnings.filterwarnings("ignore", module=r"PIL\.|conceptlens\.readers\.depth")
+        warnings.filterwarnings("ignore", module=r"PIL\.")
         yield
 
 
@@ -85,17 +84,14 @@ def read_image(path: PathLike) -> Image.Image:
     remedy = f"Remove it, save it again as JPEG or PNG, or {depth.AS_ARRAY}."
     try:
         with without_pillows_warnings(), file.open("rb") as stream:
-
-            def load_again(tiles: list[Any]) -> Image.Image:
-                again = Image.open(stream, formats=_formats())
-                again.tile = [*tiles]
-                return _upright(again)
-
             picture = Image.open(stream, formats=_formats())
             if picture.width * picture.height > MAX_PIXELS:
                 raise Image.DecompressionBombError
-            levels = depth.colour_levels(picture, load_again)
-            rgb = _to_rgb(_upright(picture), levels)
+            levels = depth.colour_levels(picture, file)
+            if levels is None:
+                rgb = _to_rgb(_upright(picture))
+            else:
+                rgb = _carrying(levels, depth.high_bytes(levels))
             _note_what_is_left_out(picture)
             return rgb
     except depth.UnknownWhite as error:
@@ -228,25 +224,31 @@ def _note_what_is_left_out(picture: ImageFile.ImageFile) -> None:
             f"Only the first page or frame of a {picture.format} file was read. {remedy}"
         )
     bands = tags.get(ExifTags.Base.SamplesPerPixel, 1)
-    has_alpha = bool({1, 2} & {*tags.get(ExifTags.Base.ExtraSamples, ())})
-    if bands > len(picture.getbands()) - (picture.mode == "RGBA" and not has_alpha):
+    extras = tags.get(ExifTags.Base.ExtraSamples, ())
+    has_alpha = depth.PLAIN_ALPHA in extras or depth.PREMULTIPLIED_ALPHA in extras
+    read = 3 if picture.mode == "RGBA" and not has_alpha else len(picture.getbands())
+    if bands > read:
         note_doubt(f"A TIFF file has {bands} bands, but was read as {picture.mode}. {remedy}")
 
 
-def _to_rgb(picture: Image.Image, levels: np.ndarray | None = None) -> Image.Image:
-    if (greys := depth.grey_levels(picture)) is not None:
-        picture, levels = Image.fromarray(np.rint(255 * greys[..., 0]).astype(np.uint8)), greys
-    elif levels is not None:
-        picture = Image.fromarray(depth.high_bytes(levels))
-    elif picture.mode == "CMYK" and picture.info.get("icc_profile"):
+def _to_rgb(picture: Image.Image) -> Image.Image:
+    greys = depth.grey_levels(picture)
+    if greys is not None:
+        return _carrying(greys, np.rint(255 * greys).astype(np.uint8))
+    if picture.mode == "CMYK" and picture.info.get("icc_profile"):
         picture = _from_inks(picture)
     if picture.has_transparency_data:
         layer = picture if picture.mode == "RGBA" else picture.convert("RGBA")
         picture = Image.new("RGB", layer.size, "white")
         picture.paste(layer, mask=layer)
-    picture = picture if picture.mode == "RGB" else picture.convert("RGB")
-    if levels is not None:  # Unlike ``info``, this does not pass to a cropped or resized copy.
-        vars(picture)["levels"] = levels
+    return picture if picture.mode == "RGB" else picture.convert("RGB")
+
+
+def _carrying(levels: np.ndarray, pixels: np.ndarray) -> Image.Image:
+    """8-bit ``pixels``, ``(h, w, 1 or 3)``, as an RGB image that also carries its ``levels``."""
+    picture = Image.fromarray(np.broadcast_to(pixels, (*pixels.shape[:2], 3)))
+    # Unlike ``info``, this does not pass to a cropped or resized copy.
+    vars(picture)["levels"] = levels
     return picture
 
 

@@ -19,7 +19,6 @@ from conceptlens.core.text import listed
 from conceptlens.readers.bundle import OUTPUTS, Model, ModelBundle, Normalisation
 from conceptlens.readers.heads import is_image_text
 from conceptlens.readers.huggingface import (
-    ProcessorTransform,
     describe_huggingface,
     find_companions,
     huggingface_outputs,
@@ -36,6 +35,7 @@ from conceptlens.readers.inspection import (
     unwrapped,
 )
 from conceptlens.readers.paths import first_line
+from conceptlens.readers.processors import ProcessorTransform
 from conceptlens.readers.two_towers import ZERO_SHOT_TENSORS, as_classifier
 from conceptlens.readers.user_code import call_builder
 from conceptlens.readers.vision import describe_timm, load_timm, load_torchvision, timm_outputs

@@ -1,25 +1,30 @@
 """Text files in the encodings and line ends that people save them with."""
 
-import json
-import re
 import unicodedata
-from contextlib import suppress
 from pathlib import Path
+
+import chardet
 
 from conceptlens.core.errors import ConceptLensError
 from conceptlens.core.files import PathLike
+from conceptlens.core.notes import note_assumption
 from conceptlens.readers.paths import existing_file, refuse_other_format
 
+# A file is held in memory several times over while it is decoded and parsed.
 MAX_TEXT_BYTES = 1_000_000_000
 
-# Almost any bytes decode as cp1252, but these do not occur in Western European text.
-_NOT_CP1252 = re.compile(
-    rb"""(?=[\x80-\xff])(?:
-        [\x80-\xff]{5} | [\xc0-\xff]{4}                          # a word in another alphabet
-      | (?<=[a-z]) (?:[\x83\x87-\x8a\x8e\x9f] | [\x82\x84][a-z])   # Mac and DOS accents
-      | [\xc2\xc3][\x80-\xbf] | \xe2[\x80-\x82][\x80-\xbf]       # UTF-8, in a mixed file
-    )""",
-    re.VERBOSE,
+# With other code pages to choose from, chardet takes a table of numbers with one accent for Thai.
+_ENCODINGS = (
+    "ascii",
+    "utf-8",
+    "utf-8-sig",
+    "utf-16",
+    "utf-16-le",
+    "utf-16-be",
+    "utf-32",
+    "utf-32-le",
+    "utf-32-be",
+    "cp1252",
 )
 
 
@@ -29,9 +34,9 @@ def read_text(path: PathLike) -> str:
     text = _decode(file.read_bytes(), file)
     if text.startswith(("%PDF-", "{\\rtf")):
         raise ConceptLensError(f"{file} is not plain text. Save it as UTF-8 text.")
-    if (position := text.find("\0")) >= 0:
+    if "\0" in text:
         refuse_other_format(file)
-        line = text.count("\n", 0, position) + 1
+        line = text.count("\n", 0, text.index("\0")) + 1
         raise ConceptLensError(
             f"{file} is not plain text: line {line:,} contains a NUL character. Save it as UTF-8 "
             "text."
@@ -45,7 +50,7 @@ def read_sentences(path: PathLike) -> list[str]:
     refuse_other_format(Path(path))
     # Word processors add no-break spaces, which many tokenizers would turn into tokens.
     text = read_text(path).replace("\u00a0", " ").replace("\u202f", " ")
-    sentences = [sentence for line in text.split("\n") if (sentence := line.strip())]
+    sentences = [line.strip() for line in text.split("\n") if line.strip()]
     if not sentences:
         raise ConceptLensError(f"{path} contains no sentences. Write one on each line.")
     return sentences
@@ -58,18 +63,30 @@ def normalised(text: str) -> str:
 
 
 def _decode(content: bytes, file: Path) -> str:
-    # This tells Unicode's forms apart by the first four bytes, and has nothing to do with JSON.
-    # Detectors such as charset_normalizer take short UTF-8 and cp1252 files for UTF-16.
-    encoding = json.detect_encoding(content)
+    encoding = chardet.detect(
+        content,
+        include_encodings=_ENCODINGS,
+        max_bytes=len(content),  # The first letter beyond ASCII may come anywhere.
+        no_match_encoding=None,
+        compat_names=False,
+    )["encoding"]
+    if encoding is None:
+        raise _not_text(file)
     try:
-        return content.decode(encoding)
+        text = content.decode(encoding)
     except UnicodeDecodeError as error:
-        if encoding == "utf-8" and not _NOT_CP1252.search(content):
-            with suppress(UnicodeDecodeError):
-                return content.decode("cp1252")
-        refuse_other_format(file)
-        line = content.count(b"\n", 0, error.start) + 1
-        raise ConceptLensError(
-            f"Line {line:,} of {file} is not plain text in UTF-8, UTF-16 or cp1252, or the file "
-            "mixes encodings. Save it as UTF-8."
-        ) from error
+        raise _not_text(file) from error
+    if encoding == "cp1252":
+        note_assumption(
+            "A file that is not Unicode was read as Western European text (cp1252). If it is in "
+            "another encoding, or mixes several, save it as UTF-8."
+        )
+    return text
+
+
+def _not_text(file: Path) -> ConceptLensError:
+    refuse_other_format(file)
+    return ConceptLensError(
+        f"{file} is not plain text in UTF-8, UTF-16 or cp1252, or it is cut short or mixes "
+        "encodings. Save it as UTF-8."
+    )
