@@ -63,17 +63,11 @@ def unique_names(names: Iterable[object]) -> tuple[str, ...]:
     return tuple(unique)
 
 
-def character_class(character: str) -> str:
-    """A letter for its part in a word: w, d, m, j, u, p, s, a space, or one of ``'-.``."""
-    category = unicodedata.category(character)
-    if character.isspace():
-        return " "
-    if character in "\u200c\u200d":
-        return "j"
-    if category[0] == "M" or "\U0001f3fb" <= character <= "\U0001f3ff":
-        return "m"
-    if category[0] == "P":
-        return {"'": "'", "’": "'", "-": "-", "_": "-", ".": ".", ",": "."}.get(character, "p")
-    if _UNSPACED.match(character):
-        return "u"
-    return {"L": "w", "N": "d"}.get(category[0], "s")
+def is_unspaced(character: str) -> bool:
+    """Whether it belongs to a script that puts no spaces between words."""
+    return _UNSPACED.match(character) is not None
+
+
+def is_spaced_letter(character: str) -> bool:
+    """Whether it is a letter, a digit or an accent, in a script that puts spaces between words."""
+    return unicodedata.category(character)[0] in "LNM" and not is_unspaced(character)

@@ -39,11 +39,11 @@ def test_the_default_target_is_the_next_token(hub):
 
 
 def test_a_script_without_spaces(hub):
-    bundle, text = hub(GPT), "很好吗"
+    bundle, text = hub(GPT), "我喜欢电影"
     e = cl.explain(bundle, text, target=13)
-    assert e.players == ("很", "好", "吗")
+    assert e.players == ("我", "喜欢", "电影")
     assert e.interactions.values[0b101] == pytest.approx(
-        log_odds(bundle, bundle.tokenizer.encode("很吗"), [13]), abs=1e-3
+        log_odds(bundle, bundle.tokenizer.encode("我电影"), [13]), abs=1e-3
     )
 
 

@@ -126,7 +126,7 @@ def players_of(text, *phrases):
         ("the U.S., too", "the U.S.", ("the U.S.,", "too")),
         ("我爱纽约人", "纽约", ("我", "爱", "纽约", "人")),
         ("New York市", "New York", ("New York", "市")),
-        ("กินข้าวดี", "ข้าว", ("กิ", "น", "ข้าว", "ดี")),
+        ("กินข้าวดี", "ข้าว", ("กิน", "ข้าว", "ดี")),
     ],
 )
 def test_a_phrase_is_whole_words(text, phrase, players):

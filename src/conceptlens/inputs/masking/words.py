@@ -1,19 +1,33 @@
-"""How a text is divided into players."""
+"""How a text is divided into players.
+
+ICU finds the boundaries of words and emoji, by Unicode's rules (UAX #29) and its dictionaries of
+Chinese, Japanese, Thai, Lao, Khmer and Burmese. What is added here is which of its segments make
+one player.
+"""
 
 import re
-from collections.abc import Sequence
+import unicodedata
+from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass
+from itertools import accumulate, pairwise
 
 import sentencex
+from icu4py.breakers import CharacterBreaker, WordBreaker
 
 from conceptlens.core.errors import ConceptLensError, check_count
-from conceptlens.core.text import character_class
+from conceptlens.core.text import is_spaced_letter, is_unspaced
 
 Span = tuple[int, int]
 
-# Over each ``character_class``: a word with its inner apostrophes and hyphens, a clitic such
-# as 's, a run of punctuation, or any other character with its marks and joined characters.
-_WORD = re.compile(r"[wd][wdmj]*(?:(?:['-]|(?<=d)\.(?=d))[wd][wdmj]*)*|['.p-]+m*|[^ ](?:m|j[^ ]?)*")
+_LOCALE = "en"  # The dictionaries are chosen by script, whatever the locale.
+# Unicode keeps these inside a word, which would hide both words of "good.But" and the name in
+# "Iraq's". The point in a number stays.
+_INNER_PUNCTUATION = re.compile(r"[:;_'’‘]|\.(?!\d)|(?<!\d)\.")
+_HYPHENS_AND_APOSTROPHES = frozenset("-_'’")
+# Over the letters of ``_role``: a word with its inner hyphens and apostrophes, a run of
+# punctuation, or any other segment.
+_PLAYER = re.compile(r"w(?:-?w)*|[-p]+|o")
+# Tokenized corpora write "it 's".
 _CLITIC = re.compile(r"(?<!\S)['’](?=(?:s|re|ve|ll|d|m|em)\b)", re.IGNORECASE)
 # Punctuation that ends a word although the player goes on, but not that inside a number.
 _JOINT = re.compile(r"['’.,;:!?)\"-](?!\d)")
@@ -22,7 +36,9 @@ _PHRASE_ENDS = frozenset(".,;:!?…。、，；：！？؟،।")
 
 @dataclass(frozen=True)
 class Words:
-    """Each word, and each run of punctuation. In a script without spaces, each token.
+    """Each word, each emoji, and each run of punctuation.
+
+    In a script without spaces, such as Chinese or Thai, a dictionary finds the words.
 
     Examples:
         >>> def model(texts):
@@ -34,10 +50,9 @@ class Words:
 
     def _spans(self, text: str) -> list[Span]:
         """Each player's ``(start, end)`` in ``text``."""
-        classes = [character_class(character) for character in text]
-        for clitic in _CLITIC.finditer(text):
-            classes[clitic.start()] = "w"
-        return [match.span() for match in _WORD.finditer("".join(classes))]
+        bounds = _word_boundaries(text)
+        roles = "".join(_role(text, start) for start in bounds[:-1])
+        return [(bounds[each.start()], bounds[each.end()]) for each in _PLAYER.finditer(roles)]
 
 
 @dataclass(frozen=True)
@@ -65,15 +80,19 @@ class Phrases:
         if isinstance(self.phrases, Sequence):
             named = [self.phrases] if isinstance(self.phrases, str) else self.phrases
             return _with_phrases(text, words, named)
-        most, length = check_count("phrases", self.phrases), 0
+        most = check_count("phrases", self.phrases)
         spans: list[Span] = []
+        length = 0  # Of the phrase that is still open, in words.
         for start, end in words:
             closes = text[start] in _PHRASE_ENDS
             if spans and (closes or 0 < length < most):
-                spans[-1], length = (spans[-1][0], end), length + 1
+                spans[-1] = (spans[-1][0], end)
+                length += 1
             else:
-                spans, length = [*spans, (start, end)], 1
-            length = 0 if closes else length
+                spans.append((start, end))
+                length = 1
+            if closes:
+                length = 0
         return spans
 
 
@@ -97,10 +116,12 @@ class Sentences:
 
     def _spans(self, text: str) -> list[Span]:
         """Each player's ``(start, end)`` in ``text``."""
-        spans, end = [], 0
+        spans = []
+        end = 0
         for sentence in filter(None, map(str.strip, sentencex.segment(self.language, text))):
             start = text.index(sentence, end)
-            spans.append((start, end := start + len(sentence)))
+            end = start + len(sentence)
+            spans.append((start, end))
         return spans
 
 
@@ -119,11 +140,62 @@ def merge_spans(spans: Sequence[Span], joints: Sequence[Span]) -> list[Span]:
     return merged
 
 
+def find_words(text: str, words: Collection[str]) -> list[Span]:
+    """Where any of ``words`` stands whole in ``text``. The earlier and longer comes first."""
+    present = sorted((word for word in words if word in text), key=len, reverse=True)
+    if not present:
+        return []
+    bounds = _word_boundaries(text)
+    ends = set(bounds)
+    found: list[Span] = []
+    for start in bounds:
+        if found and start < found[-1][1]:
+            continue
+        for word in present:
+            if text.startswith(word, start) and start + len(word) in ends:
+                found.append((start, start + len(word)))
+                break
+    return found
+
+
+def _word_boundaries(text: str) -> list[int]:
+    """Every place at which a word, a space or a sign starts, and the text's end."""
+    # "!" never lies inside a word. "?" replaces a lone surrogate, which ICU cannot take.
+    plain = _INNER_PUNCTUATION.sub("!", text).encode(errors="replace").decode()
+    return _boundaries(WordBreaker(plain, _LOCALE), 0)
+
+
+def _boundaries(segments: Iterable[str], start: int) -> list[int]:
+    """ICU's own offsets count UTF-16 units, and not Python's characters."""
+    return list(accumulate(map(len, segments), initial=start))
+
+
+def _role(text: str, start: int) -> str:
+    """Of the segment at ``start``: a space, w for a word, - or p for punctuation, o for others."""
+    first = text[start]
+    if first.isspace():
+        return " "
+    if is_spaced_letter(first) or _CLITIC.match(text, start):
+        return "w"
+    if first in _HYPHENS_AND_APOSTROPHES:
+        return "-"
+    return "p" if unicodedata.category(first).startswith("P") else "o"
+
+
 def _with_phrases(text: str, words: list[Span], phrases: Sequence[str]) -> list[Span]:
-    ends, position = {end for _, end in words}, 0
+    # Without spaces, the user's word may end inside the dictionary's.
+    cuts = {
+        place
+        for start, end in words
+        if is_unspaced(text[start])
+        for place in _boundaries(CharacterBreaker(text[start:end], _LOCALE), start)[1:-1]
+    }
+    starts = sorted(cuts.union(start for start, _ in words))
+    ends = cuts.union(end for _, end in words)
+    position = 0
     found: list[Span] = []
     for phrase in map(str.strip, phrases):
-        places = [k for k, _ in words if k >= position and text.startswith(phrase, k)]
+        places = [k for k in starts if k >= position and text.startswith(phrase, k)]
         whole = [k for k in places if k + len(phrase) in ends]
         # Failing that, "New York" is also in "New York's" and "New York-based".
         joined = (k for k in places if _JOINT.match(text, k + len(phrase)))
@@ -136,4 +208,10 @@ def _with_phrases(text: str, words: list[Span], phrases: Sequence[str]) -> list[
             )
         position = start + len(phrase)
         found.append((start, position))
-    return merge_spans(words, found)
+    used = sorted(cuts.intersection(place for span in found for place in span))
+    pieces = [
+        piece
+        for start, end in words
+        for piece in pairwise([start, *(place for place in used if start < place < end), end])
+    ]
+    return merge_spans(pieces, found)

@@ -11,7 +11,7 @@ from torch.nn.functional import logsigmoid
 
 from conceptlens.core.errors import ConceptLensError
 from conceptlens.core.notes import note_assumption
-from conceptlens.core.text import character_class
+from conceptlens.core.text import is_spaced_letter
 from conceptlens.network.batches import Batch
 from conceptlens.network.devices import batch_values, in_double
 from conceptlens.network.outputs import Output, main_tensor
@@ -183,8 +183,8 @@ class Continuation(NextToken):
 
 def _needs_space(before: str, after: str) -> bool:
     """Whether a writer would put a space between two texts that hold none at the joint."""
-    ends_a_word = character_class(before[-1]) in "wdm" or before[-1] in ".,;:!?)=+"
-    return ends_a_word and character_class(after[0]) in "wd"
+    ends_a_word = is_spaced_letter(before[-1]) or before[-1] in ".,;:!?)=+"
+    return ends_a_word and is_spaced_letter(after[0])
 
 
 def _row_of(tokens: Sequence[int], device: torch.device) -> torch.Tensor:
