@@ -11,7 +11,7 @@ import transformers
 from torch import nn
 
 from conceptlens import ConceptLensError, load_model
-from conceptlens.readers.weights import load_weights, read_checkpoint
+from conceptlens.readers.weights import load_weights, read_checkpoint, save_weights
 
 
 def network(outputs=2):
@@ -152,8 +152,13 @@ def test_the_names_that_save_pretrained_writes(tmp_path):
             load_weights(vit(layers), tmp_path / "model.safetensors")
 
 
-def test_a_setting_that_weights_do_not_record_is_stated(tmp_path):
+def test_a_setting_that_tensors_do_not_show_is_read_or_asked_for(tmp_path):
     source = torchvision.models.googlenet(num_classes=2, aux_logits=False, init_weights=False)
     torch.save(source.state_dict(), tmp_path / "w.pt")
-    with pytest.warns(UserWarning, match="transform_input=True"):
-        assert load_model("torchvision:googlenet", weights=tmp_path / "w.pt").model.transform_input
+    with pytest.raises(ConceptLensError, match=r"does not say.*googlenet\.IMAGENET1K_V1"):
+        load_model("torchvision:googlenet", weights=tmp_path / "w.pt")
+    tuned = load_model("torchvision:googlenet.IMAGENET1K_V1", weights=tmp_path / "w.pt").model
+    for model, expected in ((tuned, True), (source, False)):
+        file = tmp_path / f"{expected}.safetensors"
+        save_weights(model, file, None)
+        assert load_model("torchvision:googlenet", weights=file).model.transform_input is expected

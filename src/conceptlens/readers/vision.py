@@ -7,11 +7,11 @@ import torch
 
 from conceptlens.core.errors import ConceptLensError, import_extra, suggest
 from conceptlens.core.files import PathLike, shareable
-from conceptlens.core.notes import note_assumption, note_doubt
+from conceptlens.core.notes import note_doubt
 from conceptlens.readers.bundle import ModelBundle
 from conceptlens.readers.downloads import announce_hub_download, announce_torch_download, loading
 from conceptlens.readers.inspection import input_channels
-from conceptlens.readers.weights import build_with_weights, has_tensor
+from conceptlens.readers.weights import build_with_weights, has_tensor, recorded_transform_input
 
 
 def load_timm(name: str, *, weights: PathLike | None) -> ModelBundle:
@@ -100,8 +100,9 @@ def _head_size(model: Any) -> int | None:
 def load_torchvision(name: str, *, weights: PathLike | None) -> ModelBundle:
     """``name`` is an architecture with an optional version: ``resnet50.IMAGENET1K_V1``."""
     models = import_extra("torchvision.models", extra="hub", purpose="A torchvision model")
-    architecture, _, version = name.partition(".")
-    architecture, version = architecture.lower(), version.upper() or "DEFAULT"
+    architecture, _, named_version = name.partition(".")
+    architecture = architecture.lower()
+    version = named_version.upper() or "DEFAULT"
     known = models.list_models(module=models)
     if architecture not in known:
         raise ConceptLensError(
@@ -113,22 +114,26 @@ def load_torchvision(name: str, *, weights: PathLike | None) -> ModelBundle:
             f"{architecture} has no weights {version!r}. {suggest(version, versions)}"
         )
     published = versions[version]
-    categories, transform = tuple(published.meta["categories"]), published.transforms()
-    built_for = [len(categories)]
+    categories = tuple(published.meta["categories"])
+    transform = published.transforms()
+    class_count = len(categories)
 
     def build(classes: int) -> Any:
-        built_for.append(classes)
+        nonlocal class_count
+        class_count = classes
         return models.get_model(architecture, num_classes=classes, **options)
 
     with loading(name):
         if weights is None:
-            size = round(published.meta["_file_size"] * 2**20)
+            size = round(published.meta["_file_size"] * 2**20)  # It is given in MiB.
             announce_torch_download(name, published.url, size)
             model = models.get_model(architecture, weights=published)
         else:
-            options = _torchvision_options(architecture, transform.crop_size[0], weights)
+            options = _torchvision_options(
+                architecture, transform.crop_size[0], weights, is_tuned=bool(named_version)
+            )
             model = build_with_weights(build, len(categories), weights)
-    is_described = built_for[-1] == len(categories)
+    is_described = class_count == len(categories)
     return ModelBundle(
         model=model,
         name=name,
@@ -139,17 +144,31 @@ def load_torchvision(name: str, *, weights: PathLike | None) -> ModelBundle:
     )
 
 
-def _torchvision_options(architecture: str, size: int, weights: PathLike) -> dict[str, Any]:
-    """The settings that torchvision applies only when it downloads the weights itself."""
-    if architecture in ("googlenet", "inception_v3"):
-        note_assumption(
-            f"{architecture} was built with transform_input=True, as for weights tuned from the "
-            "published ones. If yours were trained from scratch, where torchvision's default is "
-            "False, build the model in a function and give file.py:function."
+def _torchvision_options(
+    architecture: str, size: int, weights: PathLike, *, is_tuned: bool
+) -> dict[str, Any]:
+    """The settings that torchvision applies only when it downloads the weights itself.
+
+    Args:
+        is_tuned: whether the user has named the published weights that these come from.
+    """
+    if architecture.startswith("vit_"):
+        return {"image_size": size}
+    if architecture not in ("googlenet", "inception_v3"):
+        return {}
+    transform_input = recorded_transform_input(weights)
+    if transform_input is None and not is_tuned:
+        raise ConceptLensError(
+            f"{architecture} rescales its input (transform_input=True) if it started from the "
+            "published weights, and by default does not otherwise. The weights file does not say "
+            f"which. If yours started from them, give torchvision:{architecture}.IMAGENET1K_V1. "
+            "If not, build the model in a function and give file.py:function."
         )
-        auxiliary = has_tensor(weights, "aux")
-        return {"transform_input": True, "init_weights": False, "aux_logits": auxiliary}
-    return {"image_size": size} if architecture.startswith("vit_") else {}
+    return {
+        "transform_input": True if transform_input is None else transform_input,
+        "init_weights": False,
+        "aux_logits": has_tensor(weights, "aux"),
+    }
 
 
 def _timm_class_names(data: Any, config: dict[str, Any], classes: int) -> tuple[str, ...] | None:

@@ -28,7 +28,9 @@ _M = TypeVar("_M", bound=torch.nn.Module)
 _USUAL_KEYS = ("state_dict", "model_state_dict", "model_state", "model", "net", "weights")
 # These packages pickle plain values, such as a path or a best score, as calls.
 _DATA_PACKAGES = ("argparse.", "collections.", "datetime.", "numpy.", "pathlib.", "types.")
+# What ``save_weights`` records beside the tensors, as JSON.
 _CLASSES_KEY = "conceptlens.class_names"
+_TRANSFORM_KEY = "conceptlens.transform_input"
 _HOW_TO_SAVE = "Save the weights alone, with torch.save(model.state_dict(), path)."
 
 
@@ -91,12 +93,22 @@ def has_tensor(path: PathLike, *words: str) -> bool:
 
 def recorded_classes(path: PathLike) -> tuple[str, ...] | None:
     """The names of the classes, if ``save_weights`` put them in the file."""
+    names = _recorded(path, _CLASSES_KEY)
+    return None if names is None else tuple(names)
+
+
+def recorded_transform_input(path: PathLike) -> bool | None:
+    """That setting of GoogLeNet and Inception, if ``save_weights`` put it in the file."""
+    return _recorded(path, _TRANSFORM_KEY)
+
+
+def _recorded(path: PathLike, key: str) -> Any:
     file, _ = _file_and_key(path)
     if not _is_safetensors(file):
         return None
     with safetensors.safe_open(file, "pt") as opened:
-        names = (opened.metadata() or {}).get(_CLASSES_KEY)
-    return None if names is None else tuple(json.loads(names))
+        text = (opened.metadata() or {}).get(key)
+    return None if text is None else json.loads(text)
 
 
 def check_savable(module: torch.nn.Module) -> None:
@@ -110,12 +122,15 @@ def check_savable(module: torch.nn.Module) -> None:
 
 
 def save_weights(module: torch.nn.Module, file: Path, class_names: Sequence[str] | None) -> None:
-    """Write the module's state as safetensors, with the names of its classes."""
+    """Write the module's state as safetensors, with the settings that tensors do not show."""
     # Tied weights are written twice, so that a strict load_state_dict finds every key.
     weights = {name: each.cpu().contiguous().clone() for name, each in module.state_dict().items()}
     metadata = {"format": "pt"}
     if class_names is not None:
         metadata[_CLASSES_KEY] = json.dumps([*map(str, class_names)])
+    transform_input = getattr(unwrapped(module), "transform_input", None)
+    if isinstance(transform_input, bool):
+        metadata[_TRANSFORM_KEY] = json.dumps(transform_input)
     try:
         safetensors.torch.save_file(weights, file, metadata)
     except safetensors.SafetensorError as error:  # How the library reports a full disk.
