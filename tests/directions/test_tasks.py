@@ -96,7 +96,7 @@ def test_a_lone_output_that_stays_in_the_unit_interval_is_said_to_be_a_probabili
     found = cl.dissect(lambda x: (1 + x[:, 0].tanh()) / 2, X, count=1, training_steps=5, **QUIET)
     expected = (1 + np.tanh(found.trajectories[..., 0])) / 2
     np.testing.assert_allclose(found.reached, expected, atol=1e-5)
-    assert any("read as probabilities" in note for note in found.notes)
+    assert any("read as class 1's probability" in note for note in found.notes)
 
 
 @pytest.mark.parametrize("kind", KINDS)

@@ -217,7 +217,7 @@ def test_many_inputs_are_sampled_and_keep_their_positions(monkeypatch):
     monkeypatch.setattr(searched, "_MOST_INPUTS", 12)
     images, corners = pictures(40)
     result = cl.discover(red_reader(), images, count=3)
-    assert result.inputs == 12 and "12 of the 40" in result.notes[0]
+    assert result.inputs == 12 and "12 of the 40" in " ".join(result.notes)
     for firing in result.firings[0]:
         assert firing.heat[tuple(corners[firing.input] // 4)] > 0.9
 

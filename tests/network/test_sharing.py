@@ -163,7 +163,7 @@ def halve_through_a_view(x):
 def test_what_cannot_be_traced_takes_the_plain_path(function):
     tried, plain = both_paths(*build([Apply(function)]))
     assert tried.path == "plain"
-    assert "could not be traced" in tried.notes[0]
+    assert "could not be traced" in " ".join(tried.notes)
     np.testing.assert_array_equal(tried.interactions.values, plain.interactions.values)
 
 
@@ -172,7 +172,7 @@ def test_a_disagreement_is_caught(monkeypatch):
     monkeypatch.setattr(operations, "_sum_rows", lambda *given: right(*given) * 1.001)
     tried, plain = both_paths(*build(["average"]))
     assert tried.path == "plain"
-    assert "differed" in tried.notes[0]
+    assert "differed" in " ".join(tried.notes)
     np.testing.assert_array_equal(tried.interactions.values, plain.interactions.values)
 
 

@@ -26,8 +26,8 @@ def assert_arrived(stored, loaded, arrays):
         case {"kind": kind, "fields": fields}:
             assert kinds.kind_of(type(loaded)) == kind
             for name, item in fields.items():
-                if name == "assumptions":  # Completeness kept the first of its notes there.
-                    assert list(loaded.notes[: len(item)]) == item
+                if name == "assumptions":  # Completeness kept some of its notes there.
+                    assert set(item) <= set(loaded.notes)
                 elif name == "notes" and all(isinstance(note, str) for note in item):
                     assert list(loaded.notes) == item
                 else:

@@ -77,9 +77,11 @@ def collecting(notes: Notes) -> Iterator[None]:
 
 
 def annotated(result: _R, notes: Iterable[Note]) -> _R:
-    """A copy of a finished result, with ``notes`` before its own and none of them twice."""
+    """A copy of a finished result, with ``notes`` as well. Each stands once, and doubts first."""
     original: Any = result
-    copy: _R = replace(original, notes=tuple(dict.fromkeys([*notes, *original.notes])))
+    distinct = dict.fromkeys([*notes, *original.notes])
+    ordered = sorted(distinct, key=lambda note: isinstance(note, Assumption))
+    copy: _R = replace(original, notes=tuple(ordered))
     return copy
 
 
