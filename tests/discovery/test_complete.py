@@ -8,7 +8,7 @@ from torch import nn
 
 import conceptlens as cl
 from conceptlens.discovery import methods, searched
-from conceptlens.discovery.methods.complete import concept_scores, regulariser
+from conceptlens.discovery.methods.complete import concept_activations, regulariser
 
 discover = partial(cl.discover, layer="features", method="completeness", count=2, progress=False)
 WORDS = ("[PAD]", "great", "awful", "the", "film", "plot", "cast", "was", "seems", "rather")
@@ -82,7 +82,7 @@ def test_scores_and_regulariser_match_their_formulas():
     parts, units = random.normal(size=(12, 5)), random.normal(size=(3, 5))
     units /= np.linalg.norm(units, axis=1, keepdims=True)
     cosines = np.array([[a @ c / np.linalg.norm(a) for c in units] for a in parts])
-    scores = concept_scores(torch.tensor(parts[None]), torch.tensor(units), 0.2)[0]
+    scores = concept_activations(torch.tensor(parts[None]), torch.tensor(units), 0.2)[0]
     np.testing.assert_allclose(scores, np.where(cosines > 0.2, parts @ units.T, 0), atol=1e-12)
     near = np.mean([sorted(column)[-4:] for column in cosines.T])
     alike = sum(max(units[j] @ units[k], 0) for j in range(3) for k in range(3) if j != k) / 9

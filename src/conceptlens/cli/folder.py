@@ -166,7 +166,8 @@ def result_file(path: Path, remedy: str = "Give the folder that a command wrote.
         return path
     if (path / RESULT_FILE).is_file():
         return path / RESULT_FILE
-    if names := sorted(file.name for file in path.glob("*.conceptlens")):
+    names = sorted(file.name for file in path.glob("*.conceptlens"))
+    if names:
         remedy = f"Give one of its files: {', '.join(names)}."
     raise ConceptLensError(f"The folder {path} has no {RESULT_FILE}. {remedy}")
 

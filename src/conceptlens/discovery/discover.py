@@ -31,11 +31,13 @@ from conceptlens.layers.naming import LayerSpec
 from conceptlens.network.tasks import Score, Target, check_score
 from conceptlens.readers.bundle import Model
 
-_LEAST_INPUTS = 8
-_MOST_GIVEN = 25
-_MOST_TESTED = 256
-_FEW_CHANNELS = 32
-_SAME_DIRECTION = 0.9999
+_LEAST_INPUTS = 8  # Four to form the concepts, and four to test them.
+_MOST_GIVEN = 25  # Each costs ablations of its own. It is ACE's count, the largest default.
+_MOST_TESTED = 256  # Inputs in the mean gradient, each of which costs a backward pass.
+_SAME_DIRECTION = 0.9999  # A cosine that only a copy reaches, up to rounding.
+# With a smaller share of the inputs in the target's class, a note says that they are a mixture.
+# It leaves room for a model's ordinary errors.
+_MOSTLY_TARGET = 0.75
 _BY_TCAV = (
     "The concepts are ranked and tested by TCAV, against the random examples. Patches differ from "
     "whole inputs in more than their concept, so more concepts pass than in the default test."
@@ -143,7 +145,8 @@ def discover(
         found = _distinct(METHODS[method](searched, forming, count=count, seed=seed))
         shown = np.arange(len(found.directions))
     else:
-        method, count = "given", count or _MOST_GIVEN
+        method = "given"
+        count = count or _MOST_GIVEN
         found = Dictionary(concepts.directions, concepts.coding or "non_negative")
         shown = _strongest(searched, forming, found.directions, count)
 
@@ -153,7 +156,8 @@ def discover(
     ]
     ranking = Ablation(searched, forming, found.directions[shown], found.coding)
     importance, drops = ranking.sobol(), ranking.drops()
-    order, test = np.lexsort((-importance, drops <= 0)), None
+    order = np.lexsort((-importance, drops <= 0))
+    test = None
     if rank == "tcav":
         test = significance.by_tcav(searched, held_out[:_MOST_TESTED], found, pool)
         order = np.lexsort((-test.effects[:, 0], -test.scores[:, 0], test.q_values[:, 0] > level))
@@ -166,17 +170,19 @@ def discover(
         stability = evidence.stability(searched, METHODS[method], forming, directions, count)
         weights: np.ndarray | None = fingerprint(searched.hooks, examples, searched.name)
     else:
-        stability, weights = np.full(len(shown), np.nan), concepts.fingerprint
+        stability = np.full(len(shown), np.nan)
+        weights = concepts.fingerprint
 
     pieces = pieces_of(searched, shuffled)
-    scores = encode(pieces.vectors, directions, found.coding).numpy().T
+    activations = encode(pieces.vectors, directions, found.coding).numpy().T
     gradients = significance.tested_gradients(searched, held_out[:_MOST_TESTED])
-    live, mean = searched.values.any(dim=1).any(dim=0).numpy(), gradients.mean(axis=0)
+    live = searched.values.any(dim=1).any(dim=0).numpy()
+    mean = gradients.mean(axis=0)
     # The correction counts every direction, including those that are not shown.
     effects, p_values = significance.against_random_directions(found.directions, mean, live)
     if found.coding != "signed":  # Principal components hold only what differs among the pieces.
-        own = significance.own_parts(directions, scores, pieces.vectors.numpy())
-        p_values[shown] = significance.of_both(directions, own, mean, live, names, level)
+        own = significance.without_shared_part(directions, activations, pieces.vectors.numpy())
+        p_values[shown] = significance.joint_p_values(directions, own, mean, live, names, level)
     selectivity, suggestions = evidence.contrasts(searched, held_out, directions, pool, sets)
 
     ablation = Ablation(searched, held_out, directions, found.coding)
@@ -184,8 +190,12 @@ def discover(
     chosen = held_out[searched.scorer.chooses(searched.outputs[held_out])]
     of_target = Ablation(searched, chosen, directions, found.coding) if len(chosen) else ablation
 
-    firings = tuple(pieces.firings(each, searched.places) for each in scores)
-    closest = map(found.closest, shown.tolist()) if found.closest else map(pieces.closest, scores)
+    firings = tuple(pieces.firings(each, searched.places) for each in activations)
+    if found.closest is None:
+        closest = [pieces.closest(each) for each in activations]
+    else:
+        closest = [found.closest(k) for k in shown.tolist()]
+    fired_on = {firing.input for each in firings for firing in each}
     result = Discovery(
         concepts=Concepts(
             directions,
@@ -197,7 +207,7 @@ def discover(
         ),
         closest=tuple(closest),
         firings=firings,
-        input_previews={k: examples.preview(k) for k in {f.input for fs in firings for f in fs}},
+        input_previews={k: examples.preview(k) for k in fired_on},
         importance=importance[order],
         drops=drops[order],
         tcav_scores=(gradients @ directions.T > 0).mean(axis=0),
@@ -223,10 +233,13 @@ def discover(
         curves = input_curves(searched, masked, directions, found.coding, with_wins=len(chosen) > 0)
         result = replace(result, input_curves=curves)
     if test is not None:
-        figures = {
-            name: getattr(test, name)[order, 0] for name in ("effects", "p_values", "q_values")
-        }
-        result = replace(result, tcav_scores=test.scores[order, 0], **figures)
+        result = replace(
+            result,
+            tcav_scores=test.scores[order, 0],
+            effects=test.effects[order, 0],
+            p_values=test.p_values[order, 0],
+            q_values=test.q_values[order, 0],
+        )
         note_doubt(_BY_TCAV)
     _note_limits(searched, result, len(examples), len(found.directions), candidates)
     return result
@@ -281,7 +294,8 @@ def _strongest(
     """The directions with the largest product of presence and sensitivity."""
     if len(directions) <= count:
         return np.arange(len(directions))
-    rows, matrix = rows[:_MOST_TESTED], layer.values.new_tensor(directions).T
+    rows = rows[:_MOST_TESTED]
+    matrix = layer.values.new_tensor(directions).T
     present = [(layer.values[k, layer.is_real[k]] @ matrix).relu().mean(dim=0) for k in rows]
     sensitivities = significance.summed_gradients(layer, rows)[0] @ directions.T
     return np.argsort(-np.abs(torch.stack(present).numpy() * sensitivities).mean(axis=0))[:count]
@@ -299,15 +313,17 @@ def _note_limits(
             f"Of {candidates} directions, {len(result.names)} were kept. The others nearly cancel "
             "these, which would exaggerate every drop."
         )
-    chosen, has_classes = layer.scorer.chooses(layer.outputs).sum(), layer.scorer.task.has_classes
-    if has_classes and result.target is not None and 4 * chosen < 3 * result.inputs:
+    chosen = layer.scorer.chooses(layer.outputs).sum()
+    has_classes = layer.scorer.task.has_classes
+    if has_classes and result.target is not None and chosen < _MOSTLY_TARGET * result.inputs:
         note_doubt(
             f"The model assigns only {chosen} of the {result.inputs} inputs to the target, so its "
             "concepts may be lost among those of other classes. Give inputs of that class."
         )
     if not layer.head.is_cut:
         note_doubt(BYPASSED)
-    if not (result.q_values <= result.level).any() and result.concepts.width < _FEW_CHANNELS:
+    found_any = (result.q_values <= result.level).any()
+    if not found_any and result.concepts.width < significance.FEW_CHANNELS:
         note_doubt(
             f"Among only {result.concepts.width} channels a random direction often lies near one "
             "that the model uses, so the test is weak. Read the drops, or choose a wider layer."

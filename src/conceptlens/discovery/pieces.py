@@ -13,19 +13,27 @@ from torch.nn import functional
 
 from conceptlens.core.progress import track
 from conceptlens.discovery.result import Firing
-from conceptlens.discovery.searched import SearchedLayer
+from conceptlens.discovery.searched import SearchedLayer, within_budget
 from conceptlens.inputs.kinds import preview
 from conceptlens.network.batches import leaves, map_leaves
 
 Box = tuple[float, float, float, float]  # Top, left, bottom and right, as shares of an image.
 
-_CLOSEST, _FIRINGS = 8, 4
-_MOST_CELLS_A_SIDE = 14
-_MOST_VALUES = 2**25
-_MOST_RUNS = 4000
+CLOSEST = 8  # Previews of a concept: a row of the report.
+_FIRINGS = 4  # Inputs on which a concept is mapped; they are larger.
+_MOST_CELLS_A_SIDE = 14  # Finer maps are pooled, as their neighbouring cells are much alike.
+_MOST_VALUES = 2**25  # In all the pieces' vectors: 128 MB.
+_MOST_RUNS = 4000  # Of crops or phrases, each of which costs a pass up to the layer.
+_FEWEST_PHRASES = 4  # Of one text, however many texts share those runs.
+# Half of each side, overlapping by half, so that a small object lies whole in some crop.
 _CROPS: list[Box] = [(y, x, y + 0.5, x + 0.5) for y in (0, 0.25, 0.5) for x in (0, 0.25, 0.5)]
-_GREY = 117 / 255
-_PHRASE_WORDS, _PHRASE_STRIDE = 5, 3
+# A cell is shown with its surroundings, which its unit also sees: this many cells across,
+_SHOWN_CELLS = 2.5
+# but within these shares of the image, so that the patch can be recognised and is still a part.
+_SHOWN_SHARES = (0.25, 0.5)
+_GREY = 117 / 255  # What ACE fills with.
+_PHRASE_WORDS = 5  # Enough for "not at all a good", and few enough to say one thing.
+_PHRASE_STRIDE = 3  # Any three words in a row then lie within one phrase.
 _CLAUSE_END = re.compile(r"([,;:.!?]|--|—)[\"')”’]*$")
 
 
@@ -45,24 +53,24 @@ class Pieces:
     show: Callable[[int], bytes | str]
     spread: Callable[[int, np.ndarray], tuple[np.ndarray, tuple[str, ...]]] | None = None
 
-    def closest(self, scores: np.ndarray) -> tuple[bytes | str, ...]:
-        """Previews of those with the highest ``scores`` ``(N,)``, no two from one input."""
-        return tuple(dict.fromkeys(map(self.show, self._best_of_inputs(scores)[:_CLOSEST])))
+    def closest(self, activations: np.ndarray) -> tuple[bytes | str, ...]:
+        """Previews of those with the highest ``activations`` ``(N,)``, no two from one input."""
+        return tuple(dict.fromkeys(map(self.show, self._best_of_inputs(activations)[:CLOSEST])))
 
-    def firings(self, scores: np.ndarray, places: np.ndarray) -> tuple[Firing, ...]:
-        """Maps of the inputs with the highest scores, numbered by their ``places`` as given."""
+    def firings(self, activations: np.ndarray, places: np.ndarray) -> tuple[Firing, ...]:
+        """Maps of the most active inputs, numbered by their ``places`` as given."""
         if self.spread is None:
             return ()
-        rows = self.owners[self._best_of_inputs(scores)[:_FIRINGS]].tolist()
-        maps = [self.spread(row, scores[self.owners == row].clip(min=0)) for row in rows]
+        rows = self.owners[self._best_of_inputs(activations)[:_FIRINGS]].tolist()
+        maps = [self.spread(row, activations[self.owners == row].clip(min=0)) for row in rows]
         peak = max((heat.max(initial=0) for heat, _ in maps), default=0) or 1
         return tuple(
             Firing(input=int(places[row]), heat=(heat / peak).astype(np.float32), words=words)
             for row, (heat, words) in zip(rows, maps, strict=True)
         )
 
-    def _best_of_inputs(self, scores: np.ndarray) -> list[int]:
-        order = np.argsort(-scores, kind="stable")[: int((scores > 0).sum())]
+    def _best_of_inputs(self, activations: np.ndarray) -> list[int]:
+        order = np.argsort(-activations, kind="stable")[: int((activations > 0).sum())]
         firsts = np.unique(self.owners[order], return_index=True)[1]
         return list(map(int, order[np.sort(firsts)]))
 
@@ -120,7 +128,8 @@ def phrase_spans(words: list[str]) -> list[tuple[int, int]]:
     ends = [k + 1 for k, word in enumerate(words) if _CLAUSE_END.search(word)]
     spans = []
     for start, stop in itertools.pairwise(sorted({0, *ends, len(words)})):
-        stop -= not re.search(r"\w", words[stop - 1])
+        if not re.search(r"\w", words[stop - 1]):  # Punctuation on its own.
+            stop -= 1
         last = max(start, stop - _PHRASE_WORDS)
         firsts = [*range(start, last, _PHRASE_STRIDE), last]
         spans += [(first, min(first + _PHRASE_WORDS, stop)) for first in firsts if stop > first]
@@ -132,18 +141,19 @@ def _cells(layer: SearchedLayer, rows: np.ndarray) -> Pieces:
     activation = layer.activation
     maps = activation.values.movedim(activation.channel_axis, 1)
     height, width = (min(side, _MOST_CELLS_A_SIDE) for side in maps.shape[2:])
-    rows = rows[: max(4, _MOST_VALUES // (height * width * maps.shape[1]))]
+    rows = within_budget(rows, _MOST_VALUES, height * width * maps.shape[1])
     cells = [functional.adaptive_avg_pool2d(maps[row], (height, width)) for row in rows]
     owners = rows.repeat(height * width)
 
     def around(cell: int, cells: int) -> tuple[float, float]:
-        size = min(0.5, max(0.25, 2.5 / cells)) if cells > 1 else 1
+        size = float(np.clip(_SHOWN_CELLS / cells, *_SHOWN_SHARES)) if cells > 1 else 1
         start = min(max((cell + 0.5) / cells - size / 2, 0), 1 - size)
         return start, start + size
 
     def show(piece: int) -> bytes | str:
         y, x = divmod(piece % (height * width), width)
-        (top, bottom), (left, right) = around(y, height), around(x, width)
+        top, bottom = around(y, height)
+        left, right = around(x, width)
         return _shown(layer, owners[piece], (top, left, bottom, right))
 
     vectors = torch.cat([each.flatten(1).T for each in cells]).float()
@@ -170,11 +180,12 @@ def _crops(layer: SearchedLayer, rows: np.ndarray) -> Pieces:
 def _phrases(layer: SearchedLayer, rows: np.ndarray) -> Pieces:
     """Phrases run alone, since in its sentence a deep token speaks for the whole sentence."""
     words = {row: _text(layer, row).split() for row in rows.tolist()}
-    limit = max(4, _MOST_RUNS // len(layer.values))
+    limit = max(_FEWEST_PHRASES, _MOST_RUNS // len(layer.values))
     spans = {row: _evenly(phrase_spans(each), limit) for row, each in words.items()}
     texts = [" ".join(words[row][a:b]).rstrip(",;:") for row in words for a, b in spans[row]]
     known = layer.cache.setdefault("phrases", {})
-    if new := sorted(set(texts) - known.keys(), key=lambda text: (len(text), text)):
+    new = sorted(set(texts) - known.keys(), key=lambda text: (len(text), text))
+    if new:
         vectors = layer.vectors(new, name="the phrases", progress=layer.progress)
         known.update(zip(new, vectors, strict=True))
 
@@ -188,7 +199,7 @@ def _phrases(layer: SearchedLayer, rows: np.ndarray) -> Pieces:
 
 
 def _parts(layer: SearchedLayer, rows: np.ndarray) -> Pieces:
-    rows = rows[: max(4, _MOST_VALUES // layer.values[0].numel())]
+    rows = within_budget(rows, _MOST_VALUES, layer.values[0].numel())
     is_real = layer.is_real[rows]
     owners = rows.repeat(is_real.sum(dim=1).numpy())
     vectors = layer.values[rows][is_real].float()
@@ -208,7 +219,8 @@ def _evenly(spans: list[tuple[int, int]], limit: int) -> list[tuple[int, int]]:
 
 
 def _cut(whole: torch.Tensor, box: Box) -> torch.Tensor:
-    (top, left, bottom, right), (height, width) = box, whole.shape[1:]
+    top, left, bottom, right = box
+    height, width = whole.shape[1:]
     rows = slice(int(top * height), math.ceil(bottom * height))
     return whole[:, rows, int(left * width) : math.ceil(right * width)]
 

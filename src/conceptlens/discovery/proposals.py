@@ -21,7 +21,8 @@ from conceptlens.directions.concepts import Concepts
 from conceptlens.directions.sets import open_inputs
 from conceptlens.directions.tcav.significance import permutation_p_value
 from conceptlens.directions.tcav.span import products
-from conceptlens.discovery.methods.factors import clusters
+from conceptlens.discovery.evaluation.significance import FEW_CHANNELS
+from conceptlens.discovery.methods.factors import DUPLICATE_COSINE, clusters
 from conceptlens.discovery.result import EXPLORED, Proposals
 from conceptlens.inputs.types import Inputs, Tokenizer
 from conceptlens.layers.calls import one_layer
@@ -31,12 +32,15 @@ from conceptlens.layers.reader import LayerReader
 from conceptlens.network.tasks import Score, Target, check_score
 from conceptlens.readers.bundle import Model
 
-_LEAST_INPUTS = 16
-_LEAST_IN_A_CLUSTER = 3
-_DUPLICATE_COSINE = 0.95
-_RANDOM_DIRECTIONS = 9_999
-_MOST_PREVIEWS = 240
-_FEW_CHANNELS = 32
+_LEAST_INPUTS = 16  # Eight form the candidates, which allows two clusters, and eight test them.
+_LEAST_IN_A_CLUSTER = 3  # One or two inputs are outliers, not a kind of input.
+_STARTS = 4  # Of k-means, which can settle badly from one.
+_RANDOM_DIRECTIONS = 9_999  # The least p-value is then 0.0001.
+_CHUNKS = 20  # They are drawn in parts, to bound the memory.
+_MOST_PREVIEWS = 240  # Twenty for each candidate that the report offers.
+_OWN_RANK_WEIGHT = 0.25  # A candidate's own examples are shown four times as deep as a blend's.
+_ROUNDING_MARGIN = 8  # Machine epsilons of the activations' norm, below which a spread is rounding.
+_AT_THE_MEAN = 1e-6  # Of the largest deviation. A centre this near the mean has no direction.
 
 
 @with_notes
@@ -88,10 +92,12 @@ def propose_directions(
             f"on others. Give at least {_LEAST_INPUTS}, and hundreds if you can."
         )
     hooks = one_layer(examples, layer)
-    name, reader = hooks.name, LayerReader(hooks, pooling="mean", progress=progress)
+    name = hooks.name
+    reader = LayerReader(hooks, pooling="mean", progress=progress)
     gradients = reader.gradients(examples, target=target, score=score)
     read = reader.activations(examples)
-    rows, is_held_out = read.rows[name].numpy(), read.folds(2, generator(seed, "held out")) == 1
+    rows = read.rows[name].numpy()
+    is_held_out = read.folds(2, generator(seed, "held out")) == 1
 
     formed = _candidates(rows[~is_held_out], candidates, name, seed)
     slopes = without_rounding(hooks, examples, gradients, read.rows[name])[is_held_out]
@@ -122,7 +128,7 @@ def propose_directions(
         **gradients.scorer.about(),
         seed=seed,
     )
-    if not result.significant.any() and ranked.width < _FEW_CHANNELS:
+    if not result.significant.any() and ranked.width < FEW_CHANNELS:
         note_doubt(
             f"Among only {ranked.width} channels a random direction often lies near one that the "
             "model uses, so the screening is weak. A wider layer gives it more power."
@@ -138,8 +144,9 @@ def random_strengths(gradients: np.ndarray, seed: int) -> np.ndarray:
     """
     count, width = gradients.shape
     powers = np.linalg.svd(gradients.astype(np.float64), compute_uv=False) ** 2 / count
-    random, found = generator(seed, "random directions"), []
-    for chunk in np.array_split(np.arange(_RANDOM_DIRECTIONS), 20):
+    random = generator(seed, "random directions")
+    found = []
+    for chunk in np.array_split(np.arange(_RANDOM_DIRECTIONS), _CHUNKS):
         squares = random.normal(size=(len(chunk), len(powers))) ** 2
         rest = random.chisquare(width - len(powers), len(chunk)) if width > len(powers) else 0
         found.append(np.sqrt(squares @ powers / (squares.sum(axis=1) + rest)))
@@ -150,7 +157,8 @@ def _candidates(rows: np.ndarray, limit: int, layer: str, seed: int) -> Concepts
     """Clusters and then axes, less any that nearly repeats an earlier one."""
     centred = rows - rows.mean(axis=0, dtype=np.float64)
     left, spreads, axes = np.linalg.svd(centred, full_matrices=False)
-    rank = int((spreads > 8 * np.finfo(rows.dtype).eps * np.linalg.norm(rows)).sum())
+    rounding = _ROUNDING_MARGIN * np.finfo(rows.dtype).eps * np.linalg.norm(rows)
+    rank = int((spreads > rounding).sum())
     if not rank:
         raise ConceptLensError(
             f"At the layer {layer!r} the inputs do not differ, or too few do, so they point in no "
@@ -163,7 +171,7 @@ def _candidates(rows: np.ndarray, limit: int, layer: str, seed: int) -> Concepts
     for kind, directions in {"cluster": centres, "axis": axes[: limit - len(centres)]}.items():
         for number, direction in enumerate(directions, start=1):
             unit = direction / np.linalg.norm(direction)
-            if all(abs(unit @ other) < _DUPLICATE_COSINE for other in kept.values()):
+            if all(abs(unit @ other) < DUPLICATE_COSINE for other in kept.values()):
                 kept[f"{kind} {number}"] = unit
     return Concepts(np.array(list(kept.values())), names=list(kept), layer=layer)
 
@@ -171,11 +179,11 @@ def _candidates(rows: np.ndarray, limit: int, layer: str, seed: int) -> Concepts
 def _cluster_centres(centred: np.ndarray, limit: int, seed: int) -> np.ndarray:
     """The k-means centres that have a few members and lie off the mean, largest cluster first."""
     count = max(1, min(limit, len(centred) // _LEAST_IN_A_CLUSTER))
-    fitted = clusters(centred, count, seed, starts=4, purpose="clusters")
+    fitted = clusters(centred, count, seed, starts=_STARTS, purpose="clusters")
     sizes = np.bincount(fitted.labels_, minlength=count)
     order = np.argsort(-sizes, kind="stable")
     centres: np.ndarray = fitted.cluster_centers_[order[sizes[order] >= _LEAST_IN_A_CLUSTER]]
-    return centres[np.linalg.norm(centres, axis=1) > 1e-6 * np.abs(centred).max()]
+    return centres[np.linalg.norm(centres, axis=1) > _AT_THE_MEAN * np.abs(centred).max()]
 
 
 def _worth_showing(projections: np.ndarray) -> np.ndarray:
@@ -186,8 +194,7 @@ def _worth_showing(projections: np.ndarray) -> np.ndarray:
         for share in (0.25, 0.5, 0.75)
     ]
     best = np.full(len(projections), np.inf)
-    # A candidate's own examples come before those of the blends.
-    for weight, columns in ((0.25, list(projections.T)), (1.0, blends)):
+    for weight, columns in ((_OWN_RANK_WEIGHT, list(projections.T)), (1.0, blends)):
         for column in columns:
             best = np.minimum(best, weight * np.argsort(np.argsort(-column, kind="stable")))
     return np.sort(np.argsort(best, kind="stable")[:_MOST_PREVIEWS])

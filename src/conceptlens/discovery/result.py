@@ -35,7 +35,8 @@ _EDITED = (
 # Saved results are recognised by how their notes start, so these two cannot be reworded.
 BYPASSED = "Other paths pass this layer by, so the model may use concepts that are not here."
 _CANCELLING = "Some directions nearly cancel each other"  # Only stored results have it.
-_NEGLIGIBLE_DROP = 0.01  # Of what the whole layer adds to the score.
+# Of what the whole layer adds to the score. A headline does not lead with a smaller drop.
+_NEGLIGIBLE_DROP = 0.01
 EXPLORED = 12  # How many of the strongest candidates the report offers.
 
 
@@ -237,15 +238,18 @@ class Discovery(ScoreResult):
         """The significant concepts that these inputs hold enough of to matter, by their drops."""
         sizes = np.abs(np.nan_to_num(self.drops))
         whole = sizes.max()
-        if (curves := self.curves) is not None:
+        curves = self.curves
+        if curves is not None:
             whole = max(whole, abs(curves.delete_score["top"][0] - curves.keep_score["top"][0]))
         counts = (self.q_values <= self.level) & (sizes > _NEGLIGIBLE_DROP * whole)
         return [k for k in np.argsort(-sizes, kind="stable").tolist() if counts[k]]
 
     def _findings(self) -> Iterator[str]:
         count = "1 concept" if len(self.names) == 1 else f"{len(self.names)} concepts"
-        among, leading = f"Of {count} at {self.layer}", self._leading
-        significant, sizes = self.q_values <= self.level, np.abs(np.nan_to_num(self.drops))
+        among = f"Of {count} at {self.layer}"
+        leading = self._leading
+        significant = self.q_values <= self.level
+        sizes = np.abs(np.nan_to_num(self.drops))
 
         def without(k: int) -> str:
             verb = "falls" if self.drops[k] > 0 else "rises"
@@ -267,13 +271,16 @@ class Discovery(ScoreResult):
                     f"{among}, the strongest significant one is {name}, which opposes the target: "
                     f"{without(first)}."
                 )
-                for k in [k for k in others if self.drops[k] > 0][:1]:
+                helping = [k for k in others if self.drops[k] > 0]
+                if helping:
+                    k = helping[0]
                     yield f"“{self.names[k]}” does most for the target, adding {sizes[k]:.3g}."
             elif sizes[first] == sizes.max():
                 yield f"{among}, the model relies most on {name}: {without(first)}."
             else:
                 yield f"{among}, the strongest significant one is {name}: {without(first)}."
-        if sizes[largest := int(sizes.argmax())] > 0 and not significant[largest]:
+        largest = int(sizes.argmax())
+        if sizes[largest] > 0 and not significant[largest]:
             yield (
                 f"Ablating “{self.names[largest]}”, which is not significant, changes the score "
                 f"most, by {-self.drops[largest]:+.3g}."
@@ -307,7 +314,8 @@ class Discovery(ScoreResult):
 
 
 def _distinct(names: Sequence[str]) -> Sequence[str]:
-    if repeated := [name for name in names if names.count(name) > 1]:
+    repeated = [name for name in names if names.count(name) > 1]
+    if repeated:
         raise ConceptLensError(
             f"Two concepts would be named {repeated[0]!r}. Choose another name, or merge them."
         )

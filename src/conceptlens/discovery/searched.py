@@ -20,10 +20,13 @@ from conceptlens.layers.split import SplitModel
 from conceptlens.network.batches import in_order, leaves
 from conceptlens.network.tasks import Score, Target, task_of
 
-_CHEAP_OPERATIONS = 5e7
+# These four are budgets of time and memory, chosen for a laptop's processor.
+_CHEAP_OPERATIONS = 5e7  # A head with fewer, for one input, can be run many thousands of times.
 _MOST_INPUTS = 1000
-_LEAST_READ = 64
-_MOST_VALUES = 2**27
+_MOST_VALUES = 2**27  # Of the layer, over all inputs: 0.5 GB.
+_PROBED = 16  # Inputs whose gradients show which tokens the head reads.
+_LEAST_READ = 64  # However large the layer, since half of them must form the concepts.
+_FEWEST_KEPT = 4  # A budget never cuts a set below half of the smallest that discover takes.
 
 
 class SearchedLayer(SplitModel):
@@ -57,7 +60,8 @@ class SearchedLayer(SplitModel):
         if score is None:
             task = task_of(hooks.network, output, 1)
             score = "probability" if task.gives_probabilities and task.count > 1 else "log_odds"
-        self.seed, self.kind = seed, _kind(examples)
+        self.seed = seed
+        self.kind = _kind(examples)
         self.cache: dict[Hashable, Any] = {}
         self._limit = int(np.clip(_MOST_VALUES // sizes[-1], _LEAST_READ, _MOST_INPUTS))
         sample, self.places = self.sample(examples)
@@ -92,7 +96,7 @@ class SearchedLayer(SplitModel):
 
     def _find_what_is_read(self) -> None:
         """After a transformer's last block, the head often reads one token alone."""
-        rows = generator(self.seed, "probed").permutation(len(self.values))[:16]
+        rows = generator(self.seed, "probed").permutation(len(self.values))[:_PROBED]
         _, slopes = self.each_batch(self.gradients, rows=rows)
         if not slopes.any():
             raise no_gradient(self.hooks.layers[0])
@@ -105,11 +109,17 @@ class SearchedLayer(SplitModel):
             self.is_real = self.activation.read_by(self.pooling)
 
 
+def within_budget(rows: np.ndarray, budget: int, each: int) -> np.ndarray:
+    """As many of the first ``rows`` as the ``budget`` allows, if one costs ``each``."""
+    return rows[: max(_FEWEST_KEPT, budget // each)]
+
+
 def default_layer(examples: Examples) -> str:
     """The last hidden stage; for images, the last that still has a map."""
     network, one = examples.network, examples.first()
     tree = trace(network, one)
-    stages, calls = default_layers(network, one, tree), [call for _, call in tree.walk()]
+    stages = default_layers(network, one, tree)
+    calls = [call for _, call in tree.walk()]
     if _kind(examples) != "pictures":
         return stages[-1]
 

@@ -33,8 +33,8 @@ from conceptlens.readers.bundle import Model
 # how much of a position each player covers.
 Weights = Callable[[Examples, int, tuple[int, ...]], np.ndarray]
 
-_ROUNDING = 1e-5
-_MOST_EXTRA_TOKENS = 8
+_ROUNDING = 1e-5  # Relative differences below this may come from float32 and batching alone.
+_MOST_EXTRA_TOKENS = 8  # Before the patches: a class token, a distillation token, a few registers.
 
 
 @with_notes
@@ -85,11 +85,11 @@ def label_interactions(
             f"With {len(others):,} reference inputs no label can reach the level {level:g}. "
             f"Give at least {math.ceil(1 / level) - 1:,}."
         )
-    scores = [
-        _player_scores(hooks, concepts, sample, own, progress=False),
-        _player_scores(hooks, concepts, others, alike, progress=progress),
+    activations = [
+        _by_player(hooks, concepts, sample, own, progress=False),
+        _by_player(hooks, concepts, others, alike, progress=progress),
     ]
-    strengths, p_values = _test(np.concatenate(scores))
+    strengths, p_values = _test(np.concatenate(activations))
     return InteractionLabels(
         explanation=explanation,
         names=tuple(concepts.names),
@@ -102,14 +102,16 @@ def label_interactions(
     )
 
 
-def _test(scores: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """For scores ``(inputs, players, k)``, the first input's strengths and p-values.
+def _test(activations: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """For activations ``(inputs, players, k)``, the first input's strengths and p-values.
 
     It is standardised together with the rest, since treating all alike keeps the test exact.
     """
-    spread = scores.std(axis=0)
-    varies = spread > _ROUNDING * np.abs(scores).max(axis=(0, 2))[:, None]
-    strengths = np.where(varies, scores - scores.mean(axis=0), 0) / np.where(varies, spread, 1)
+    spread = activations.std(axis=0)
+    varies = spread > _ROUNDING * np.abs(activations).max(axis=(0, 2))[:, None]
+    strengths = np.where(varies, activations - activations.mean(axis=0), 0) / np.where(
+        varies, spread, 1
+    )
     largest = np.sort(strengths.max(axis=(1, 2)))
     as_large = len(largest) - np.searchsorted(largest, strengths[0] - _ROUNDING)
     return strengths[0], as_large / len(largest)
@@ -125,8 +127,10 @@ def _weights(network: Network, x: Any, explanation: object, seed: int) -> tuple[
         raise ConceptLensError(
             "Words can be labelled only in one text, not in a pair. Use concept_interactions."
         )
-    if isinstance(view := explanation.view, ImageView):
-        return (_regions(view, len(explanation.players)),) * 2
+    view = explanation.view
+    if isinstance(view, ImageView):
+        regions = _regions(view, len(explanation.players))
+        return regions, regions
     if not isinstance(view, TextView):
         raise ConceptLensError(
             "Only regions of an image and words of a text have positions in a layer. "
@@ -134,11 +138,13 @@ def _weights(network: Network, x: Any, explanation: object, seed: int) -> tuple[
         )
     if not isinstance(x, str) or x != view.text:
         raise ConceptLensError("The explanation is of another text. Give the x that it explains.")
-    if (tokenizer := network.bundle.tokenizer) is None or not getattr(tokenizer, "is_fast", False):
+    tokenizer = network.bundle.tokenizer
+    if tokenizer is None or not getattr(tokenizer, "is_fast", False):
         raise ConceptLensError(
             "Matching words to tokens needs character offsets. Give a fast tokenizer as tokenizer=."
         )
-    words, random = _word_weights(tokenizer, view), generator(seed, "reference words")
+    words = _word_weights(tokenizer, view)
+    random = generator(seed, "reference words")
     special = special_tokens(tokenizer)
 
     def runs(examples: Examples, row: int, positions: tuple[int, ...]) -> np.ndarray:
@@ -154,7 +160,8 @@ def _regions(view: ImageView, players: int) -> Weights:
     found: dict[Hashable, np.ndarray] = {}
 
     def weights(examples: Examples, row: int, positions: tuple[int, ...]) -> np.ndarray:
-        if (key := (examples.name, positions)) in found:
+        key = (examples.name, positions)
+        if key in found:
             return found[key]
         shape = tuple(leaves(examples[row])[0].shape)
         if view.regions.shape not in (shape[-2:], shape[:2]):
@@ -167,29 +174,29 @@ def _regions(view: ImageView, players: int) -> Weights:
     return weights
 
 
-def _player_scores(
+def _by_player(
     hooks: HookedLayers, concepts: Concepts, examples: Examples, weights: Weights, *, progress: bool
 ) -> np.ndarray:
     """``(examples, players, k)``."""
     duals = torch.from_numpy(np.linalg.pinv(concepts.directions).T.copy())
     reader = LayerReader(hooks, progress=progress)
-    batches = reader.reduced(examples, partial(_position_scores, duals))
+    batches = reader.reduced(examples, partial(_by_position, duals))
     by_row = {row: each for batch in batches for row, each in zip(*batch, strict=True)}
     found = []
     for row in range(len(examples)):  # In order, so that batching changes no random run of words.
         cover = weights(examples, row, by_row[row].shape[:-1])
-        scores = by_row[row].reshape(-1, len(concepts))
-        if cover.shape[1] != len(scores):
+        activations = by_row[row].reshape(-1, len(concepts))
+        if cover.shape[1] != len(activations):
             raise ConceptLensError(
-                f"The layer {hooks.name!r} has {len(scores)} positions for {cover.shape[1]} "
+                f"The layer {hooks.name!r} has {len(activations)} positions for {cover.shape[1]} "
                 "tokens. Give concepts from a layer with one position per token."
             )
         area = cover.sum(axis=1, keepdims=True)
-        found.append(cover @ scores / np.where(area > 0, area, 1))
+        found.append(cover @ activations / np.where(area > 0, area, 1))
     return np.stack(found)
 
 
-def _position_scores(duals: torch.Tensor, activation: LayerTensor) -> np.ndarray:
+def _by_position(duals: torch.Tensor, activation: LayerTensor) -> np.ndarray:
     """``(m, *positions, k)``. A direction over the whole layer gives one term per position."""
     pooling = activation.pooling("auto", duals.shape[1])
     values = activation.values.movedim(activation.channel_axis, -1).cpu().double()
@@ -218,13 +225,15 @@ def _region_weights(regions: np.ndarray, players: int, positions: tuple[int, ...
 def _word_weights(tokenizer: Any, view: TextView) -> np.ndarray:
     """The tokens that overlap each player's characters."""
     offsets = tokenizer(view.text, return_offsets_mapping=True)["offset_mapping"]
-    (first, last), (start, end) = np.array(offsets).T, np.array(view.spans).T[:, :, None]
+    first, last = np.array(offsets).T
+    start, end = np.array(view.spans).T[:, :, None]
     return np.asarray((first < end) & (last > start), dtype=np.float64)
 
 
 def _run_weights(words: np.ndarray, lengths: np.ndarray, random: np.random.Generator) -> np.ndarray:
     """A random run of each length among the tokens that the boolean ``words`` marks."""
-    ranks, count = np.cumsum(words) - 1, int(words.sum())
+    ranks = np.cumsum(words) - 1
+    count = int(words.sum())
     starts = random.integers(0, np.maximum(count - lengths, 0) + 1)[:, None]
     return np.asarray(words & (ranks >= starts) & (ranks < starts + lengths[:, None]), np.float64)
 

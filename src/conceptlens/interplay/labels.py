@@ -66,7 +66,8 @@ class InteractionLabels(Result):
         return pd.DataFrame(rows, columns=["concept", "effect", "labels", "reading"])
 
     def summary(self) -> str:
-        count, players = sum(map(bool, self.by_player.values())), len(self.explanation.players)
+        count = sum(map(bool, self.by_player.values()))
+        players = len(self.explanation.players)
         beyond = (
             f"significantly more than the {self.references:,} reference inputs do "
             f"(p ≤ {self.level:g})"

@@ -41,7 +41,8 @@ _ZERO_BY_DEFAULT = (
 )
 # With fewer concepts, recording the steps after the layer costs more passes than it saves.
 _LEAST_FOR_A_HEAD = 6
-_SAME_SCORES = 1e-3
+# Relative. It allows for another device or batch size, and is far below what training changes.
+_SAME_ACTIVATIONS = 1e-3
 
 
 @with_notes
@@ -108,15 +109,15 @@ def concept_interactions(
 
 
 @dataclass(frozen=True, eq=False)
-class BaselineScores:
+class BaselineActivations:
     """``values`` is a number, ``(k,)`` or ``(*positions, k)``."""
 
     values: np.ndarray
     description: str
 
-    def like(self, scores: torch.Tensor) -> torch.Tensor:
-        """The values in the shape of one input's ``scores`` ``(1, *positions, k)``."""
-        shape = tuple(scores.shape)
+    def like(self, activations: torch.Tensor) -> torch.Tensor:
+        """The values in the shape of one input's ``activations`` ``(1, *positions, k)``."""
+        shape = tuple(activations.shape)
         if self.values.shape not in ((), shape[-1:], (1, shape[-1]), shape[1:], shape):
             by_position = f", or an array of shape {shape[1:]}" if len(shape) > 2 else ""
             raise ConceptLensError(
@@ -124,21 +125,21 @@ class BaselineScores:
                 f"Give a number, or one for each of the {shape[-1]} concepts{by_position}. "
                 "To compute them from inputs, give those inputs as reference=."
             )
-        return scores.new_tensor(self.values).expand(shape)
+        return activations.new_tensor(self.values).expand(shape)
 
 
-def _baseline_scores(
+def _read_baseline(
     network: Network, concepts: Concepts, baseline: Any, reference: Any, *, progress: bool
-) -> BaselineScores:
+) -> BaselineActivations:
     """Read the user's ``baseline``, running the model on ``reference`` for a mean."""
     if baseline is None and reference is None and concepts.reference_mean is not None:
         levels = concepts.encode(concepts.reference_mean[None])[0]
-        return BaselineScores(
+        return BaselineActivations(
             levels, "the mean concept activations of tcav's examples without them"
         )
     if baseline is None and reference is None:
         note_assumption(_ZERO_BY_DEFAULT)
-        return BaselineScores(np.zeros(()), "a concept activation of 0")
+        return BaselineActivations(np.zeros(()), "a concept activation of 0")
     if baseline is not None and not isinstance(baseline, str):
         return _given(concepts, baseline)
     check_choice(
@@ -152,22 +153,23 @@ def _baseline_scores(
     concept_layer(examples, concepts)
     rows = pooled_rows(examples, concepts, progress=progress).numpy()
     mean = rows.mean(axis=0, keepdims=True, dtype=np.float64)
-    return BaselineScores(concepts.encode(mean)[0], "the reference's mean concept activations")
+    return BaselineActivations(concepts.encode(mean)[0], "the reference's mean concept activations")
 
 
-def _given(concepts: Concepts, baseline: Any) -> BaselineScores:
+def _given(concepts: Concepts, baseline: Any) -> BaselineActivations:
     if isinstance(baseline, pd.Series) and not pd.api.types.is_integer_dtype(baseline.index):
         baseline = baseline.to_dict()
     if isinstance(baseline, Mapping):
         for name in baseline:
             position("concept", name, concepts.names)
-        if missing := [name for name in concepts.names if name not in baseline]:
+        missing = [name for name in concepts.names if name not in baseline]
+        if missing:
             raise ConceptLensError(
                 f"The baseline lacks {missing[0]!r}. Give a concept activation for every concept."
             )
         baseline = [baseline[name] for name in concepts.names]
     values = finite_numbers("the baseline's concept activations", baseline)
-    return BaselineScores(
+    return BaselineActivations(
         values,
         "the given concept activations" if values.ndim else f"a concept activation of {values:g}",
     )
@@ -195,10 +197,10 @@ class ConceptPlayers(InnerPlayers):
 
     def _settled_baseline(
         self, network: Network, baseline: Any, reference: Any, *, progress: bool = False
-    ) -> BaselineScores:
-        if isinstance(baseline, BaselineScores):
+    ) -> BaselineActivations:
+        if isinstance(baseline, BaselineActivations):
             return baseline
-        return _baseline_scores(network, self.concepts, baseline, reference, progress=progress)
+        return _read_baseline(network, self.concepts, baseline, reference, progress=progress)
 
     def _masker(self, network: Network, x: Any, *, baseline: Any, reference: Any) -> Masker:
         settled = self._settled_baseline(network, baseline, reference)
@@ -211,17 +213,23 @@ class ConceptMasker(Masker):
     """Leaves the input whole, and moves absent concepts to their baseline values in the layer."""
 
     def __init__(
-        self, network: Network, x: Any, concepts: Concepts, baseline: BaselineScores, units: Any
+        self,
+        network: Network,
+        x: Any,
+        concepts: Concepts,
+        baseline: BaselineActivations,
+        units: Any,
     ) -> None:
         self._concepts, self._baseline = concepts, baseline
-        self.players, self.inert = tuple(concepts.names), np.zeros(len(concepts), dtype=bool)
+        self.players = tuple(concepts.names)
+        self.inert = np.zeros(len(concepts), dtype=bool)
         self.baseline = f"{baseline.description} in the layer {concepts.layer!r}"
         self._x = one_example(network, x)[0]
         self.prompt = Prompt(self._x if isinstance(self._x, str) else "")
-        self._scores: torch.Tensor | None = None
+        self._activations: torch.Tensor | None = None
         self._layer: SplitModel | None = None
-        scores = self._scores_in(self._layer_of(network))
-        self._view = TableView(_shown(scores), _shown(baseline.like(scores)))
+        activations = self._activations_in(self._layer_of(network))
+        self._view = TableView(_shown(activations), _shown(baseline.like(activations)))
         digest = hashlib.sha256(f"{concepts.layer!r} {baseline.values.shape}".encode())
         digest.update(concepts.directions.tobytes() + baseline.values.tobytes())
         self.hidden_state = digest.digest()
@@ -231,7 +239,8 @@ class ConceptMasker(Masker):
             masking = Masking(players=players, baseline="zero", reference=units)
             with collecting({}):  # It only adds noise, so its players and baseline do not matter.
                 self._input = cast(ArrayMasker, masker_of(self._x, network, masking))
-            self.takes_noise, self.deviation = True, self._input.deviation
+            self.takes_noise = True
+            self.deviation = self._input.deviation
 
     def __call__(self, coalitions: np.ndarray) -> Batch:
         return join([self._x] * len(coalitions))[0]
@@ -248,9 +257,9 @@ class ConceptMasker(Masker):
 
     def _output(self, network: Network, coalitions: np.ndarray) -> Output:
         layer = self._layer_of(network)
-        scores, count = self._scores, len(self.players)
-        assert scores is not None
-        steps = (self._baseline.like(scores) - scores).reshape(1, -1, count)
+        activations, count = self._activations, len(self.players)
+        assert activations is not None
+        steps = (self._baseline.like(activations) - activations).reshape(1, -1, count)
         # The change is exactly 0 for the full coalition.
         gone = (steps * torch.from_numpy(~coalitions)[:, None]).to(layer.values)
         values = layer.values + self._concepts.decode(gone)
@@ -265,7 +274,8 @@ class ConceptMasker(Masker):
     def moved_to(self, values: np.ndarray) -> Self:
         assert self._input is not None
         moved = copy.copy(self)
-        moved._input, moved._scores = self._input.moved_to(values), None
+        moved._input = self._input.moved_to(values)
+        moved._activations = None
         moved._x = torch.from_numpy(moved._input.kept)
         return moved
 
@@ -273,10 +283,10 @@ class ConceptMasker(Masker):
         assert self._input is not None
         return self.moved_to(self._input.with_noise(size, rng).kept)
 
-    def _scores_in(self, layer: SplitModel) -> torch.Tensor:
+    def _activations_in(self, layer: SplitModel) -> torch.Tensor:
         """``(1, *positions, k)``."""
-        scores: torch.Tensor = self._concepts.encode(layer.values.double(), channel_axis=-1)
-        return scores.reshape(1, *layer.positions, -1)
+        activations: torch.Tensor = self._concepts.encode(layer.values.double(), channel_axis=-1)
+        return activations.reshape(1, *layer.positions, -1)
 
     def _layer_of(self, network: Network) -> SplitModel:
         if self._layer is None or self._layer.network is not network:
@@ -284,10 +294,12 @@ class ConceptMasker(Masker):
             hooks = concept_layer(one, concepts)
             traces = len(concepts) >= _LEAST_FOR_A_HEAD and network.outputs != "next_token"
             layer = SplitModel(hooks, one, width=concepts.width, traces=traces, progress=False)
-            scores = self._scores_in(layer)
-            if self._scores is None:
-                self._scores = scores
-            elif (scores - self._scores).norm() > _SAME_SCORES * self._scores.norm():
+            activations = self._activations_in(layer)
+            if self._activations is None:
+                self._activations = activations
+            elif (
+                activations - self._activations
+            ).norm() > _SAME_ACTIVATIONS * self._activations.norm():
                 raise ConceptLensError(
                     f"The checkpoints differ up to the layer {self._concepts.layer!r}, so one set "
                     "of directions cannot mean the same concepts in them all. "
@@ -299,7 +311,8 @@ class ConceptMasker(Masker):
 
 def one_example(network: Network, x: Any) -> Examples:
     """The set that holds one sample ``x``, in any of the forms that ``explain`` takes."""
-    if isinstance(x := sources.one_example(network, x), list):
+    x = sources.one_example(network, x)
+    if isinstance(x, list):
         x = as_array(x, network.bundle, "input")
     if isinstance(x, pd.Series):
         x = x.to_frame().T.infer_objects()
@@ -313,6 +326,7 @@ def one_example(network: Network, x: Any) -> Examples:
     return examples
 
 
-def _shown(scores: torch.Tensor) -> tuple[str, ...]:
-    means = scores.reshape(-1, scores.shape[-1]).mean(dim=0).tolist()
-    return tuple(f"{'mean ' * (scores.ndim > 2)}{mean:.3g}" for mean in means)
+def _shown(activations: torch.Tensor) -> tuple[str, ...]:
+    means = activations.reshape(-1, activations.shape[-1]).mean(dim=0).tolist()
+    prefix = "mean " if activations.ndim > 2 else ""
+    return tuple(f"{prefix}{mean:.3g}" for mean in means)

@@ -1,4 +1,4 @@
-"""The one reader of labels and concept labels, in the forms that people hold them."""
+"""Concept labels in the forms that people hold them, and the checks on the classes beside them."""
 
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -58,7 +58,9 @@ def read_columns(table: Any, what: str) -> tuple[tuple[str, ...], np.ndarray]:
 def class_positions(labels: Any, classes: Sequence[str], count: int) -> torch.Tensor:
     """Labels ``(count,)`` that give one of a model's ``classes`` by position or name."""
     values = read_numbers(one_each("labels", labels, count), "labels", classes)
-    for row in np.flatnonzero(~np.isin(values, np.arange(len(classes))))[:1]:
+    is_unknown = ~np.isin(values, np.arange(len(classes)))
+    if is_unknown.any():
+        row = is_unknown.argmax()
         raise ConceptLensError(
             f"The label of example {row} is {values[row]:g}. "
             f"Give a whole number from 0 to {len(classes) - 1}, or the name of a class."

@@ -33,6 +33,7 @@ from conceptlens.trainable.annotations import (
 )
 
 _PENALTIES = np.logspace(-6, 3, 19)  # Multiples of the mean variance along a principal axis.
+# The first stage's p-value: stricter than 0.05, since a barely significant instrument is weak.
 _WEAK_INSTRUMENT = 0.01
 
 
@@ -106,7 +107,8 @@ def debiased_cavs(
     """
     examples = open_inputs(model, inputs, tokenizer, batch_size, seed, labels=labels)
     hooks = HookedLayers(examples.network, layer)
-    layer, reader = hooks.name, LayerReader(hooks, pooling=pooling, progress=progress)
+    layer = hooks.name
+    reader = LayerReader(hooks, pooling=pooling, progress=progress)
     names, values = read_columns(concept_labels, "concept labels")
     if len(values) != len(examples):
         raise ConceptLensError(
@@ -151,12 +153,14 @@ def _targets(names: tuple[str, ...], values: np.ndarray, labels: np.ndarray) -> 
     else:
         codes = class_codes(labels)
         means = pd.DataFrame(values).groupby(codes).mean()
-        targets, parameters = means.to_numpy()[codes], means.count().to_numpy()
-    if weak := [
+        targets = means.to_numpy()[codes]
+        parameters = means.count().to_numpy()
+    weak = [
         repr(name)
         for name, column, fitted, used in zip(names, values.T, targets.T, parameters, strict=True)
         if not _label_predicts(column, fitted, int(used))
-    ]:
+    ]
+    if weak:
         raise ConceptLensError(
             f"The label does not clearly predict {', '.join(weak)} (F-test, p > "
             f"{_WEAK_INSTRUMENT}), so what debiasing leaves is mostly noise. Annotate more "
@@ -176,5 +180,6 @@ def _line(column: np.ndarray, labels: np.ndarray) -> np.ndarray:
 def _label_predicts(column: np.ndarray, fitted: np.ndarray, parameters: int) -> bool:
     """The first stage's F-test, in the form of R², which is beta-distributed under the null."""
     known = ~np.isnan(column)
-    r2, spare = fitted[known].var() / column[known].var(), known.sum() - parameters
+    r2 = fitted[known].var() / column[known].var()
+    spare = known.sum() - parameters
     return bool(stats.beta.sf(r2, (parameters - 1) / 2, spare / 2) <= _WEAK_INSTRUMENT)

@@ -9,8 +9,11 @@ from conceptlens.core.notes import Note
 from conceptlens.core.result import Result
 from conceptlens.core.version import versions
 
-TRUE, HARD, SOFT = "true concepts", "with hard scores", "with soft scores"
-_Z = 1.96
+# The keys of ``Leakage.correct``. Stored results have them, so they cannot be reworded.
+TRUE = "true concepts"
+HARD = "with hard scores"
+SOFT = "with soft scores"
+_Z = 1.96  # Standard errors in half of a 95% interval.
 _SETTLED = 0.99  # An accuracy that leaves no room for a gain.
 
 
@@ -71,5 +74,6 @@ class Leakage(Result):
 
     def _gain(self, features: str) -> tuple[float, float, float]:
         gains = self.correct[features].astype(float) - self.correct[TRUE]
-        mean, margin = float(gains.mean()), _Z * float(gains.std(ddof=1) / np.sqrt(len(gains)))
+        mean = float(gains.mean())
+        margin = _Z * float(gains.std(ddof=1) / np.sqrt(len(gains)))
         return mean, mean - margin, mean + margin

@@ -20,10 +20,12 @@ from conceptlens.trainable.annotations import (
 )
 from conceptlens.trainable.leakage_result import HARD, SOFT, TRUE, Leakage
 
-_FOLDS = 5
-_TREES = 40
-_FEWEST_EXAMPLES = 50
-_MOST_KERNEL_VALUES = 2**28
+_FOLDS = 5  # The customary number.
+_TREES = 40  # Fewer than usual, since fifteen forests are fitted and large leaves vary little.
+_LEAVES_A_CLASS = 8  # A leaf is at most an eighth of an average class, which it must still resolve.
+_FEWEST_EXAMPLES = 50  # Ten to a fold.
+_MOST_KERNEL_VALUES = 2**28  # 1 GB in float32, before the gradient's copies.
+_ZERO_LENGTH = 1e-20  # A squared length whose root would give an enormous gradient.
 
 
 @with_notes
@@ -80,7 +82,8 @@ def leakage(
             f"Only {known.sum()} examples have all their concepts annotated. "
             f"Give at least {_FEWEST_EXAMPLES}; a few thousand work well."
         )
-    truth, soft, codes = truth[known], soft[known], class_codes(labels[known])
+    truth, soft = truth[known], soft[known]
+    codes = class_codes(labels[known])
     if threshold is None and np.isin(truth, (0, 1)).all():
         threshold = 0.5 if soft.min() >= 0 and soft.max() <= 1 else 0.0
     features = {TRUE: _ranks(np.hstack([truth, _expected(soft, truth)]))}
@@ -122,11 +125,13 @@ def _ranks(values: np.ndarray) -> np.ndarray:
 
 def _held_out(features: np.ndarray, codes: np.ndarray, seed: int, advance: Advance) -> np.ndarray:
     """Whether each example's class is predicted by a forest that did not see it."""
-    random, size = generator(seed, "leakage"), len(codes)
+    random = generator(seed, "leakage")
+    size = len(codes)
     folds = np.empty(size, dtype=int)
     folds[np.lexsort((random.random(size), codes))] = np.arange(size) % _FOLDS
     # Large leaves, or noise in the activations would cost accuracy and so mask a leak.
-    leaf = max(1, int(min(np.sqrt(size) / 2, size / (codes.max() + 1) / 8)))
+    class_size = size / (codes.max() + 1)
+    leaf = max(1, int(min(np.sqrt(size) / 2, class_size / _LEAVES_A_CLASS)))
     forest = RandomForestClassifier(
         _TREES, min_samples_leaf=leaf, max_features=None, random_state=random_state(seed, "forest")
     )
@@ -189,7 +194,8 @@ def _mutual_information(halved_squares: torch.Tensor) -> torch.Tensor:
     """From ``(k, m, m)`` distances. The kernels' width is m^(−1/6), by Scott's rule for a plane."""
     count, size, _ = halved_squares.shape
     kernels = (-halved_squares * size ** (1 / 3)).exp().transpose(0, 1)
-    joint, alone = kernels @ kernels.mT / size, kernels.mean(dim=2)
+    joint = kernels @ kernels.mT / size
+    alone = kernels.mean(dim=2)
     pairs = (joint / (alone[:, :, None] * alone[:, None])).log().mean(dim=0)
     return pairs.triu(1).sum() / (count * (count - 1) / 2)
 
@@ -197,4 +203,4 @@ def _mutual_information(halved_squares: torch.Tensor) -> torch.Tensor:
 def _unit(rows: torch.Tensor) -> torch.Tensor:
     """Rows of length 1. A zero row stays zero, with a finite gradient."""
     squares = rows.square().sum(dim=1, keepdim=True)
-    return rows / squares.masked_fill(squares < 1e-20, 1).sqrt()
+    return rows / squares.masked_fill(squares < _ZERO_LENGTH, 1).sqrt()

@@ -33,7 +33,7 @@ def unpadded(network: Network, batch: Batch, run: Callable[[Batch], Tensor]) -> 
     if root is None or not norms or (len(prepared) == 1 and padding_of(root, prepared[0]) is None):
         outputs = [run(each) for each in prepared]
     else:
-        outputs = _in_step([_Part(root, each) for each in prepared], norms, run)
+        outputs = _run_together([_Part(root, each) for each in prepared], norms, run)
     return in_order(list(zip(rows, outputs, strict=True)))
 
 
@@ -43,7 +43,7 @@ def padding_of(root: nn.Module, batch: Batch) -> Tensor | None:
     return None if is_real is None or is_real.all() else ~is_real
 
 
-class _Waiting(BaseException):
+class _ReachedNorm(BaseException):
     """Ends a pass early. It is no ``Exception``, so no handler in the model can swallow it."""
 
 
@@ -61,7 +61,9 @@ class _Part:
     incoming: Tensor
 
     def __init__(self, root: nn.Module, batch: Batch) -> None:
-        self._root, self._batch, self._padding = root, batch, padding_of(root, batch)
+        self._root = root
+        self._batch = batch
+        self._padding = padding_of(root, batch)
         self.results: list[Tensor] = []
         self.output: Tensor | None = None
 
@@ -73,15 +75,17 @@ class _Part:
             if not unused:
                 values = arguments[0]
                 real = values.movedim(1, -1)[self._real(values)]
-                self.norm, self.incoming = norm, real.view(*real.shape, *[1] * (values.ndim - 2))
-                raise _Waiting
+                self.norm = norm
+                self.incoming = real.view(*real.shape, *[1] * (values.ndim - 2))
+                raise _ReachedNorm
 
         def replace(norm: nn.Module, arguments: Any, output: Tensor) -> Tensor:
             placed = output.movedim(1, -1).index_put((self._real(output),), unused.pop(0))
             return placed.movedim(-1, 1).contiguous()
 
-        after, before = ([(norm, hook) for norm in norms] for hook in (replace, wait))
-        with _evaluating(norms), hooked(self._root, after, before), suppress(_Waiting):
+        before = [(norm, wait) for norm in norms]
+        after = [(norm, replace) for norm in norms]
+        with _evaluating(norms), hooked(self._root, after, before), suppress(_ReachedNorm):
             self.output = run(self._batch)
 
     def _real(self, values: Tensor) -> Tensor:
@@ -94,7 +98,7 @@ class _Part:
         return values.new_ones(shape, dtype=torch.bool)
 
 
-def _in_step(
+def _run_together(
     parts: list[_Part], norms: list[nn.Module], run: Callable[[Batch], Tensor]
 ) -> list[Tensor]:
     waiting = parts

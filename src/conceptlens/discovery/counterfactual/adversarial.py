@@ -19,9 +19,18 @@ from conceptlens.core.seeding import seeded_torch
 from conceptlens.discovery.counterfactual.generator import Classifier, epochs_for
 from conceptlens.network.training import train
 
-_BINS, _BATCH, _CHANNELS, _HIDDEN = 10, 32, 16, 64
-_RECONSTRUCTION, _NAMING = 100, 10
-_RATE, _BETAS = 2e-3, (0.0, 0.9)
+# The paper's weights of the losses, and Adam's usual settings for a hinge GAN.
+_RECONSTRUCTION = 100
+_NAMING = 10
+_BETAS = (0.0, 0.9)
+_LEAK = 0.2  # The slope of the leaky ReLUs, as is customary in GANs.
+# These depart from the paper, to suit a short training on a processor.
+_RATE = 2e-3  # Ten times its own.
+_BINS = 10
+_BATCH = 32
+_CHANNELS = 16
+_HIDDEN = 64
+_POOLED_SIDE = 4  # An image of any size is read at this many cells a side.
 
 
 class AdversarialGenerator(nn.Module):
@@ -32,17 +41,20 @@ class AdversarialGenerator(nn.Module):
 
     def __init__(self, data: Tensor, concepts: int, seed: int, *, is_image: bool) -> None:
         super().__init__()
-        self.concepts, self._seed, self._is_picture = concepts, seed, is_image
+        self.concepts = concepts
+        self._seed = seed
+        self._is_picture = is_image
         axes = (0, 2, 3) if self._is_picture else (0,)
         low, high = data.amin(axes, keepdim=True), data.amax(axes, keepdim=True)
         self.register_buffer("middle", (low + high) / 2)
         self.register_buffer("radius", (high - low) / 2)
-        size, width = (data.shape[1], _CHANNELS) if self._is_picture else (data[0].numel(), _HIDDEN)
+        size = data.shape[1] if is_image else data[0].numel()
+        width = _CHANNELS if is_image else _HIDDEN
         with seeded_torch(seed, "generator", wait=True):
             self.encoder = self._reader(size)
             self.conditions = nn.Sequential(
                 nn.Linear(_HIDDEN + concepts * (_BINS + 1), _HIDDEN),
-                nn.LeakyReLU(0.2),
+                nn.LeakyReLU(_LEAK),
                 nn.Linear(_HIDDEN, 4 * width),
             )
             sizes = (size, width), (width, width), (width, size)
@@ -57,10 +69,13 @@ class AdversarialGenerator(nn.Module):
         """Scaled inputs ``(m, ...)``, each edited by its own concept towards its own bin."""
         asked = functional.one_hot(concepts, self.concepts)[:, :, None] * _ordinal(bins)[:, None]
         film = self.conditions(torch.cat([self.encoder(x), asked.flatten(1)], dim=1))
-        film, h = film.view(len(x), 2, 2, -1, *[1] * (x.ndim - 2)), x
+        # A scale and a shift for each channel of the two hidden layers (FiLM).
+        film = film.view(len(x), 2, 2, -1, *[1] * (x.ndim - 2))
+        hidden = x
         for k in range(2):
-            h = functional.leaky_relu(self.decoder[k](h) * (1 + film[:, k, 0]) + film[:, k, 1], 0.2)
-        change: Tensor = self.decoder[2](h)
+            scale, shift = film[:, k].unbind(dim=1)
+            hidden = functional.leaky_relu(self.decoder[k](hidden) * (1 + scale) + shift, _LEAK)
+        change: Tensor = self.decoder[2](hidden)
         return x + change
 
     @torch.no_grad()
@@ -74,14 +89,14 @@ class AdversarialGenerator(nn.Module):
         self, classifier: Classifier, data: Tensor, log_odds: Tensor, steps: int, *, progress: bool
     ) -> None:
         """Train on inputs from both sides of the decision, towards every bin."""
-        device, judging = self.middle.device, list(self.discriminator.parameters())
-        judge, step = torch.optim.Adam(judging, _RATE, _BETAS), itertools.count()
+        device = self.middle.device
+        judge = torch.optim.Adam(self.discriminator.parameters(), _RATE, _BETAS)
+        step = itertools.count()
 
         def loss(rows: Tensor) -> Tensor:
             x, own = self._scaled(data[rows]), log_odds[rows].to(device)
-            concepts, bins = (
-                torch.randint(n, (len(x),)).to(device) for n in (self.concepts, _BINS)
-            )
+            concepts = torch.randint(self.concepts, (len(x),)).to(device)
+            bins = torch.randint(_BINS, (len(x),)).to(device)
             edited = self(x, concepts, bins)
             real, fake = self._realness(x, _bins_of(own)), self._realness(edited.detach(), bins)
             judge.zero_grad()
@@ -142,12 +157,16 @@ class AdversarialGenerator(nn.Module):
 
     def _reader(self, size: int) -> nn.Module:
         width = _CHANNELS if self._is_picture else _HIDDEN
-        pooling = [nn.AdaptiveAvgPool2d(4), nn.Flatten()] if self._is_picture else []
-        return nn.Sequential(
-            *(self._layer(size, width, 2), nn.LeakyReLU(0.2)),
-            *(self._layer(width, width, 2), nn.LeakyReLU(0.2), *pooling),
-            *(nn.Linear(width * (16 if pooling else 1), _HIDDEN), nn.LeakyReLU(0.2)),
-        )
+        layers = [
+            self._layer(size, width, stride=2),
+            nn.LeakyReLU(_LEAK),
+            self._layer(width, width, stride=2),
+            nn.LeakyReLU(_LEAK),
+        ]
+        if self._is_picture:
+            layers += [nn.AdaptiveAvgPool2d(_POOLED_SIDE), nn.Flatten()]
+            width *= _POOLED_SIDE**2
+        return nn.Sequential(*layers, nn.Linear(width, _HIDDEN), nn.LeakyReLU(_LEAK))
 
 
 def _bins_of(log_odds: Tensor) -> Tensor:

@@ -29,17 +29,19 @@ from conceptlens.network.tasks import Target
 from conceptlens.readers.bundle import Model, ModelBundle
 from conceptlens.readers.images import input_to_pixels
 
-_MOST_VALUES = 3 * 128 * 128
-_FEWEST_ON_A_SIDE = 50
-_HELD_OUT = 0.25
-_MOST_CONCEPTS = 12
-_STEPS = 5
+_MOST_VALUES = 3 * 128 * 128  # In one input. The small generators are not made for photographs.
+_FEWEST_ON_A_SIDE = 50  # Of the decision, which leaves a dozen to hold out.
+_FEWEST_MEASURED = 12  # That dozen, however large the inputs are.
+_HELD_OUT = 0.25  # A customary share.
+_MOST_CONCEPTS = 12  # They share a batch of 64 edits, and an image's code has only 16 numbers.
+_STEPS = 5  # Of a trajectory: the input, and each quarter of the way.
+_NOISE = 0.05  # For instability, in standard deviations: small beside any real difference.
+# Budgets of time, memory and file size.
 _MOST_MEASURED = 500
-_MEASURED_VALUES = 2**25
-_KEPT_VALUES = 2**21
+_MEASURED_VALUES = 2**25  # In all the trajectories: 128 MB.
+_KEPT_VALUES = 2**21  # In those that the result keeps: 8 MB.
 _PICTURED = 4
 _EDITED_AT_ONCE = 32
-_NOISE = 0.05  # In standard deviations.
 
 
 @torch.inference_mode(False)
@@ -92,16 +94,14 @@ def dissect(
 
     generator: Generator | AdversarialGenerator
     if method == "gan":
-        generator = AdversarialGenerator(data[fitted], count, seed, is_image=is_image).to(
-            network.device
-        )
+        generator = AdversarialGenerator(data[fitted], count, seed, is_image=is_image)
+        generator.to(network.device)
         generator.learn(
             classifier, data[fitted], log_odds[fitted], training_steps, progress=progress
         )
     else:
-        generator = Generator(data[fitted], log_odds[fitted], count, seed, is_image=is_image).to(
-            network.device
-        )
+        generator = Generator(data[fitted], log_odds[fitted], count, seed, is_image=is_image)
+        generator.to(network.device)
         generator.learn_inputs(data[fitted], training_steps, progress=progress)
         starts = fitted[log_odds[fitted] < 0]
         generator.learn_concepts(
@@ -109,18 +109,21 @@ def dissect(
         )
 
     values = count * _STEPS * data[0].numel()
-    rows = held[log_odds[held] < 0][: min(max(_MEASURED_VALUES // values, 12), _MOST_MEASURED)]
-    inside, shares = held[log_odds[held] >= 0][: len(rows)], torch.linspace(0, 1, _STEPS)
+    measured = int(np.clip(_MEASURED_VALUES // values, _FEWEST_MEASURED, _MOST_MEASURED))
+    rows = held[log_odds[held] < 0][:measured]
+    inside = held[log_odds[held] >= 0][: len(rows)]
+    shares = torch.linspace(0, 1, _STEPS)
     requested = requests(log_odds[rows, None], shares)
     paths = _trajectories(generator, classifier, data[rows], log_odds[rows], requested, progress)
-    alone = _Alone(generator, classifier, data, unit_of(data[fitted], is_image=is_image), seed)
+    unit = unit_of(data[fitted], is_image=is_image)
+    uncorrected = _GeneratorMeasures(generator, classifier, data, unit, seed)
     reached = classifier.score(paths.flatten(0, 2)).sigmoid().view(paths.shape[:3])
     ends = paths[:, :, -1]
     gradients = classifier.gradient(ends.flatten(0, 1)).view_as(ends)
 
-    unit = alone.unit
     scaled, originals = (paths / unit).flatten(3), (data / unit).flatten(1)
-    edited, edits = scaled[:, :, 1:].numpy(), scaled[:, :, 1:] - scaled[:, :, :1]
+    edited = scaled[:, :, 1:].numpy()
+    edits = scaled[:, :, 1:] - scaled[:, :, :1]
     features = examples.columns or (f"x{k}" for k in range(data[0].numel()))
     result = Dissection(
         names=tuple(f"concept {k}" for k in range(1, count + 1)),
@@ -132,9 +135,9 @@ def dissect(
         features=() if is_image else tuple(map(str, features)),
         changes=edits[:, :, -1].mean(0).view(count, *data.shape[1:]).numpy(),
         influence=measures.influence(requested[:, 1:].numpy(), reached[..., 1:].numpy()),
-        uncorrected_error=alone.error(rows, requested[:, 1:]),
-        reverse_error=alone.error(inside, 1 - requests(-log_odds[inside, None], shares[1:])),
-        instability=alone.instability(rows, requested[:, -1]),
+        uncorrected_error=uncorrected.error(rows, requested[:, 1:]),
+        reverse_error=uncorrected.error(inside, 1 - requests(-log_odds[inside, None], shares[1:])),
+        instability=uncorrected.instability(rows, requested[:, -1]),
         substitutability=measures.substitutability(
             edited, requested[:, 1:].numpy(), originals[held].numpy(), log_odds[held].numpy(), seed
         ),
@@ -187,7 +190,7 @@ def _split(log_odds: Tensor, seed: int) -> tuple[Tensor, Tensor]:
 
 
 @dataclass(frozen=True)
-class _Alone:
+class _GeneratorMeasures:
     """Measures of the generator's own edits, ``(K,)`` each, on the inputs ``rows`` of ``data``."""
 
     generator: Generator | AdversarialGenerator

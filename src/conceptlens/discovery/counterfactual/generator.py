@@ -10,6 +10,7 @@ Shapes use m inputs and K concepts.
 """
 
 import itertools
+import math
 
 import torch
 from sklearn.cluster import KMeans
@@ -25,29 +26,47 @@ from conceptlens.network.outputs import Output, output_matrix
 from conceptlens.network.tasks import Target, classifier_task
 from conceptlens.network.training import train
 
-_PROBED = 64
-_SUREST = 1e-12
-HIGHEST_REQUEST = 0.95
+_PROBED = 64  # Inputs on which the gradient is checked, since a few may well have none.
+_SUREST = 1e-12  # How near a probability may be to 0 or 1, so that its log-odds are finite.
+HIGHEST_REQUEST = 0.95  # Well inside the class. The log-odds of 1 could never be reached.
+_CORRECTIONS = 8  # Bisections, which set a step's length to within 0.3%.
+_SHORTEST_EDIT = 1e-6  # Shorter ones have no direction to compare.
+_SHORTEST_SHIFT = 1e-3  # The same in the code, where it also bounds the gradient.
 
+# The rest are settings of this generator's training. They are tuned, and have no other source.
 _HIDDEN = 64
-_CORRECTIONS = 8
-_CLUSTERED = 1000
-# Shares of the training.
-_WARM_UP = 0.1
-_STRAIGHT = 0.4
+_RATE = 1e-2
+_BETAS = (0.9, 0.99)
 _EDITS_IN_A_BATCH = 64
-# Below 1, so that the code keeps factors that cover few pixels.
-_DIVERGENCE = 0.25
-# In standard deviations. It makes no edit at all count as the most spread out, not the least.
-_UNSEEN = 0.003
+_LEAST_REQUEST = 0.1  # Of the way to the highest, since a request for no change teaches nothing.
+# The first directions are the centres of clusters of gradients.
+_CLUSTERED = 1000
+_CLUSTER_STARTS = 5
+_CLUSTER_NOISE = 0.01  # It parts the clusters of a linear model, whose gradients can all be equal.
+_START_NOISE = 0.05
+# The networks that adjust a step.
+_DAMPING = 8  # It divides their outputs, so that they learn more slowly than the directions.
+_LARGEST_LOG_GAIN = 2
+_USUAL_LOG_ODDS = 3  # Those of the highest request, which brings that input to about 1.
+# Shares of the training.
+_WARM_UP = 0.1  # Until the penalties have their full weight.
+_STRAIGHT = 0.4  # Until the directions may bend.
+_DIVERGENCE_WARM_UP = 1 / 3
+# The weights of the losses.
+_DIVERGENCE = 0.25  # Below 1, so that the code keeps factors that cover few pixels.
+_REQUEST = 8
+_HUBER_WIDTH = 0.5  # In log-odds.
 _PENALTIES = {"size": 2.0, "shift": 0.02, "spread": 1.0, "overlap": 2.0, "naming": 0.5}
+# In standard deviations. It makes no edit at all count as the most spread out, not the least.
+_SIZE_FLOOR = 0.003
 
 
 class Classifier:
     """The log-odds of one class. A model with one output has the classes 0 and 1."""
 
     def __init__(self, network: Network, data: Tensor, target: Target | None) -> None:
-        self.network, self.batch_size = network, network.batch_size(data[:1])
+        self.network = network
+        self.batch_size = network.batch_size(data[:1])
 
         def read(rows: slice) -> Tensor:
             return output_matrix(network(data[rows]), rows.stop - rows.start).cpu()
@@ -119,7 +138,7 @@ def overlaps(edits: Tensor, gradients: Tensor) -> Tensor:
 
     The edits alone could be made to differ by changing something that the classifier ignores.
     """
-    units = functional.normalize((edits * gradients).flatten(2), dim=-1, eps=1e-6)
+    units = functional.normalize((edits * gradients).flatten(2), dim=-1, eps=_SHORTEST_EDIT)
     return (units @ units.mT).abs().mean(0) * (1 - torch.eye(edits.shape[1], device=edits.device))
 
 
@@ -143,7 +162,7 @@ class Generator(nn.Module):
         with seeded_torch(seed, "generator", wait=True):
             self.vae = vae_for(data, _unconditional(data), is_image=is_image)
             latents = self.vae.latents
-            self.directions = nn.Parameter(0.05 * torch.randn(concepts, latents))
+            self.directions = nn.Parameter(_START_NOISE * torch.randn(concepts, latents))
             self.bends = _starting_at_zero(latents, concepts * latents)
             self.gains = _starting_at_zero(latents + 2, concepts)
             self.disentangler = nn.Linear(latents, concepts)
@@ -154,11 +173,10 @@ class Generator(nn.Module):
         """The edited inputs ``(m, K, ...)`` for the ``wanted`` log-odds, and the codes' shifts."""
         z = self._encode(x)
         gap = (wanted - log_odds) / self._usual_gap
-        facts = torch.stack([gap, wanted / 3], 1)
-        lengths = (
-            stretch * gap[:, None] * (2 * (self.gains(torch.cat([z, facts], 1)) / 8).tanh()).exp()
-        )
-        bends = self.bends(z).unflatten(1, self.directions.shape) / 8
+        facts = torch.stack([gap, wanted / _USUAL_LOG_ODDS], 1)
+        log_gains = _LARGEST_LOG_GAIN * (self.gains(torch.cat([z, facts], 1)) / _DAMPING).tanh()
+        lengths = stretch * gap[:, None] * log_gains.exp()
+        bends = self.bends(z).unflatten(1, self.directions.shape) / _DAMPING
         shifts = lengths[..., None] * (self.directions + bends)
         moved = self._decode((z[:, None] + shifts).flatten(0, 1)).unflatten(0, shifts.shape[:2])
         edited = moved + (x - self._decode(z))[:, None]
@@ -194,7 +212,8 @@ class Generator(nn.Module):
 
         def warming(rows: Tensor, step: int) -> tuple[Tensor, Tensor, float]:
             x = data[rows]
-            return x, _unconditional(x), _DIVERGENCE * min(3 * step / steps, 1)
+            warmth = min(step / steps / _DIVERGENCE_WARM_UP, 1)
+            return x, _unconditional(x), _DIVERGENCE * warmth
 
         epochs = epochs_for(steps, len(data), BATCH)
         self.vae.fit(warming, len(data), epochs, seed=self._seed, progress=progress)
@@ -210,14 +229,16 @@ class Generator(nn.Module):
         progress: bool,
     ) -> None:
         """Train the directions on ``starts``, the inputs outside the class."""
-        device, step = self.unit.device, itertools.count()
-        self._aim(classifier, starts[:_CLUSTERED])
+        device = self.unit.device
+        step = itertools.count()
+        self._start_directions(classifier, starts[:_CLUSTERED])
 
         def loss(rows: Tensor) -> Tensor:
             done = next(step) / steps
             # Bent too early, a concept settles on different factors for different inputs.
             self.bends.requires_grad_(done > _STRAIGHT)
-            wanted = requests(log_odds[rows], 0.1 + 0.9 * torch.rand(len(rows))).logit()
+            shares = _LEAST_REQUEST + (1 - _LEAST_REQUEST) * torch.rand(len(rows))
+            wanted = requests(log_odds[rows], shares).logit()
             x, own, wanted = (each.to(device) for each in (starts[rows], log_odds[rows], wanted))
             terms = self._losses(classifier, x, own, wanted)
             # At full weight from the start, the penalties would shrink the edits to nothing.
@@ -229,7 +250,7 @@ class Generator(nn.Module):
         with classifier.network.running(gradients=True):
             train(
                 loss,
-                torch.optim.Adam(weights, 1e-2, betas=(0.9, 0.99), fused=True),
+                torch.optim.Adam(weights, _RATE, betas=_BETAS, fused=True),
                 examples=len(starts),
                 epochs=epochs_for(steps, len(starts), size),
                 batch_size=size,
@@ -239,20 +260,22 @@ class Generator(nn.Module):
                 anneal=True,
             )
 
-    def _aim(self, classifier: Classifier, starts: Tensor) -> None:
+    def _start_directions(self, classifier: Classifier, starts: Tensor) -> None:
         """Start the directions at the centres of clusters of the classifier's gradients in z.
 
         From random directions, all concepts tend to settle on the one that is easiest to change.
         """
         slopes = []
         for x in starts.split(BATCH):
-            outer, z = classifier.gradient(x).to(self.unit), self._encode(x.to(self.unit))
+            outer = classifier.gradient(x).to(self.unit)
+            z = self._encode(x.to(self.unit))
             slopes.append(torch.autograd.functional.vjp(self._decode, z, outer)[1].cpu())
         units = functional.normalize(torch.cat(slopes), dim=1).numpy()
         random = generator(self._seed, "first directions")
-        # The noise parts the clusters of a linear model, whose gradients can all be equal.
-        units = units + random.normal(0, 0.01, units.shape)
-        clusters = KMeans(self.concepts, n_init=5, random_state=int(random.integers(2**31)))
+        units = units + random.normal(0, _CLUSTER_NOISE, units.shape)
+        clusters = KMeans(
+            self.concepts, n_init=_CLUSTER_STARTS, random_state=int(random.integers(2**31))
+        )
         centres = torch.from_numpy(clusters.fit(units).cluster_centers_).to(self.unit)
         self.directions.data += functional.normalize(centres, dim=1)
 
@@ -263,15 +286,16 @@ class Generator(nn.Module):
         flat = edited.flatten(0, 1)
         reached = classifier(flat).to(x.device).view(len(x), -1)
         (gradients,) = torch.autograd.grad(reached.sum(), edited, retain_graph=True)
-        sizes = ((edited - x[:, None]) / self.unit).flatten(2).abs() + _UNSEEN
+        sizes = ((edited - x[:, None]) / self.unit).flatten(2).abs() + _SIZE_FLOOR
         # The disentangler sees the edited input's own code, not the shift that was asked for.
         seen = self._encode(flat).view_as(shifts) - self._encode(x)[:, None]
-        names = self.disentangler(functional.normalize(seen, dim=-1, eps=1e-3))
+        names = self.disentangler(functional.normalize(seen, dim=-1, eps=_SHORTEST_SHIFT))
         truth = torch.arange(self.concepts, device=x.device).expand(len(x), -1)
         # Relative to the distance to go, so that the balance holds for a model of any confidence.
-        missed = functional.smooth_l1_loss(reached, wanted[:, None].expand_as(reached), beta=0.5)
+        aims = wanted[:, None].expand_as(reached)
+        missed = functional.smooth_l1_loss(reached, aims, beta=_HUBER_WIDTH)
         return {
-            "request": missed * 8 / self._usual_gap,
+            "request": missed * _REQUEST / self._usual_gap,
             "size": sizes.mean(),
             "shift": shifts.square().sum(-1).mean(),
             "spread": (sizes.mean(-1).log() - sizes.square().mean(-1).log() / 2).mean(),
@@ -294,7 +318,7 @@ def unit_of(data: Tensor, *, is_image: bool) -> Tensor:
 
 
 def epochs_for(steps: int, examples: int, batch_size: int) -> int:
-    return max(round(steps / -(-examples // batch_size)), 1)
+    return max(round(steps / math.ceil(examples / batch_size)), 1)
 
 
 def _unconditional(batch: Tensor) -> Tensor:

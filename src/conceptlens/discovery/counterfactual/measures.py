@@ -13,9 +13,16 @@ from sklearn.model_selection import GroupKFold, cross_val_predict
 
 from conceptlens.core.seeding import generator, random_state
 
-_USUAL = 0.95
-_FEWEST_PAIRS = 20
-_UNSURE = (0.05, 0.99)
+_USUAL = 0.95  # The share of real inputs that count as realistic, so that outliers set no limit.
+_FEWEST_PAIRS = 20  # With fewer, an accuracy has a standard error above 0.08.
+# Edits aim at probabilities up to 0.95, so surer real inputs have no generated one like them.
+_LOWEST_PAIRED = 0.05
+_HIGHEST_PAIRED = 0.99
+# The forests only have to be fair judges, and quick.
+_TREES = 50
+_FOLDS = 3
+_NO_SPREAD = 1e-9  # Keeps 0 / 0 at 0.
+_ROUNDING = 1e-6  # Of a distance, so that an input which is exactly at the limit counts.
 
 
 def influence(requested: np.ndarray, reached: np.ndarray) -> np.ndarray:
@@ -27,7 +34,7 @@ def influence(requested: np.ndarray, reached: np.ndarray) -> np.ndarray:
     asked = (requested - requested.mean(-1, keepdims=True))[:, None]
     given = reached - reached.mean(-1, keepdims=True)
     spread = np.sqrt((asked**2).sum() * (given**2).sum((0, 2)))
-    return np.asarray((asked * given).sum((0, 2)) / np.maximum(spread, 1e-9))
+    return np.asarray((asked * given).sum((0, 2)) / np.maximum(spread, _NO_SPREAD))
 
 
 def distinctness(edits: np.ndarray, seed: int) -> np.ndarray:
@@ -47,7 +54,7 @@ def realism(edited: np.ndarray, held_out: np.ndarray, training: np.ndarray) -> n
     """
     limit = np.quantile(pairwise_distances_argmin_min(held_out, training)[1], _USUAL)
     distances = pairwise_distances_argmin_min(edited.reshape(-1, edited.shape[-1]), training)[1]
-    return np.asarray((distances <= limit + 1e-6).reshape(edited.shape[:3]).mean((0, 2)))
+    return np.asarray((distances <= limit + _ROUNDING).reshape(edited.shape[:3]).mean((0, 2)))
 
 
 def detectability(
@@ -58,11 +65,12 @@ def detectability(
     Each real input is paired with a generated one of like probability, from an input of its own,
     or the classifier would only need to learn the model's decision.
     """
-    unsure = np.flatnonzero((chances > _UNSURE[0]) & (chances < _UNSURE[1]))
+    unsure = np.flatnonzero((chances > _LOWEST_PAIRED) & (chances < _HIGHEST_PAIRED))
     count, concepts, steps = reached.shape
     if min(len(unsure), count) < _FEWEST_PAIRS:
         return math.nan
-    random, rows = generator(seed, "pairs"), np.arange(count)
+    random = generator(seed, "pairs")
+    rows = np.arange(count)
     chosen = (rows, random.integers(concepts, size=count), random.integers(steps, size=count))
     first, second = linear_sum_assignment((chances[unsure, None] - reached[chosen]) ** 2)
     features = np.concatenate([held_out[unsure[first]], edited[chosen][second]])
@@ -79,7 +87,7 @@ def substitutability(
     its balanced accuracy on the ``held_out`` inputs.
     """
     sides = np.broadcast_to(requested[:, None] >= 0.5, edited.shape[:3]).ravel()
-    forest = ExtraTreesClassifier(50, random_state=random_state(seed, "substitute"))
+    forest = ExtraTreesClassifier(_TREES, random_state=random_state(seed, "substitute"))
     guesses = forest.fit(edited.reshape(len(sides), -1), sides).predict(held_out)
     return float(balanced_accuracy_score(log_odds >= 0, guesses))
 
@@ -89,5 +97,7 @@ def _fresh_guesses(
 ) -> np.ndarray:
     """Each row's label, from a forest that saw no row of its group."""
     state = random_state(seed, "fresh classifier")
-    forest = ExtraTreesClassifier(50, random_state=state)
-    return np.asarray(cross_val_predict(forest, features, truth, groups=groups, cv=GroupKFold(3)))
+    forest = ExtraTreesClassifier(_TREES, random_state=state)
+    return np.asarray(
+        cross_val_predict(forest, features, truth, groups=groups, cv=GroupKFold(_FOLDS))
+    )

@@ -9,6 +9,7 @@ from conceptlens.core.result import ScoreResult
 from conceptlens.core.text import listed
 
 # The largest mean gap between requested and reached probability that counts as following.
+# It is a judgement: less than one of the four steps of a trajectory.
 FOLLOWS = 0.15
 SAME = 0.5  # An overlap above this is nearer to one edit than to two.
 REALISTIC = 0.5  # Below this, most edited inputs are unlike any real one.
@@ -75,10 +76,12 @@ class Dissection(ScoreResult):
         return pd.DataFrame({"concept": self.names} | {key: getattr(self, key) for key in measures})
 
     def summary(self) -> str:
-        following, count = int((self.error <= FOLLOWS).sum()), len(self.names)
+        following = int((self.error <= FOLLOWS).sum())
+        count = len(self.names)
+        noun = "trajectory" if count == 1 else "trajectories"
+        verb = "moves" if following == 1 else "move"
         finding = (
-            f"{following} of {count} {'trajectory' if count == 1 else 'trajectories'} "
-            f"{'moves' if following == 1 else 'move'} {self.subject} as requested. "
+            f"{following} of {count} {noun} {verb} {self.subject} as requested. "
             f"On {len(self.rows):,} held-out inputs, it misses the requested probability by "
             f"{self.error.mean():.2f} on average."
         )

@@ -14,18 +14,29 @@ from scipy.stats import qmc
 from conceptlens.core.batching import map_batches
 from conceptlens.core.seeding import generator
 from conceptlens.discovery.result import Curves
-from conceptlens.discovery.searched import SearchedLayer
+from conceptlens.discovery.searched import SearchedLayer, within_budget
 from conceptlens.games.attribution.dividends import Interactions, harsanyi
+from conceptlens.games.transform import every_coalition
 
-_MOST_SWEEPS = 200
-_SETTLED = 1e-5
-_CHECKED_VECTORS = 2000
+_MOST_SWEEPS = 200  # Of coordinate descent, which crawls only for directions that nearly cancel.
+_SETTLED = 1e-5  # A sweep's change, relative to the data: finer than any figure that is shown.
+_SINGULAR = 1e-6  # Relative singular values below this are float32's rounding.
+# The activations' length over that of what they rebuild. It is 1 for orthogonal directions, and
+# reaches this for two equally active ones that lie 147° apart. The cut-off is a judgement.
 _MOST_EXCESS = 2.5
-_LEAST_DRAWS = 8
+
+# The rest are budgets of time and memory. A costly head gets the smaller of each pair.
+_CHECKED_VECTORS = 2000  # For that excess.
+_INPUTS = 64
+_COSTLY_INPUTS = 12
+_SOBOL_DRAWS = 512  # Over all the inputs together.
+_COSTLY_SOBOL_DRAWS = 64
+_LEAST_DRAWS = 8  # For one input, whose own variance is needed.
 _RANDOM_ORDERS = 4
-_RANDOM_SETS = 5
-_MOST_PLAYERS = 5
-_MOST_VALUES = 2**24
+_COSTLY_RANDOM_ORDERS = 1
+_RANDOM_SETS = 5  # Of directions, with which completeness is compared.
+_MOST_PLAYERS = 5  # Their game has 32 masks.
+_MOST_VALUES = 2**24  # Of the layer, to fit the map that rebuilds it: 64 MB.
 
 
 def encode(vectors: torch.Tensor, directions: np.ndarray, coding: str) -> torch.Tensor:
@@ -37,8 +48,8 @@ def encode(vectors: torch.Tensor, directions: np.ndarray, coding: str) -> torch.
         best, chosen = products.max(dim=-1, keepdim=True)
         return torch.zeros_like(products).scatter_(-1, chosen, best.clamp(min=0))
     rows = products.reshape(-1, len(directions)).T.double().contiguous().numpy()
-    scores = _non_negative(rows, directions @ directions.T)
-    return vectors.new_tensor(scores.T).reshape(products.shape)
+    codes = _non_negative(rows, directions @ directions.T)
+    return vectors.new_tensor(codes.T).reshape(products.shape)
 
 
 def without_cancelling(vectors: torch.Tensor, directions: np.ndarray, coding: str) -> np.ndarray:
@@ -48,28 +59,30 @@ def without_cancelling(vectors: torch.Tensor, directions: np.ndarray, coding: st
     far larger than all that the layer adds. The most active one goes, until that is over.
     """
     vectors = vectors.reshape(-1, directions.shape[1])
-    vectors, kept = vectors[:: 1 + len(vectors) // _CHECKED_VECTORS], np.arange(len(directions))
+    vectors = vectors[:: 1 + len(vectors) // _CHECKED_VECTORS]
+    kept = np.arange(len(directions))
     while True:
-        scores = encode(vectors, directions[kept], coding)
-        rebuilt = scores @ scores.new_tensor(directions[kept])
-        if not scores.norm() > _MOST_EXCESS * rebuilt.norm():
+        codes = encode(vectors, directions[kept], coding)
+        rebuilt = codes @ codes.new_tensor(directions[kept])
+        if not codes.norm() > _MOST_EXCESS * rebuilt.norm():
             return kept
-        kept = np.delete(kept, int(scores.norm(dim=0).argmax()))
+        kept = np.delete(kept, int(codes.norm(dim=0).argmax()))
 
 
 def _non_negative(products: np.ndarray, gram: np.ndarray) -> np.ndarray:
     """Non-negative least squares by coordinate descent, for all N columns of ``(k, N)`` at once."""
-    scores, size = np.zeros_like(products), np.abs(products).max(initial=0)
+    codes = np.zeros_like(products)
+    size = np.abs(products).max(initial=0)
     for _ in range(_MOST_SWEEPS):
-        before = scores.copy()
+        before = codes.copy()
         for k in range(len(gram)):
-            scores[k] = np.maximum(scores[k] + products[k] - gram[k] @ scores, 0)
-        if np.abs(scores - before).max(initial=0) <= _SETTLED * size:
+            codes[k] = np.maximum(codes[k] + products[k] - gram[k] @ codes, 0)
+        if np.abs(codes - before).max(initial=0) <= _SETTLED * size:
             break
-    return scores
+    return codes
 
 
-def firsts_of(inputs: int, width: int, random_orders: int, seed: int) -> np.ndarray:
+def prefix_masks(inputs: int, width: int, random_orders: int, seed: int) -> np.ndarray:
     """``(n, orders · (k + 1), k)``: the first j concepts of the top, reversed and random orders."""
     ranks = np.tile(np.arange(width), (inputs, 2 + random_orders, 1))
     ranks[:, 1] = ranks[:, 0, ::-1]
@@ -80,18 +93,21 @@ def firsts_of(inputs: int, width: int, random_orders: int, seed: int) -> np.ndar
 def curves_of(
     kept: Sequence[np.ndarray], deleted: Sequence[np.ndarray], width: int, *, with_wins: bool
 ) -> Curves:
-    """From the scores and the wins under the masks of ``firsts_of``, and under their opposites."""
+    """From the scores and the wins under ``prefix_masks``, and under their opposites."""
 
     def by_order(values: np.ndarray) -> dict[str, np.ndarray]:
         means = values.mean(axis=0).reshape(-1, width + 1)
         return {"top": means[0], "random": means[2:].mean(axis=0), "reversed": means[1]}
 
-    unit = 1 if with_wins else np.nan
+    kept_scores, kept_wins = kept
+    deleted_scores, deleted_wins = deleted
+    if not with_wins:
+        kept_wins = deleted_wins = np.full_like(kept_scores, np.nan)
     return Curves(
-        keep=by_order(kept[1] * unit),
-        delete=by_order(deleted[1] * unit),
-        keep_score=by_order(kept[0]),
-        delete_score=by_order(deleted[0]),
+        keep=by_order(kept_wins),
+        delete=by_order(deleted_wins),
+        keep_score=by_order(kept_scores),
+        delete_score=by_order(deleted_scores),
     )
 
 
@@ -107,7 +123,7 @@ class Ablation:
     ) -> None:
         self._layer, self.directions, self._coding = layer, directions, coding
         self._is_cheap = layer.has_cheap_head
-        self.rows = rows[: 64 if self._is_cheap else 12]
+        self.rows = rows[: _INPUTS if self._is_cheap else _COSTLY_INPUTS]
 
     @cached_property
     def codes(self) -> torch.Tensor:
@@ -143,7 +159,7 @@ class Ablation:
         input takes its own block of one Sobol sequence, so their errors average out.
         """
         inputs, width = len(self.rows), len(self.directions)
-        wanted = (512 if self._is_cheap else 64) / inputs
+        wanted = (_SOBOL_DRAWS if self._is_cheap else _COSTLY_SOBOL_DRAWS) / inputs
         draws = max(_LEAST_DRAWS, 2 ** int(np.ceil(np.log2(wanted))))
         sequence = qmc.Sobol(2 * width, seed=generator(self._layer.seed, "sobol"))
         points = sequence.random_base2(int(np.ceil(np.log2(inputs * draws))))[: inputs * draws]
@@ -157,37 +173,38 @@ class Ablation:
 
     def curves(self, *, with_wins: bool) -> Curves:
         """For the concepts in their own order. Each input has random orders of its own."""
-        orders = _RANDOM_ORDERS if self._is_cheap else 1
-        firsts = firsts_of(len(self.rows), len(self.directions), orders, self._layer.seed)
-        kept = self.scores(firsts, "Keeping concepts", alone=True)
-        deleted = self.scores(~firsts, "Ablating concepts")
+        orders = _RANDOM_ORDERS if self._is_cheap else _COSTLY_RANDOM_ORDERS
+        prefixes = prefix_masks(len(self.rows), len(self.directions), orders, self._layer.seed)
+        kept = self.scores(prefixes, "Keeping concepts", alone=True)
+        deleted = self.scores(~prefixes, "Ablating concepts")
         return curves_of(kept, deleted, len(self.directions), with_wins=with_wins)
 
     def interactions(self, names: tuple[str, ...]) -> Interactions:
         """The game among the first few concepts, in which the others stay."""
         players = min(len(names), _MOST_PLAYERS)
         masks = np.ones((2**players, len(names)))
-        masks[:, :players] = np.arange(2**players)[:, None] >> np.arange(players) & 1
+        masks[:, :players] = every_coalition(players)
         values = self.scores(masks, "Combining concepts")[0].mean(axis=0)
         return harsanyi(values.astype(np.float32), players=names[:players])
 
     def completeness(self, fitting: np.ndarray) -> tuple[float | None, np.ndarray | None]:
         """1 − Σ(f(a) − f(â))² / Σ(f(a) − f(0))², for the concepts and for random directions.
 
-        â is the linear map of a position's scores that best rebuilds the inputs ``fitting``.
+        â is the linear map of a position's codes that best rebuilds the inputs ``fitting``.
         """
         layer, width = self._layer, len(self.directions)
-        fitting = fitting[: max(4, _MOST_VALUES // layer.values[0].numel())]
+        fitting = within_budget(fitting, _MOST_VALUES, layer.values[0].numel())
         whole = self.scores(np.ones((1, width)), "Rebuilding the layer")[0]
         empty = self.scores(np.zeros((1, width)), "Rebuilding the layer", alone=True)[0]
-        if not (total := np.square(whole - empty).sum()):
+        total = np.square(whole - empty).sum()
+        if not total:
             return None, None
         is_real = layer.is_real[fitting]
         parts = layer.values[fitting][is_real]
 
         def recovered(directions: np.ndarray, coding: str) -> float:
             seen = encode(parts, directions, coding)
-            inverse = torch.linalg.pinv(seen.double(), rtol=1e-6).to(parts)
+            inverse = torch.linalg.pinv(seen.double(), rtol=_SINGULAR).to(parts)
             codes = self._codes(directions, coding)
             decoder = (inverse @ parts).to(codes)
             scores = self._run(1, lambda some, _: codes[some] @ decoder, "Rebuilding", alone=True)
@@ -214,7 +231,9 @@ class Ablation:
     ) -> tuple[np.ndarray, np.ndarray]:
         """Run each input ``count`` times, with ``added(inputs, batch)`` added to its layer."""
         layer, total = self._layer, len(self.rows) * count
-        scorer, scores, wins = layer.scorer, np.zeros(total), np.zeros(total)
+        scorer = layer.scorer
+        scores = np.zeros(total)
+        wins = np.zeros(total)
         values = layer.values[self.rows]
         if alone:
             values.masked_fill_(layer.is_real[self.rows, :, None], 0)
@@ -226,7 +245,8 @@ class Ablation:
             matrix = layer.output(
                 added(inputs, batch).add_(values.index_select(0, inputs)), rows, scorer.task.matrix
             )
-            scores[batch], wins[batch] = scorer.of_matrix(matrix).numpy(), scorer.chooses(matrix)
+            scores[batch] = scorer.of_matrix(matrix).numpy()
+            wins[batch] = scorer.chooses(matrix)
 
         with layer.network.running():
             map_batches(task, total, layer.head.batch_size, work, progress=layer.progress)

@@ -8,6 +8,7 @@ from scipy.optimize import linear_sum_assignment
 from scipy.stats import mannwhitneyu
 
 from conceptlens.core.errors import ConceptLensError
+from conceptlens.core.notes import collecting
 from conceptlens.core.seeding import generator
 from conceptlens.discovery.methods import Method
 from conceptlens.discovery.searched import SearchedLayer
@@ -15,8 +16,8 @@ from conceptlens.inputs.examples import Examples
 from conceptlens.layers.axes import LayerTensor
 from conceptlens.network.batches import in_order
 
-_REFIT_SHARE = 0.7
-_LEAST_AREA = 0.75
+_REFIT_SHARE = 0.7  # Enough inputs to find a concept again, and enough left out to lose a fluke.
+_LEAST_AREA = 0.75  # Under the ROC curve, to suggest a name: halfway from chance to perfect.
 
 
 def stability(
@@ -25,14 +26,16 @@ def stability(
     """Each direction's mean cosine with its one-to-one match in refits; 0 where it has none."""
     if not method.refits:
         return np.full(len(directions), np.nan)
-    random, matched = generator(layer.seed, "refits"), np.zeros((method.refits, len(directions)))
+    random = generator(layer.seed, "refits")
+    matched = np.zeros((method.refits, len(directions)))
     for cosines in matched:
         some = random.permutation(rows)[: int(np.ceil(_REFIT_SHARE * len(rows)))]
         try:
-            again = method(layer, some, count=count, seed=int(random.integers(2**31)))
+            with collecting({}):  # A refit's notes are not about the concepts that are shown.
+                again = method(layer, some, count=count, seed=int(random.integers(2**31)))
         except ConceptLensError:  # This refit found nothing, so no concept has a match in it.
             continue
-        lengths = np.linalg.norm(again.directions, axis=1).clip(min=1e-30)
+        lengths = np.linalg.norm(again.directions, axis=1).clip(min=np.finfo(np.float32).tiny)
         table = directions @ again.directions.T / lengths
         table = np.abs(table) if again.coding == "signed" else table
         pairs = linear_sum_assignment(table, maximize=True)
@@ -43,7 +46,7 @@ def stability(
 def _peaks(directions: np.ndarray, values: torch.Tensor, is_real: torch.Tensor) -> torch.Tensor:
     """The largest product of a real position with each direction: ``(m, p, d)`` to ``(m, k)``.
 
-    Least-squares scores would not do: one concept for stripes takes a texture from another.
+    Least-squares activations would not do: one concept for stripes takes a texture from another.
     """
     products = values @ values.new_tensor(directions).T
     return products.masked_fill(~is_real[..., None], -torch.inf).amax(dim=1)
@@ -70,15 +73,17 @@ def contrasts(
     def presence(examples: Examples) -> np.ndarray:
         return in_order(layer.reader.reduced(examples, peaks)).numpy()
 
-    ordinary, selectivity = [], np.full(len(directions), np.nan)
+    ordinary = []
+    selectivity = np.full(len(directions), np.nan)
     if random is not None:
         ordinary.append(presence(layer.sample(random)[0]))
         own = _peaks(directions, layer.values, layer.is_real).numpy()[rows]
         selectivity = _area_under_curve(own, ordinary[0])
-    scores, areas = {name: presence(each) for name, each in sets.items()}, {}
+    activations = {name: presence(each) for name, each in sets.items()}
+    areas = {}
     for name in sets:
-        others = [each for other, each in scores.items() if other != name]
-        areas[name] = _area_under_curve(scores[name], np.concatenate(others + ordinary))
+        others = [each for other, each in activations.items() if other != name]
+        areas[name] = _area_under_curve(activations[name], np.concatenate(others + ordinary))
 
     def of(k: int) -> tuple[tuple[str, float], ...]:
         pairs = [(name, float(area[k])) for name, area in areas.items() if area[k] >= _LEAST_AREA]

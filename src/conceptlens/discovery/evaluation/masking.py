@@ -1,6 +1,6 @@
 """Keeping and deleting concepts in the input (Ghorbani et al., 2019).
 
-Each part of an input belongs to the concept that scores highest there. A deleted part of an image
+Each part of an input belongs to the concept that is most active there. A deleted part of an image
 turns grey, and a deleted word is left out.
 """
 
@@ -13,14 +13,14 @@ import torch
 from torch.nn import functional
 
 from conceptlens.core.progress import track
-from conceptlens.discovery.evaluation.ablation import curves_of, encode, firsts_of
+from conceptlens.discovery.evaluation.ablation import curves_of, encode, prefix_masks
 from conceptlens.discovery.pieces import grey_of, in_place, picture, pieces_of
 from conceptlens.discovery.result import Curves
 from conceptlens.discovery.searched import SearchedLayer
 from conceptlens.inputs.examples import Examples
 from conceptlens.network.batches import Batch, in_order
 
-_MOST_INPUTS = 25
+_MOST_INPUTS = 25  # Each costs a pass of the whole model for every distinct mask.
 
 
 def input_curves(
@@ -29,16 +29,22 @@ def input_curves(
     """For the concepts in their own order, on the first of the inputs ``rows``."""
     pieces = pieces_of(layer, rows[:_MOST_INPUTS])
     assert pieces.spread is not None
-    scores, rows = encode(pieces.vectors, directions, coding).numpy(), np.unique(pieces.owners)
-    firsts, found = firsts_of(len(rows), len(directions), 1, layer.seed), []
+    activations = encode(pieces.vectors, directions, coding).numpy()
+    rows = np.unique(pieces.owners)
+    prefixes = prefix_masks(len(rows), len(directions), 1, layer.seed)
+    found = []
     with track("Masking concepts in the inputs", len(rows), enabled=layer.progress) as advance:
-        for row, masks in zip(rows.tolist(), firsts, strict=True):
-            maps = [pieces.spread(row, each) for each in np.abs(scores[pieces.owners == row]).T]
-            owners, words = np.argmax([heat for heat, _ in maps], axis=0), maps[0][1]
+        for row, masks in zip(rows.tolist(), prefixes, strict=True):
+            maps = [
+                pieces.spread(row, each) for each in np.abs(activations[pieces.owners == row]).T
+            ]
+            owners = np.argmax([heat for heat, _ in maps], axis=0)
+            _, words = maps[0]
             # Concepts that own nothing here make many masks alike.
             present = np.r_[masks, ~masks][:, owners]
             distinct, places = np.unique(present, axis=0, return_inverse=True)
-            matrix = _outputs(layer, [*map(_masker(layer, row, words), distinct)])[places.ravel()]
+            masked = _masker(layer, row, words)
+            matrix = _outputs(layer, [masked(each) for each in distinct])[places.ravel()]
             found.append([layer.scorer.of_matrix(matrix).numpy(), layer.scorer.chooses(matrix)])
             advance(1)
     kept, deleted = np.split(np.array(found).swapaxes(0, 1), 2, axis=2)

@@ -20,9 +20,13 @@ from conceptlens.discovery.methods import Dictionary
 from conceptlens.discovery.searched import SearchedLayer
 from conceptlens.layers.reader import Gradients
 
-_EXCEPTIONS = 0.1  # The share of the pieces that may lack what "all" of them have.
-_MOST_PIECES = 2048
-_ROUNDINGS = 4
+# In a narrower layer a random direction often lies near the gradient, so a test has little power.
+# To reach p = 0.05 takes a cosine of 0.34 among 32 channels, and of 0.67 among 8.
+FEW_CHANNELS = 32
+_EXCEPTIONS = 0.1  # The share of the pieces that may lack what "all" of them have; a judgement.
+_MOST_PIECES = 2048  # Plenty for a quantile of each channel.
+_ROUNDING_MARGIN = 4  # The precision below is only an estimate of the rounding error.
+_TINY = np.finfo(float).tiny
 
 
 def summed_gradients(layer: SearchedLayer, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -51,7 +55,7 @@ def tested_gradients(layer: SearchedLayer, rows: np.ndarray) -> np.ndarray:
         torch.finfo(torch.float32).eps * layer.values.shape[1] ** 0.5,
         torch.finfo(layer.network.dtype or torch.float32).eps,
     )
-    if np.linalg.norm(sums.mean(axis=0)) <= _ROUNDINGS * precision * lengths.mean():
+    if np.linalg.norm(sums.mean(axis=0)) <= _ROUNDING_MARGIN * precision * lengths.mean():
         note_doubt(
             f"The gradients at {layer.name} cancel over positions and inputs, down to rounding, so "
             "no concept can be significant. Read the drops, or choose a later layer."
@@ -69,16 +73,19 @@ def against_random_directions(
     shuffles do. The null here is a direction drawn uniformly in d channels, whose squared cosine
     with the mean gradient follows Beta(1/2, (d − 1)/2) and has mean 1/d.
     """
-    directions, gradient, width = directions[:, live], gradient[live], int(live.sum())
+    directions, gradient = directions[:, live], gradient[live]
+    width = int(live.sum())
     lengths = np.linalg.norm(directions, axis=1) * np.linalg.norm(gradient)
     cosines = (directions @ gradient / np.where(lengths > 0, lengths, 1)).clip(-1, 1)
     if width < 2:
         return cosines, np.ones(len(cosines))
     p_values = betainc((width - 1) / 2, 0.5, 1 - cosines**2)
-    return cosines * width**0.5, p_values.clip(min=np.finfo(float).tiny)
+    return cosines * width**0.5, p_values.clip(min=_TINY)
 
 
-def own_parts(directions: np.ndarray, scores: np.ndarray, vectors: np.ndarray) -> np.ndarray:
+def without_shared_part(
+    directions: np.ndarray, activations: np.ndarray, vectors: np.ndarray
+) -> np.ndarray:
     """The directions ``(k, d)``, less what they carry of a part b that all pieces share.
 
     A factorisation has no constant term, so concepts that come and go carry b between them. On
@@ -87,21 +94,21 @@ def own_parts(directions: np.ndarray, scores: np.ndarray, vectors: np.ndarray) -
     concept that is itself always on keeps that share of it.
 
     Args:
-        scores: ``(k, N)``, never negative.
+        activations: ``(k, N)``, never negative.
         vectors: ``(N, d)``.
     """
     some = vectors[:: 1 + len(vectors) // _MOST_PIECES]
     shared = np.clip(0, *np.quantile(some, [_EXCEPTIONS, 1 - _EXCEPTIONS], axis=0)).astype(float)
     if not shared.any():
         return directions
-    scores = scores.astype(float)
-    inverse_typical = scores.sum(axis=1) / np.square(scores).sum(axis=1).clip(min=1e-300)
+    activations = activations.astype(float)
+    inverse_typical = activations.sum(axis=1) / np.square(activations).sum(axis=1).clip(min=_TINY)
     carried = np.clip(directions @ shared / (shared @ shared), 0, inverse_typical)
-    steady = (np.quantile(scores, _EXCEPTIONS, axis=1) * inverse_typical).clip(max=1)
+    steady = (np.quantile(activations, _EXCEPTIONS, axis=1) * inverse_typical).clip(max=1)
     return np.asarray(directions - np.outer(carried * (1 - steady), shared))
 
 
-def of_both(
+def joint_p_values(
     directions: np.ndarray,
     own: np.ndarray,
     gradient: np.ndarray,
@@ -113,13 +120,10 @@ def of_both(
     effects, p_whole = against_random_directions(directions, gradient, live)
     own_effects, p_own = against_random_directions(own, gradient, live)
     p_values = np.where(effects * own_effects > 0, np.maximum(p_whole, p_own), 1.0)
-    lent = (
-        (p_whole <= level)
-        & (p_values > level)
-        & (own_effects * np.sign(effects) < abs(effects) / 2)
-    )
-    if lent.any():
-        quoted = [f"“{names[k]}”" for k in np.flatnonzero(lent).tolist()]
+    loses_most = own_effects * np.sign(effects) < abs(effects) / 2
+    is_borrowed = (p_whole <= level) & (p_values > level) & loses_most
+    if is_borrowed.any():
+        quoted = [f"“{names[k]}”" for k in np.flatnonzero(is_borrowed).tolist()]
         note_doubt(
             f"The effect of {listed(quoted, limit=3)} "
             "comes mostly from something that all the inputs share, which the test leaves out. To "

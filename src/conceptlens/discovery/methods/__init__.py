@@ -47,8 +47,8 @@ class Method:
     """
 
     function: str
-    count: int = 10
-    refits: int = 2
+    count: int = 10  # As many as a person looks through.
+    refits: int = 2  # Each costs as much as the fit itself.
 
     def __call__(self, *arguments: Any, **options: Any) -> Dictionary:
         module, _, name = self.function.rpartition(".")
@@ -62,7 +62,7 @@ METHODS = {
     "signed_nmf": Method("factors.signed_nmf"),
     "pca": Method("factors.pca"),
     "kmeans": Method("factors.kmeans"),
-    "ace": Method("ace.ace", count=25),
+    "ace": Method("ace.ace", count=25),  # The paper's.
     "completeness": Method("complete.completeness_aware"),
 }
 

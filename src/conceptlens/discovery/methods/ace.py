@@ -11,6 +11,7 @@ from conceptlens.core.notes import note_assumption
 from conceptlens.discovery.methods import Dictionary
 from conceptlens.discovery.methods.factors import clusters
 from conceptlens.discovery.pieces import (
+    CLOSEST,
     Pieces,
     grey_of,
     in_place,
@@ -23,11 +24,16 @@ from conceptlens.inputs.kinds import preview
 from conceptlens.readers.images import input_to_pixels
 
 _KIND = "superpixels"
-_SCALES = (15, 50, 80)
+# As Ghorbani et al. set them, in the paper or in its code.
+_SCALES = (15, 50, 80)  # Superpixels in an image.
+_COMPACTNESS = 20
+_SMOOTHING = 1
+_SPECK = 1e-3  # Of the image's area.
+_NEAR_COPY = 0.5  # The Jaccard index with a coarser superpixel.
 _MOST_PICTURES = 50
 _MEMBERS = 40
+# The paper has no text. With this many phrases a cluster, one can fill its 40 members.
 _PHRASES_A_CLUSTER = 60
-_SHOWN = 8
 
 
 def ace(layer: SearchedLayer, rows: np.ndarray, *, count: int, seed: int) -> Dictionary:
@@ -71,7 +77,7 @@ def ace(layer: SearchedLayer, rows: np.ndarray, *, count: int, seed: int) -> Dic
     return Dictionary(
         np.array(cavs),
         members=lambda k: [member(piece) for piece in kept[k].tolist()],
-        closest=lambda k: tuple(pieces.show(int(piece)) for piece in kept[k][:_SHOWN]),
+        closest=lambda k: tuple(pieces.show(int(piece)) for piece in kept[k][:CLOSEST]),
     )
 
 
@@ -86,17 +92,19 @@ def superpixels(pixels: np.ndarray) -> list[np.ndarray]:
     """Masks at three scales, without specks and without near copies of a coarser one."""
     masks = np.zeros((0, pixels[..., 0].size), dtype=bool)
     for scale in _SCALES:
-        labels = slic(pixels, n_segments=scale, compactness=20, sigma=1).ravel()
+        labels = slic(pixels, n_segments=scale, compactness=_COMPACTNESS, sigma=_SMOOTHING).ravel()
         new = labels == np.unique(labels)[:, None]
         shared = new.astype(np.float32) @ masks.T.astype(np.float32)
         jaccard = shared / (new.sum(axis=1)[:, None] + masks.sum(axis=1) - shared)
-        masks = np.vstack([masks, new[(new.mean(axis=1) > 1e-3) & ~(jaccard > 0.5).any(axis=1)]])
+        is_kept = (new.mean(axis=1) > _SPECK) & ~(jaccard > _NEAR_COPY).any(axis=1)
+        masks = np.vstack([masks, new[is_kept]])
     return list(masks.reshape(-1, *pixels.shape[:2]))
 
 
 def _segments(layer: SearchedLayer, rows: np.ndarray) -> Pieces:
     # Refits use the images already segmented, as running the segments is nearly all the cost.
-    rows = np.array([k for k in rows if k in layer.cache.get(_KIND, ())] or rows[:_MOST_PICTURES])
+    segmented = [row for row in rows if row in layer.cache.get(_KIND, ())]
+    rows = np.array(segmented or rows[:_MOST_PICTURES])
     vectors, owners = patch_vectors(layer, rows, _KIND, partial(_patches, layer))
 
     @cache

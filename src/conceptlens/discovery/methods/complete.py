@@ -1,14 +1,15 @@
 """Completeness-aware discovery (Yeh et al., 2020).
 
-Unit directions C, and a decoder g from their scores back to the layer, together minimise
+Unit directions C, and a decoder g from their activations back to the layer, together minimise
 
-    error of head(g(scores)) − λ₁·mean(each concept's top-K cosines) + λ₂·mean((CCᵀ − I)⁺).
+    error of head(g(activations)) − λ₁·mean(each concept's top-K cosines) + λ₂·mean((CCᵀ − I)⁺).
 
 There are no labels, so the error is against the model's own output.
 
 Shapes: m inputs, p positions, d channels, k concepts.
 """
 
+import math
 from contextlib import suppress
 
 import numpy as np
@@ -20,22 +21,28 @@ from conceptlens.core.notes import note_doubt
 from conceptlens.core.seeding import generator
 from conceptlens.directions.completeness.decoder import Decoders, Moments
 from conceptlens.discovery.methods import Dictionary
-from conceptlens.discovery.methods.factors import clusters
+from conceptlens.discovery.methods.factors import DUPLICATE_COSINE, clusters
 from conceptlens.discovery.pieces import pieces_of
 from conceptlens.discovery.searched import SearchedLayer
 from conceptlens.network.outputs import Output, output_matrix
 from conceptlens.network.training import train
 
+# The cosine below which a part does not show a concept: β in the authors' code.
 _THRESHOLD = 0.2
 _TEXT_THRESHOLD = 0.3
-_COHERENCE = 0.1
-_DISTINCTNESS = 0.1
-_INPUTS_FOR_A_NEIGHBOUR = 4
-_DUPLICATE_COSINE = 0.95
-_CLUSTERED = 4096
+_COHERENCE = 0.1  # λ₁ above, as in the authors' code.
+_DISTINCTNESS = 0.1  # λ₂ above, likewise.
+_INPUTS_FOR_A_NEIGHBOUR = 4  # K above is a quarter of the batch, likewise.
+# The rest are training settings, chosen so that a fit takes seconds. They have no other source.
+_CLUSTERED = 4096  # Parts, whose clusters are the first directions.
 _RATE = 0.03
-_STEPS, _BATCH = 300, 32
-_COSTLY_STEPS, _COSTLY_BATCH = 50, 8
+_BETAS = (0.9, 0.99)  # A short memory, for a short fit.
+_STEPS = 300
+_BATCH = 32
+_COSTLY_STEPS = 50  # When the layers after this one are costly.
+_COSTLY_BATCH = 8
+_CONSTANT_SCORE = 1e-12  # A variance below this share of the mean square is float32's rounding.
+_TINY = 1e-300  # With no gradient anywhere, all parts are drawn alike.
 _COSTLY = (
     "The layers after this one are costly, so the concepts were fitted only briefly. "
     "A later layer gets a longer fit."
@@ -45,13 +52,16 @@ _COSTLY = (
 def completeness_aware(
     layer: SearchedLayer, rows: np.ndarray, *, count: int, seed: int
 ) -> Dictionary:
-    """Directions whose scores suffice for the output, each close to some patches or phrases."""
-    pieces, random = pieces_of(layer, rows), generator(seed, "neighbours")
-    owners, total = len(np.unique(pieces.owners)), len(pieces.vectors)
+    """Directions whose activations suffice for the output, each near some patches or phrases."""
+    pieces = pieces_of(layer, rows)
+    random = generator(seed, "neighbours")
+    owners = len(np.unique(pieces.owners))
+    total = len(pieces.vectors)
     sampled = min(_BATCH, owners)  # Each step sees as many pieces as this many inputs have.
     neighbours = max(1, sampled // _INPUTS_FOR_A_NEIGHBOUR)
-    steps, batch = (_STEPS, _BATCH) if layer.has_cheap_head else (_COSTLY_STEPS, _COSTLY_BATCH)
-    batch, inputs = min(batch, layer.head.batch_size), torch.from_numpy(rows)
+    steps = _STEPS if layer.has_cheap_head else _COSTLY_STEPS
+    batch = min(_BATCH if layer.has_cheap_head else _COSTLY_BATCH, layer.head.batch_size)
+    inputs = torch.from_numpy(rows)
 
     with layer.network.running(gradients=True):
         output = _Output(layer, inputs, batch)
@@ -67,7 +77,7 @@ def completeness_aware(
             loss,
             bottleneck.optimizer(),
             examples=len(rows),
-            epochs=-(-steps // -(-len(rows) // batch)),
+            epochs=math.ceil(steps / math.ceil(len(rows) / batch)),
             batch_size=batch,
             seed=seed,
             progress=layer.progress,
@@ -75,13 +85,13 @@ def completeness_aware(
             anneal=True,
         )
     units = bottleneck.units().detach()
-    repeats = torch.triu(units @ units.T > _DUPLICATE_COSINE, diagonal=1).any(dim=0)
+    repeats = torch.triu(units @ units.T > DUPLICATE_COSINE, diagonal=1).any(dim=0)
     if not layer.has_cheap_head:
         note_doubt(_COSTLY)
     return Dictionary(units[~repeats].double().numpy())
 
 
-def concept_scores(parts: torch.Tensor, units: torch.Tensor, threshold: float) -> torch.Tensor:
+def concept_activations(parts: torch.Tensor, units: torch.Tensor, threshold: float) -> torch.Tensor:
     """``(m, p, k)``: the products of parts and concepts, or 0 where their cosine is too small.
 
     The gradient ignores the threshold, so that a concept can move towards what it misses. The
@@ -107,7 +117,7 @@ def _start(
     layer: SearchedLayer, rows: torch.Tensor, influence: torch.Tensor, count: int, seed: int
 ) -> torch.Tensor:
     """Clusters of the parts that move the output. The fit seldom finds one that is far off."""
-    chances = ((influence + 1e-300) * layer.is_real[rows]).flatten().numpy()
+    chances = ((influence + _TINY) * layer.is_real[rows]).flatten().numpy()
     drawn = generator(seed, "start").choice(len(chances), _CLUSTERED, p=chances / chances.sum())
     inputs, positions = np.divmod(drawn, influence.shape[1])
     parts = functional.normalize(layer.values[rows[inputs], positions].float(), dim=1)
@@ -116,28 +126,31 @@ def _start(
 
 
 class _Bottleneck:
-    """The layer, rebuilt from its concept scores alone."""
+    """The layer, rebuilt from its concept activations alone."""
 
     def __init__(
         self, layer: SearchedLayer, rows: torch.Tensor, start: torch.Tensor, seed: int
     ) -> None:
-        self._layer, self._directions = layer, torch.nn.Parameter(start.clone())
+        self._layer = layer
+        self._directions = torch.nn.Parameter(start.clone())
         self._threshold = _TEXT_THRESHOLD if layer.kind == "text" else _THRESHOLD
         # Positions after the last real one, such as all but a class token, need no decoding.
         self._used = int(layer.is_real[rows].any(dim=0).nonzero().max()) + 1
         parts, is_real = layer.values[:, : self._used], layer.is_real[:, : self._used]
-        scores = torch.zeros(*is_real.shape, len(start))
+        activations = torch.zeros(*is_real.shape, len(start))
         for some in rows.split(_BATCH):
-            scores[some] = concept_scores(parts[some].float(), start, self._threshold)
-        seen, flags = scores[rows][is_real[rows]], is_real[..., None].float()
-        self._mean, self._scale = seen.mean(dim=0), float(seen.std()) or 1.0
-        moments = Moments.of((scores - self._mean) / self._scale * flags, parts, flags, rows)
+            activations[some] = concept_activations(parts[some].float(), start, self._threshold)
+        seen = activations[rows][is_real[rows]]
+        flags = is_real[..., None].float()
+        self._mean = seen.mean(dim=0)
+        self._scale = float(seen.std()) or 1.0
+        moments = Moments.of((activations - self._mean) / self._scale * flags, parts, flags, rows)
         self._decoder = Decoders(torch.ones(1, len(start)), moments, seed=seed)
 
     def __call__(self, rows: torch.Tensor) -> torch.Tensor:
         parts, rest = self._layer.values[rows].float().tensor_split([self._used], dim=1)
-        scores = concept_scores(parts, self.units(), self._threshold)
-        decoded = self._decoder((scores - self._mean) / self._scale)[0]
+        activations = concept_activations(parts, self.units(), self._threshold)
+        decoded = self._decoder((activations - self._mean) / self._scale)[0]
         decoded = torch.where(self._layer.is_real[rows, : self._used, None], decoded, parts)
         return torch.cat([decoded, rest], dim=1)
 
@@ -148,7 +161,7 @@ class _Bottleneck:
         # Adam moves every channel at once, and a direction has length 1.
         turning = {"params": [self._directions], "lr": _RATE / self._directions.shape[1] ** 0.5}
         decoding = {"params": list(self._decoder.parameters())}
-        return torch.optim.Adam([turning, decoding], _RATE, betas=(0.9, 0.99))
+        return torch.optim.Adam([turning, decoding], _RATE, betas=_BETAS)
 
 
 class _Output:
@@ -167,7 +180,8 @@ class _Output:
 
     def influence(self, seed: int) -> torch.Tensor:
         """``(rows, p)``: |part · gradient|, for a random mixture of each input's outputs."""
-        random, found = generator(seed, "mixtures"), []
+        random = generator(seed, "mixtures")
+        found = []
         for some in self._rows.split(self._batch):
             parts = self._layer.values[some].requires_grad_()
             answers = self._answers(parts, some) * self._weights.sqrt()
@@ -192,7 +206,7 @@ class _Output:
 def _weights(answers: torch.Tensor) -> torch.Tensor:
     """The target's score counts as much as all the outputs, among which it would be lost."""
     variances = answers.var(dim=0)
-    if not variances[0] > 1e-12 * answers[:, 0].square().mean():
+    if not variances[0] > _CONSTANT_SCORE * answers[:, 0].square().mean():
         raise ConceptLensError(
             "The score is the same for all inputs, so there is nothing for concepts to recover. "
             "Give inputs of several classes, or use another method."

@@ -13,7 +13,11 @@ from conceptlens.discovery.methods import Dictionary
 from conceptlens.discovery.pieces import pieces_of
 from conceptlens.discovery.searched import SearchedLayer
 
-_MOST_PIECES = 8192
+DUPLICATE_COSINE = 0.95  # Directions this alike count as one, as in the code of Yeh et al.
+_MOST_PIECES = 8192  # It bounds the time of a fit, and is still hundreds for each concept.
+_STARTS = 3  # Of k-means, which can settle badly from one.
+_NMF_ITERATIONS = 300  # It bounds the time. Stability shows whether the fit has settled.
+_RANK_TOLERANCE = 1e-5  # Well above the rounding of float32 activations.
 _PURPOSE = "factorisation"
 
 
@@ -37,7 +41,7 @@ def signed_nmf(layer: SearchedLayer, rows: np.ndarray, *, count: int, seed: int)
 
 
 def pca(layer: SearchedLayer, rows: np.ndarray, *, count: int, seed: int) -> Dictionary:
-    """Principal components, each turned so that its largest scores are positive."""
+    """Principal components, each turned so that its largest activations are positive."""
     vectors, count = _sample(layer, rows, count, seed)
     model = PCA(count, random_state=random_state(seed, _PURPOSE)).fit(vectors)
     skews = ((vectors @ model.components_.T).astype(np.float64) ** 3).sum(axis=0)
@@ -51,7 +55,7 @@ def kmeans(layer: SearchedLayer, rows: np.ndarray, *, count: int, seed: int) -> 
 
 
 def clusters(
-    vectors: np.ndarray, count: int, seed: int, *, starts: int = 3, purpose: str = _PURPOSE
+    vectors: np.ndarray, count: int, seed: int, *, starts: int = _STARTS, purpose: str = _PURPOSE
 ) -> KMeans:
     """k-means, fitted. Clusters may be empty if there are few distinct vectors."""
     state = random_state(seed, purpose)
@@ -63,7 +67,12 @@ def clusters(
 def _components(vectors: np.ndarray, count: int, seed: int) -> np.ndarray:
     with warnings.catch_warnings():
         warnings.simplefilter("ignore", ConvergenceWarning)  # Stability is measured instead.
-        model = NMF(count, init="nndsvd", max_iter=300, random_state=random_state(seed, _PURPOSE))
+        model = NMF(
+            count,
+            init="nndsvd",
+            max_iter=_NMF_ITERATIONS,
+            random_state=random_state(seed, _PURPOSE),
+        )
         return np.asarray(model.fit(vectors / vectors.max()).components_)
 
 
@@ -79,4 +88,4 @@ def _sample(
             "Give more varied inputs, or choose another layer."
         )
     sketch = vectors @ generator(seed, "rank").normal(size=(vectors.shape[1], 2 * count))
-    return vectors, min(count, int(np.linalg.matrix_rank(sketch, rtol=1e-5)))
+    return vectors, min(count, int(np.linalg.matrix_rank(sketch, rtol=_RANK_TOLERANCE)))

@@ -27,7 +27,9 @@ class Projections(nn.Module):
 
     def __init__(self, network: Network, concepts: Concepts) -> None:
         super().__init__()
-        self.model, self.bundle, self.layer = module_of(network), network.bundle, concepts.layer
+        self.model = module_of(network)
+        self.bundle = network.bundle
+        self.layer = concepts.layer
         self.pooling = concepts.pooling
         directions = torch.tensor(concepts.directions, dtype=torch.float32, device=network.device)
         self.register_buffer("directions", directions)
@@ -74,10 +76,11 @@ def features_of(backbone: nn.Module, network: Network, batch: Batch) -> torch.Te
 def as_features(output: Any, batch: Batch) -> torch.Tensor:
     """A backbone's output as one row per example. Without a pooler, tokens are averaged."""
     features = output if torch.is_tensor(output) else getattr(output, "pooler_output", None)
-    if features is None and (tokens := getattr(output, "last_hidden_state", None)) is not None:
+    tokens = getattr(output, "last_hidden_state", None)
+    if features is None and tokens is not None and tokens.ndim == 3:
         mask = batch.get("attention_mask") if isinstance(batch, Mapping) else None
         is_real = torch.ones_like(tokens[..., :1]) if mask is None else mask[..., None].to(tokens)
-        features = (tokens * is_real).sum(dim=1) / is_real.sum(dim=1) if tokens.ndim == 3 else None
+        features = (tokens * is_real).sum(dim=1) / is_real.sum(dim=1)
     if features is None:
         raise ConceptLensError(
             f"The backbone returns a {type(output).__name__}. "

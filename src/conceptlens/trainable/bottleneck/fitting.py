@@ -1,5 +1,6 @@
 """Training a bottleneck, from the start or on a frozen model's concepts."""
 
+import math
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import partial
@@ -22,9 +23,18 @@ from conceptlens.trainable.bottleneck import backbones
 from conceptlens.trainable.bottleneck.model import ConceptBottleneck, check_bottleneck
 from conceptlens.trainable.fitting import batches_at, check_positive
 
-_EPOCHS, _RATE = 30, 1e-3
-_FROZEN_STEPS, _FROZEN_RATE = 1000, 0.05
-_HEAD_STEPS, _HEAD_BATCH, _HEAD_RATE, _HEAD_DECAY = 400, 256, 0.03, 1e-4
+# Training settings. They are defaults that work, and have no other source.
+_EPOCHS = 30
+_RATE = 1e-3  # Adam's own default.
+# On frozen features a step is cheap, and 30 epochs of a small set leave the layer undertrained.
+_FROZEN_STEPS = 1000
+_FROZEN_RATE = 0.05  # Over √features, since Adam moves every weight at once.
+# The head is small and its inputs are fixed, so it takes large batches at a high rate.
+_HEAD_STEPS = 400
+_HEAD_LEAST_EPOCHS = 10
+_HEAD_BATCH = 256
+_HEAD_RATE = 0.03
+_HEAD_DECAY = 1e-4  # It keeps the weights finite when the concepts separate the classes.
 
 
 @with_notes
@@ -76,7 +86,8 @@ def fit_bottleneck(
     known = model._vocabulary.labels(concept_labels, len(examples))
     classes = model._positions(examples)
     if epochs is None:
-        epochs = max(_EPOCHS, frozen * _FROZEN_STEPS // -(-len(examples) // batch_size))
+        batches = math.ceil(len(examples) / batch_size)
+        epochs = max(_EPOCHS, _FROZEN_STEPS // batches) if frozen else _EPOCHS
     if learning_rate is None:
         learning_rate = _FROZEN_RATE / model.concept_layer.in_features**0.5 if frozen else _RATE
     check_count("epochs", epochs)
@@ -89,10 +100,10 @@ def fit_bottleneck(
         targets = model._targets(known, len(examples))
 
         def loss(rows: torch.Tensor) -> torch.Tensor:
-            scores = model._scores(features(rows))
+            activations = model._activations(features(rows))
             if model.regime == "joint":
-                return model._loss(scores, targets[rows], classes[rows], concept_weight)
-            return model._concept_loss(scores, targets[rows])
+                return model._loss(activations, targets[rows], classes[rows], concept_weight)
+            return model._concept_loss(activations, targets[rows])
 
         model.train()
         train(
@@ -110,18 +121,18 @@ def fit_bottleneck(
 
     if frozen:
         features = backbones.read_features(model.backbone, examples, progress=progress)
-        model._scores(features[:1])  # Refuses the wrong width before any weight changes.
+        model._activations(features[:1])  # Refuses the wrong width before any weight changes.
         with _standardised(features, model.concept_layer) as standard:
             learn(standard.__getitem__)
     else:
         run = partial(backbones.features_of, model.backbone, examples.network)
         learn(lambda rows: torch.cat([run(batch) for batch in batches_at(examples, rows)]))
         features = backbones.read_features(model.backbone, examples, progress=progress)
-    scores = model._scores(features).detach()
+    activations = model._activations(features).detach()
     if model.regime != "joint":
-        lessons = model._lessons(scores, model._targets(known, len(examples)))
-        _fit_head(model, lessons, classes, seed, progress)
-    model._calibrate(scores, known)
+        readings = model._training_readings(activations, model._targets(known, len(examples)))
+        _fit_head(model, readings, classes, seed, progress)
+    model._calibrate(activations, known)
     return model
 
 
@@ -178,21 +189,24 @@ def posthoc_bottleneck(
         result.standardise(concept_labels)
     projections = backbones.read_features(result.backbone, examples, progress=progress)
     along = projections.double().numpy()
-    for k in np.flatnonzero(np.ptp(along, axis=0) == 0)[:1]:
+    is_constant = np.ptp(along, axis=0) == 0
+    if is_constant.any():
+        name = concepts.names[is_constant.argmax()]
         raise ConceptLensError(
-            f"Every input has the same activation of the concept {concepts.names[k]!r}, so it "
+            f"Every input has the same activation of the concept {name!r}, so it "
             "cannot help to predict. Add inputs that contain it, or leave it out."
         )
     slopes, offsets = _lines(along, concept_labels)
     if concept_labels is None:
-        result.standardise(concept_labels := along)
+        concept_labels = along
+        result.standardise(concept_labels)
     with torch.no_grad():
         result.concept_layer.weight.copy_(torch.from_numpy(np.diag(slopes)))
         result.concept_layer.bias.copy_(torch.from_numpy(offsets))
-    scores = result._scores(projections).detach()
+    activations = result._activations(projections).detach()
     result.concept_layer.requires_grad_(False)
-    _fit_head(result, scores, positions, seed, progress)
-    result._calibrate(scores, concept_labels)
+    _fit_head(result, activations, positions, seed, progress)
+    result._calibrate(activations, concept_labels)
     return result
 
 
@@ -220,13 +234,14 @@ def _fit_head(
     seed: int,
     progress: bool,
 ) -> None:
-    classes, batches = classes.to(readings.device), -(-len(readings) // _HEAD_BATCH)
+    classes = classes.to(readings.device)
+    batches = math.ceil(len(readings) / _HEAD_BATCH)
     model.head.train()
     train(
         lambda rows: functional.cross_entropy(model._classify(readings[rows]), classes[rows]),
         torch.optim.Adam(model.head.parameters(), _HEAD_RATE, weight_decay=_HEAD_DECAY),
         examples=len(readings),
-        epochs=max(_HEAD_STEPS // batches, 10),
+        epochs=max(_HEAD_STEPS // batches, _HEAD_LEAST_EPOCHS),
         batch_size=_HEAD_BATCH,
         seed=seed,
         progress=progress,
@@ -243,7 +258,7 @@ def _classes_in(labels: np.ndarray) -> int | list[str]:
 
 
 def _lines(along: np.ndarray, labels: np.ndarray | None) -> tuple[np.ndarray, np.ndarray]:
-    """Slopes and offsets from projections to log-odds, or without labels to standard scores."""
+    """Slopes and offsets from projections to log-odds, or without labels to standardised values."""
     from sklearn.linear_model import LogisticRegression
 
     mean, spread = along.mean(axis=0), along.std(axis=0)
@@ -252,7 +267,8 @@ def _lines(along: np.ndarray, labels: np.ndarray | None) -> tuple[np.ndarray, np
         known = ~np.isnan(column)
         standard = (along[known, k, None] - mean[k]) / spread[k]
         # Each example counts once as absent and once as present, so labels may be probabilities.
-        states, weights = np.repeat([0, 1], known.sum()), np.r_[1 - column[known], column[known]]
+        states = np.repeat([0, 1], known.sum())
+        weights = np.r_[1 - column[known], column[known]]
         line = LogisticRegression().fit(np.tile(standard, (2, 1)), states, sample_weight=weights)
         slopes[k], offsets[k] = line.coef_.item(), line.intercept_.item()
     return slopes / spread, offsets - slopes * mean / spread

@@ -50,16 +50,20 @@ def intervention_curve(
     """
     check_bottleneck(model)
     check_count("repeats", repeats)
-    vocabulary, shuffler = model._vocabulary, generator(seed, "intervention order")
+    vocabulary = model._vocabulary
+    shuffler = generator(seed, "intervention order")
     examples = model._examples(inputs, batch_size, labels=labels)
     known = vocabulary.labels(concept_labels, len(examples))
     classes = model._positions(examples).numpy()
-    if (missing := np.isnan(known)).all():
+    missing = np.isnan(known)
+    if missing.all():
         raise ConceptLensError("Every concept label is missing. Give some to correct with.")
     targets = model._targets(known, len(examples))
     truth = model._corrected(torch.zeros_like(targets), targets)
-    scores = model._scores(backbones.read_features(model.backbone, examples, progress=progress))
-    readings = model._readings(scores.detach())
+    activations = model._activations(
+        backbones.read_features(model.backbone, examples, progress=progress)
+    )
+    readings = model._readings(activations.detach())
     truth = torch.where(targets.isnan(), readings, truth)
 
     def curve(priority: np.ndarray) -> list[float]:
@@ -76,7 +80,7 @@ def intervention_curve(
         Network(model.head).running(),
         track("Correcting concepts", repeats + 1, enabled=progress) as advance,
     ):
-        uncertain = curve(_certainty(vocabulary, _array(scores)))
+        uncertain = curve(_certainty(vocabulary, _array(activations)))
         random = [curve(shuffler.random(known.shape)) for _ in range(repeats)]
     if missing.any():
         note_doubt(
@@ -108,14 +112,18 @@ def explain_bottleneck(
         The model predicts “zebra” (...%). Its strongest reason against “horse” is “striped: yes”.
     """
     check_bottleneck(model)
-    inputs, rows = (x[None], len(x)) if isinstance(x, torch.Tensor | np.ndarray) else ([x], 1)
+    inputs: Inputs = [x]
+    rows = 1
+    if isinstance(x, torch.Tensor | np.ndarray):
+        inputs = x[None]
+        rows = len(x)
     examples = model._examples(inputs, batch_size)
     features = backbones.read_features(model.backbone, examples, progress=progress)
     if rows > 1 and features.shape[1] == rows * model.concept_layer.in_features:
         raise ConceptLensError(f"x contains {rows} samples. Give one, without a batch axis.")
     with Network(model.head).running():
-        scores = model._scores(features)
-        readings = model._readings(scores)
+        activations = model._activations(features)
+        readings = model._readings(activations)
         model._corrected(readings, torch.zeros_like(readings))  # Refuses an uncalibrated model.
         logits = model._classify(readings)
     weight = bias = None
@@ -126,7 +134,7 @@ def explain_bottleneck(
         concepts=dict(model._vocabulary.kinds),
         classes=model.classes,
         logits=_array(logits[0]),
-        values=_array(model._values(scores)[0]),
+        values=_array(model._values(activations)[0]),
         readings=_array(readings[0]),
         absent=_array(model.absent),
         present=_array(model.present),
@@ -139,11 +147,11 @@ def explain_bottleneck(
     )
 
 
-def _certainty(vocabulary: Vocabulary, scores: np.ndarray) -> np.ndarray:
+def _certainty(vocabulary: Vocabulary, activations: np.ndarray) -> np.ndarray:
     """``(m, k)``: the log-odds of each concept's likeliest option."""
-    scores = np.where(vocabulary.grouped, scores, np.abs(scores))
-    scores[:, vocabulary.continuous] = np.finfo(float).max
-    return np.stack([scores[:, units].max(axis=1) for units in vocabulary.units], axis=1)
+    activations = np.where(vocabulary.grouped, activations, np.abs(activations))
+    activations[:, vocabulary.continuous] = np.finfo(float).max
+    return np.stack([activations[:, units].max(axis=1) for units in vocabulary.units], axis=1)
 
 
 def _array(values: torch.Tensor) -> np.ndarray:

@@ -1,8 +1,7 @@
 """The concept bottleneck model of Koh et al. (2020).
 
-For each of the u units (see ``vocabulary``), the concept activation (``scores`` here) is the
-log-odds that it is on, or a standardised value if it is continuous. A *reading* is what the head is
-given.
+For each of the u units (see ``vocabulary``), the concept activation is the log-odds that it is on,
+or a standardised value if it is continuous. A *reading* is what the head is given.
 """
 
 from collections.abc import Mapping, Sequence
@@ -29,7 +28,8 @@ from conceptlens.trainable.bottleneck.vocabulary import Vocabulary, choice_names
 from conceptlens.trainable.fitting import check_positive
 
 REGIMES = ("independent", "sequential", "joint")
-_TAIL = 0.05
+_TAIL = 0.05  # Koh et al. correct a concept to the 5th or 95th percentile of its log-odds.
+_START_SCALE = 0.01  # Of the usual first weights; see ``_near_zero``.
 
 
 class ConceptBottleneck(nn.Module):
@@ -90,13 +90,15 @@ class ConceptBottleneck(nn.Module):
             )
         if isinstance(classes, Integral):
             classes = [f"class {k}" for k in range(check_count("classes", classes, least=2))]
-        self.backbone, self.regime, self._vocabulary = backbone, regime, Vocabulary(concepts)
+        self.backbone = backbone
+        self.regime = regime
+        self._vocabulary = Vocabulary(concepts)
         self.classes = choice_names("classes", classes)
         self._tokenizer = backbones.network_of(backbone, tokenizer).bundle.tokenizer
         units = len(self._vocabulary.owner)
         with seeded_torch(seed, "bottleneck", wait=True):
-            self.concept_layer = _faint(check_count("features", features), units)
-            self.head = _faint(units, len(self.classes)) if head is None else head
+            self.concept_layer = _near_zero(check_count("features", features), units)
+            self.head = _near_zero(units, len(self.classes)) if head is None else head
         # The readings that a correction writes. Log-odds have none until they are calibrated.
         off, on = (0.0, 1.0) if regime == "independent" else (torch.nan, torch.nan)
         for name, value in {"absent": off, "present": on, "centre": 0.0, "scale": 1.0}.items():
@@ -114,15 +116,15 @@ class ConceptBottleneck(nn.Module):
             corrections: a dictionary from names to one value, or to one for each example; or
                 concept labels ``(m, k)``. NaN keeps the model's own prediction.
         """
-        scores = self._scores(self._features(x))
-        readings = self._readings(scores)
+        activations = self._activations(self._features(x))
+        readings = self._readings(activations)
         if corrections is not None:
-            readings = self._corrected(readings, self._targets(corrections, len(scores)))
+            readings = self._corrected(readings, self._targets(corrections, len(activations)))
         return self._classify(readings)
 
     def predict_concepts(self, x: Batch) -> dict[str, torch.Tensor]:
         """For each concept: its probability or value ``(m,)``, or a group's ``(m, options)``."""
-        values = self._values(self._scores(self._features(x)))
+        values = self._values(self._activations(self._features(x)))
         pairs = zip(self.names, self._vocabulary.units, strict=True)
         return {name: values[:, units].squeeze(1) for name, units in pairs}
 
@@ -139,10 +141,10 @@ class ConceptBottleneck(nn.Module):
         L_j is concept j's cross-entropy or squared error, averaged over its known labels. Only in
         the joint regime does the class loss L_y train the concept layer and the backbone.
         """
-        scores = self._scores(self._features(x))
-        classes = class_positions(labels, self.classes, len(scores))
+        activations = self._activations(self._features(x))
+        classes = class_positions(labels, self.classes, len(activations))
         return self._loss(
-            scores, self._targets(concept_labels, len(scores)), classes, concept_weight
+            activations, self._targets(concept_labels, len(activations)), classes, concept_weight
         )
 
     def standardise(self, concept_labels: ConceptLabels) -> None:
@@ -152,7 +154,8 @@ class ConceptBottleneck(nn.Module):
         """
         labels = self._vocabulary.labels(concept_labels)
         self._vocabulary.check_learnable(labels)
-        targets, continuous = self._vocabulary.targets(labels), self._vocabulary.continuous
+        targets = self._vocabulary.targets(labels)
+        continuous = self._vocabulary.continuous
         self.centre.copy_(torch.from_numpy(np.where(continuous, np.nanmean(targets, axis=0), 0)))
         self.scale.copy_(torch.from_numpy(np.where(continuous, np.nanstd(targets, axis=0), 1)))
         if not self.concept_layer.bias.any():
@@ -179,14 +182,15 @@ class ConceptBottleneck(nn.Module):
         self._vocabulary.check_learnable(labels)
         if self.regime != "independent":
             features = backbones.read_features(self.backbone, examples, progress=progress)
-            self._calibrate(self._scores(features), labels)
+            self._calibrate(self._activations(features), labels)
 
-    def _calibrate(self, scores: torch.Tensor, labels: np.ndarray) -> None:
+    def _calibrate(self, activations: torch.Tensor, labels: np.ndarray) -> None:
         if self.regime == "independent":
             return
-        found, targets = scores.detach().cpu().double().numpy(), self._vocabulary.targets(labels)
-        for state, written, level in ((0, self.absent, _TAIL), (1, self.present, 1 - _TAIL)):
-            values = np.quantile(found, level, axis=0)
+        found = activations.detach().cpu().double().numpy()
+        targets = self._vocabulary.targets(labels)
+        for state, written, quantile in ((0, self.absent, _TAIL), (1, self.present, 1 - _TAIL)):
+            values = np.quantile(found, quantile, axis=0)
             chances = targets if state else 1 - targets
             rare = np.nanmean(chances, axis=0) < 2 * _TAIL
             for unit in np.flatnonzero(rare & ~self._vocabulary.continuous):
@@ -216,31 +220,33 @@ class ConceptBottleneck(nn.Module):
         network = backbones.network_of(self.backbone, self._tokenizer)
         return backbones.features_of(self.backbone, network, x)
 
-    def _scores(self, features: torch.Tensor) -> torch.Tensor:
+    def _activations(self, features: torch.Tensor) -> torch.Tensor:
         if features.shape[1] != self.concept_layer.in_features:
             raise ConceptLensError(
                 f"The backbone gives {features.shape[1]} numbers per example, not "
                 f"{self.concept_layer.in_features}. Pass features={features.shape[1]}."
             )
         logits = self.concept_layer(features.to(self.concept_layer.weight))
-        scores = logits.clone()
+        activations = logits.clone()
         for units in self._vocabulary.groups:
             itself = torch.eye(units.stop - units.start, dtype=torch.bool, device=logits.device)
             others = logits[:, None, units].masked_fill(itself, -torch.inf).logsumexp(dim=2)
-            scores[:, units] = logits[:, units] - others
-        return scores
+            activations[:, units] = logits[:, units] - others
+        return activations
 
     @property
     def _continuous(self) -> torch.Tensor:
         return torch.from_numpy(self._vocabulary.continuous).to(self.centre.device)
 
-    def _values(self, scores: torch.Tensor) -> torch.Tensor:
-        return torch.where(self._continuous, self.centre + self.scale * scores, scores.sigmoid())
+    def _values(self, activations: torch.Tensor) -> torch.Tensor:
+        return torch.where(
+            self._continuous, self.centre + self.scale * activations, activations.sigmoid()
+        )
 
-    def _readings(self, scores: torch.Tensor) -> torch.Tensor:
+    def _readings(self, activations: torch.Tensor) -> torch.Tensor:
         if self.regime != "independent":
-            return scores
-        return torch.where(self._continuous, scores, scores.sigmoid())
+            return activations
+        return torch.where(self._continuous, activations, activations.sigmoid())
 
     def _targets(self, concept_labels: ConceptLabels, rows: int) -> torch.Tensor:
         targets = self._vocabulary.targets(self._vocabulary.labels(concept_labels, rows))
@@ -267,35 +273,36 @@ class ConceptBottleneck(nn.Module):
             )
         return logits
 
-    def _lessons(self, scores: torch.Tensor, targets: torch.Tensor) -> torch.Tensor:
+    def _training_readings(self, activations: torch.Tensor, targets: torch.Tensor) -> torch.Tensor:
         """The readings that the head learns from. Predictions stand in for missing labels."""
-        readings = self._readings(scores if self.regime == "joint" else scores.detach())
+        readings = self._readings(activations if self.regime == "joint" else activations.detach())
         return self._corrected(readings, targets) if self.regime == "independent" else readings
 
-    def _concept_loss(self, scores: torch.Tensor, targets: torch.Tensor) -> torch.Tensor:
+    def _concept_loss(self, activations: torch.Tensor, targets: torch.Tensor) -> torch.Tensor:
         known, targets = ~targets.isnan(), targets.nan_to_num()
         # In a group, the true option's term alone is the softmax cross-entropy.
-        entropy = functional.binary_cross_entropy_with_logits(scores, targets, reduction="none")
+        entropy = functional.binary_cross_entropy_with_logits(
+            activations, targets, reduction="none"
+        )
         entropy = entropy * torch.where(known.new_tensor(self._vocabulary.grouped), targets, 1)
-        each = torch.where(self._continuous, (scores - targets) ** 2, entropy)
+        each = torch.where(self._continuous, (activations - targets) ** 2, entropy)
         return ((each * known).sum(dim=0) / known.sum(dim=0).clamp(min=1)).sum()
 
     def _loss(
-        self, scores: torch.Tensor, targets: torch.Tensor, classes: torch.Tensor, weight: float
+        self, activations: torch.Tensor, targets: torch.Tensor, classes: torch.Tensor, weight: float
     ) -> torch.Tensor:
         check_positive("concept_weight", weight)
-        logits = self._classify(self._lessons(scores, targets))
+        logits = self._classify(self._training_readings(activations, targets))
         task = functional.cross_entropy(logits, classes.to(logits.device))
-        return (task + weight * self._concept_loss(scores, targets)) / (
-            1 + weight * len(self.names)
-        )
+        concepts = self._concept_loss(activations, targets)
+        return (task + weight * concepts) / (1 + weight * len(self.names))
 
 
-def _faint(inputs: int, outputs: int) -> nn.Linear:
+def _near_zero(inputs: int, outputs: int) -> nn.Linear:
     """A layer that starts near zero. A random joint head can teach a concept its own opposite."""
     layer = nn.Linear(inputs, outputs)
     with torch.no_grad():
-        layer.weight.mul_(0.01)
+        layer.weight.mul_(_START_SCALE)
         layer.bias.zero_()
     return layer
 

@@ -92,7 +92,8 @@ class BottleneckPrediction(Result):
         The effect is what the concept adds to the gap between the logits of the predicted class and
         the runner-up, compared with a neutral value. It is NaN unless the head is linear.
         """
-        vocabulary, rows = Vocabulary(self.concepts), []
+        vocabulary = Vocabulary(self.concepts)
+        rows = []
         first, second = np.argsort(-self.logits, kind="stable")[:2]
         lead = np.nan if self.weight is None else self.weight[first] - self.weight[second]
         effects = lead * (self.readings - self._neutral())

@@ -50,9 +50,14 @@ class Vocabulary:
         binary = np.array([kind == "binary" for kind in self.kinds.values()])
         is_option = (table >= 0) & (table <= counts - 1) & (binary | (table == table.round()))
         allowed = np.isnan(table) | np.where(counts > 0, is_option, np.isfinite(table))
-        for row, k in np.argwhere(~allowed)[:1]:
-            wanted = f"a whole number from 0 to {counts[k] - 1}" if counts[k] else "a finite number"
-            wanted = "0, 1 or a probability" if binary[k] else wanted
+        if not allowed.all():
+            row, k = np.argwhere(~allowed)[0]
+            if binary[k]:
+                wanted = "0, 1 or a probability"
+            elif counts[k]:
+                wanted = f"a whole number from 0 to {counts[k] - 1}"
+            else:
+                wanted = "a finite number"
             raise ConceptLensError(
                 f"The concept {self.names[k]!r} is {table[row, k]:g} for example {row}. "
                 f"Give {wanted}, or NaN where it is unknown."
@@ -69,7 +74,9 @@ class Vocabulary:
         for (name, kind), column in zip(self.kinds.items(), labels.T, strict=True):
             if isinstance(kind, str) or np.isnan(column).all():
                 check_varies(name, column)
-            elif unseen := [option for k, option in enumerate(kind) if k not in column]:
+                continue
+            unseen = [option for k, option in enumerate(kind) if k not in column]
+            if unseen:
                 raise ConceptLensError(
                     f"The concept {name!r} never occurs as {unseen[0]!r} in these examples, so it "
                     "cannot be learned. Add such examples, or leave the option out."
@@ -121,4 +128,6 @@ def _kind(name: str, kind: str | Sequence[str]) -> Kind:
 
 
 def _options(kind: Kind) -> tuple[str, ...]:
-    return kind if isinstance(kind, tuple) else ("no", "yes") if kind == "binary" else ()
+    if isinstance(kind, tuple):
+        return kind
+    return ("no", "yes") if kind == "binary" else ()

@@ -20,6 +20,7 @@ from conceptlens.network.network import Network
 from conceptlens.trainable.whitening.layer import ConceptWhitening, mix, moments, pool
 
 _SETTLED = 1000  # As a count of batches: the next one must not displace measured statistics.
+_TIE_BREAK = 1e-6  # A pull towards the present axes, too weak to matter unless there is a tie.
 
 
 @with_notes
@@ -110,10 +111,11 @@ def _rotate(layer: ConceptWhitening, gradients: Tensor) -> None:
     With gⱼ the gradients in the unrotated axes, the concepts' rows maximise Σⱼ rⱼ·gⱼ. This is a
     Procrustes problem, so one SVD solves it exactly. The other rows move as little as they can.
     """
-    old, count = layer.rotation.cpu().double(), len(gradients)
+    old = layer.rotation.cpu().double()
+    count = len(gradients)
     targets = gradients.cpu().double() @ old
     # Concepts that cover all the data have dependent means; the tie goes to the present axes.
-    left, _, right = torch.linalg.svd(targets + 1e-6 * old[:count])
+    left, _, right = torch.linalg.svd(targets + _TIE_BREAK * old[:count])
     rest = right[count:]
     near_left, _, near_right = torch.linalg.svd(old[count:] @ rest.T)
     rotation = torch.cat([left @ right[:count], near_left @ near_right @ rest])
@@ -156,8 +158,8 @@ def whitening_scores(
     def pooled(axes: Tensor, is_real: Tensor | None) -> Tensor:
         return pool(axes[:, : len(chosen.concepts)], chosen.pooling, is_real).cpu().double()
 
-    scores = _read_reduced(examples, f"{names[0]}.axes", pooled, progress)
-    return pd.DataFrame(in_order(scores).numpy(), columns=list(chosen.concepts))
+    activations = _read_reduced(examples, f"{names[0]}.axes", pooled, progress)
+    return pd.DataFrame(in_order(activations).numpy(), columns=list(chosen.concepts))
 
 
 def whitening_layers(network: Network) -> dict[str, ConceptWhitening]:

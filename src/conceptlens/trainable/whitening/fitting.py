@@ -1,6 +1,7 @@
 """Putting whitening layers into a trained model, and training it around them."""
 
 import copy
+import math
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from functools import partial
@@ -41,7 +42,8 @@ from conceptlens.trainable.whitening.alignment import (
 )
 from conceptlens.trainable.whitening.layer import ConceptWhitening, pool
 
-_MOST_TO_ALIGN = 256  # Examples of each concept, in one update during training.
+_MOST_TO_ALIGN = 256  # Examples of each concept, in one update during training. It bounds the time.
+_FLAT_AXIS = 1e-4  # An axis that varies less has no correlation, and would get a huge gradient.
 
 
 def add_whitening(
@@ -91,7 +93,8 @@ def _replacement(layer: Layer, root: nn.Module, names: tuple[str, ...], pooling:
             + (suggest(layer.name, norms) if norms else remedy)
         )
     new = ConceptWhitening(norm.num_features, concepts=names, pooling=pooling, affine=norm.affine)
-    if (like := next(iter(norm.state_dict().values()), None)) is not None:
+    like = next(iter(norm.state_dict().values()), None)
+    if like is not None:
         new.to(like)
     if norm.running_mean is not None and norm.running_var is not None:
         new.running_mean.copy_(norm.running_mean)
@@ -165,7 +168,8 @@ def fit_whitening(
     answers = _answers(examples, labels)
     sets = concept_sets(network, layers, concepts, seed)
     layers = {name: layers[name] for name in in_running_order(layers, examples)}
-    random, steps = generator(seed, "concept examples"), count(1)
+    random = generator(seed, "concept examples")
+    steps = count(1)
     turns = cycle(sets)
     weights = [weight for weight in module.parameters() if weight.requires_grad]
     if not weights:
@@ -184,7 +188,8 @@ def fit_whitening(
         error = answers.losses(outputs, rows)
         if not (module.training and concept_weight):
             return error
-        concept, half = next(turns), -(-len(rows) // 2)
+        concept = next(turns)
+        half = math.ceil(len(rows) / 2)
         members = random.integers(len(sets[concept]), size=half)
         batches = batches_at(sets[concept], members) + batches_at(examples, rows[:half])
         return error + concept_weight * _misalignment(network, layers, concept, batches)
@@ -194,8 +199,15 @@ def fit_whitening(
             measure(name, layer, examples, progress)
             align(name, layer, sets, progress)
 
-    run = partial(train, loss, examples=len(examples), batch_size=batch_size, seed=seed)
-    run = partial(run, progress=progress, anneal=True)
+    run = partial(
+        train,
+        loss,
+        examples=len(examples),
+        batch_size=batch_size,
+        seed=seed,
+        progress=progress,
+        anneal=True,
+    )
     settle()
     module.train()
     try:
@@ -205,7 +217,7 @@ def fit_whitening(
     settle()
     with _earlier_frozen(weights, layers, examples) as later:
         if later:
-            history += run(torch.optim.Adam(later, learning_rate), epochs=-(-epochs // 2))
+            history += run(torch.optim.Adam(later, learning_rate), epochs=math.ceil(epochs / 2))
     return history
 
 
@@ -246,7 +258,7 @@ def _misalignment(
     def keep(layer: ConceptWhitening, module: nn.Module, arguments: Any, axes: Tensor) -> None:
         found[layer] = axes[:, [layer.concepts.index(concept)]].float()
 
-    def axis_scores(batch: Batch) -> Tensor:
+    def along_axis(batch: Batch) -> Tensor:
         network(batch)
         padding = padding_of(module_of(network), batch)
         is_real = None if padding is None else ~padding
@@ -254,10 +266,10 @@ def _misalignment(
 
     hooks = [(layer.axes, partial(keep, layer)) for layer in owners]
     with network.running(), torch.enable_grad(), hooked(module_of(network), hooks):
-        scores = torch.cat([unpadded(network, batch, axis_scores) for batch in batches]).T
-    signs = scores.new_tensor([1, -1]).repeat_interleave(scores.shape[1] // 2)
-    centred = scores - scores.mean(dim=1, keepdim=True)
-    return 1 - nn.functional.cosine_similarity(centred, signs[None], eps=1e-4).mean()
+        activations = torch.cat([unpadded(network, batch, along_axis) for batch in batches]).T
+    signs = activations.new_tensor([1, -1]).repeat_interleave(activations.shape[1] // 2)
+    centred = activations - activations.mean(dim=1, keepdim=True)
+    return 1 - nn.functional.cosine_similarity(centred, signs[None], eps=_FLAT_AXIS).mean()
 
 
 def _answers(examples: Examples, labels: Any) -> Answers:

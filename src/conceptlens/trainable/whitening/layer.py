@@ -19,7 +19,9 @@ _POOLINGS = ("mean", "max", "positive_mean", "max_pool")
 _MAX_POOLS = (nn.functional.max_pool1d, nn.functional.max_pool2d, nn.functional.max_pool3d)
 _RIDGE = 1e-6  # On the correlations, so it means the same at any scale.
 _CONSTANT = 1e-10  # A channel with less variance is centred but not scaled.
-_MOMENTUM = 0.05
+_MOMENTUM = 0.05  # Half of batch norm's, since a covariance is noisier than a variance.
+_OBSERVATIONS_A_CHANNEL = 2  # With fewer, a batch's own covariance is near to singular.
+_POOL_WINDOW = 3  # As in the code of Chen et al. (2020).
 
 
 class _Channels(nn.Identity):
@@ -74,7 +76,8 @@ class ConceptWhitening(nn.Module):
     ) -> None:
         super().__init__()
         check_choice("pooling", pooling, _POOLINGS)
-        self.channels, self.pooling = check_count("channels", channels), pooling
+        self.channels = check_count("channels", channels)
+        self.pooling = pooling
         self.concepts = (concepts,) if isinstance(concepts, str) else tuple(map(str, concepts))
         if len(self.concepts) > channels or len(set(self.concepts)) < len(self.concepts):
             raise ConceptLensError(
@@ -117,7 +120,8 @@ class ConceptWhitening(nn.Module):
             return running
         batch = moments(values)
         # Few observations leave the covariance singular, so earlier batches make up the rest.
-        share = min(1.0, values.numel() / self.channels / (2 * self.channels))
+        observations = values.numel() / self.channels
+        share = min(1.0, observations / (_OBSERVATIONS_A_CHANNEL * self.channels))
         used = batch if share == 1 else mix(running, batch, share)
         with torch.no_grad():
             self.num_batches_tracked += 1
@@ -163,7 +167,7 @@ def pool(maps: Tensor, pooling: str, is_real: Tensor | None = None) -> Tensor:
         texts = (own[None, :, tokens] for own, tokens in zip(maps, kept, strict=True))
         return torch.cat([pool(text, pooling) for text in texts])
     if pooling == "max_pool":
-        maps = _MAX_POOLS[maps.ndim - 3](maps, 3, ceil_mode=True)
+        maps = _MAX_POOLS[maps.ndim - 3](maps, _POOL_WINDOW, ceil_mode=True)
     maps = maps.flatten(2)
     if pooling == "positive_mean":
         return maps.relu().sum(dim=2) / (maps > 0).sum(dim=2).clamp(min=1)
