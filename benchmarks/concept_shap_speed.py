@@ -28,11 +28,21 @@ def ours() -> Callable[[], Any]:
 
 def one_after_another() -> Callable[[], Any]:
     """The same decoders, alone, for one coalition of each size. Activations are read beforehand."""
-    from conceptlens.directions.completeness.problem import STEPS, Problem
+    from conceptlens.directions.completeness.problem import STEPS, DecodingProblem
     from conceptlens.network.network import Network
 
     model, inputs, labels, concepts = _case()
-    problem = Problem(Network(model), inputs, labels, concepts, 0.3, STEPS, None, 0, False)
+    problem = DecodingProblem(
+        Network(model),
+        inputs,
+        labels,
+        concepts,
+        held_out=0.3,
+        steps=STEPS,
+        multi_label=None,
+        seed=0,
+        progress=False,
+    )
 
     def work() -> float:
         for coalition in np.tri(LOOPED, CONCEPTS, dtype=bool):

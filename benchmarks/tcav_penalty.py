@@ -10,8 +10,9 @@ from unittest.mock import patch
 import numpy as np
 
 from conceptlens.directions.tcav import probes
-from conceptlens.directions.tcav.significance import Shuffles, Trials
+from conceptlens.directions.tcav.significance import Shuffles
 from conceptlens.directions.tcav.span import Pool, Span
+from conceptlens.directions.tcav.trials import Trials
 from conceptlens.inputs.examples import Examples
 from conceptlens.layers.hooks import HookedLayers
 from conceptlens.layers.reader import LayerReader

@@ -10,6 +10,7 @@ from conceptlens.core.errors import ConceptLensError
 from conceptlens.core.notes import note_doubt
 from conceptlens.core.text import listed
 from conceptlens.directions.concepts import Concepts
+from conceptlens.directions.standard_errors import MOST_NAMED
 from conceptlens.directions.tcav.rounding import note_rounded, rounded_layers
 from conceptlens.inputs.examples import Examples
 from conceptlens.layers.fingerprint import fingerprint, same_weights
@@ -19,8 +20,11 @@ from conceptlens.layers.reader import Gradients, LayerReader
 
 # A unit direction this near the span of the others differs from it by little more than rounding.
 _COLLINEAR = 1e-4
+# A judgement: with a larger cosine, two directions share over four fifths of their variance.
 _ALIKE = 0.9
-_MOST_NAMED = 3
+# Of the largest weight in a vanishing combination. A concept with less is no part of it.
+_LEAST_INVOLVED = 1e-3
+_MOST_INVOLVED_NAMED = 8  # More than in a headline, since the user must choose one to remove.
 
 
 def require_concepts(concepts: object) -> Concepts:
@@ -50,10 +54,11 @@ def check_concepts(given: object, *, independent: bool = True) -> Concepts:
     values, vectors = np.linalg.eigh(cosines)
     if values[0] < _COLLINEAR**2:
         weights = np.abs(vectors[:, 0])
-        involved = np.flatnonzero(weights > 1e-3 * weights.max()).tolist()
+        involved = np.flatnonzero(weights > _LEAST_INVOLVED * weights.max()).tolist()
         names = [repr(concepts.names[k]) for k in involved]
+        named = listed(names, limit=_MOST_INVOLVED_NAMED)
         raise ConceptLensError(
-            f"The concepts {listed(names, limit=8)} are collinear: one is a combination of the "
+            f"The concepts {named} are collinear: one is a combination of the "
             "others, so their effects cannot be told apart. Remove one of them."
         )
     return concepts
@@ -64,7 +69,8 @@ def concept_layer(
 ) -> HookedLayers:
     """The concepts' layer, once they pass ``check_concepts`` and fit it on the first example."""
     check_concepts(concepts, independent=independent)
-    module_of(network := examples.network)
+    network = examples.network
+    module_of(network)  # A model with no layers gets its own error, not the one below.
     try:
         hooks = HookedLayers(network, concepts.layer)
     except ConceptLensError as error:
@@ -95,7 +101,8 @@ def concepts_of(
     reader: LayerReader, examples: Examples, directions: ArrayLike, names: Sequence[str], layer: str
 ) -> Concepts:
     """Directions that were found among the rows that ``reader`` gave for a layer."""
-    weights, pooling = fingerprint(reader.hooks, examples, layer), reader.poolings[layer]
+    weights = fingerprint(reader.hooks, examples, layer)
+    pooling = reader.poolings[layer]
     return Concepts(
         np.array(directions), names=names, layer=layer, pooling=pooling, fingerprint=weights
     )
@@ -118,7 +125,8 @@ def without_rounding(
     hooks: HookedLayers, examples: Examples, gradients: Gradients, activations: torch.Tensor
 ) -> torch.Tensor:
     """One layer's gradients, or zeros and a note if they are nothing but rounding."""
-    rows, spread = gradients.rows[hooks.name], activations.var(dim=0, correction=0).sum().sqrt()
+    rows = gradients.rows[hooks.name]
+    spread = activations.var(dim=0, correction=0).sum().sqrt()
     if not rounded_layers(hooks, examples, gradients, {hooks.name: float(spread)}):
         return rows
     note_rounded([hooks.name])
@@ -127,15 +135,16 @@ def without_rounding(
 
 def note_overlap(concepts: Concepts) -> None:
     """Name the pairs that are nearly parallel, or else say if the whole set is collinear."""
-    names, cosines = concepts.names, concepts.directions @ concepts.directions.T
+    names = concepts.names
+    cosines = concepts.directions @ concepts.directions.T
     pairs = np.argwhere(np.triu(np.abs(cosines) > _ALIKE, 1))
     if len(pairs):
         named = [f"“{names[a]}” and “{names[b]}” (cosine {cosines[a, b]:.2f})" for a, b in pairs]
         note_doubt(
-            f"These directions are collinear, or nearly: {listed(named, limit=_MOST_NAMED)}. "
+            f"These directions are collinear, or nearly: {listed(named, limit=MOST_NAMED)}. "
             "What is credited to one could as well be credited to the other."
         )
-    elif np.linalg.eigvalsh(cosines)[0] < 1e-8:
+    elif np.linalg.eigvalsh(cosines)[0] < _COLLINEAR**2:
         note_doubt(
             "The directions are collinear: some are combinations of the others. "
             "What is credited to one could as well be credited to those."

@@ -14,6 +14,9 @@ from conceptlens.core.errors import ConceptLensError, check_choice, position
 from conceptlens.core.result import Result
 from conceptlens.layers import POOLINGS
 
+# A row this near to length 1 is not scaled again, so that saved rows keep their exact bits.
+_ALREADY_UNIT = 1e-12
+
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Concepts(Result):
@@ -153,11 +156,12 @@ def _unit_rows(directions: ArrayLike) -> np.ndarray:
     if not rows.size:
         raise ConceptLensError("There are no directions. Give one row for each concept.")
     lengths = np.linalg.norm(rows, axis=1, keepdims=True)
-    if (bad := lengths == 0).any():
+    is_zero = lengths == 0
+    if is_zero.any():
         raise ConceptLensError(
-            f"Direction {int(bad.argmax())} is zero, so it points nowhere. Remove it."
+            f"Direction {int(is_zero.argmax())} is zero, so it points nowhere. Remove it."
         )
-    rows /= np.where(np.abs(lengths - 1) < 1e-12, 1, lengths)  # Saved rows keep their exact bits.
+    rows /= np.where(np.abs(lengths - 1) < _ALREADY_UNIT, 1, lengths)
     rows.flags.writeable = False
     return rows
 

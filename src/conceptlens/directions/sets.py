@@ -28,6 +28,7 @@ ConceptSets = Mapping[str, Inputs] | Sequence[PathLike] | PathLike
 # Those, or directions: of one layer, or of several.
 ConceptsLike = ConceptSets | Concepts | Sequence[Concepts] | Mapping[str, Concepts]
 
+# A column with more values is likelier to hold identifiers or measurements than concepts.
 _MOST_LABELS = 100
 
 
@@ -79,7 +80,8 @@ def concepts_by_label(examples: Inputs, labels: str | ArrayLike) -> dict[str, In
         >>> cl.concepts_by_label(sentences, ["praise", "blame", "praise"])
         {'blame': ['awful'], 'praise': ['so good', 'lovely']}
     """
-    table, given = as_table(examples), as_table(labels)
+    table = as_table(examples)
+    given = as_table(labels)
     if isinstance(table, str | os.PathLike):
         table = read_table(table)
     if isinstance(labels, str):
@@ -149,7 +151,8 @@ def given_directions(network: Network, concepts: Any, layers: Any) -> dict[str, 
             "Give one Concepts for each layer, all with the same names, and no examples among them."
         )
     wanted = list(given) if layers is None else [each.name for each in find_layers(network, layers)]
-    if missing := [layer for layer in wanted if layer not in given]:
+    missing = [layer for layer in wanted if layer not in given]
+    if missing:
         raise ConceptLensError(
             f"The directions lie in {', '.join(map(repr, given))}, not in {missing[0]!r}. "
             "Leave out layers, or give examples to fit new CAVs."

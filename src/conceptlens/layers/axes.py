@@ -54,7 +54,10 @@ class LayerTensor:
 
     def padded(self, width: int) -> "LayerTensor":
         """A sequence with zeros after it, until an example holds ``width`` values."""
-        if not self.length or (more := width // self.channels - self.length) <= 0:
+        if not self.length:
+            return self
+        more = width // self.channels - self.length
+        if more <= 0:
             return self
         values = functional.pad(self.values, (0, 0, 0, more) if self.token_axis == 1 else (0, more))
         return replace(self, values=values, is_real=functional.pad(self.read_by("mean"), (0, more)))
@@ -68,19 +71,18 @@ class LayerTensor:
 
     def read_by(self, pooling: str) -> torch.Tensor:
         """Boolean ``(m, positions)``: the real ones, or the first or last of those."""
-        shape, device = (
-            (len(self.values), self.values[0].numel() // self.channels),
-            self.values.device,
-        )
-        flags = (
-            torch.ones(shape, dtype=torch.bool, device=device)
-            if self.is_real is None
-            else self.is_real.to(device)
-        )
+        positions = self.values[0].numel() // self.channels
+        device = self.values.device
+        if self.is_real is None:
+            flags = torch.ones(len(self.values), positions, dtype=torch.bool, device=device)
+        else:
+            flags = self.is_real.to(device)
         if pooling not in ENDS:
             return flags
-        places = (flags if pooling == "first" else flags.cumsum(dim=1)).int().argmax(dim=1)
-        return torch.arange(shape[1], device=device) == places[:, None]
+        # argmax gives the first of equal values, and the count of real positions peaks at the last.
+        counts = flags if pooling == "first" else flags.cumsum(dim=1)
+        places = counts.int().argmax(dim=1)
+        return torch.arange(positions, device=device) == places[:, None]
 
     def rows(self, pooling: str, *, gradient: bool = False) -> torch.Tensor:
         """One new vector an example: all the values, their mean over real positions, or an end's.
@@ -206,10 +208,12 @@ def _real_in_mask(name: str, flags: torch.Tensor) -> torch.Tensor:
     if name in _PADDING_FLAGS:
         return ~flags
     # Other masks follow either convention. One end is real in every row, whichever side is padded.
-    return flags == flags[0, 0 if (flags[:, 0] == flags[0, 0]).all() else -1]
+    real_end = 0 if (flags[:, 0] == flags[0, 0]).all() else -1
+    return flags == flags[0, real_end]
 
 
 def _upstream(root: torch.nn.Module, layer: Layer) -> list[torch.nn.Module]:
     """The layer's own modules and those defined before it, nearest first."""
     modules = list(root.modules())
-    return modules[max(map(modules.index, layer.module.modules())) :: -1]
+    last = max(modules.index(module) for module in layer.module.modules())
+    return modules[last::-1]

@@ -20,10 +20,12 @@ from conceptlens.network.network import Network
 from conceptlens.readers.images import picture_to_input
 from conceptlens.readers.inspection import first_with_weights
 
-_DEPTHS = (0.5, 0.75, 1.0)
 Row = dict[str, Any]
 
-_ROWS_ON_A_SCREEN = 60
+# A judgement: concepts form late in a network, and three layers show whether a finding holds.
+_DEPTHS = (0.5, 0.75, 1.0)
+_ROWS_ON_A_SCREEN = 60  # Of a tall terminal.
+_PICTURE_SIZE = (224, 224)  # Any would do, as the model's own preprocessing is applied to it.
 
 
 @dataclass(eq=False)
@@ -37,7 +39,11 @@ class Call:
 
     def walk(self, depth: int = 0) -> list[tuple[int, "Call"]]:
         """The calls within this one, in the order in which they began, each with its depth."""
-        return [pair for call in self.children for pair in [(depth, call), *call.walk(depth + 1)]]
+        found = []
+        for call in self.children:
+            found.append((depth, call))
+            found.extend(call.walk(depth + 1))
+        return found
 
     @property
     def size(self) -> int:
@@ -65,9 +71,11 @@ def trace(network: Network, batch: Batch) -> Call:
     with network.running(), hooked(root, [(m, leave) for m in names], [(m, enter) for m in names]):
         network(batch)
     calls = [call for _, call in stack[0].walk()]
-    totals, seen = Counter(call.module for call in calls), Counter[torch.nn.Module]()
+    totals = Counter(call.module for call in calls)
+    seen: Counter[torch.nn.Module] = Counter()
     for call in calls:
-        call.name += f"@{seen[call.module]}" if totals[call.module] > 1 else ""
+        if totals[call.module] > 1:
+            call.name += f"@{seen[call.module]}"
         seen[call.module] += 1
     return stack[0]
 
@@ -79,6 +87,7 @@ def default_layers(network: Network, one: Batch, tree: Call | None = None) -> li
     weighted = [index for index, stage in enumerate(stages) if stage.has_weights]
     hidden = stages[: weighted[-1]] if weighted else stages[:-1]
     blocks = [stage for stage in hidden if stage.children and stage.has_weights]
+    # Blocks serve only if there are several, and they make up half of the model.
     if len(blocks) < 2 or 2 * sum(block.size for block in blocks) < tree.size:
         blocks = _ends_of_steps(hidden)
     if not blocks:
@@ -175,7 +184,7 @@ def _made_up_inputs(network: Network, root: torch.nn.Module) -> Iterator[Batch]:
     if network.bundle.tokenizer is not None:
         yield ["An example of a sentence."]
     if network.bundle.preprocess is not None:
-        yield picture_to_input(network.bundle, Image.new("RGB", (224, 224), "grey"))[None]
+        yield picture_to_input(network.bundle, Image.new("RGB", _PICTURE_SIZE, "grey"))[None]
     first = first_with_weights(root)
     if isinstance(first, torch.nn.Linear):
         yield torch.ones(1, first.in_features)

@@ -19,8 +19,14 @@ from conceptlens.inputs.examples import Examples
 from conceptlens.layers.hooks import HookedLayers, hooked
 from conceptlens.layers.naming import module_of
 
-_SAMPLED = 2**15
-_BUCKETS = 16
+# Stored fingerprints rest on these four numbers, so none may change.
+_SAMPLED = 2**15  # About this many values of a tensor, so that a large model takes little time.
+_BUCKETS = 16  # A sketch then keeps distances to about a fifth.
+# The sign at place i is the parity of i² × factor, modulo the largest prime under 2¹⁶. No random
+# generator is used, as its stream could change.
+_SIGN_FACTOR = 40503
+_SIGN_MODULUS = 65521
+
 # Of a tensor's norm. bfloat16 rounds a value by at most 0.004 of itself, and on average by 0.0015.
 _ROUNDING = 0.006
 _SMALLEST = 2e-5  # Below this, float16 rounds by a fixed amount.
@@ -29,24 +35,37 @@ _NO_CHANGE = 1e-5  # Of an output. A new DoRA adapter rescales by 1, up to float
 
 def fingerprint(hooks: HookedLayers, examples: Examples, layer: str) -> np.ndarray:
     """Float32 ``(tensors, 18)``. One example's pass shows which weights precede each layer."""
+    plans = hooks.network.plans
+    if ("fingerprint", layer) not in plans:
+        for name, found in _of_each_layer(hooks, examples).items():
+            plans["fingerprint", name] = found
+    return np.asarray(plans["fingerprint", layer])
+
+
+def _of_each_layer(hooks: HookedLayers, examples: Examples) -> dict[str, np.ndarray]:
     network = hooks.network
-    if ("fingerprint", layer) not in network.plans:
-        root, one = module_of(network), network.prepare(examples.first())
-        weights, counts = _weights(root), {}
-        uses, adapters = _FirstUses(weights), _IdleAdapters(root)
-        with network.running(), hooked(root, adapters.hooks), uses:
-            hooks.run(one, lambda seen: counts.update({seen.layer: len(uses.order)}))
-        rows, place, without_effect = [], 0, adapters.weights()
-        for weight in weights:
-            # One that this example did not use, such as an expert's, goes with the one before it.
-            place = uses.order.get(id(weight), place)
-            if place < max(counts.values()):
-                is_idle = id(weight) not in uses.order or id(weight) in without_effect
-                rows.append((place, np.append(_sketch(weight), is_idle)))
-        for name, count in counts.items():
-            earlier = np.array([row for place, row in rows if place < count], np.float32)
-            network.plans["fingerprint", name] = earlier.reshape(-1, _BUCKETS + 2)
-    return np.asarray(network.plans["fingerprint", layer])
+    root = module_of(network)
+    one = network.prepare(examples.first())
+    weights = _weights(root)
+    uses = _FirstUses(weights)
+    adapters = _IdleAdapters(root)
+    used_before: dict[str, int] = {}
+    with network.running(), hooked(root, adapters.hooks), uses:
+        hooks.run(one, lambda tensor: used_before.update({tensor.layer: len(uses.order)}))
+    without_effect = adapters.weights()
+    rows = []
+    place = 0
+    for weight in weights:
+        # One that this example did not use, such as an expert's, goes with the one before it.
+        place = uses.order.get(id(weight), place)
+        if place < max(used_before.values()):
+            is_idle = id(weight) not in uses.order or id(weight) in without_effect
+            rows.append((place, np.append(_sketch(weight), is_idle)))
+    found = {}
+    for name, count in used_before.items():
+        earlier = np.array([row for place, row in rows if place < count], np.float32)
+        found[name] = earlier.reshape(-1, _BUCKETS + 2)
+    return found
 
 
 def same_weights(first: np.ndarray, second: np.ndarray) -> bool:
@@ -119,7 +138,6 @@ def _sketch(weight: torch.Tensor) -> np.ndarray:
     step = (weight.numel() // _SAMPLED) | 1  # Odd, so that it seldom keeps to a few columns.
     sample = weight.detach().reshape(-1)[::step].cpu().double().nan_to_num(0, 0, 0).numpy()
     places = np.arange(len(sample))
-    # Stored fingerprints rest on these signs, so they come from no generator that could change.
-    signs = 1 - 2 * (places**2 * 40503 % 65521 % 2)
+    signs = 1 - 2 * (places**2 * _SIGN_FACTOR % _SIGN_MODULUS % 2)
     sums = np.bincount(places % _BUCKETS, sample * signs, _BUCKETS)
     return np.append(sums, np.linalg.norm(sample) + _SMALLEST * len(sample) ** 0.5)

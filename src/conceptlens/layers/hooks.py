@@ -33,7 +33,7 @@ class _Stop(BaseException):
     """Ends a pass early. It is no ``Exception``, so no handler in the model can swallow it."""
 
 
-class _Tie(BaseException):
+class _AmbiguousAxes(BaseException):
     """Ends a pass in which a layer's first two axes both have the batch's length."""
 
 
@@ -68,7 +68,8 @@ class HookedLayers:
     completed: Callable[[Batch], Batch] | None = None
 
     def __init__(self, network: Network, layers: Layers) -> None:
-        self.network, self.layers = network, find_layers(network, layers)
+        self.network = network
+        self.layers = find_layers(network, layers)
         self._root = module_of(network)
         self._axes: dict[str, tuple[int, int]] = {}
         self._calls_checked = False
@@ -98,9 +99,9 @@ class HookedLayers:
         batch = self.network.prepare(batch)
         try:
             return self._pass(batch, visit, stop=stop)
-        except _Tie:
+        except _AmbiguousAxes:
             # With one more example, only the batch axis grows.
-            self._pass(map_leaves(_repeat_first, batch), lambda _: None, on_tie=0)
+            self._pass(map_leaves(_repeat_first, batch), lambda _: None, axis_if_ambiguous=0)
             return self._pass(batch, visit, stop=stop)
 
     def read(self, batch: Batch, reduce: Callable[[LayerTensor], _T]) -> dict[str, _T]:
@@ -111,7 +112,12 @@ class HookedLayers:
         return found
 
     def _pass(
-        self, batch: Batch, visit: Visit, *, stop: bool = False, on_tie: int | None = None
+        self,
+        batch: Batch,
+        visit: Visit,
+        *,
+        stop: bool = False,
+        axis_if_ambiguous: int | None = None,
     ) -> Any:
         calls: Counter[str] = Counter()
         waiting = {layer.name for layer in self.layers}
@@ -124,16 +130,16 @@ class HookedLayers:
             old = layer.select(output)
             appended = 0 if whole is batch else self._appended(layer, old, batch, whole)
             own = old[:, :-appended] if appended else old
-            new = visit(self._activation(layer, own, batch, on_tie))
+            new = visit(self._activation(layer, own, batch, axis_if_ambiguous))
             waiting.remove(layer.name)
             if stop and self._calls_checked and not waiting:
                 raise _Stop
             if new is None:
                 return None
             new = self._restore(layer, own, new)
-            return swapped(
-                output, old, torch.cat([new, old[:, -appended:]], 1) if appended else new
-            )
+            if appended:
+                new = torch.cat([new, old[:, -appended:]], dim=1)
+            return swapped(output, old, new)
 
         output = None
         with (
@@ -148,11 +154,13 @@ class HookedLayers:
 
     def _appended(self, layer: Layer, values: torch.Tensor, batch: Batch, whole: Batch) -> int:
         """How many of a layer's last positions belong to the target."""
-        tokens, own = whole["input_ids"], batch["input_ids"].shape[1]
+        tokens = whole["input_ids"]
+        own = batch["input_ids"].shape[1]
         if "decoder_input_ids" in whole:
             if layer.module not in unwrapped(self._root, adapters=True).get_decoder().modules():
                 return 0
-            tokens, own = whole["decoder_input_ids"], len(decoder_opening(self.network.bundle))
+            tokens = whole["decoder_input_ids"]
+            own = len(decoder_opening(self.network.bundle))
         return int(tokens.shape[1] - own) if values.shape[:2] == tokens.shape else 0
 
     def gradients(
@@ -185,17 +193,20 @@ class HookedLayers:
         }
 
     def _activation(
-        self, layer: Layer, tensor: Any, batch: Batch, on_tie: int | None
+        self, layer: Layer, tensor: Any, batch: Batch, axis_if_ambiguous: int | None
     ) -> LayerTensor:
-        name, rows = layer.name, length(batch)
+        name = layer.name
+        rows = length(batch)
         if isinstance(tensor, PackedSequence):
             values, lengths = pad_packed_sequence(tensor, batch_first=True)
             is_step = torch.arange(values.shape[1]) < lengths[:, None]
-            return LayerTensor(name, values, -1, is_step, True)
+            return LayerTensor(name, values, is_real=is_step, is_sequence=True)
         if name not in self._axes:
             axis = batch_axis(layer, tensor.shape, rows)
-            if (axis := on_tie if axis is None else axis) is None:
-                raise _Tie
+            if axis is None:
+                axis = axis_if_ambiguous
+            if axis is None:
+                raise _AmbiguousAxes
             self._axes[name] = axis, channel_axis(self._root, layer, tensor.movedim(axis, 0).shape)
         axis, channels = self._axes[name]
         if tensor.ndim <= axis or tensor.shape[axis] != rows:
@@ -206,13 +217,20 @@ class HookedLayers:
         values = tensor.movedim(axis, 0)
         is_state = isinstance(layer.module, torch.nn.RNNBase) and layer.part > 0
         if values.ndim != 3 or is_state:
-            return LayerTensor(name, values, channels, None, False)
+            return LayerTensor(name, values, channels)
         is_real, reads_padding = real_tokens(self._root, batch)
         tokens = values.shape[1 if channels == -1 else 2]
         if is_real is not None and is_real.shape != (rows, tokens):
             is_real = None
-        is_sequence, of_text = channels == -1 or is_real is not None, is_tokenized(batch)
-        return LayerTensor(name, values, channels, is_real, is_sequence, reads_padding, of_text)
+        return LayerTensor(
+            name,
+            values,
+            channel_axis=channels,
+            is_real=is_real,
+            is_sequence=channels == -1 or is_real is not None,
+            reads_padding=reads_padding,
+            of_text=is_tokenized(batch),
+        )
 
     def _restore(self, layer: Layer, old: Any, new: torch.Tensor) -> Any:
         """Put values whose batch axis is first back into the form that the module gave."""
@@ -256,7 +274,9 @@ def _check_calls(layer: Layer, calls: int) -> None:
             f"The layer {layer.name!r} is never called when the model runs. "
             "Choose one that is: the command `conceptlens layers` lists them."
         )
-    if calls > 1 if layer.call is None else layer.call >= calls:
+    is_ambiguous = layer.call is None and calls > 1
+    is_missing = layer.call is not None and layer.call >= calls
+    if is_ambiguous or is_missing:
         path = layer.name.partition("[")[0].partition("@")[0]
         how = "once" if calls == 1 else f"{calls} times"
         raise ConceptLensError(

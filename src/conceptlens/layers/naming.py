@@ -74,7 +74,8 @@ def module_of(network: Network) -> torch.nn.Module:
 
 def named_layers(network: Network) -> dict[str, torch.nn.Module]:
     """The modules inside the model, under the names that the user's own object gives them."""
-    root, given = module_of(network), network.bundle.model
+    root = module_of(network)
+    given = network.bundle.model
     outer = getattr(given, "_orig_mod", given) if isinstance(given, torch.nn.Module) else root
     inside = set(root.modules()) - {root}
     return {name: m for name, m in outer.named_modules(remove_duplicate=False) if m in inside}
@@ -88,7 +89,8 @@ def find_layers(network: Network, specs: Layers) -> list[Layer]:
     if not layers:
         raise ConceptLensError("The list of layers is empty. Name one, or leave the option out.")
     names = [layer.name for layer in layers]
-    if repeated := [name for name in names if names.count(name) > 1]:
+    repeated = [name for name in names if names.count(name) > 1]
+    if repeated:
         raise ConceptLensError(f"The layer {repeated[0]!r} is given twice. Give it once.")
     return layers
 
@@ -107,11 +109,11 @@ def swapped(output: Any, old: Any, new: Any) -> Any:
     if output is old:
         return new
     children = _children(output)
-    changed = {
-        key: after
-        for key, child in children.items()
-        if (after := swapped(child, old, new)) is not child
-    }
+    changed = {}
+    for key, child in children.items():
+        after = swapped(child, old, new)
+        if after is not child:
+            changed[key] = after
     if not changed:
         return output
     if isinstance(output, tuple):
@@ -137,7 +139,8 @@ def _children(output: Any) -> dict[Any, Any]:
 
 
 def _resolve(network: Network, spec: object) -> Layer:
-    root, modules = module_of(network), named_layers(network)
+    root = module_of(network)
+    modules = named_layers(network)
     if not modules:
         raise ConceptLensError(
             f"The model is a single {type(root).__name__}, with no layers inside it. "

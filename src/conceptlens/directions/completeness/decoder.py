@@ -11,8 +11,9 @@ from torch import nn
 
 from conceptlens.core.seeding import seeded_torch
 
-HIDDEN = 64
-_RIDGE = 1e-6
+HIDDEN = 64  # A judgement: small, since hundreds of decoders train, each from a linear start.
+_RIDGE = 1e-6  # It keeps the Gram matrix invertible, in which absent scores are rows of zeros.
+_VALUES_IN_A_PIECE = 2**22  # 16 MB in float32, so that no step copies all the activations.
 # Adam moves all d values at once, so wider layers take smaller steps in each.
 _WIDTH_AT_FULL_STEP = 16
 
@@ -39,32 +40,36 @@ class Moments:
     ) -> Self:
         """From centred scores ``(n, p, f)``, activations ``(n, p, d)`` and ``(n, p, 1)`` flags."""
         counts = is_real[rows].sum(dim=0)
-        pieces = rows.split(max(1, 2**22 // parts[0].numel()))  # Never a copy of all activations.
+        pieces = rows.split(max(1, _VALUES_IN_A_PIECE // parts[0].numel()))
         sums = torch.stack([(parts[each] * is_real[each]).sum(dim=0) for each in pieces]).sum(dim=0)
-        centre, total = sums.sum(dim=0) / counts.sum(), counts.sum()
-        cross, squares = torch.zeros(scores.shape[2], parts.shape[2]), torch.zeros(parts.shape[2])
+        total = counts.sum()
+        centre = sums.sum(dim=0) / total
+        cross = torch.zeros(scores.shape[2], parts.shape[2])
+        squares = torch.zeros(parts.shape[2])
         for each in pieces:
             centred = ((parts[each] - centre) * is_real[each]).flatten(0, 1).float()
             cross += scores[each].flatten(0, 1).T @ centred
             squares += centred.square().sum(dim=0)
-        flat, variance = scores[rows].flatten(0, 1).double(), squares / total
+        flat = scores[rows].flatten(0, 1).double()
+        variance = squares / total
         return cls(
-            flat.T @ flat / total,
-            cross.double() / total,
-            scores[rows].sum(dim=0) / counts.clamp(min=1),
-            (sums / counts.clamp(min=1)).float(),
-            variance.sqrt() * min(1, _WIDTH_AT_FULL_STEP / len(variance)) ** 0.5,
+            gram=flat.T @ flat / total,
+            cross=cross.double() / total,
+            score_means=scores[rows].sum(dim=0) / counts.clamp(min=1),
+            means=(sums / counts.clamp(min=1)).float(),
+            spread=variance.sqrt() * min(1, _WIDTH_AT_FULL_STEP / len(variance)) ** 0.5,
         )
 
     @classmethod
     def none(cls, scores: int, outputs: int) -> Self:
         """For decoders that give logits themselves, with no activations to start from."""
-        zeros = (
-            torch.zeros(scores, outputs).double(),
-            torch.zeros(1, scores),
-            torch.zeros(1, outputs),
+        return cls(
+            gram=torch.eye(scores).double(),
+            cross=torch.zeros(scores, outputs).double(),
+            score_means=torch.zeros(1, scores),
+            means=torch.zeros(1, outputs),
+            spread=torch.ones(outputs),
         )
-        return cls(torch.eye(scores).double(), *zeros, torch.ones(outputs))
 
 
 class Decoders(nn.Module):
@@ -78,13 +83,16 @@ class Decoders(nn.Module):
 
     def __init__(self, present: torch.Tensor, moments: Moments, *, seed: int) -> None:
         super().__init__()
-        (count, scores), width = present.shape, len(moments.spread)
-        self._present, self._spread = present[:, :, None].float(), moments.spread
+        count, scores = present.shape
+        width = len(moments.spread)
+        self._present = present[:, :, None].float()
+        self._spread = moments.spread
         gram = moments.gram * self._present * self._present.mT + _RIDGE * torch.eye(scores)
         self._linear = torch.linalg.solve(gram, moments.cross * self._present).float()
         self._offset = (moments.means - moments.score_means @ self._linear)[:, None]
         with seeded_torch(seed, "decoder", wait=True):
-            first, bias = torch.randn(scores, HIDDEN), torch.randn(1, HIDDEN) / 2
+            first = torch.randn(scores, HIDDEN)
+            bias = torch.randn(1, HIDDEN) / 2  # The kinks then lie among the standardised scores.
         self.first = nn.Parameter(
             first / self._present.sum(dim=1, keepdim=True).clamp(min=1).sqrt()
         )

@@ -7,9 +7,13 @@ from conceptlens.core.errors import ConceptLensError, check_choice, check_count
 from conceptlens.core.notes import note_doubt, with_notes
 from conceptlens.core.seeding import generator
 from conceptlens.directions.checks import check_concepts
-from conceptlens.directions.completeness.problem import STEPS, Problem
+from conceptlens.directions.completeness.problem import STEPS, DecodingProblem
 from conceptlens.directions.completeness.result import Completeness, ConceptSHAP, Recovery
-from conceptlens.directions.completeness.shapley import ExactDesign, SampledDesign
+from conceptlens.directions.completeness.shapley import (
+    COALITIONS_PER_CONCEPT,
+    ExactDesign,
+    SampledDesign,
+)
 from conceptlens.directions.concepts import Concepts
 from conceptlens.inputs.types import Inputs, Tokenizer
 from conceptlens.network.network import Network
@@ -17,7 +21,9 @@ from conceptlens.readers.bundle import Model
 
 # With fewer, the standard error of an accuracy can be over five points.
 _FEW_HELD_OUT = 100
-_MOST_EXACT = 14
+_MOST_EXACT = 14  # A bound on time: that is 16,383 decoders.
+_DEFAULT_BUDGET = 256  # All the coalitions of 8 concepts.
+_LEAST_BUDGET = 3  # One coalition, its complement, and the full one.
 
 
 @with_notes
@@ -65,8 +71,16 @@ def completeness(
     check_count("random_sets", random_sets, least=0)
     count = len(check_concepts(concepts))
     network = None if model is None else Network(model, tokenizer=tokenizer, batch_size=batch_size)
-    problem = Problem(
-        network, inputs, labels, concepts, held_out, training_steps, multi_label, seed, progress
+    problem = DecodingProblem(
+        network,
+        inputs,
+        labels,
+        concepts,
+        held_out=held_out,
+        steps=training_steps,
+        multi_label=multi_label,
+        seed=seed,
+        progress=progress,
     )
 
     def fit(directions: np.ndarray) -> np.ndarray:
@@ -128,11 +142,21 @@ def concept_shap(
         [1, 0]
     """
     count = len(check_concepts(concepts))
-    budget = max(256, 16 * count) if budget is None else check_count("budget", budget, least=3)
+    if budget is None:
+        budget = max(_DEFAULT_BUDGET, COALITIONS_PER_CONCEPT * count)
+    budget = check_count("budget", budget, least=_LEAST_BUDGET)
     method = _choose_method(method, count, budget)
     network = None if model is None else Network(model, tokenizer=tokenizer, batch_size=batch_size)
-    problem = Problem(
-        network, inputs, labels, concepts, held_out, training_steps, multi_label, seed, progress
+    problem = DecodingProblem(
+        network,
+        inputs,
+        labels,
+        concepts,
+        held_out=held_out,
+        steps=training_steps,
+        multi_label=multi_label,
+        seed=seed,
+        progress=progress,
     )
     scoring = problem.scoring
     targets = scoring.answers.targets[scoring.held_out]
@@ -169,4 +193,6 @@ def _choose_method(method: str, count: int, budget: int) -> str:
             f'{_MOST_EXACT} concepts. Use method="sampled".'
         )
     fits = count <= _MOST_EXACT and 2**count <= budget
-    return "exact" if method == "exact" or count == 1 or (method == "auto" and fits) else "sampled"
+    if count == 1 or (method == "auto" and fits):
+        return "exact"
+    return "sampled" if method == "auto" else method

@@ -1,5 +1,6 @@
 """Labelled inputs at a layer, read once, and the decoders of many coalitions trained on them."""
 
+import math
 from contextlib import suppress
 from typing import Any
 
@@ -20,6 +21,7 @@ from conceptlens.directions.completeness.scoring import (
     model_answers,
 )
 from conceptlens.directions.concepts import Concepts
+from conceptlens.directions.tcav.span import ACTIVATION_ROUNDINGS
 from conceptlens.inputs.classes import chooses_one_class, match_classes
 from conceptlens.inputs.examples import Examples
 from conceptlens.inputs.sets.labels import is_matrix
@@ -30,15 +32,19 @@ from conceptlens.network.network import Network
 from conceptlens.network.outputs import Output, output_matrix
 from conceptlens.network.training import train
 
+# The training settings are judgements. Decoders start from least squares, on standardised scores,
+# so they need few steps and bear a high rate.
 STEPS = 400
 _BATCH = 64
 _RATE = 0.03
-_CHECKS = 10
+_BETAS = (0.9, 0.99)  # Adam's usual 0.999 averages over more steps than there are.
+_CHECKS = 10  # How often each decoder is tried on the choosing examples, which costs a pass.
+# Bounds on the memory of the decoders that train together: rows through the head, and values.
 _MOST_ROWS = 4096
 _VALUES_AT_ONCE = 2**23
 
 
-class Problem:
+class DecodingProblem:
     """Decoded activations pass through the model's own head.
 
     Inputs that come with no model are their own activations, and a decoder gives the logits.
@@ -54,6 +60,7 @@ class Problem:
         inputs: Inputs,
         labels: ArrayLike | None,
         concepts: Concepts,
+        *,
         held_out: float,
         steps: int,
         multi_label: bool | None,
@@ -61,16 +68,19 @@ class Problem:
         progress: bool,
     ) -> None:
         self._steps = check_count("training_steps", steps)
-        self._seed, self._progress = seed, progress
+        self._seed = seed
+        self._progress = progress
         self._layer: SplitModel | None = None
         if network is not None:
             examples, labels = _open(network, inputs, labels, multi_label, seed)
             check_division(len(examples), held_out)
             known = None if labels is None else as_labels(labels, len(examples))
-            layer = self._layer = _read_layer(examples, concepts, progress)
+            layer = _read_layer(examples, concepts, progress)
+            self._layer = layer
             answers = model_answers(network, layer.outputs, known, multi_label)
-            self._parts, is_real = layer.values, layer.is_real | layer.activation.reads_padding
-            outputs, model, name = layer.outputs, network.bundle.name, layer.name
+            self._parts = layer.values
+            is_real = layer.is_real | layer.activation.reads_padding
+            outputs = layer.outputs
             against = "predictions" if labels is None else "labels"
         elif labels is None:
             raise ConceptLensError(
@@ -81,13 +91,15 @@ class Problem:
             check_division(len(self._parts), held_out)
             answers = data_answers(as_labels(labels, len(self._parts)), multi_label)
             is_real = torch.ones(self._parts.shape[:2])
-            outputs, model, name, against = None, None, None, "data"
-        self._is_real, self._is_padded = is_real[..., None].float(), not is_real.all()
+            outputs = None
+            against = "data"
+        self._is_real = is_real[..., None].float()
+        self._is_padded = not is_real.all()
         self.scoring = Scoring(answers, outputs, held_out=held_out, seed=seed)
         self.source: dict[str, Any] = {
             "names": tuple(concepts.names),
-            "model": model,
-            "layer": name,
+            "model": None if network is None else network.bundle.name,
+            "layer": None if self._layer is None else self._layer.name,
             "against": against,
             "training_steps": steps,
             "seed": seed,
@@ -98,9 +110,11 @@ class Problem:
 
         Returns which held-out predictions each gets right, ``(coalitions, held out, labels)``.
         """
-        layer, scoring, hits = self._layer, self.scoring, []
-        batches = -(-len(scoring.fitting) // _BATCH)
-        epochs = -(-self._steps // batches)
+        layer = self._layer
+        scoring = self.scoring
+        hits = []
+        batches = math.ceil(len(scoring.fitting) / _BATCH)
+        epochs = math.ceil(self._steps / batches)
         total = len(coalitions) * epochs * batches
         with (
             layer.network.running(gradients=True) if layer else differentiable(torch.nn.Identity()),
@@ -112,14 +126,17 @@ class Problem:
             else:
                 moments = Moments.none(scores.shape[2], len(scoring.answers.classes))
             present = torch.tensor(coalitions).repeat(1, scores.shape[2] // len(directions))
-            values = max(_BATCH * scores.shape[1], HIDDEN) * (len(moments.spread) + HIDDEN)
-            rows = min(layer.head.batch_size, _MOST_ROWS) if layer else _MOST_ROWS
-            for group in present.split(max(1, min(rows // _BATCH, _VALUES_AT_ONCE // values))):
+            for group in present.split(self._decoders_at_once(scores.shape[1], moments)):
                 decoders = Decoders(group, moments, seed=self._seed)
                 self._fit(decoders, scores, epochs, advance)
                 outputs = self._predict(decoders, scores, scoring.held_out)
                 hits.append(scoring.answers.hits(outputs, scoring.held_out))
         return torch.cat(hits).numpy()
+
+    def _decoders_at_once(self, positions: int, moments: Moments) -> int:
+        values_each = max(_BATCH * positions, HIDDEN) * (len(moments.spread) + HIDDEN)
+        rows = min(self._layer.head.batch_size, _MOST_ROWS) if self._layer else _MOST_ROWS
+        return max(1, min(rows // _BATCH, _VALUES_AT_ONCE // values_each))
 
     def _scores(self, directions: np.ndarray) -> torch.Tensor:
         """Standardised scores ``(n, p, f)``, in which score j belongs to direction j mod k.
@@ -127,10 +144,13 @@ class Problem:
         They are plain dot products: least-squares coefficients would let one concept's score
         carry what only another direction sees.
         """
-        parts, is_real, fitting = self._parts, self._is_real, self.scoring.fitting
+        parts = self._parts
+        is_real = self._is_real
+        fitting = self.scoring.fitting
         products = parts @ parts.new_tensor(directions).T
         if self._layer is None:
-            products, is_real = products.flatten(1)[:, None], is_real[:, :1]
+            products = products.flatten(1)[:, None]
+            is_real = is_real[:, :1]
         elif products.shape[1] > 1:
             # Equation 1 lets a part depend on all the others; their mean is a cheap view of them.
             total = (products * is_real).sum(dim=1, keepdim=True)
@@ -138,15 +158,16 @@ class Problem:
             products = torch.cat([products, mean.expand_as(products)], dim=2)
         seen = products[fitting][is_real[fitting, :, 0] > 0].double()
         # A score that varies by rounding alone must not be magnified into a signal.
-        size = max(float(parts.max()), -float(parts.min()), 1e-30)
-        varies = seen.std(dim=0) > 8 * torch.finfo(parts.dtype).eps * size
+        size = max(float(parts.max()), -float(parts.min()))
+        varies = seen.std(dim=0) > ACTIVATION_ROUNDINGS * torch.finfo(parts.dtype).eps * size
         scale = torch.where(varies, 1 / seen.std(dim=0), 0)
         return ((products - seen.mean(dim=0)) * scale * is_real).float()
 
     def _fit(self, decoders: Decoders, scores: torch.Tensor, epochs: int, advance: Advance) -> None:
         """Leave each decoder as it was when it did best on the choosing examples."""
-        scoring = self.scoring
-        answers, fitting, choosing = scoring.answers, scoring.fitting, scoring.choosing
+        answers = self.scoring.answers
+        fitting = self.scoring.fitting
+        choosing = self.scoring.choosing
         weights = list(decoders.parameters())
         kept = [weight.detach().clone() for weight in weights]
         best = torch.full((len(weights[0]),), -torch.inf, dtype=torch.float64)
@@ -158,11 +179,12 @@ class Problem:
             return answers.losses(self._outputs(decoders(scores[rows]), rows), rows).sum()
 
         def keep_best(epoch: int) -> None:
-            if epoch % -(-epochs // _CHECKS) and epoch != epochs:
+            if epoch % math.ceil(epochs / _CHECKS) and epoch != epochs:
                 return
             outputs = self._predict(decoders, scores, choosing)
             right = answers.hits(outputs, choosing).sum(dim=(1, 2))
-            merit = right + 1 / (2 + answers.losses(outputs, choosing).double())  # Breaks ties.
+            # The loss adds at most a half, so it only breaks ties.
+            merit = right + 1 / (2 + answers.losses(outputs, choosing).double())
             better = merit > best
             best[better] = merit[better]
             for copy, weight in zip(kept, weights, strict=True):
@@ -171,7 +193,7 @@ class Problem:
         keep_best(0)
         train(
             loss,
-            torch.optim.Adam(weights, _RATE, betas=(0.9, 0.99), fused=True),
+            torch.optim.Adam(weights, _RATE, betas=_BETAS, fused=True),
             examples=len(fitting),
             epochs=epochs,
             batch_size=_BATCH,
@@ -193,11 +215,13 @@ class Problem:
 
     def _outputs(self, decoded: torch.Tensor, rows: torch.Tensor) -> torch.Tensor:
         """``(g, rows, outputs)`` from decoded parts ``(g, rows, p, d)``."""
-        if (layer := self._layer) is None:
+        layer = self._layer
+        if layer is None:
             return decoded[:, :, 0]
         decoded = decoded * self._is_real[rows] if self._is_padded else decoded
-        size, matrix = layer.head.batch_size, self.scoring.answers.task.matrix
-        parts, owners = decoded.flatten(0, 1).split(size), rows.repeat(len(decoded)).split(size)
+        matrix = self.scoring.answers.task.matrix
+        parts = decoded.flatten(0, 1).split(layer.head.batch_size)
+        owners = rows.repeat(len(decoded)).split(layer.head.batch_size)
         found = torch.cat([layer.output(*pair, matrix) for pair in zip(parts, owners, strict=True)])
         if decoded.requires_grad and not found.requires_grad:
             raise ConceptLensError(
@@ -236,7 +260,8 @@ def _read_layer(examples: Examples, concepts: Concepts, progress: bool) -> Split
 
 def _class_scores(output: Output, rows: int) -> torch.Tensor:
     with suppress(ConceptLensError):
-        if not (matrix := output_matrix(output, rows)).isnan().any():
+        matrix = output_matrix(output, rows)
+        if not matrix.isnan().any():
             return matrix
     raise ConceptLensError(
         "The model's output contains NaN, or is not one row of logits or probabilities per input. "

@@ -8,7 +8,7 @@ import pandas as pd
 from conceptlens.core.notes import Note
 from conceptlens.core.result import Result
 from conceptlens.core.version import versions
-from conceptlens.directions.standard_errors import clear_of_zero
+from conceptlens.directions.standard_errors import CHANCE_ERRORS, clear_of_zero
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
@@ -69,7 +69,7 @@ class Completeness(Recovery):
     @property
     def _is_matched(self) -> bool:
         """Whether some set of random directions does as well, within the error."""
-        return bool((self.random_scores >= self.score - 2 * self.standard_error).any())
+        return bool((self.random_scores >= self.score - CHANCE_ERRORS * self.standard_error).any())
 
     def to_frame(self) -> pd.DataFrame:
         """The concepts, then each random set: ``directions``, ``completeness``, ``accuracy``."""

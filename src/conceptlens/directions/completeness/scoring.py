@@ -11,6 +11,7 @@ from torch.nn import functional
 from conceptlens.core.arrays import is_continuous, one_each, to_numpy
 from conceptlens.core.errors import ConceptLensError
 from conceptlens.core.seeding import generator
+from conceptlens.directions.standard_errors import CHANCE_ERRORS
 from conceptlens.inputs.sets.labels import is_matrix
 from conceptlens.network.network import Network
 from conceptlens.network.tasks import Task, classifier_task
@@ -18,10 +19,15 @@ from conceptlens.network.tasks.sigmoids import Sigmoids
 from conceptlens.network.tasks.softmax import Softmax
 from conceptlens.readers.bundle import ModelBundle
 
-_TINY = 1e-12
+_TINY = 1e-12  # It keeps the logarithm of a probability of 0 finite.
+# With fewer, some of the three parts of the set would hold only one or two examples.
 _LEAST_EXAMPLES = 16
-_CHOOSING_SHARE = 0.2
-_FOLDS = 30
+# Judgements: beyond these shares, too little is left to measure on, or to train on.
+_LEAST_HELD_OUT = 0.1
+_MOST_HELD_OUT = 0.7
+_CHOOSING_SHARE = 0.2  # The usual share for a validation set.
+_FOLDS = 30  # A standard error from this many parts is itself accurate to about 13%.
+_NO_GAIN = 1e-9  # Two accuracies that differ by less are equal but for rounding.
 
 
 @dataclass(frozen=True)
@@ -93,11 +99,16 @@ def model_answers(
 def data_answers(labels: np.ndarray, multi_label: bool | None) -> Answers:
     """For a data set alone, whose decoders give logits."""
     has_columns = labels.shape[1] > 1
-    classes, places = (range(labels.shape[1]), None) if has_columns else _distinct(labels)
-    independent = has_columns and (_has_many(labels) if multi_label is None else multi_label)
+    if has_columns:
+        classes = list(range(labels.shape[1]))
+        independent = _has_many(labels) if multi_label is None else multi_label
+    else:
+        classes, places = _distinct(labels)
+        independent = False
     bundle = ModelBundle(model=None, name="the data", class_names=tuple(map(str, classes)))
-    task = (Sigmoids if independent else Softmax)(bundle=bundle, width=len(classes), precision=0)
-    return Answers(task, _from_matrix(labels, task) if places is None else places)
+    kind = Sigmoids if independent else Softmax
+    task = kind(bundle=bundle, width=len(classes), precision=0)
+    return Answers(task, _from_matrix(labels, task) if has_columns else places)
 
 
 def _has_many(labels: np.ndarray) -> bool:
@@ -145,8 +156,10 @@ class Scoring:
         if outputs is not None:
             right = answers.hits(answers.task.matrix(outputs, len(outputs)), everyone).double()
         _check_above_chance(right, guessed, self.held_out)
-        self._guessed, self._right = guessed[self.held_out].numpy(), right[self.held_out].numpy()
-        self.chance, self.model_accuracy = float(self._guessed.mean()), float(self._right.mean())
+        self._guessed = guessed[self.held_out].numpy()
+        self._right = right[self.held_out].numpy()
+        self.chance = float(self._guessed.mean())
+        self.model_accuracy = float(self._right.mean())
         self._gap = self.model_accuracy - self.chance
 
     def by_class(self, hits: np.ndarray) -> np.ndarray:
@@ -168,7 +181,8 @@ class Scoring:
 
     def by_fold(self, hits: np.ndarray) -> np.ndarray:
         """``(decoders, folds)``: to first order, η on each of some parts of the held-out set."""
-        scores, folds = self.scores(hits), min(_FOLDS, hits.shape[1])
+        scores = self.scores(hits)
+        folds = min(_FOLDS, hits.shape[1])
 
         def excess(right: np.ndarray) -> np.ndarray:
             means = [right[:, fold::folds].mean(axis=(1, 2)) for fold in range(folds)]
@@ -195,8 +209,10 @@ class Scoring:
 
 def check_division(examples: int, held_out: float) -> None:
     """Refuse a set that cannot be divided, before the model runs."""
-    if not isinstance(held_out, float) or not 0.1 <= held_out <= 0.7:
-        raise ConceptLensError(f"held_out is {held_out!r}. Give a share from 0.1 to 0.7.")
+    if not isinstance(held_out, float) or not _LEAST_HELD_OUT <= held_out <= _MOST_HELD_OUT:
+        raise ConceptLensError(
+            f"held_out is {held_out!r}. Give a share from {_LEAST_HELD_OUT} to {_MOST_HELD_OUT}."
+        )
     if examples < _LEAST_EXAMPLES:
         raise ConceptLensError(
             f"There are {examples} inputs, too few to fit a decoder on some and evaluate it on "
@@ -224,7 +240,7 @@ def _check_above_chance(right: torch.Tensor, guessed: torch.Tensor, held_out: to
         )
     gains = (right - guessed).mean(dim=1)
     noise = right.mean(dim=1).std() / len(gains) ** 0.5
-    if gains.mean() <= 2 * noise or gains[held_out].mean() <= 1e-9:
+    if gains.mean() <= CHANCE_ERRORS * noise or gains[held_out].mean() <= _NO_GAIN:
         raise ConceptLensError(
             f"The model is no better than chance, as far as these inputs show: its accuracy is "
             f"{right.mean():.1%}, and always giving the commonest answer achieves "

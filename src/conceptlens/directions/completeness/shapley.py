@@ -12,6 +12,10 @@ from conceptlens.games.attribution.dividends import harsanyi
 from conceptlens.games.sampled.sampling import Sampler
 from conceptlens.games.transform import coalitions_of
 
+# The default budget, and the one that an error suggests. It gives eight pairs for each unknown.
+COALITIONS_PER_CONCEPT = 16
+_ROUNDING = 1e-9  # Far above float64's errors, and far below any true singular value or gap here.
+
 
 class ExactDesign:
     """Every coalition."""
@@ -36,12 +40,15 @@ class SampledDesign:
         drawn = Sampler(players, seed).for_shapley((budget - 1) // 2)
         self._shares = drawn.mean(axis=1, keepdims=True)
         self._centred = drawn - self._shares
-        self._solver = np.linalg.pinv(self._centred, rcond=1e-9)
+        self._solver = np.linalg.pinv(self._centred, rcond=_ROUNDING)
         self._leverage = np.einsum("ij,ji->i", self._centred, self._solver)
-        if self._leverage.sum() < players - 1.5 or self._leverage.max() > 1 - 1e-9:
+        # Leverages add up to the rank. A pair with leverage 1 cannot be left out by the jackknife.
+        rank = round(float(self._leverage.sum()))
+        if rank < players - 1 or self._leverage.max() > 1 - _ROUNDING:
+            larger = max(COALITIONS_PER_CONCEPT * players, 2 * budget)
             raise ConceptLensError(
                 f"A budget of {budget:,} coalitions cannot tell {players} concepts apart. "
-                f"Give a larger one, such as {max(16 * players, 2 * budget):,}."
+                f"Give a larger one, such as {larger:,}."
             )
         distinct, places = np.unique(np.concatenate([drawn, ~drawn]), axis=0, return_inverse=True)
         self.coalitions = np.concatenate([distinct, np.ones((1, players), dtype=bool)])

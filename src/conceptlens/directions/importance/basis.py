@@ -24,7 +24,7 @@ from conceptlens.network.batches import leaves
 from conceptlens.network.tasks import Target
 from conceptlens.readers.bundle import Model
 
-_MAPPED_INPUTS = 8
+_MAPPED_INPUTS = 8  # Heat maps are stored with the result, so only a few inputs get them.
 _LEAST_GAIN = 1e-10  # Of ‖w‖². Less is the rounding error of a float32 gradient.
 
 
@@ -95,11 +95,12 @@ def basis_decomposition(
             "It is counted as the bias, which therefore differs between inputs."
         )
     note_overlap(concepts)
+    tokens = {at: _tokens(examples, at) for at in maps}
     return BasisDecomposition(
         names=tuple(concepts.names),
         weights=weights,
         residual=vector - weights @ concepts.directions,
-        shares=weights * (concepts.directions @ vector) / (vector @ vector) + 0.0,
+        shares=weights * (concepts.directions @ vector) / (vector @ vector) + 0.0,  # No -0.0.
         contributions=parts[:, :-1],
         residual_contributions=parts[:, -1],
         biases=biases,
@@ -109,7 +110,7 @@ def basis_decomposition(
         seed=seed,
         heat_maps=maps,
         previews={index: examples.preview(index) for index in shown},
-        tokens={at: each for at in maps if len(each := _tokens(examples, at)) == maps[at][0].size},
+        tokens={at: each for at, each in tokens.items() if len(each) == maps[at][0].size},
         layer=layer.name,
         **layer.scorer.about(),
     )
@@ -120,9 +121,12 @@ def sparse_non_negative(directions: np.ndarray, vector: np.ndarray, limit: int) 
     length = np.linalg.norm(vector)
     # The triangular factor keeps all inner products, in at most k + 1 dimensions.
     reduced = np.asarray(np.linalg.qr(np.vstack([directions, vector / length]).T, mode="r"))
-    columns, wanted = reduced[:, :-1], reduced[:, -1]
-    weights, error = np.zeros(len(directions)), 1.0
-    while len(chosen := np.flatnonzero(weights)) < limit:
+    columns = reduced[:, :-1]
+    wanted = reduced[:, -1]
+    weights = np.zeros(len(directions))
+    error = 1.0
+    while np.count_nonzero(weights) < limit:
+        chosen = np.flatnonzero(weights)
         helps = (wanted - columns @ weights) @ columns > 0
         trials = [[*chosen, k] for k in np.flatnonzero(helps & (weights == 0))]
         fits = [(nnls(columns[:, trial], wanted), trial) for trial in trials]
@@ -131,20 +135,23 @@ def sparse_non_negative(directions: np.ndarray, vector: np.ndarray, limit: int) 
         (found, distance), trial = min(fits, key=lambda fit: fit[0][1])
         if error - distance**2 < _LEAST_GAIN:
             break
-        weights[trial], error = found, distance**2
+        weights[trial] = found
+        error = distance**2
     return np.asarray(weights * length)
 
 
 def _weight_vector(layer: SplitModel, seed: int) -> tuple[np.ndarray, bool]:
     """The mean of w over the inputs, and whether it is the same wherever it is taken."""
-    first: list[torch.Tensor] = []
+    first: torch.Tensor | None = None
 
     def work(values: torch.Tensor, rows: np.ndarray) -> tuple[torch.Tensor, torch.Tensor]:
+        nonlocal first
         points = values.double()
-        slopes = layer.gradients(points, rows)[1]
+        _, slopes = layer.gradients(points, rows)
         vectors = slopes.sum(dim=1)
-        first[:] = first or [vectors[0]]
-        linear = _alike(vectors, first[0], layer)
+        if first is None:
+            first = vectors[0]
+        linear = _alike(vectors, first, layer)
         if linear and rows[0] == 0:
             linear = _holds_elsewhere(layer, points, slopes, rows, seed)
         return vectors.sum(dim=0, keepdim=True), torch.tensor([linear])
@@ -176,7 +183,8 @@ def _split_logits(
     layer: SplitModel, vector: np.ndarray, weighted: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray, dict[int, np.ndarray]]:
     """Contributions ``(n, k + 1)`` with the residual's last, the logits, and the heat maps."""
-    whole, scaled = torch.from_numpy(vector), torch.from_numpy(weighted)
+    whole = torch.from_numpy(vector)
+    scaled = torch.from_numpy(weighted)
     maps = {}
 
     def work(values: torch.Tensor, rows: np.ndarray) -> tuple[torch.Tensor, torch.Tensor]:
@@ -211,7 +219,8 @@ def _heat_maps(
 
 
 def _tokens(inputs: Examples, at: int) -> tuple[str, ...]:
-    tokenizer, texts = inputs.network.bundle.tokenizer, leaves(inputs[at])
+    tokenizer = inputs.network.bundle.tokenizer
+    texts = leaves(inputs[at])
     if tokenizer is None or not isinstance(texts[0], str):
         return ()
     return tuple(tokenizer.convert_ids_to_tokens(tokenizer(*texts)["input_ids"]))

@@ -21,7 +21,7 @@ from conceptlens.network.tasks import Score, Target
 from conceptlens.readers.bundle import Model
 
 _NAMES = ("the first model", "the second model")
-_CLIPPED_PERCENTILE = 99
+_CLIPPED_PERCENTILE = 99  # As in Yang and Kim's code.
 
 
 class SharedOptions(TypedDict, total=False):
@@ -83,7 +83,8 @@ def model_contrast(
     for option in options:
         check_choice("option", option, SharedOptions.__annotations__)
     check_choice("rule for insignificant TCAV scores", insignificant, INSIGNIFICANT)
-    targets, names = _pair("targets", targets), unique_names(_pair("names", names))
+    targets = _pair("targets", targets)
+    names = unique_names(_pair("names", names))
     inputs, random, concepts, layers = map(_reusable, (inputs, random, concepts, layers))
     both = [open_inputs(each, inputs, tokenizer, batch_size) for each in (first, second)]
     both_concepts = (concepts, concepts if second_concepts is None else second_concepts)
@@ -108,7 +109,8 @@ def model_contrast(
     )
     importances = np.array([test.sensitivities > 0 for test in tests], dtype=float)
     if insignificant != "keep":
-        importances[~np.array([test.significant for test in tests])] = (insignificant == "half") / 2
+        significant = np.array([test.significant for test in tests])
+        importances[~significant] = 0.5 if insignificant == "half" else 0.0
     for name, test in zip(names, tests, strict=True):
         pass_on(test.notes, prefix=f"In {name}: ")
     return ModelContrast(
@@ -168,7 +170,8 @@ def attribution_contrast(
             "Give one boolean for each map, and keep at least 2."
         )
     for name, area in zip(regions, areas, strict=True):
-        if (empty := kept & ~area.any(axis=(1, 2))).any():
+        empty = kept & ~area.any(axis=(1, 2))
+        if empty.any():
             raise ConceptLensError(
                 f"The mask {name!r} of input {empty.argmax()} is empty. Leave it out with correct=."
             )
@@ -185,7 +188,8 @@ def _layers(
     both: list[Examples], concepts: Sequence[ConceptsLike], wanted: Sequence[Any], *, paired: bool
 ) -> list[list[str]]:
     """Both models' layers, so that a mistake about the second is found before the first runs."""
-    found, names, chosen = [], [], True
+    found = []
+    names = []
     for examples, own_concepts, layers in zip(both, concepts, wanted, strict=True):
         network = examples.network
         if len(examples) < 2:
@@ -197,7 +201,6 @@ def _layers(
                 "second's as second_concepts, or give only concepts, as sets of examples."
             )
         names.append([tuple(each.names) for each in given.values()][:1])
-        chosen = chosen and not given and layers is None
         if given or layers is None:
             layers = list(given) or default_layers(network, examples.first())
         found.append([layer.name for layer in find_layers(network, layers)])
@@ -205,8 +208,10 @@ def _layers(
         raise ConceptLensError(
             "The two models' concepts differ. Give the same names, in the same order."
         )
-    if chosen:
-        return [each[-min(map(len, found)) :] for each in found]
+    if not paired and all(layers is None for layers in wanted):
+        # Both lists are defaults, so the deepest layers of each are compared.
+        count = min(map(len, found))
+        return [each[-count:] for each in found]
     if len(found[0]) != len(found[1]):
         raise ConceptLensError(
             f"The models have {len(found[0])} and {len(found[1])} layers to compare. "

@@ -89,13 +89,17 @@ def integrated_sensitivity(
     examples = open_inputs(model, inputs, tokenizer, batch_size, seed)
     hooks = concept_layer(examples, concepts, independent=False)
     shifts = None if shift is None else _shifts(shift, len(concepts))
-    source, name = (reference, "the reference") if baseline is None else (baseline, "the baseline")
-    others = None if source is None else beside(examples, source, name, seed)
+    others = None
+    if baseline is not None:
+        others = beside(examples, baseline, "the baseline", seed)
+    elif reference is not None:
+        others = beside(examples, reference, "the reference", seed)
     layer = SplitModel(
         hooks, examples, width=concepts.width, target=target, score=score, progress=progress
     )
     note_overlap(concepts)
-    directions, starts = torch.tensor(concepts.directions), None
+    directions = torch.tensor(concepts.directions)
+    starts = None
     if kind in ("inputs", "activations"):
         given = baseline_activations if others is None else _mean_of(others, layer, concepts)
         start = _as_baseline(given, layer)
@@ -107,8 +111,9 @@ def integrated_sensitivity(
             rows = pooled_rows(others, concepts, progress=progress)
             levels = products(rows, concepts.directions).mean(axis=0)
         elif kind == "projection" and concepts.reference_mean is not None:
-            kind, levels = "reference", concepts.directions @ concepts.reference_mean
-        local, scores = _forget(layer, directions, levels, shifts)
+            kind = "reference"
+            levels = concepts.directions @ concepts.reference_mean
+        local, scores = _remove_each(layer, directions, levels, shifts)
     return IntegratedSensitivity(
         names=tuple(concepts.names),
         layer=layer.name,
@@ -164,8 +169,10 @@ def _mean_along(values: torch.Tensor, layer: SplitModel, concepts: Concepts) -> 
 
 def _as_baseline(given: object, layer: SplitModel) -> torch.Tensor:
     """``(n, T, d)``, as a view where all the inputs share it."""
-    values, axis = layer.activation.values, layer.activation.channel_axis
-    start, one = torch.from_numpy(finite_numbers("baseline_activations", given)), values[:1]
+    values = layer.activation.values
+    axis = layer.activation.channel_axis
+    start = torch.from_numpy(finite_numbers("baseline_activations", given))
+    one = values[:1]
     if start.shape in ((), one.shape, one.shape[1:]):
         start = start.expand(one.shape)
     elif start.shape == (one[0].numel(),):
@@ -182,7 +189,7 @@ def _as_baseline(given: object, layer: SplitModel) -> torch.Tensor:
     return by_position.expand(len(values), -1, -1)
 
 
-def _forget(
+def _remove_each(
     layer: SplitModel, directions: torch.Tensor, levels: np.ndarray, shifts: np.ndarray | None
 ) -> list[np.ndarray]:
     """h(a) − h(b) for each concept's own baseline, and h(a)."""
@@ -190,7 +197,8 @@ def _forget(
     @torch.no_grad()
     def work(values: torch.Tensor, rows: np.ndarray) -> tuple[torch.Tensor, ...]:
         points = values.double()
-        scores, without = layer.scores(points, rows), []
+        scores = layer.scores(points, rows)
+        without = []
         for k, direction in enumerate(directions):
             moved = points @ direction[:, None] - levels[k] if shifts is None else shifts[k]
             without.append(layer.scores(points - direction * moved, rows))
@@ -205,7 +213,8 @@ def _accurate_integral(
     """ICS, h(a) and h(b), and the steps with which the whole integral came to h(a) − h(b)."""
     while True:
         local, scores, starts, totals = _integrate(layer, directions, start, steps)
-        change, error = np.abs(scores - starts).mean(), np.abs(scores - starts - totals).mean()
+        change = np.abs(scores - starts).mean()
+        error = np.abs(scores - starts - totals).mean()
         if error <= max(_WORST_QUADRATURE * change, layer.head.precision * np.abs(scores).mean()):
             return [local, scores, starts], steps
         if steps >= _MOST_STEPS:
@@ -227,7 +236,8 @@ def _integrate(
     def work(values: torch.Tensor, rows: np.ndarray) -> tuple[torch.Tensor, ...]:
         points = values.double()
         begin = start[rows]
-        path, mean = points - begin, torch.zeros_like(points)
+        path = points - begin
+        mean = torch.zeros_like(points)
         for node, weight in zip((nodes + 1) / 2, weights / 2, strict=True):
             mean += layer.gradients(begin + path * node, rows)[1] * weight
         local = ((path @ columns) * (mean @ columns)).sum(dim=1)

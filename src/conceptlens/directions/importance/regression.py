@@ -27,9 +27,10 @@ from conceptlens.layers.reader import LayerReader
 from conceptlens.network.tasks import Score, Target, check_score
 from conceptlens.readers.bundle import Model
 
-_FOLDS = 5
-_FEWEST_EXAMPLES = 10
-_PENALTIES = np.logspace(-8, 2, 21)  # Multiples of the mean variance along a principal axis.
+_FOLDS = 5  # The usual number for cross-validation.
+_FEWEST_EXAMPLES = 2 * _FOLDS  # Two in each fold.
+# Multiples of the mean variance along a principal axis, two in each decade, to choose among.
+_PENALTIES = np.logspace(-8, 2, 21)
 
 
 @with_notes
@@ -78,10 +79,12 @@ def regression_concepts(
     names, values = _measured(measures, len(measured))
     scored = measured if inputs is None else beside(measured, inputs, "the inputs", seed)
     hooks = one_layer(measured, layer)
-    layer, reader = hooks.name, LayerReader(hooks, pooling=pooling, progress=progress)
+    layer = hooks.name
+    reader = LayerReader(hooks, pooling=pooling, progress=progress)
     gradients = reader.gradients(scored, target=target, score=score)
     read = reader.activations(measured)
-    if (distinct := len(set(read.fingerprints))) < _FEWEST_EXAMPLES:
+    distinct = len(set(read.fingerprints))
+    if distinct < _FEWEST_EXAMPLES:
         raise ConceptLensError(
             f"There are only {distinct} distinct examples, too few to check a fit. "
             f"Give at least {_FEWEST_EXAMPLES}; a few hundred work well."
@@ -90,7 +93,8 @@ def regression_concepts(
     with track("Fitting the measures", _FOLDS + 1, enabled=progress) as advance:
         directions, r2 = _regress(read.rows[layer], values, folds, layer, advance)
     concepts = concepts_of(reader, measured, directions, names, layer)
-    if weak := [f"“{name}”" for name, fit in zip(names, r2, strict=True) if fit < WEAK_FIT]:
+    weak = [f"“{name}”" for name, fit in zip(names, r2, strict=True) if fit < WEAK_FIT]
+    if weak:
         note_doubt(
             f"Held-out R² is under {WEAK_FIT} for {', '.join(weak)}. The layer barely encodes such "
             "a measure linearly, so its direction says little."

@@ -21,6 +21,7 @@ from conceptlens.directions.sets import (
     given_directions,
     open_inputs,
 )
+from conceptlens.directions.standard_errors import UPPER_QUANTILE
 from conceptlens.directions.tcav.notes import note_doubts
 from conceptlens.directions.tcav.pairs import Pairs, paired_sets
 from conceptlens.directions.tcav.presence import is_present
@@ -34,12 +35,13 @@ from conceptlens.directions.tcav.readings import (
 from conceptlens.directions.tcav.result import POOR_ACCURACY, TCAVResult
 from conceptlens.directions.tcav.rounding import rounded_layers
 from conceptlens.directions.tcav.significance import (
+    FEWEST_SHUFFLES,
     Shuffles,
-    Trials,
     default_shuffles,
     random_sets,
 )
 from conceptlens.directions.tcav.span import products
+from conceptlens.directions.tcav.trials import Trial, Trials
 from conceptlens.inputs.examples import Examples
 from conceptlens.inputs.types import Inputs, Tokenizer
 from conceptlens.layers import POOLINGS
@@ -51,8 +53,10 @@ from conceptlens.network.tasks import Score, Target, check_score
 from conceptlens.readers.bundle import Model
 
 _TESTS = ("permutation", "one_sample_t", "two_sample_t")
-_PREVIEWS = 6
+_PREVIEWS = 6  # Of each concept: enough to recognise it, and they are stored with the result.
+# Presence needs only a sample of the inputs: with this many, a share is known to 3 points.
 _SAMPLED_INPUTS = 256
+_FEWEST_IN_A_CLASS = 2  # A probe is checked by leaving one example out.
 
 
 @with_notes
@@ -128,19 +132,21 @@ def tcav(
     check_choice("pooling", pooling, POOLINGS)
     level = check_level(level)
     if shuffles is not None:
-        check_count("shuffles", shuffles, least=19)
+        check_count("shuffles", shuffles, least=FEWEST_SHUFFLES)
     examples = open_inputs(model, inputs, tokenizer, batch_size, seed)
     network = examples.network
     given = given_directions(network, concepts, layers)
     for each in given.values():
         check_choice("probe", each.probe or method, METHODS)
-    twins = {} if pairs is None else paired_sets(examples, pairs, seed)
-    sets = {} if given or (twins and concepts is None) else concept_sets(examples, concepts, seed)
-    _check_forms(sets, twins, is_given=bool(given), refits=relative or test != "permutation")
+    paired = {} if pairs is None else paired_sets(examples, pairs, seed)
+    only_pairs = bool(paired) and concepts is None
+    sets = {} if given or only_pairs else concept_sets(examples, concepts, seed)
+    _check_forms(sets, paired, is_given=bool(given), refits=relative or test != "permutation")
     pool = None
     if sets or given:
         pool = _random_examples(examples, random, sets, relative=relative, seed=seed)
     if test != "permutation" and pool is not None:
+        # This refuses too small a pool before the long work.
         random_sets(np.arange(len(pool)), max(map(len, sets.values())), seed)
     if given:
         reader = concept_reader(examples, [*given.values()], pooling=pooling, progress=progress)
@@ -150,7 +156,9 @@ def tcav(
 
     layer_names = tuple(layer.name for layer in reader.hooks.layers)
     negatives = sum(map(len, sets.values())) if pool is None else len(pool)
-    tests = len(layer_names) * (len(given[layer_names[0]]) if given else len(sets) + len(twins))
+    shown_by = sets | {name: with_it for name, (_, with_it) in paired.items()}
+    names = tuple(shown_by or given[layer_names[0]].names)
+    tests = len(names) * len(layer_names)
     shuffled = Shuffles(shuffles or default_shuffles(method, negatives, tests), seed)
 
     def tested() -> tuple[Gradients, Findings]:
@@ -165,14 +173,14 @@ def tcav(
             found = Findings(trials.of_directions(given, reader.activations(pool).rows))
         else:
             found = against_random(trials, reader, sets, pool)
-        for name, both in twins.items():
+        for name, both in paired.items():
             without, with_it = (reader.activations(side).rows for side in both)
-            found.add_usual(without)
+            found.add_reference(without)
             found.table.append(trials.of_pairs(name, without, with_it))
         return gradients, found
 
     gradients, found = reader.on_device(tested)
-    table, shown_by = found.table, sets | {name: both[1] for name, both in twins.items()}
+    table = found.table
 
     def gathered(field: str) -> np.ndarray:
         return np.array([[attrgetter(field)(trial) for trial in row] for row in table])
@@ -181,15 +189,14 @@ def tcav(
     rounded = rounded_layers(reader.hooks, examples, gradients, spreads)
     for row, k in product(table, map(layer_names.index, rounded)):
         row[k] = replace(row[k], sensitivities=np.zeros(len(examples)), p_value=1.0, margin=0.0)
-    names = tuple(shown_by or given[layer_names[0]].names)
-    cavs = given or {
-        layer: replace(
-            concepts_of(reader, examples, [row[k].direction for row in table], names, layer),
-            probe=None if twins else method,
-            reference_mean=np.mean(found.usual[layer], axis=0) if found.usual else None,
-        )
-        for k, layer in enumerate(layer_names)
-    }
+    cavs = dict(given)
+    if not given:
+        for k, layer in enumerate(layer_names):
+            fitted = concepts_of(
+                reader, examples, [row[k].direction for row in table], names, layer
+            )
+            mean = np.mean(found.references[layer], axis=0) if found.references else None
+            cavs[layer] = replace(fitted, probe=None if paired else method, reference_mean=mean)
     conditional_effects, conditional_p_values = held_fixed(found)
     result = TCAVResult(
         names=names,
@@ -215,14 +222,9 @@ def tcav(
         conditional_effects=conditional_effects,
         conditional_p_values=conditional_p_values,
         presence=gathered("presence.level"),
-        present=np.array(
-            [
-                is_present([each.presence for each in row if not each.accuracy < POOR_ACCURACY])
-                for row in table
-            ]
-        ),
+        present=np.array([_is_present(row) for row in table]),
         ranks=gathered("rank").max(axis=0),
-        paired=tuple(twins),
+        paired=tuple(paired),
         level=level,
     )
     note_doubts(result, gradients, found, rounded, chose_target=target is None)
@@ -232,22 +234,30 @@ def tcav(
 
 
 def _check_forms(
-    sets: Mapping[str, object], twins: Mapping[str, object], *, is_given: bool, refits: bool
+    sets: Mapping[str, object], paired: Mapping[str, object], *, is_given: bool, refits: bool
 ) -> None:
-    if is_given and twins:
+    if is_given and paired:
         raise ConceptLensError("Directions and pairs cannot be tested together. Use two calls.")
-    if refits and (is_given or twins):
+    if refits and (is_given or paired):
         raise ConceptLensError(
             "Relative CAVs and t-tests refit each concept, so they need its examples. "
             f"Give examples rather than {'directions' if is_given else 'pairs'}."
         )
-    for name in sets.keys() & twins.keys():
-        raise ConceptLensError(f"{name!r} names both a set of examples and pairs. Rename one.")
+    repeated = [name for name in sets if name in paired]
+    if repeated:
+        raise ConceptLensError(
+            f"{repeated[0]!r} names both a set of examples and pairs. Rename one."
+        )
+
+
+def _is_present(trials: list[Trial]) -> bool:
+    """From the layers whose probe is accurate. Given directions, with no accuracy, all count."""
+    return is_present([trial.presence for trial in trials if not trial.accuracy < POOR_ACCURACY])
 
 
 def _margins_over_inputs(slopes: np.ndarray) -> np.ndarray:
     freedom = max(slopes.shape[-1] - 1, 1)
-    return np.asarray(t.ppf(0.975, freedom) * slopes.std(axis=-1) / np.sqrt(freedom))
+    return np.asarray(t.ppf(UPPER_QUANTILE, freedom) * slopes.std(axis=-1) / np.sqrt(freedom))
 
 
 def _random_examples(
@@ -270,7 +280,9 @@ def _random_examples(
             "few hundred ordinary examples, or compare concepts with relative=True (--relative)."
         )
     pool = beside(inputs, random, "the random examples", seed)
-    if len(pool) < (least := 2 if sets else 4):
+    # For given directions, the random examples are halved to make both classes.
+    least = _FEWEST_IN_A_CLASS if sets else 2 * _FEWEST_IN_A_CLASS
+    if len(pool) < least:
         raise ConceptLensError(
             f"There are too few random examples ({len(pool)}). Give at least {least}; "
             "several hundred work well."

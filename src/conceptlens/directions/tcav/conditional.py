@@ -18,16 +18,28 @@ from torch import Tensor
 from conceptlens.core.seeding import generator
 from conceptlens.directions.tcav.span import column_chunks, mean_row, products
 
-_SKETCH = 512
+# A sketch keeps products to about 1/√columns of the rows' lengths, which is 4% here.
+_SKETCH_COLUMNS = 512
+
+# The numbers below are judgements, and none was derived.
+# What is added to each variance before whitening, as a share of their mean.
 _PENALTY = 0.2
-_MATTERS = 2.0
+# In standard errors. Holding fixed a concept with less effect than this would add only noise.
+_LEAST_HELD_EFFECT = 2.0
+# Each concept that is held fixed adds its error, so only the strongest are.
 _MOST_HELD = 30
-_CLEAR = 3.0
-_OVERLAP = 0.4
-_DISTINCT = 0.9
+# In standard errors. It is stricter than a test at 5%, since every pair of sets is tried.
+_CLEAR_OF_NOISE = 3.0
+# Sets with a smaller cosine share under a sixth of their variance, which is not slopes a note.
+_LEAST_OVERLAP = 0.4
+# The share of distinct random examples, under which the data is taken to be discrete.
+_LEAST_DISTINCT = 0.9
+# Sets that do not vary at all leave no error to divide by. These floors keep the ratios finite.
+_LEAST_RELATIVE_ERROR = 1e-6
+_LEAST_EIGENVALUE = 1e-12
 
 
-class Sets:
+class SetSketches:
     """What is kept of each set at one layer: a few whitened columns, and the linearised score.
 
     The random examples come first. ``add`` each concept, and then the inputs.
@@ -55,12 +67,14 @@ class Sets:
 
     def _sketch(self, rows: Tensor) -> Tensor:
         """Columns summed with random signs, which nearly keeps the products between rows."""
-        width, start = min(_SKETCH, rows.shape[1]), 0
+        width = min(_SKETCH_COLUMNS, rows.shape[1])
+        start = 0
         total = self._signs.new_zeros(len(rows), width)
         for signs, chunk in column_chunks(self._signs, rows):
             chunk *= signs
             while chunk.shape[1]:
-                part, chunk = chunk[:, : width - start], chunk[:, width - start :]
+                part = chunk[:, : width - start]
+                chunk = chunk[:, width - start :]
                 total[:, start : start + part.shape[1]] += part
                 start = (start + part.shape[1]) % width
         return total
@@ -71,7 +85,7 @@ def identities(digests: Sequence[Sequence[int]]) -> list[np.ndarray]:
 
     If the first set often repeats itself, equal examples are separate draws of discrete data.
     """
-    is_shared = len(set(digests[0])) >= _DISTINCT * len(digests[0])
+    is_shared = len(set(digests[0])) >= _LEAST_DISTINCT * len(digests[0])
     numbers: dict[tuple[int, int], int] = {}
     copies: Counter[int] = Counter()
     found = []
@@ -91,25 +105,29 @@ class Comparison:
 
     Args:
         examples: the ``identities`` of every set but the inputs.
+
+    A ``contrast`` weighs the sets' gains y, and ``slopes`` are H_OO⁻¹·y_O, each over all k sets.
     """
 
-    def __init__(self, sets: Sets, examples: Sequence[np.ndarray]) -> None:
+    def __init__(self, sets: SetSketches, examples: Sequence[np.ndarray]) -> None:
         known = max(own.max() for own in examples) + 1
         self._examples = [*examples, known + np.arange(len(sets.points[-1]))]
-        self._sizes = sizes = np.array([len(each) for each in sets.points])
+        sizes = np.array([len(each) for each in sets.points])
+        self._sizes = sizes
         self._count = known + sizes[-1]
         means = torch.stack([each.mean(dim=0) for each in sets.points[1:]])
-        self._readings = [(each @ means.T).numpy(force=True) for each in sets.points]
+        self._projections = [(each @ means.T).numpy(force=True) for each in sets.points]
         self._scores = sets.scores
         self._gains = np.array([each.mean() for each in sets.scores[1:]]) - sets.scores[0].mean()
         self._noise = sets.noise * (1 / sizes[1:] + 1 / sizes[0])
-        weights, lengths = np.zeros((self._count, len(means))), np.zeros(self._count)
+        weights = np.zeros((self._count, len(means)))
+        lengths = np.zeros(self._count)
         for k, (own, points) in enumerate(zip(self._examples, sets.points, strict=True)):
             squares = points.square().sum(dim=1).numpy(force=True)
             # The random examples shaped P, which shrinks them by their leverage.
             lengths[own] = squares if k else squares / (1 - squares)
             weights[own] += self._share(np.eye(len(means)), k)
-        self._holdings = (means @ means.T).numpy(force=True) - weights.T * lengths @ weights
+        self._products = (means @ means.T).numpy(force=True) - weights.T * lengths @ weights
 
     def conditional(self) -> tuple[np.ndarray, np.ndarray]:
         """Each concept's effect in standard errors, and its two-sided p-value.
@@ -119,48 +137,67 @@ class Comparison:
         own examples add, since no other set should contain more of it than they do.
         """
         units = np.eye(len(self._gains))
-        alone = np.array([self._standardised(unit, 0 * unit) for unit in units[:-1]])
-        order = np.argsort(-np.abs(alone), kind="stable")[:_MOST_HELD]
+        no_slopes = np.zeros(len(units))
+        alone = np.array([self._standardised(unit, no_slopes) for unit in units[:-1]])
+        strongest = np.argsort(-np.abs(alone), kind="stable")[:_MOST_HELD]
         effects = np.zeros_like(alone)
         for k, own in enumerate(alone):
-            mixture, worth = units[k].copy(), np.zeros(len(units))
-            if held := [j for j in order if j != k and abs(alone[j]) > _MATTERS]:
-                values, axes = np.linalg.eigh(self._holdings[np.ix_(held, held)])
-                inverse = axes / values.clip(min=axes.T**2 @ self._noise[held] + 1e-12) @ axes.T
-                mixture[held] = -inverse @ self._holdings[held, k]
-                worth[held] = inverse @ self._gains[held]
-            utmost = units[k] - units[held].T @ np.sign(own * alone[held])
-            left = self._standardised(mixture, worth), self._standardised(utmost, 0 * worth)
-            effects[k] = np.sign(own) * np.clip(max(np.sign(own) * np.array(left)), 0, abs(own))
+            held = [j for j in strongest if j != k and abs(alone[j]) > _LEAST_HELD_EFFECT]
+            adjusted = self._standardised(*self._adjustment(k, held))
+            # The most that the others can take away is all that their own examples add.
+            without_all = units[k] - units[held].T @ np.sign(own * alone[held])
+            bound = self._standardised(without_all, no_slopes)
+            sign = np.sign(own)
+            effects[k] = sign * np.clip(max(sign * adjusted, sign * bound), 0, abs(own))
         freedom = np.minimum(self._sizes[1:-1], self._sizes[0]) - 1
         return effects, 2 * stats.t.sf(np.abs(effects), freedom)
 
     def overlaps(self) -> np.ndarray:
         """``(k, k)``: the cosine of two differences under P where it is clearly large, or 0."""
-        own, units = np.diag(self._holdings), np.eye(len(self._gains))
-        lengths = np.sqrt(np.where(own > _CLEAR * self._noise, own, np.inf))
-        cosines = np.triu(self._holdings / lengths / lengths[:, None], 1).clip(-1, 1)
-        cosines[np.abs(cosines) < _OVERLAP] = 0
+        own = np.diag(self._products)
+        units = np.eye(len(self._gains))
+        lengths = np.sqrt(np.where(own > _CLEAR_OF_NOISE * self._noise, own, np.inf))
+        cosines = np.triu(self._products / lengths / lengths[:, None], 1).clip(-1, 1)
+        cosines[np.abs(cosines) < _LEAST_OVERLAP] = 0
         for j, k in np.argwhere(cosines):
-            if abs(self._holdings[j, k]) < _CLEAR * self._error(units[j], units[k], scored=False):
+            error = self._error(units[j], units[k], scored=False)
+            if abs(self._products[j, k]) < _CLEAR_OF_NOISE * error:
                 cosines[j, k] = 0
         return np.asarray(cosines)
 
-    def _standardised(self, mixture: np.ndarray, worth: np.ndarray) -> float:
-        gain = float(mixture @ self._gains)
-        # Sets that do not vary at all leave no error to divide by.
-        return gain and gain / max(self._error(mixture, worth), 1e-6 * np.abs(self._gains).max())
+    def _adjustment(self, k: int, held: list[int]) -> tuple[np.ndarray, np.ndarray]:
+        """The contrast that leaves what the concepts ``held`` do not explain, and their slopes."""
+        contrast = np.zeros(len(self._gains))
+        contrast[k] = 1
+        slopes = np.zeros(len(self._gains))
+        if held:
+            values, axes = np.linalg.eigh(self._products[np.ix_(held, held)])
+            # An unbiased H may have eigenvalues at or under 0, so its noise bounds them.
+            least = axes.T**2 @ self._noise[held] + _LEAST_EIGENVALUE
+            inverse = (axes / values.clip(min=least)) @ axes.T
+            contrast[held] = -inverse @ self._products[held, k]
+            slopes[held] = inverse @ self._gains[held]
+        return contrast, slopes
 
-    def _error(self, mixture: np.ndarray, worth: np.ndarray, *, scored: bool = True) -> float:
-        """The standard error of mixture·(y − H·worth), or without y."""
+    def _standardised(self, contrast: np.ndarray, slopes: np.ndarray) -> float:
+        gain = float(contrast @ self._gains)
+        if gain == 0:
+            return 0.0
+        least = _LEAST_RELATIVE_ERROR * float(np.abs(self._gains).max())
+        return gain / max(self._error(contrast, slopes), least)
+
+    def _error(self, contrast: np.ndarray, slopes: np.ndarray, *, scored: bool = True) -> float:
+        """The standard error of contrast·(y − H·slopes), or without y."""
         influence = np.zeros(self._count)
-        for k in [0, *np.flatnonzero((mixture != 0) | (worth != 0)) + 1]:
-            readings, size = self._readings[k], self._sizes[k]
-            own = self._share(mixture, k) * (scored * self._scores[k] - readings @ worth)
-            own -= self._share(worth, k) * (readings @ mixture)
+        for k in [0, *np.flatnonzero((contrast != 0) | (slopes != 0)) + 1]:
+            projections = self._projections[k]
+            size = self._sizes[k]
+            scores = self._scores[k] if scored else 0.0
+            own = self._share(contrast, k) * (scores - projections @ slopes)
+            own -= self._share(slopes, k) * (projections @ contrast)
             influence[self._examples[k]] += (own - own.mean()) * np.sqrt(size / max(size - 1, 1))
         return float(np.linalg.norm(influence))
 
-    def _share(self, mixture: np.ndarray, k: int) -> np.ndarray:
-        """The weight of one example of set k in a mixture of the differences."""
-        return np.asarray((mixture[k - 1] if k else -mixture.sum(axis=0)) / self._sizes[k])
+    def _share(self, contrast: np.ndarray, k: int) -> np.ndarray:
+        """The weight of one example of set k in a contrast of the differences."""
+        return np.asarray((contrast[k - 1] if k else -contrast.sum(axis=0)) / self._sizes[k])

@@ -10,8 +10,9 @@ import numpy as np
 
 from conceptlens.core.seeding import generator
 
-_DRAWS = 999
-_RARE = 0.01
+# A judgement: how often plain noise may be mistaken for a CAV, and so meet the other null.
+_MISTAKEN = 0.01
+_DRAWS = 999  # About ten of them then lie beyond that quantile.
 _NEGLECTED = 0.1  # Axes with less than this much of an even share count as equally unused.
 
 
@@ -32,7 +33,8 @@ def resemble_cavs(directions: np.ndarray, cavs: np.ndarray, width: int, seed: in
     random = generator(seed, "noise axes")
     noise = random.standard_normal((_DRAWS, len(shares))) ** 2
     lengths = noise.sum(axis=1) + _squares(random, width - len(shares), _DRAWS)
-    return np.asarray(directions**2 @ favour > np.quantile(noise @ favour / lengths, 1 - _RARE))
+    threshold = np.quantile(noise @ favour / lengths, 1 - _MISTAKEN)
+    return np.asarray(directions**2 @ favour > threshold)
 
 
 def _squares(random: np.random.Generator, axes: int, count: int) -> np.ndarray:

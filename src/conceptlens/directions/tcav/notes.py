@@ -5,6 +5,7 @@ import numpy as np
 from conceptlens.core.notes import note_assumption, note_doubt
 from conceptlens.core.text import by_cause, listed
 from conceptlens.directions.checks import note_overlap
+from conceptlens.directions.standard_errors import MOST_NAMED
 from conceptlens.directions.tcav.readings import Findings
 from conceptlens.directions.tcav.result import (
     ALIKE,
@@ -17,8 +18,8 @@ from conceptlens.directions.tcav.result import (
 from conceptlens.directions.tcav.rounding import note_rounded
 from conceptlens.layers.reader import Gradients
 
+# With fewer than a concept's usual 50 examples, the random ones are most of a CAV's error.
 _FEW_RANDOM = 50
-_MOST_NAMED = 3
 _USE_PAIRS = (
     "To check, give pairs that differ only in the concept (pairs=, or --with and --without)."
 )
@@ -84,13 +85,15 @@ def _on_overlap(result: TCAVResult, found: Findings) -> None:
     cosines = np.array([each.overlaps() for each in found.comparisons])
     among = np.abs(cosines[:, :-1, :-1]).max(axis=0)
     order = sorted(np.argwhere(among).tolist(), key=lambda pair: -among[*pair])
-    if pairs := [f"{names[a]} with {names[b]} ({among[a, b]:.1f})" for a, b in order]:
+    pairs = [f"{names[a]} with {names[b]} ({among[a, b]:.1f})" for a, b in order]
+    if pairs:
         note_doubt(
-            f"Some concepts overlap, by their estimated cosine: {listed(pairs, limit=_MOST_NAMED)}"
+            f"Some concepts overlap, by their estimated cosine: {listed(pairs, limit=MOST_NAMED)}"
             ". One may be credited with another's effect; the conditional effect holds the others "
             "fixed."
         )
-    if like := [names[k] for k in np.flatnonzero((cosines[:, :-1, -1] > 0).any(axis=0))]:
+    like = [names[k] for k in np.flatnonzero((cosines[:, :-1, -1] > 0).any(axis=0))]
+    if like:
         note_doubt(
             f"The examples of {listed(like)} differ from the random ones much as the inputs do. "
             "Anything correlated with the class shows an effect, even if the model never uses it. "
@@ -101,7 +104,8 @@ def _on_overlap(result: TCAVResult, found: Findings) -> None:
 def _on_target(result: TCAVResult, gradients: Gradients, chose_target: bool) -> None:
     if result.target is None or not gradients.scorer.task.has_classes:
         return
-    agreeing, count = gradients.chosen.sum(), len(gradients.chosen)
+    agreeing = gradients.chosen.sum()
+    count = len(gradients.chosen)
     name = f"“{result.target_name}”" if result.target_name else f"class {result.target}"
     if chose_target:
         note_assumption(
@@ -123,14 +127,16 @@ def _on_test(result: TCAVResult) -> None:
             f"There are only {result.random_size} random examples, so their own quirks are part of "
             "every concept. Several hundred work well."
         )
-    shuffles, tests = result.null.shape[-1], result.p_values.size
+    shuffles = result.null.shape[-1]
+    tests = result.p_values.size
     if result._has_too_few_shuffles:
         note_doubt(
             f"With {shuffles:,} shuffles, a single real effect among {tests:,} tests cannot reach "
             f"q = {result.level:g}. Ask for at least {round(tests / result.level):,} shuffles."
         )
     assert result.ranks is not None
-    if narrow := [result.layers[k] for k in np.flatnonzero(result.ranks < FEW_DIRECTIONS)]:
+    narrow = [result.layers[k] for k in np.flatnonzero(result.ranks < FEW_DIRECTIONS)]
+    if narrow:
         note_doubt(
             f"At {listed(narrow)} the examples vary in under {FEW_DIRECTIONS} directions. "
             "A random CAV then often points the right way, so the test has little power."
@@ -139,7 +145,8 @@ def _on_test(result: TCAVResult) -> None:
 
 def _on_saturation(result: TCAVResult, gradients: Gradients) -> None:
     for layer in result.layers:
-        if flat := gradients.zeros[layer]:
+        flat = gradients.zeros[layer]
+        if flat:
             note_doubt(
                 f"At {layer} the gradient is zero for {flat} inputs, which count as not positive."
             )
@@ -148,7 +155,8 @@ def _on_saturation(result: TCAVResult, gradients: Gradients) -> None:
         ALIKE: "all the inputs respond with the same sign, as they may to a random direction",
     }
     for kind, reason in reasons.items():
-        if layers := [result.layers[k] for k in np.flatnonzero(result._saturation == kind)]:
+        layers = [result.layers[k] for k in np.flatnonzero(result._saturation == kind)]
+        if layers:
             note_doubt(
                 f"The TCAV scores at {listed(layers)} are saturated: {reason}. "
                 "The effects and their tests still hold."

@@ -21,7 +21,7 @@ from conceptlens.inputs.types import Inputs
 
 Pairs = Mapping[str, tuple[Inputs, Inputs]] | tuple[Inputs, Inputs]
 
-_SIGNS_IN_A_CHUNK = 2**20
+_SIGNS_IN_A_CHUNK = 2**20  # 8 MB of float64.
 _FEWEST_PAIRS = 6  # With n pairs the least p-value is 2 / 2ⁿ, which is over 0.05 for fewer.
 
 
@@ -52,22 +52,22 @@ def paired_sets(inputs: Examples, pairs: Pairs, seed: int) -> dict[str, tuple[Ex
 
 
 def _matched_files(name: str, without: Examples, with_it: Examples) -> Examples:
-    """The second folder's files, each in the place of its twin in the first.
+    """The second folder's files, each in the place of its partner in the first.
 
     Sorted names need not line up: 1 sorts before 10, but 1_marked after 10_marked.
     """
     if not without.holds_pictures:
         return with_it
-    first, second = (
-        [Path(each.label(k) or "").stem for k in range(len(each))] for each in (without, with_it)
-    )
-    own, others = _telling_parts(first), _telling_parts(second)
+    first = _file_names(without)
+    second = _file_names(with_it)
+    own = _distinct_parts(first)
+    others = _distinct_parts(second)
     if own == others:
         return with_it
     places = {part: k for k, part in enumerate(others)}
     if len(places) == len(others) and set(own) == set(others):
-        twins = [with_it[places[part]] for part in own]
-        return Examples(with_it.network, twins, name=with_it.name)
+        reordered = [with_it[places[part]] for part in own]
+        return Examples(with_it.network, reordered, name=with_it.name)
     a, b = next((a, b) for a, b in zip(first, second, strict=True) if a != b)
     if not (set(first).isdisjoint(second) and set(own).isdisjoint(others)):
         raise ConceptLensError(
@@ -80,7 +80,11 @@ def _matched_files(name: str, without: Examples, with_it: Examples) -> Examples:
     return with_it
 
 
-def _telling_parts(names: list[str]) -> list[str]:
+def _file_names(examples: Examples) -> list[str]:
+    return [Path(examples.label(k) or "").stem for k in range(len(examples))]
+
+
+def _distinct_parts(names: list[str]) -> list[str]:
     """The names, without the start and the end that they all share."""
     start = len(os.path.commonprefix(names))  # noqa: RUF071
     rests = [name[start:] for name in names]
@@ -96,7 +100,8 @@ def differences(span: Span) -> Tensor:
 
 def swapped_means(changes: np.ndarray, count: int, seed: int) -> np.ndarray:
     """``(count,)``: the mean of the pairs' ``changes``, when each is swapped on a coin's toss."""
-    random, step = generator(seed, "swaps"), max(1, _SIGNS_IN_A_CHUNK // len(changes))
+    random = generator(seed, "swaps")
+    step = max(1, _SIGNS_IN_A_CHUNK // len(changes))
     sums = [
         random.choice([-1.0, 1.0], (min(step, count - start), len(changes))) @ changes
         for start in range(0, count, step)

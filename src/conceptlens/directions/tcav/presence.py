@@ -12,11 +12,19 @@ from torch import Tensor
 from conceptlens.directions.tcav import pairs, probes
 from conceptlens.directions.tcav.span import Span, products
 
+# These are judgements. They decide only the wording of a headline, and never a p-value.
+# The mean level that a concept gives if a fifth of the inputs have it in full.
 _LEAST_MEAN = 0.2
+# An input beyond this level is nearer to the concept's examples than to the others.
+_MIDWAY = 0.5
+# A concept that is in only some inputs must be in this share. Fewer may be the probe's errors.
 _LEAST_SHARE = 0.05
+# For a given direction, in standard deviations of the random examples: Cohen's medium effect.
 _STANDS_OUT = 0.5
-_RARE = 0.01
-_RARE_EXCESS = 0.1
+# Or the upper tail that holds this share of the random examples...
+_RANDOM_TAIL = 0.01
+# ...holds ten times that share of the inputs.
+_INPUTS_IN_TAIL = 0.1
 
 
 @dataclass(frozen=True)
@@ -34,7 +42,9 @@ def of_examples(span: Span, positives: Tensor, inputs: Tensor, *, paired: bool) 
     weights = probes.fit(span, labels[None], "ridge")[0]
     fitted = (span.coordinates @ weights).numpy(force=True)
     if paired:
-        low, metric = fitted[~labels].mean(), 0.5 / (span.spectrum + probes.penalty(span))
+        low = fitted[~labels].mean()
+        # With balanced labels, ridge weighs half the sum of the differences.
+        metric = 0.5 / (span.spectrum + probes.penalty(span))
         gap = pairs.held_out_gaps(pairs.differences(span), metric).mean()
     else:
         left_out = probes.ridge_left_out(span, labels) - labels.mean()
@@ -46,14 +56,16 @@ def of_examples(span: Span, positives: Tensor, inputs: Tensor, *, paired: bool) 
     offset = fitted[labels].mean() - products(positives, direction).mean()
     levels = (products(inputs, direction)[:, 0] + offset - low) / gap
     return Presence(
-        levels.mean(), levels.mean() >= _LEAST_MEAN, (levels > 0.5).mean() >= _LEAST_SHARE
+        level=levels.mean(),
+        overall=levels.mean() >= _LEAST_MEAN,
+        in_some=(levels > _MIDWAY).mean() >= _LEAST_SHARE,
     )
 
 
 def of_direction(inputs: np.ndarray, random: np.ndarray) -> Presence:
     """With no examples to mark level 1, the inputs' projections must exceed the random ones'."""
     overall = inputs.mean() > random.mean() + _STANDS_OUT * random.std()
-    in_some = (inputs > np.quantile(random, 1 - _RARE)).mean() >= _RARE_EXCESS
+    in_some = (inputs > np.quantile(random, 1 - _RANDOM_TAIL)).mean() >= _INPUTS_IN_TAIL
     return Presence(np.nan, bool(overall), bool(in_some))
 
 

@@ -10,17 +10,23 @@ from scipy import stats
 from torch import Tensor
 from torch.nn.functional import embedding_bag
 
+from conceptlens.directions.standard_errors import UPPER_QUANTILE
 from conceptlens.directions.tcav.span import Span
 
 METHODS = ("ridge", "logistic", "hinge", "mean_difference")
 ITERATIVE = ("logistic", "hinge")
 
+# The r/100 of λ. docs/performance.md compares it with other choices, under "The penalty of a CAV".
 _AXES_FOR_A_PENALTY = 100
+# Where fewer labels than this are true, their rows are summed in place of a matrix product.
+# It affects only speed.
 _SPARSE = 0.1
-_FOLDS = 5
-_JACKKNIFE_GROUPS = 10
+_FOLDS = 5  # The usual number for cross-validation.
+_JACKKNIFE_GROUPS = 10  # Of each class. Each is one more fit, and ten leave 9 degrees of freedom.
+# A bound on time. The true labels and their shuffles share it, so the test stays fair.
 _ADMM_STEPS = 200
-_ADMM_TOLERANCE = 1e-3
+_ADMM_TOLERANCE = 1e-3  # On the margins, which are of order 1.
+# A judgement. It sets how fast ADMM converges, and not the optimum.
 _ADMM_RHO = {"logistic": 0.2, "hinge": 1.0}
 
 
@@ -71,14 +77,16 @@ def sampling_error(
     Ridge and the difference of means leave out one example at a time, in closed form. The others
     leave out a tenth of either class.
     """
-    points, flags = span.coordinates, torch.as_tensor(labels, device=span.spectrum.device)
+    points = span.coordinates
+    flags = torch.as_tensor(labels, device=span.spectrum.device)
+    sides = labels
     if method == "ridge":
         errors = points.new_tensor(labels - ridge_left_out(span, labels))
-        weights = points * errors[:, None] / (span.spectrum + penalty(span))
-        weights, sides = fit(span, labels[None], method) - weights, labels
+        influences = points * errors[:, None] / (span.spectrum + penalty(span))
+        weights = fit(span, labels[None], method) - influences
     elif method == "mean_difference":
         own, other = _class_means(points, flags)
-        weights, sides = (own - other) * (2 * flags[:, None] - 1), labels
+        weights = (own - other) * (2 * flags[:, None] - 1)
     else:
         groups = np.empty(len(labels), dtype=int)
         for side in (False, True):
@@ -95,14 +103,15 @@ def sampling_error(
 
 def jackknife(weights: Tensor, gradient: Tensor, rows: np.ndarray | slice = slice(None)) -> float:
     """A standard error, from ``rows`` of ``weights`` that each leave out one part of a set."""
-    slopes = (weights @ gradient / weights.norm(dim=1).clamp(min=1e-300)).numpy(force=True)[rows]
+    lengths = weights.norm(dim=1).clamp(min=torch.finfo(weights.dtype).tiny)
+    slopes = (weights @ gradient / lengths).numpy(force=True)[rows]
     return float(slopes.std() * np.sqrt(len(slopes) - 1))
 
 
 def margin(error: float, count: int, method: str) -> float:
     """Half of a 95% interval, for a ``sampling_error`` with ``count`` in the smaller class."""
     parts = min(count, _JACKKNIFE_GROUPS) if method in ITERATIVE else count
-    return float(error * stats.t.ppf(0.975, parts - 1))
+    return float(error * stats.t.ppf(UPPER_QUANTILE, parts - 1))
 
 
 def penalty(span: Span) -> Tensor:
@@ -127,8 +136,10 @@ def _means_left_out(points: Tensor, labels: Tensor) -> Tensor:
 
 def _class_means(points: Tensor, labels: Tensor) -> tuple[Tensor, Tensor]:
     """For each point, the mean of the rest of its class, and the mean of the other class."""
-    members, side = torch.stack([~labels, labels]).double(), labels.long()
-    sums, counts = members @ points, members.sum(dim=1, keepdim=True)
+    members = torch.stack([~labels, labels]).double()
+    side = labels.long()
+    sums = members @ points
+    counts = members.sum(dim=1, keepdim=True)
     return (sums[side] - points) / (counts[side] - 1), (sums / counts)[1 - side]
 
 
@@ -150,22 +161,33 @@ def _fit_margins(
     ADMM splits off the margins. Its linear step is then the same diagonal solve for every
     labelling, so a thousand shuffles advance together by two matrix products a step.
     """
-    points, rho = span.coordinates, _ADMM_RHO[method]
+    points = span.coordinates
+    rho = _ADMM_RHO[method]
     signs = 2 * labels.double() - 1
-    positives, negatives = ((side & training).sum(1, keepdim=True) for side in (labels, ~labels))
+    positives = (labels & training).sum(dim=1, keepdim=True)
+    negatives = (~labels & training).sum(dim=1, keepdim=True)
     costs = training.double() * (positives + negatives) / (2 * positives.where(labels, negatives))
-    margins, dual = torch.zeros_like(signs), torch.zeros_like(signs)
-    scaled, reach = points / (span.spectrum + penalty(span) / rho), costs / rho
-    for _ in range(_ADMM_STEPS):
+    margins = torch.zeros_like(signs)
+    dual = torch.zeros_like(signs)
+    scaled = points / (span.spectrum + penalty(span) / rho)
+    reach = costs / rho
+    for _ in range(_ADMM_STEPS):  # In place where possible: each tensor is (shuffles, examples).
         wanted = (margins - dual).mul_(signs)
-        weights, intercepts = wanted @ scaled, wanted.mean(dim=1)
+        weights = wanted @ scaled
+        intercepts = wanted.mean(dim=1)
         reached = (weights @ points.T).add_(intercepts[:, None]).mul_(signs)
-        before, free = margins, dual.add_(reached)
+        before = margins
+        free = dual.add_(reached)
         if method == "hinge":
             margins = (1 - free).relu_().clamp_(max=reach).add_(free)
         else:  # One step on the quadratic bound of the logistic loss, whose curvature is 1/4.
             margins = free.addcmul(reach, before / 4 + (-before).sigmoid_()).div_(reach / 4 + 1)
         dual = free.sub_(margins)
-        if all(old.sub_(margins).abs_().amax() < _ADMM_TOLERANCE for old in (reached, before)):
+        if _has_converged(reached, margins) and _has_converged(before, margins):
             break
     return weights, intercepts
+
+
+def _has_converged(old: Tensor, margins: Tensor) -> bool:
+    """It overwrites ``old``."""
+    return bool(old.sub_(margins).abs_().amax() < _ADMM_TOLERANCE)

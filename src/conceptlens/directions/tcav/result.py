@@ -9,13 +9,34 @@ from conceptlens.core.errors import position
 from conceptlens.core.result import ScoreResult
 from conceptlens.core.significance import DEFAULT_LEVEL
 from conceptlens.directions.concepts import Concepts
-from conceptlens.directions.tcav.headline import headline
+from conceptlens.directions.tcav.headline import Headline
 
+# A judgement: chance is 0.5, and a concept that half the random examples contain can reach 0.75.
 POOR_ACCURACY = 0.7
+# In r directions a random CAV's cosine with any other is about 1/√r, so no effect can exceed about
+# √r standard deviations. With fewer than this, that leaves the test little room.
 FEW_DIRECTIONS = 8
-LINEAR, ALIKE = 2, 1
-_SHOWN = ["concept", "layer", "effect", "effect_low", "effect_high", "q_value"]
-_SHOWN += ["conditional_effect", "conditional_q", "presence", "accuracy", "score"]
+# Sensitivities that differ by less than this share of the largest are equal but for rounding.
+_CONSTANT = 1e-4
+
+# Why all the TCAV scores at a layer are 0 or 1. A headline prefers the layer with the lower code.
+UNSATURATED = 0
+ALIKE = 1
+LINEAR = 2
+
+_SHOWN = [
+    "concept",
+    "layer",
+    "effect",
+    "effect_low",
+    "effect_high",
+    "q_value",
+    "conditional_effect",
+    "conditional_q",
+    "presence",
+    "accuracy",
+    "score",
+]
 
 TESTS = {
     "permutation": "a permutation test against CAVs refitted to shuffled labels",
@@ -97,7 +118,8 @@ class TCAVResult(ScoreResult):
         """``(C, L, 2)``: Wilson's 95% interval on each TCAV score, over inputs, given the CAV."""
         from scipy.stats import binomtest
 
-        count, positive = self.sensitivities.shape[-1], (self.sensitivities > 0).sum(axis=-1)
+        count = self.sensitivities.shape[-1]
+        positive = (self.sensitivities > 0).sum(axis=-1)
         ends = {k: binomtest(k, count).proportion_ci(method="wilson") for k in np.unique(positive)}
         return np.array([[ends[k] for k in row] for row in positive])
 
@@ -118,7 +140,8 @@ class TCAVResult(ScoreResult):
         from scipy.stats import false_discovery_control
 
         values = self._or_nan(self.conditional_p_values).copy()
-        if (known := ~np.isnan(values)).any():
+        known = ~np.isnan(values)
+        if known.any():
             values[known] = false_discovery_control(values[known])
         return values
 
@@ -169,7 +192,21 @@ class TCAVResult(ScoreResult):
         )
 
     def summary(self) -> str:
-        return headline(self)
+        return Headline(
+            names=self.names,
+            layers=self.layers,
+            subject=self.subject,
+            effects=self.effects,
+            intervals=self.effect_intervals,
+            q_values=self.q_values,
+            significant=self.significant,
+            doubts=self._doubts,
+            holds_alone=self._holds_alone,
+            saturation=self._saturation,
+            present=self.present,
+            has_examples=bool(self.sizes),
+            has_too_few_shuffles=self._has_too_few_shuffles,
+        ).text()
 
     def _shown_frame(self) -> pd.DataFrame:
         return self.to_frame()[_SHOWN].dropna(axis=1, how="all")
@@ -201,8 +238,9 @@ class TCAVResult(ScoreResult):
 
     @property
     def _saturation(self) -> np.ndarray:
-        """``(L,)``: where all TCAV scores are 0 or 1, ``LINEAR`` or ``ALIKE``; elsewhere 0."""
-        slopes, sizes = self.sensitivities, np.abs(self.sensitivities).max(axis=(0, 2))
-        is_constant = np.ptp(slopes, axis=2).max(axis=0) <= 1e-4 * sizes
+        """``(L,)``: where all TCAV scores are 0 or 1, ``LINEAR`` or ``ALIKE``."""
+        slopes = self.sensitivities
+        sizes = np.abs(slopes).max(axis=(0, 2))
+        is_constant = np.ptp(slopes, axis=2).max(axis=0) <= _CONSTANT * sizes
         saturates = np.isin(self.scores, (0, 1)).all(axis=0) & (sizes > 0) & (slopes.shape[2] > 1)
-        return np.where(is_constant, LINEAR, ALIKE) * saturates
+        return np.where(saturates, np.where(is_constant, LINEAR, ALIKE), UNSATURATED)

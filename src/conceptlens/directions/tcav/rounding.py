@@ -12,11 +12,17 @@ from conceptlens.inputs.examples import Examples
 from conceptlens.layers.hooks import HookedLayers
 from conceptlens.layers.reader import Gradients
 
+# A layer is checked if a typical step there moves the score by under this many times the model's
+# precision: 0.012 in float32. It is generous, as a needless check costs only a few passes.
 _SUSPECT_ROUNDINGS = 1e5
+# The bound for 16-bit types, in which the rule above would have every layer checked.
 _SUSPECT_CHANGE = 0.3
-_CHECKED_INPUTS = 6
-# Factors on the score, and nudges to the activations in units of the precision.
+_CHECKED_INPUTS = 6  # Each costs three passes.
+# Factors on the score, and nudges to the activations in units of the precision. The factors are
+# arbitrary, but no powers of two, which would round exactly as 1 does.
 _VARIANTS = ((1, 0), (0.77, -3), (1.37, 3))
+# A judgement. A true gradient changes by a few roundings, and mere rounding by
+# about its own length.
 _LARGEST_ERROR = 0.25
 
 
@@ -37,7 +43,8 @@ def rounded_layers(
         for layer, spread in spreads.items()
         if root_mean_square(gradients.rows[layer]) * spread < least
     ]
-    sizes, errors = dict.fromkeys(suspects, 0.0), dict.fromkeys(suspects, 0.0)
+    sizes = dict.fromkeys(suspects, 0.0)
+    errors = dict.fromkeys(suspects, 0.0)
 
     def gradient(index: int, factor: float, nudge: float) -> dict[str, torch.Tensor]:
         with seeded_torch(0, "rounding"), network.running(gradients=True):

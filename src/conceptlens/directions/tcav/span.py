@@ -18,8 +18,13 @@ from conceptlens.core.errors import ConceptLensError
 from conceptlens.network.devices import batch_values
 
 _BLOCK = 64  # Matrix products are fastest on multiples of this.
+_FEWEST_BLOCKS = 4  # In a chunk, so that Python's own time does not count with many rows.
+# A float64 matrix of this side takes 1.2 GB, and the time to factorise it grows with the cube.
 _LARGEST_FACTORISATION = 12_000
+# Of the largest. Eigenvalues are only accurate to about the side times float64's precision.
 _NEGLIGIBLE_VARIANCE = 1e-11
+# A judgement: how many times their precision two passes over one example may differ by.
+ACTIVATION_ROUNDINGS = 8
 
 
 def column_chunks(*matrices: Tensor) -> Iterator[list[Tensor]]:
@@ -27,8 +32,10 @@ def column_chunks(*matrices: Tensor) -> Iterator[list[Tensor]]:
 
     They suit a CPU's cache, and overwrite the ones before: fresh memory would cost more than they.
     """
-    first, width = matrices[0], matrices[0].shape[1]
-    step = _BLOCK * max(4, batch_values(first.device) // (2 * _BLOCK * sum(map(len, matrices))))
+    first = matrices[0]
+    width = first.shape[1]
+    values_in_block = 2 * _BLOCK * sum(map(len, matrices))  # A float64 counts as two values.
+    step = _BLOCK * max(_FEWEST_BLOCKS, batch_values(first.device) // values_in_block)
     buffers = [first.new_empty(len(m), min(step, width), dtype=torch.float64) for m in matrices]
     for start in range(0, width, step):
         yield [
@@ -87,9 +94,11 @@ class Span:
     """
 
     def __init__(self, positives: Tensor | np.ndarray, pool: Pool, kept: np.ndarray) -> None:
-        self._positives, self._pool = torch.as_tensor(positives), pool
+        self._positives = torch.as_tensor(positives)
+        self._pool = pool
         self._kept = torch.as_tensor(kept, device=pool.rows.device)
-        count, width = len(positives) + len(kept), positives.shape[1]
+        count = len(positives) + len(kept)
+        width = positives.shape[1]
         if min(count, width) > _LARGEST_FACTORISATION:
             raise ConceptLensError(
                 f"{count:,} examples of a layer {width:,} wide are too many to fit a CAV to. "
@@ -116,7 +125,7 @@ class Span:
     def is_rounding(self, length: float) -> bool:
         """Equal examples in batches of different sizes are rounded differently, by this much."""
         size = self._pool.origin.norm() + self.spread
-        return bool(length <= 8 * torch.finfo(self._positives.dtype).eps * size)
+        return bool(length <= ACTIVATION_ROUNDINGS * torch.finfo(self._positives.dtype).eps * size)
 
     @property
     def spread(self) -> float:
@@ -132,16 +141,17 @@ class Span:
         """The coordinates ``(m, r)`` of vectors ``(m, d)``, such as gradients."""
         if self._is_primal:
             return vectors.to(self._basis) @ self._basis
-        own, negatives = (products(rows, vectors) for rows in (self._positives, self._pool.rows))
-        tensor = self._basis.new_tensor
-        return torch.cat([tensor(own), tensor(negatives)[self._kept]]).T @ self._basis
+        own = self._basis.new_tensor(products(self._positives, vectors))
+        negatives = self._basis.new_tensor(products(self._pool.rows, vectors))
+        return torch.cat([own, negatives[self._kept]]).T @ self._basis
 
     def direction(self, weights: Tensor | np.ndarray) -> np.ndarray:
         """The vector ``(d,)`` that has these coordinates ``(r,)``."""
         mixture = self._basis @ torch.as_tensor(weights).to(self._basis)
         if self._is_primal:
             return mixture.numpy(force=True)
-        pool, count = self._pool, len(self._positives)
+        pool = self._pool
+        count = len(self._positives)
         negative = mixture.new_zeros(len(pool.rows))
         negative[self._kept] = mixture[count:]
         parts = [  # The mixture sums to 0, so the rows need no centring.
@@ -151,16 +161,20 @@ class Span:
         return torch.cat(parts).numpy(force=True)
 
     def _centred_gram(self) -> Tensor:
-        pool, count, kept = self._pool, len(self._positives), self._kept
-        own, cross = (pool.origin.new_zeros(count, size) for size in (count, len(pool.rows)))
+        pool = self._pool
+        kept = self._kept
+        count = len(self._positives)
+        own = pool.origin.new_zeros(count, count)
+        cross = pool.origin.new_zeros(count, len(pool.rows))
         chunks = column_chunks(pool.rows, self._positives, pool.origin[None]) if count else ()
         for negatives, chunk, origin in chunks:
             chunk -= origin
             own.addmm_(chunk, chunk.T)
             cross.addmm_(chunk, negatives.T)
         cross -= cross.mean(dim=1, keepdim=True)  # As if the pool had been centred.
-        blocks = [own, cross[:, kept]], [cross[:, kept].T, pool.gram[kept[:, None], kept]]
-        gram = torch.vstack([torch.hstack(row) for row in blocks])
+        upper = torch.hstack([own, cross[:, kept]])
+        lower = torch.hstack([cross[:, kept].T, pool.gram[kept[:, None], kept]])
+        gram = torch.vstack([upper, lower])
         gram -= gram.mean(dim=0)
         gram -= gram.mean(dim=1, keepdim=True)
         return gram

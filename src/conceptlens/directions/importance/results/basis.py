@@ -7,8 +7,8 @@ import pandas as pd
 
 from conceptlens.core.result import ScoreResult
 from conceptlens.core.text import listed
+from conceptlens.directions.standard_errors import MOST_NAMED
 
-_NAMED_IN_SUMMARY = 3  # More would not fit in a line.
 # A judgement: a concept that adds under a hundredth of all contributions is not called present.
 _NEGLIGIBLE_PART = 0.01
 
@@ -98,4 +98,4 @@ class BasisDecomposition(ScoreResult):
 
     def _listed(self, rows: list[int]) -> str:
         named = [f"“{self.names[row]}” {self.shares[row]:.1%}" for row in rows]
-        return listed(named, limit=_NAMED_IN_SUMMARY) if named else ""
+        return listed(named, limit=MOST_NAMED) if named else ""

@@ -11,6 +11,7 @@ from conceptlens.core.version import versions
 from conceptlens.directions.standard_errors import clear_of_zero
 from conceptlens.directions.tcav.result import TCAVResult
 
+_TIED_DECIMALS = 6  # Contrasts that agree this far differ by rounding, so their effects decide.
 INSIGNIFICANT = {
     "zero": "A TCAV score that is not significant counts as 0.",
     "half": "A TCAV score that is not significant counts as 0.5, the level of chance.",
@@ -112,11 +113,11 @@ class ModelContrast(Result):
         )
 
     def _effects(self, at: tuple[int, int]) -> str:
-        first, second = (
-            f"{test.effects[at]:+z.1f} in {model}"
-            + ("" if test.significant[at] else " (not significant)")
-            for model, test in zip(self.models, self.tests, strict=True)
-        )
+        parts = []
+        for model, test in zip(self.models, self.tests, strict=True):
+            caveat = "" if test.significant[at] else " (not significant)"
+            parts.append(f"{test.effects[at]:+z.1f} in {model}{caveat}")
+        first, second = parts
         return f"{first} and {second}, in standard deviations from chance"
 
     def _nameable(self) -> np.ndarray:
@@ -134,5 +135,6 @@ class ModelContrast(Result):
         """Flat places in ``(C, L)``: the nameable first, by their contrasts and then effects."""
         sizes = np.abs(self.contrasts)
         gaps = np.abs(self.tests[0].effects - self.tests[1].effects) if self.tests else sizes
-        keys = [gaps, (sizes * self._differ()).round(6), self._nameable()]
-        return [int(k) for k in np.lexsort(-np.reshape(keys, (3, -1)))]
+        reliable = np.where(self._differ(), sizes, 0).round(_TIED_DECIMALS)
+        order = np.lexsort((-gaps.ravel(), -reliable.ravel(), ~self._nameable().ravel()))
+        return [int(k) for k in order]

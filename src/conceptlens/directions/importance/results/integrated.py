@@ -61,7 +61,9 @@ class IntegratedSensitivity(ScoreResult):
         return frame if errors is None else frame.assign(standard_error=errors)
 
     def summary(self) -> str:
-        sizes, errors, count = np.abs(self.values), self.standard_errors, len(self.local)
+        sizes = np.abs(self.values)
+        errors = self.standard_errors
+        count = len(self.local)
         clear = sizes > FLOAT32_ROUNDING * np.abs(self.scores).mean()
         if errors is not None:
             clear &= clear_of_zero(self.values, errors, count)
@@ -73,7 +75,7 @@ class IntegratedSensitivity(ScoreResult):
 
         where = f"{self.subject} at {self.layer}"
         if present.any():
-            row = int((sizes * present).argmax())
+            row = int(np.where(present, sizes, 0).argmax())
             # A shift is the user's own, so it says nothing of what the inputs contain.
             step = "A step along " if self.baseline == "shift" else ""
             over = f", on average over {count:,} inputs" if count > 1 else ""
@@ -82,7 +84,8 @@ class IntegratedSensitivity(ScoreResult):
             finding = f"No concept that is present has a significant part in {where}."
         else:
             finding = f"No concept has a significant part in {where}."
-        if clear.any() and not present[row := int((sizes * clear).argmax())]:
+        row = int(np.where(clear, sizes, 0).argmax())
+        if clear.any() and not present[row]:
             finding += (
                 f" There is less of “{self.names[row]}” than in the baseline, and that lack "
                 f"{moves(row)} the score."

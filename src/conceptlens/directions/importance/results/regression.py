@@ -65,11 +65,13 @@ class RegressionConcepts(ScoreResult):
         return frame.assign(br=self.br) if self.has_br else frame
 
     def summary(self) -> str:
-        layer, means = self.concepts.layer, self._moments()[0]
-        held = self.r2 >= WEAK_FIT
-        strengths = held * self._significant() * (self.br if self.has_br else means)
+        layer = self.concepts.layer
+        means, _ = self._moments()
+        is_encoded = self.r2 >= WEAK_FIT
+        values = self.br if self.has_br else means
+        strengths = np.where(is_encoded & self._significant(), values, 0)
         row = int(np.abs(strengths).argmax())
-        if not held.any():
+        if not is_encoded.any():
             finding = f"No measure is encoded well at {layer}: R² is at most {self.r2.max():.2f}."
         elif strengths[row] == 0:
             finding = f"No measure that is encoded at {layer} moves {self.subject} significantly."
@@ -87,7 +89,8 @@ class RegressionConcepts(ScoreResult):
         That error turns a direction towards the gradient by about √((1 − R²) / (R² n)), and by no
         more than a random direction lies towards it.
         """
-        (means, spreads), fit = self._moments(), self.r2.clip(WEAK_FIT, 1)
+        means, spreads = self._moments()
+        fit = self.r2.clip(WEAK_FIT, 1)
         turn = np.minimum((1 - fit) / (fit * self.examples), 1 / self.concepts.width)
         variances = turn * self.gradient_length**2 + spreads**2 / len(self.sensitivities)
         return clear_of_zero(means, np.sqrt(variances), self.examples)
