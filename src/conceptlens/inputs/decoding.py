@@ -23,7 +23,7 @@ from conceptlens.readers.images import (
 )
 from conceptlens.readers.inspection import comes_from, takes_ids
 
-_LONGEST_FILE_NAME = 200
+_LONGEST_FILE_NAME = 200  # Only this much of a string's end is parsed, as it may be a long text.
 
 
 def is_picture(value: object) -> bool:
@@ -49,7 +49,7 @@ def is_record(value: object) -> bool:
 
 def takes_images(network: Network) -> bool:
     """Whether the model is known to read images. A convolution after an embedding reads text."""
-    if network.bundle.tokenizer is not None:
+    if network.takes_text:
         return False
     has_convolution = network.takes_pixels and not takes_ids(network.module)
     return has_convolution or knows_preprocessing(network.bundle)
@@ -60,7 +60,7 @@ def are_files(network: Network, strings: Sequence[str]) -> bool:
 
     For a model that does not say what it reads, all must be images' names, and one must exist.
     """
-    if network.bundle.tokenizer is not None or not strings:
+    if network.takes_text or not strings:
         return False
     are_named = (is_image_file(each[-_LONGEST_FILE_NAME:]) for each in strings)
     exist = (os.path.isfile(each) for each in strings)  # noqa: PTH113 (Path raises on a long text.)
@@ -91,7 +91,8 @@ def decode(network: Network, example: Any) -> Any:
 
 def as_array(value: Any, bundle: ModelBundle, what: str) -> np.ndarray:
     """A tensor, array, list or image as an array of numbers."""
-    if isinstance(value := _pixels(value, bundle), torch.Tensor):
+    value = _pixels(value, bundle)
+    if isinstance(value, torch.Tensor):
         return to_numpy(value)
     try:
         keeps_type = isinstance(value, np.ndarray) or takes_ids(bundle.model)

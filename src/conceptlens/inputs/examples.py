@@ -44,8 +44,10 @@ from conceptlens.readers.frames import as_table
 from conceptlens.readers.images import without_pillows_warnings
 from conceptlens.readers.tables import align_columns
 
-_LONGEST_TITLE = 60
-_MOST_THREADS = 8
+_LONGEST_TITLE = 60  # In characters, so that it fits beside a result on one line.
+_LONGEST_QUOTED_LABEL = 80  # In characters: a line of a message.
+_MOST_THREADS = 8  # A judgement: Python's lock leaves little for more threads to gain.
+# Enough that texts of one length fill a batch, and few enough to tokenize at once.
 _TEXTS_SORTED_TOGETHER = 2048
 
 
@@ -82,11 +84,13 @@ class Examples:
     ) -> None:
         if labelled:
             _check_order(source, name)
-        self.network, self.name, self.seed = network, name, seed
+        self.network = network
+        self.name = name
+        self.seed = seed
         self.labels: list[Any] = []
         self.class_names: tuple[str, ...] | None = None
         self._origins: Sequence[str | int] | None = None
-        texts = texts or network.bundle.tokenizer is not None
+        texts = texts or network.takes_text
         if isinstance(source, str | os.PathLike):
             source = sources.read_source(network, source, columns, lines=itemised or texts)
         source = sources.as_frame(network, source) if itemised else as_table(source)
@@ -129,8 +133,9 @@ class Examples:
         found = read_labelled(network, source, labels, hidden)
         examples = cls(network, found.inputs, name=name, columns=columns, seed=seed, labelled=True)
         examples.labels = class_labels(found.labels, len(examples))
-        examples.class_names, examples._origins = found.class_names, found.origins
-        if network.bundle.tokenizer is not None and examples.kind == "text":
+        examples.class_names = found.class_names
+        examples._origins = found.origins
+        if network.takes_text and examples.kind == "text":
             examples._cut_long_texts()
         return examples
 
@@ -165,8 +170,10 @@ class Examples:
 
     def subset(self, rows: Sequence[int]) -> Self:
         """Some of the examples, with their labels and origins."""
-        some, origins = copy.copy(self), self.origins
-        some._length, some._origins = len(rows), [origins[row] for row in rows]
+        some = copy.copy(self)
+        origins = self.origins
+        some._length = len(rows)
+        some._origins = [origins[row] for row in rows]
         some.labels = [self.labels[row] for row in rows] if self.labels else []
         some._rows = None if self._rows is None else self._rows[list(rows)]
         if self._items is None:
@@ -225,7 +232,8 @@ class Examples:
 
     def title(self, index: int) -> str:
         """A short name for a list of results: the file's, the text's start, or the row's."""
-        if isinstance(item := self._source_of(index), os.PathLike):
+        item = self._source_of(index)
+        if isinstance(item, os.PathLike):
             return "/".join(Path(item).parts[-2:]).lstrip("/")
         if item and item.strip():
             return item if len(item) <= _LONGEST_TITLE else f"{item[: _LONGEST_TITLE - 1]}…"
@@ -236,7 +244,8 @@ class Examples:
         is_file = isinstance(self._source_of(index), os.PathLike)
         label = self.title(index) if is_file else self.label(index)
         origin = index if self._origins is None else self._origins[index]
-        return f"example {origin} of {self.name}" + (f" ({label[-80:]})" if label else "")
+        place = f"example {origin} of {self.name}"
+        return f"{place} ({label[-_LONGEST_QUOTED_LABEL:]})" if label else place
 
     def each_batch(
         self,
@@ -253,9 +262,9 @@ class Examples:
         Args:
             score: the user's function, if it is to be checked on a batch as the model is.
         """
-        network, first = self.network, self.first()
-        is_text = network.bundle.tokenizer is not None  # Only tokens are padded.
-        size = _TEXTS_SORTED_TOGETHER if is_text else network.batch_size(first)
+        network = self.network
+        first = self.first()
+        size = _TEXTS_SORTED_TOGETHER if network.takes_text else network.batch_size(first)
         windows = [slice(k, min(k + size, len(self))) for k in range(0, len(self), size)]
         peaks: list[tuple[np.ndarray, torch.Tensor]] = []
 
@@ -301,8 +310,9 @@ class Examples:
                 return [self._decode(index) for index in rows.tolist()], notes
 
         with without_pillows_warnings(), ThreadPoolExecutor(count, initializer=_one_core) as pool:
-            shares = (np.array_split(np.r_[window], count) for window in windows)
-            for ready, _ in pairwise(chain((pool.map(read, each) for each in shares), [()])):
+            started = (pool.map(read, np.array_split(np.r_[each], count)) for each in windows)
+            # Taking them in pairs starts the next window before this one is waited for.
+            for ready, _ in pairwise(chain(started, [()])):
                 items, notes = zip(*ready, strict=True)
                 pass_on(chain(*notes))
                 yield join([*chain(*items)])
@@ -344,8 +354,10 @@ class Examples:
         return item if isinstance(item, str | os.PathLike) else None
 
     def _cut_long_texts(self) -> None:
-        whole, self._items = self._items, cut_to_fit(self.network.bundle, self._items)
-        if cut := [k for k, text in enumerate(self._items) if text != whole[k]]:
+        whole = self._items
+        self._items = cut_to_fit(self.network.bundle, self._items)
+        cut = [k for k, text in enumerate(self._items) if text != whole[k]]
+        if cut:
             note_assumption(
                 f"Texts longer than the model accepts were cut to fit: {len(cut):,} of "
                 f"{len(self):,}. The first is input {self.origins[cut[0]]}."
@@ -357,7 +369,8 @@ class Examples:
             return
         rows = np.concatenate([some for some, _ in peaks])
         values = torch.cat([each.to(self.network.device) for _, each in peaks])
-        if len(missing := rows[values.isnan().numpy(force=True)]):
+        missing = rows[values.isnan().numpy(force=True)]
+        if len(missing):
             raise ConceptLensError(
                 f"There is a NaN in {self.describe(missing.min())}. "
                 "Fill in the missing values, or remove the example."

@@ -36,7 +36,9 @@ class TableView:
     def _state(self, player: int) -> str:
         """A category, or whether a quantity is ``high`` or ``low`` beside its baseline."""
         excess = self._number(player) - _parsed(self.baselines[player].removeprefix(MEAN))
-        return self.values[player] if np.isnan(excess) else "high" if excess > 0 else "low"
+        if np.isnan(excess):
+            return self.values[player]
+        return "high" if excess > 0 else "low"
 
 
 @dataclass(frozen=True, eq=False)

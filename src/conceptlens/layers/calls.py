@@ -181,7 +181,7 @@ def _row(
 
 def _made_up_inputs(network: Network, root: torch.nn.Module) -> Iterator[Batch]:
     """Only inputs whose size the model itself states, so that no shape is a guess."""
-    if network.bundle.tokenizer is not None:
+    if network.takes_text:
         yield ["An example of a sentence."]
     if network.bundle.preprocess is not None:
         yield picture_to_input(network.bundle, Image.new("RGB", _PICTURE_SIZE, "grey"))[None]

@@ -103,6 +103,11 @@ class Network:
         own = "similarity" if self.towers else self.estimator and self.estimator.outputs
         return self.bundle.outputs or self._head or own or None
 
+    @property
+    def takes_text(self) -> bool:
+        """Whether the model is known to read text, because it comes with a tokenizer."""
+        return self.bundle.tokenizer is not None
+
     def batch_size(self, one: Batch) -> int:
         """The user's batch size, or one that suits the device, given a batch of one example."""
         if self.given_batch_size is not None:
@@ -164,7 +169,7 @@ class Network:
         return [(np.arange(length(batch)), batch)]
 
     def _tokenizes(self, batch: Batch) -> bool:
-        return self.bundle.tokenizer is not None and (is_text(batch) or is_pairs(batch))
+        return self.takes_text and (is_text(batch) or is_pairs(batch))
 
     def __call__(self, batch: Batch) -> Any:
         """The model's own output for a batch. Call it inside ``running``."""

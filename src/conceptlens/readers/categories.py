@@ -70,9 +70,12 @@ def text_columns(frame: pd.DataFrame) -> list[Any]:
 
 
 def _fitted_frame(estimator: Any, frame: pd.DataFrame, columns: list[Any] | None) -> Any:
-    if columns and None not in (names := matched(columns, frame)):
-        frame = frame[names].set_axis(columns, axis="columns")
-    frame, found = frame.copy(deep=False), fitted_categories(estimator, frame)
+    if columns:
+        names = matched(columns, frame)
+        if None not in names:
+            frame = frame[names].set_axis(columns, axis="columns")
+    found = fitted_categories(estimator, frame)
+    frame = frame.copy(deep=False)
     # Where the members of an ensemble differ, they all take pandas' categories.
     for each in sorted(found, key=lambda each: each.form == "category"):
         frame[each.column] = _typed(frame[each.column], each)
@@ -83,8 +86,10 @@ def _fitted_frame(estimator: Any, frame: pd.DataFrame, columns: list[Any] | None
     has_objects = text_columns(frame) or any(
         form == "label" or getattr(known, "dtype", None) == "O" for _, known, form in found
     )
-    if not has_objects and (array := frame.to_numpy()).dtype != object:
-        return array
+    if not has_objects:
+        array = frame.to_numpy()
+        if array.dtype != object:
+            return array
     array = frame.astype(object).where(frame.notna(), np.nan).to_numpy()
     return array if has_objects else array.astype(float)
 
@@ -113,16 +118,15 @@ def _typed(column: pd.Series, categories: Categories) -> pd.Series:
 
 
 def _respelt(column: pd.Series, known: Sequence[Any]) -> pd.Series:
-    alike, exact = defaultdict(list), set(known)
+    alike = defaultdict(list)
+    exact = set(known)
     for category in known:
         alike[_likeness(category)].append(category)
     codes, values = pd.factorize(column, use_na_sentinel=False)
-    spelt = [
-        alike[_likeness(value)][0]
-        if value not in exact and len(alike[_likeness(value)]) == 1
-        else value
-        for value in values
-    ]
+    spelt = []
+    for value in values:
+        candidates = [] if value in exact else alike[_likeness(value)]
+        spelt.append(candidates[0] if len(candidates) == 1 else value)
     if pd.Index(spelt, dtype=object).equals(values.astype(object)):
         return column
     return pd.Series(spelt).take(codes).set_axis(column.index)

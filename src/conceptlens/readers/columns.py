@@ -14,6 +14,10 @@ from conceptlens.readers.grids import MISSING, NO_NUMBER, decimal_marks, is_numb
 from conceptlens.readers.headers import Body
 
 _PANDAS = tuple(map(int, pd.__version__.split(".")[:2]))
+# Words in a column are taken for slips, and refused, beside this many distinct numbers. Both are
+# judgements: a word in a single cell is likelier to be a slip than one that recurs.
+_NUMBERS_BESIDE_A_LONE_WORD = 4
+_NUMBERS_FOR_EACH_WORD = 50
 
 
 def typed_frame(body: Body, names: Sequence[str]) -> pd.DataFrame:
@@ -67,7 +71,8 @@ def _file_mark(proven: set[str], body: Body, *, has_commas: bool = False) -> str
 
 class _Column:
     def __init__(self, name: str, cells: np.ndarray, body: Body) -> None:
-        self.name, self.body = name, body
+        self.name = name
+        self.body = body
         codes, spaced = pd.factorize(cells)
         merged, self.distinct = pd.factorize(np.array([*map(str.strip, spaced)], dtype=object))
         self.codes = merged[codes]
@@ -86,7 +91,8 @@ class _Column:
         doubtful = next((cell for cell in self.filled if "." in cell or "," in cell), None)
         if len(self.marks) == 1 or doubtful is None:
             return self.marks[0]
-        if mark := _file_mark(proven, self.body, has_commas=any("," in c for c in self.filled)):
+        mark = _file_mark(proven, self.body, has_commas=any("," in c for c in self.filled))
+        if mark:
             return mark
         raise ConceptLensError(
             f"{self._locate(doubtful)}, where the mark could be a decimal mark or a thousands "
@@ -105,9 +111,10 @@ class _Column:
 
     def _words(self) -> np.ndarray:
         truths = all(cell.lower() in ("true", "false") or cell in MISSING for cell in self.distinct)
+        read = [cell.lower() == "true" for cell in self.distinct] if truths else self.distinct
         values = [
-            np.nan if cell in MISSING else cell.lower() == "true" if truths else cell
-            for cell in self.distinct
+            np.nan if cell in MISSING else value
+            for cell, value in zip(self.distinct, read, strict=True)
         ]
         complete = MISSING.isdisjoint(self.distinct)
         return np.array(values, dtype=bool if truths and complete else object)
@@ -122,7 +129,8 @@ class _Column:
                 f"{self._locate(cell)}, but other rows have a decimal point. Use one decimal mark."
             )
         lone = len(strays) == 1 and len(self._rows(strays[0])) == 1
-        if strays and numbers >= (4 if lone else 50 * len(strays)):
+        needed = _NUMBERS_BESIDE_A_LONE_WORD if lone else _NUMBERS_FOR_EACH_WORD * len(strays)
+        if strays and numbers >= needed:
             raise ConceptLensError(
                 f"{self._locate(strays[0])}, where the other rows have numbers. "
                 "Correct it, or leave the cell empty if the value is missing."

@@ -39,7 +39,8 @@ _SETTINGS = (
     "merges.txt",
     "spiece.model",
 )
-_SECONDS_TO_ANSWER = 10
+_SECONDS_TO_ANSWER = 10  # As the hub's own client waits for a file's metadata.
+_LONGEST_QUOTED_ERROR = 500  # In characters. Some errors list every architecture.
 
 
 def announce_hub_download(
@@ -137,7 +138,7 @@ def loading(name: str) -> Iterator[None]:
         while cause and not hasattr(cause, "response"):
             cause = cause.__cause__
         cause = cause or error
-        problem = f"{type(cause).__name__}: {textwrap.shorten(str(cause), 500)}"
+        problem = f"{type(cause).__name__}: {textwrap.shorten(str(cause), _LONGEST_QUOTED_ERROR)}"
         # The libraries' own remedies for these two name arguments that the user cannot reach.
         if "trust_remote_code" in str(error):
             problem = "It needs its repository's code. If you trust that, pass --trust-remote-code."
@@ -153,7 +154,8 @@ def quiet_transformers() -> Iterator[ModuleType]:
     """The library, without its load reports: what matters in them is raised as an error here."""
     transformers = import_extra("transformers", extra="hub", purpose="A Hugging Face model")
     logging = transformers.logging
-    verbosity, bars = logging.get_verbosity(), logging.is_progress_bar_enabled()
+    verbosity = logging.get_verbosity()
+    bars = logging.is_progress_bar_enabled()
     logging.set_verbosity_error()
     logging.disable_progress_bar()
     # That also hid the hub's own bars, which are the only sign of life in a long download.

@@ -33,8 +33,11 @@ class Categories(NamedTuple):
 
 def fitted_columns(model: Any) -> list[Any] | None:
     """The columns that an estimator was fitted on, in order, if it had their names."""
-    model = model if (estimator := estimator_of(model)) is None else estimator
-    if steps := getattr(model, "steps", None):
+    estimator = estimator_of(model)
+    if estimator is not None:
+        model = estimator
+    steps = getattr(model, "steps", None)
+    if steps:
         return fitted_columns(next((step for _, step in steps if hasattr(step, "fit")), None))
     found = filter(None, [_own_columns(model), *map(fitted_columns, _parts(model))])
     # An ensemble repeats the names of its first member, and LightGBM replaces their spaces.
@@ -43,7 +46,8 @@ def fitted_columns(model: Any) -> list[Any] | None:
 
 def fitted_categories(model: Any, frame: pd.DataFrame) -> list[Categories]:
     """The columns of ``frame`` that ``model`` takes for categories. Others may stand among them."""
-    if (estimator := estimator_of(model)) is None or not frame.columns.is_unique:
+    estimator = estimator_of(model)
+    if estimator is None or not frame.columns.is_unique:
         return []
     fitted = fitted_columns(estimator)
     names = list(frame.columns) if fitted is None else matched(fitted, frame)
@@ -62,9 +66,10 @@ def has_xgboost(model: Any) -> bool:
 
 
 def _own_columns(model: Any) -> list[Any] | None:
+    booster = _booster(model)
     if comes_from(model, "catboost"):
         names = model.feature_names_
-    elif (booster := _booster(model)) is not None:
+    elif booster is not None:
         is_xgboost = comes_from(booster, "xgboost")
         names = booster.feature_names if is_xgboost else booster.feature_name()
     else:
@@ -85,7 +90,8 @@ def _parts(model: Any) -> list[Any]:
         return []
     parts = [vars(model).get(name) for name in _INNER]
     for name in _SEVERAL:
-        if isinstance(several := vars(model).get(name), list):
+        several = vars(model).get(name)
+        if isinstance(several, list):
             parts += [each[1] if isinstance(each, tuple) else each for each in several]
     # A forest's hundreds of trees hold no encoder.
     return [each for each in parts if each is not None and not hasattr(each, "tree_")]
@@ -104,17 +110,24 @@ def _within(model: Any, names: list[Hashable], frame: pd.DataFrame) -> Iterator[
     for part, given in _members(model, names):
         yield from _within(part, given, frame)
     width = _width(model)
-    names = names if len(names) == width else [None] * width
-    for place, known, form in _own_categories(model, names, frame) if width else ():
+    if not width:
+        return
+    if len(names) != width:
+        names = [None] * width
+    for place, known, form in _own_categories(model, names, frame):
         if names[place] is not None:
             yield Categories(names[place], known, form)
-        elif own := _own_columns(model):
-            # Another step came first. It has kept a column whose name and codes are the same.
-            (name,) = matched([own[place]], frame)
-            if name is not None and frame[name].dtype.kind in "iuf":
-                values = frame[name].dropna()
-                if (values.isin(known) if len(known) else values % 1 == 0).all():
-                    yield Categories(name)
+            continue
+        own = _own_columns(model)
+        if not own:
+            continue
+        # Another step came first. It has kept a column whose name and codes are the same.
+        (name,) = matched([own[place]], frame)
+        if name is not None and frame[name].dtype.kind in "iuf":
+            values = frame[name].dropna()
+            are_codes = values.isin(known) if len(known) else values % 1 == 0
+            if are_codes.all():
+                yield Categories(name)
 
 
 def _members(model: Any, names: list[Hashable]) -> Iterator[tuple[Any, list[Hashable]]]:
@@ -136,14 +149,16 @@ def _passed_on(step: Any, names: list[Hashable]) -> list[Hashable]:
     passed: list[Hashable] = []
     places = getattr(step, "output_indices_", {}).values()
     for (part, given), place in zip(_members(step, names), places, strict=False):
-        kept, width = _passed_on(part, given), place.stop - place.start
+        kept = _passed_on(part, given)
+        width = place.stop - place.start
         passed += kept if len(kept) == width else [None] * width
     return passed
 
 
 def _width(model: Any) -> int:
     """The columns that a fitted encoder or booster takes; 0 for anything else."""
-    if (booster := _booster(model)) is not None:
+    booster = _booster(model)
+    if booster is not None:
         return booster.num_features() if comes_from(booster, "xgboost") else booster.num_feature()
     if comes_from(model, "catboost"):
         return len(model.feature_names_ or ())
@@ -157,7 +172,8 @@ def _own_categories(model: Any, names: list[Hashable], frame: pd.DataFrame) -> l
     typed = set(frame.select_dtypes("category").columns)
     # A booster would read the codes of such a column where it was fitted on the values.
     found = [Categories(k, (), "number") for k, name in enumerate(names) if name in typed]
-    if (booster := _booster(model)) is None:
+    booster = _booster(model)
+    if booster is None:
         places = model.get_cat_feature_indices() + model.get_text_feature_indices()
         found += [Categories(k, (), "label") for k in places]
     else:
@@ -170,24 +186,37 @@ def _of_xgboost(booster: Any, names: list[Hashable], frame: pd.DataFrame) -> Ite
     places = [k for k, kind in enumerate(booster.feature_types or ()) if kind == "c"]
     stored: Any = [None] * len(names)
     with suppress(AttributeError, ImportError):  # It keeps them from 3.1 on, and needs PyArrow.
-        stored = places and [each for _, each in booster.get_categories(True).to_arrow()]
+        if places:
+            stored = [each for _, each in booster.get_categories(True).to_arrow()]
     for k in places:
         known: Any = ()
         if stored[k] is not None and stored[k].type != "string":
             known = pd.Index(stored[k].to_numpy())
-        elif stored[k] is not None and (parts := stored[k].cast("binary").to_pylist()):
-            if (text := b"".join(parts)).isascii():
-                known = pd.Index([part.decode() for part in parts])
-            elif names[k] is not None:
-                # It keeps one byte for each letter, and so loses the end of any other text. What
-                # is left tells whether the table has all of the categories, in the same order.
-                seen = frame[names[k]].astype("category").cat.categories.astype(str)
-                is_alike = list(map(len, seen)) == list(map(len, parts))
-                is_alike = is_alike or [each.encode() for each in seen] == parts
-                known = seen if is_alike and "".join(seen).encode().startswith(text) else ()
+        elif stored[k] is not None:
+            column = None if names[k] is None else frame[names[k]]
+            known = _xgboost_texts(stored[k].cast("binary").to_pylist(), column)
         # Types that were declared, as "q" and "c", go with codes and not with pandas' categories.
         is_declared = stored[k] is None and "q" in booster.feature_types
         yield Categories(k, known, "number" if is_declared else "category")
+
+
+def _xgboost_texts(parts: list[bytes], column: pd.Series | None) -> Any:
+    """The categories that XGBoost has stored as ``parts``, or none if they cannot be recovered.
+
+    It keeps one byte for each letter, and so loses the end of any text that is not ASCII. What is
+    left tells whether ``column`` has all of the categories, in the same order.
+    """
+    if not parts:
+        return ()
+    text = b"".join(parts)
+    if text.isascii():
+        return pd.Index([part.decode() for part in parts])
+    if column is None:
+        return ()
+    seen = column.astype("category").cat.categories.astype(str)
+    is_alike = list(map(len, seen)) == list(map(len, parts))
+    is_alike = is_alike or [each.encode() for each in seen] == parts
+    return seen if is_alike and "".join(seen).encode().startswith(text) else ()
 
 
 def _of_lightgbm(booster: Any, names: list[Hashable], frame: pd.DataFrame) -> Iterator[Categories]:

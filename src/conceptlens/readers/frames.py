@@ -10,7 +10,7 @@ from scipy.sparse import csr_matrix, issparse
 from conceptlens.core.errors import ConceptLensError, import_extra
 from conceptlens.readers.inspection import comes_from
 
-_MOST_DENSE_CELLS = 2**27
+_MOST_DENSE_CELLS = 2**27  # 1 GiB of float64.
 # In a DataFrame's attrs, which its rows inherit.
 _ORIGIN = "conceptlens_origin"
 
@@ -66,12 +66,8 @@ def _gives_raw_pixels(dataset: Any) -> bool:
 
 def _has_plain_columns(dataset: Any) -> bool:
     form = getattr(dataset, "format", None)
-    if not isinstance(form, dict) or form.get("type", "") not in (
-        None,
-        "pandas",
-        "polars",
-        "arrow",
-    ):
+    table_formats = (None, "pandas", "polars", "arrow")
+    if not isinstance(form, dict) or form.get("type", "") not in table_formats:
         return False
     kinds = {type(dataset.features[name]).__name__ for name in form["columns"]}
     return kinds <= {"Value", "ClassLabel"}

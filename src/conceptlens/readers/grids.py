@@ -14,9 +14,22 @@ from typing import Literal, NamedTuple
 from conceptlens.core.errors import ConceptLensError
 from conceptlens.readers.text import read_text
 
-MAX_CELLS = 100_000_000
+MAX_CELLS = 100_000_000  # 800 MB as float64.
 
+# The layout is judged from the top of a file, so that a large one is parsed only once. The
+# shares below are judgements of how people save tables, and not measurements.
 _SAMPLE_ROWS = 200
+_SAMPLE_LINES = 10 * _SAMPLE_ROWS  # Blank lines, and line ends within cells, are no rows.
+_SAMPLE_COLUMNS = 50
+MOST_USUAL_TITLES = 10  # More lines than this that do not split are taken for rows.
+# A separator is right if it splits this share of the rows alike.
+_REGULAR_SHARE = 0.5
+# Failing that, this share will do for any but the comma, which prose is full of.
+_IRREGULAR_SHARE = 0.2
+# Spaces split any sentence, so they must split all but a title or two alike,
+_REGULAR_SHARE_FOR_SPACES = 0.99
+# and this share of the cells must be numbers.
+_NUMERIC_SHARE_FOR_SPACES = 0.5
 _SEPARATORS = "\t;|,"  # In order of preference: the later ones are likelier within a cell.
 MISSING = frozenset(
     {"", "?", "NA", "N/A", "n/a", "#N/A", "<NA>", "NaN", "nan", "NULL", "null", "\\N"}
@@ -125,19 +138,22 @@ def read_delimited(file: Path) -> Grid:
     content = read_text(file).encode()
     if re.match(rb"\s*(\{|\[[{\n]|<\?xml|<!|<html|<table)", content):
         raise ConceptLensError(f"{file} contains JSON or markup. Save the table as CSV or Parquet.")
-    if declared := re.match(rb'"?sep=([,;|:\t ])"?\n', content):  # Excel's own hint.
-        separator, content = declared[1].decode(), content[declared.end() - 1 :]
+    declared = re.match(rb'"?sep=([,;|:\t ])"?\n', content)
+    if declared:  # Excel's own hint.
+        separator = declared[1].decode()
+        content = content[declared.end() - 1 :]
     else:
         separator = _separator(content, file)
     if separator == " ":
         content = re.sub(rb"(?m)^ +| +$", b"", content)
     # In C4.5's format, which the Adult data uses, | starts a comment and a full stop ends a row.
-    if content.startswith(b"|") and separator == "," and content[-100:].rstrip().endswith(b"."):
+    if content.startswith(b"|") and separator == "," and content.rstrip().endswith(b"."):
         content = re.sub(rb"(?m)\. *$", b"", content)
     literal = separator == "\t" and b'"' in content and _quotes_are_text(content)
     grid = Grid(file, content, separator, csv.QUOTE_NONE if literal else csv.QUOTE_MINIMAL)
     # Two bounds that need no parsing. Line ends within cells inflate one, separators the other.
-    lines, width = content.count(b"\n"), max((len(row.cells) for row in grid.head), default=0)
+    lines = content.count(b"\n")
+    width = max((len(row.cells) for row in grid.head), default=0)
     check_cells(min(lines * width, lines + content.count(separator.encode())), file)
     return grid
 
@@ -160,15 +176,15 @@ def _quotes_are_text(content: bytes) -> bool:
 
 def _separator(content: bytes, file: Path) -> str:
     """Titles, decimal commas or sentences mislead the sniffers of csv, DuckDB and CleverCSV."""
-    lines = list(islice((line.strip(" \n") + "\n" for line in _lines(content)), 10 * _SAMPLE_ROWS))
+    lines = list(islice((line.strip(" \n") + "\n" for line in _lines(content)), _SAMPLE_LINES))
     scores = {separator: _regularity(lines, separator) for separator in _SEPARATORS}
     best = max(scores, key=scores.__getitem__)
-    if scores[best][0] >= 0.5:
+    if scores[best][0] >= _REGULAR_SHARE:
         return best
     regular, numeric = _regularity(lines, " ")
-    if regular > 0.99 and numeric >= 0.5:
+    if regular > _REGULAR_SHARE_FOR_SPACES and numeric >= _NUMERIC_SHARE_FOR_SPACES:
         return " "
-    if scores[best][0] > 0.2 and best != ",":
+    if scores[best][0] > _IRREGULAR_SHARE and best != ",":
         return best
     return "\t" if file.suffix.lower() in (".tsv", ".tab") else ","
 
@@ -183,9 +199,9 @@ def _regularity(lines: list[str], separator: str) -> tuple[float, float]:
     widths = Counter(len(row) for row in rows if len(row) > 1)
     if not widths:
         return 0, 0
-    width, count = max(widths.items(), key=lambda item: item[::-1])
-    cells = [cell.strip() for row in rows if len(row) == width for cell in row[:50]]
+    width = max(widths, key=lambda each: (widths[each], each))
+    cells = [cell.strip() for row in rows if len(row) == width for cell in row[:_SAMPLE_COLUMNS]]
     # Titles do not split. They count for less than the irregular rows that a wrong separator gives.
     titles = next(index for index, row in enumerate(rows) if len(row) > 1)
-    share = count / (len(rows) - min(titles, 10) / 2)
+    share = widths[width] / (len(rows) - min(titles, MOST_USUAL_TITLES) / 2)
     return share, sum(map(is_number, cells)) / len(cells)

@@ -14,9 +14,14 @@ from typing import Any
 import pandas as pd
 
 from conceptlens.core.errors import ConceptLensError
-from conceptlens.readers.grids import NO_NUMBER, Grid, Row, is_number
+from conceptlens.readers.grids import MOST_USUAL_TITLES, NO_NUMBER, Grid, Row, is_number
 
-_MOST_TITLES = 50
+# These are judgements of how people save tables, and not measurements.
+_MOST_TITLES = 50  # It leaves most of the sampled rows to show the data.
+# A column with this share of numbers is numeric, so that a slip does not hide its header.
+_NUMERIC_SHARE = 0.8
+# A row of whole numbers is unlikely to count up across this many columns, unless it is a header.
+_LONG_COUNT = 8
 
 
 @dataclass(frozen=True)
@@ -81,14 +86,16 @@ def _below_header(grid: Grid, titles: int) -> Iterator[Row]:
     header, *below = grid.head[titles:]
     # A rule under the header, or a row of units that has none to give.
     is_ruled = len(header.cells) > 1 and below and not "".join(below[0].cells).strip("-–—=")
-    for row in islice(grid.rows(), titles + 1 + bool(is_ruled), None):
+    header_rows = 2 if is_ruled else 1
+    for row in islice(grid.rows(), titles + header_rows, None):
         # A header repeats where files were joined.
         if row.cells[0].strip() != header.cells[0] or row.stripped().cells != header.cells:
             yield row
 
 
 def _body(grid: Grid, rows: Iterator[Row], width: int) -> Body:
-    is_data, starts = bytearray(grid.content.count(b"\n") + 1), array("q")
+    is_data = bytearray(grid.content.count(b"\n") + 1)
+    starts = array("q")
     head: list[list[str]] = []
     previous = last = None
     for row in rows:
@@ -98,7 +105,8 @@ def _body(grid: Grid, rows: Iterator[Row], width: int) -> Body:
         starts.append(row.start)
         if len(head) < len(grid.head):
             head.append(row.stripped().cells[:width])
-        previous, last = last, row
+        previous = last
+        last = row
     if last is None:
         raise ConceptLensError(f"{grid.file} has a header but no rows. Add the data below it.")
     if previous and width > 1:
@@ -115,7 +123,7 @@ def _filled(row: Sequence[str]) -> list[str]:
 def _width(rows: Sequence[Sequence[str]]) -> int:
     """The usual length of a row, less a separator that ends some lines and not others."""
     lengths = Counter(map(len, rows))
-    if len(lengths) > 1 and len(rows[-1]) > 1 and lengths[1] <= 10:
+    if len(lengths) > 1 and len(rows[-1]) > 1 and lengths[1] <= MOST_USUAL_TITLES:
         del lengths[1]  # In a short table, titles can outnumber the rows.
     width = max(lengths, key=lambda length: (lengths[length], length))
     if width - 1 in lengths and not any(row[width - 1] for row in rows if len(row) >= width):
@@ -129,6 +137,7 @@ def _count_titles(head: Sequence[Row], width: int) -> int:
     for index, (cells, _, stop) in enumerate(rows[:-1]):
         filled = _filled(cells)
         gap = rows[index + 1].start > stop
+        # A title is one cell among many, a row that is half empty, or a comment of another width.
         lone = len(filled) == 1 < used and (bool(cells[0]) or used > 2)
         sparse = 2 * len(filled) <= used and (gap or len(cells) < width)
         odd = len(cells) != width and len(filled) != used and (gap or cells[0].startswith("#"))
@@ -155,7 +164,7 @@ def _looks_like_header(grid: Grid, titles: int) -> bool:
     if not _counts_up(list(above_numbers.values())):
         return False
     below = [cell for index in above_numbers for cell in columns[index] if cell not in NO_NUMBER]
-    if len(above_numbers) >= 8 or not all(cell.lstrip("-").isdecimal() for cell in below):
+    if len(above_numbers) >= _LONG_COUNT or not all(cell.lstrip("-").isdecimal() for cell in below):
         return True
     raise ConceptLensError(
         f"{grid.place(grid.head[titles].start)} may be a header of numbers or the first row of "
@@ -165,7 +174,7 @@ def _looks_like_header(grid: Grid, titles: int) -> bool:
 
 def _mostly_numbers(column: Sequence[str]) -> bool:
     filled = [cell for cell in column if cell not in NO_NUMBER]
-    return bool(filled) and sum(map(is_number, filled)) >= 0.8 * len(filled)
+    return bool(filled) and sum(map(is_number, filled)) >= _NUMERIC_SHARE * len(filled)
 
 
 def _counts_up(cells: Sequence[str]) -> bool:
@@ -208,8 +217,9 @@ def _check_ending(grid: Grid, body_start: int, previous: Row, last: Row) -> None
 def _check_width(grid: Grid, row: Row, width: int) -> None:
     count = len(row.cells)
     if count < width or any(map(str.strip, row.cells[width:])):
+        cells = "1 cell" if count == 1 else f"{count} cells"
         raise ConceptLensError(
-            f"{grid.place(row.start)} has {count} cell{'s' * (count > 1)} "
+            f"{grid.place(row.start)} has {cells} "
             f"({grid.separator.join(row.cells)[:40]!r}) where most rows have {width}. Complete or "
             f"remove it, and put quotation marks around any cell that contains {grid.separator!r}."
         )

@@ -38,7 +38,8 @@ def generating_class(kinds: str) -> str | None:
 
 def head_of(model: object) -> str | None:
     """The key in ``TASKS`` of a head that gives outputs for every token."""
-    names = lineage(model := unwrapped(model, adapters=True))
+    model = unwrapped(model, adapters=True)
+    names = lineage(model)
     if re.search(CAUSAL, names):
         return "next_token"
     if not is_stock(model):

@@ -53,13 +53,17 @@ _PROBLEMS = {
     "single_label_classification": "logits",
     "multi_label_classification": "multi_label_logits",
 }
+_COMPARED_VALUES = 64  # Of each tensor. Training moves nearly all, so a few tell revisions apart.
 
 
 def load_huggingface(
     spec: str, *, weights: PathLike | None, trust_remote_code: bool
 ) -> ModelBundle:
     """A checkpoint or an adapter in float32, from a folder or the hub's ``NAME[@REVISION]``."""
-    name, _, revision = (spec, "", "") if Path(spec).is_dir() else spec.partition("@")
+    name = spec
+    revision = ""
+    if not Path(spec).is_dir():
+        name, _, revision = spec.partition("@")
     trust = {"trust_remote_code": trust_remote_code}
     options: dict[str, Any] = {"revision": revision or None, **trust}
     with quiet_transformers() as transformers, loading(spec):
@@ -143,7 +147,8 @@ def _adapted(transformers: Any, name: str, **options: Any) -> tuple[Any, dict[st
     peft = import_extra("peft", extra="hub", purpose="A PEFT adapter")
     revision = options["revision"]
     adapter = peft.PeftConfig.from_pretrained(name, revision=revision)
-    if not (base := adapter.base_model_name_or_path):
+    base = adapter.base_model_name_or_path
+    if not base:
         raise ConceptLensError(
             f"The adapter {name} names no base model. Set base_model_name_or_path in its "
             "adapter_config.json, or load it in a function and give file.py:function."
@@ -183,7 +188,8 @@ def _auto_class(transformers: Any, config: Any, name: str, kinds: str, *, own_we
             return transformers.AutoModelForImageClassification
         return transformers.AutoModelForSequenceClassification
     heads = (auto for pattern, auto in _TOKEN_HEADS.items() if pattern in kinds)
-    if head := next(heads, None) or generating_class(kinds):
+    head = next(heads, None) or generating_class(kinds)
+    if head:
         return getattr(transformers, head)
     if type(config) in transformers.MODEL_FOR_ZERO_SHOT_IMAGE_CLASSIFICATION_MAPPING:
         return transformers.AutoModelForZeroShotImageClassification
@@ -200,7 +206,8 @@ def _pretrained(
     options |= {"ignore_mismatched_sizes": True, "output_loading_info": True}
     model, report = auto.from_pretrained(name, config=config, dtype=torch.float32, **options)
     derived = {key for key, _ in model.named_buffers() if "running_" not in key}
-    if fresh := sorted(fresh_weights(report) - derived - set(supplied)):
+    fresh = sorted(fresh_weights(report) - derived - set(supplied))
+    if fresh:
         raise ConceptLensError(
             f"{name} has no trained weights for {listed(fresh)}, so its outputs would be "
             "noise. Choose a fine-tuned checkpoint, or give your own weights with --weights."
@@ -213,7 +220,8 @@ def _retrained(config: Any, classes: int) -> Any:
     config = copy.deepcopy(config)
     config.is_retrained = True
     if classes != config.num_labels:
-        config.problem_type, config.num_labels = None, classes  # This also replaces the labels.
+        config.problem_type = None
+        config.num_labels = classes  # This also replaces the labels.
     return config
 
 
@@ -286,7 +294,8 @@ def _cached_revision(model: Any, source: str) -> str | None:
 
 def _differs(model: torch.nn.Module, file: Path) -> bool:
     saved = safetensors.torch.load_file(file) if file.suffix == ".safetensors" else {}
-    return any(
-        name in saved and not saved[name].flatten()[:64].to(own).equal(own.flatten()[:64])
-        for name, own in model.state_dict().items()
-    )
+    for name, tensor in model.state_dict().items():
+        own = tensor.flatten()[:_COMPARED_VALUES]
+        if name in saved and not saved[name].flatten()[:_COMPARED_VALUES].to(own).equal(own):
+            return True
+    return False

@@ -26,7 +26,14 @@ from conceptlens.readers.paths import (
 )
 from conceptlens.readers.processors import ProcessorTransform
 
+# Above the 108 megapixels of a phone's camera. As three floats each, they take 1.4 GB.
 MAX_PIXELS = 120_000_000
+MOST_COLOURS = 4  # Red, green, blue and alpha.
+
+# ITU-R 601-2, as in Pillow's conversion to grey.
+_LUMA_WEIGHTS = np.array([[0.299], [0.587], [0.114]], dtype=np.float32)
+# More than float32's rounding on a scale of 0 to 255, and less than a 16-bit step, which is 1/257.
+_ROUNDING = 1e-3
 
 _SUFFIXES = frozenset(
     {".jpg", ".jpeg", ".jpe", ".jfif", ".png", ".webp", ".tif", ".tiff", ".bmp", ".gif", ".avif"}
@@ -54,7 +61,8 @@ def list_images(folder: PathLike) -> list[Path]:
 
 def images_among(files: list[Path], folder: Path) -> list[Path]:
     """Those of a folder's ``files`` that are images, of which there must be some."""
-    if found := list(filter(is_image_file, files)):
+    found = list(filter(is_image_file, files))
+    if found:
         return found
     for file in files:
         refuse_other_format(file)
@@ -123,7 +131,8 @@ def normalisation_remedy(normalisation: Normalisation) -> str:
     mean, deviation = (",".join(f"{value:.4g}" for value in part) for part in normalisation)
     flag = "imagenet" if normalisation == IMAGENET else f"{mean}/{deviation}"
     if len(normalisation[0]) > 1:
-        mean, deviation = f"[{mean}]", f"[{deviation}]"
+        mean = f"[{mean}]"
+        deviation = f"[{deviation}]"
     return f"ModelBundle(..., normalisation=({mean}, {deviation})) or --normalisation {flag}"
 
 
@@ -147,10 +156,10 @@ def picture_to_input(bundle: ModelBundle, picture: Image.Image) -> torch.Tensor:
             pixels = np.array(picture.convert("L") if in_grey else picture, "f4")
             levels = np.atleast_3d(pixels) / 255
         elif in_grey and levels.shape[2] == 3:
-            levels = levels @ np.array([[0.299], [0.587], [0.114]], "f4")  # As Pillow weighs them.
+            levels = levels @ _LUMA_WEIGHTS
         channels = torch.from_numpy(levels).permute(2, 0, 1)
         return _normalised(channels.expand(1 if in_grey else 3, -1, -1), bundle.normalisation)
-    if levels is not None and np.abs(255 * levels - np.asarray(picture)).max() > 1e-3:
+    if levels is not None and np.abs(255 * levels - np.asarray(picture)).max() > _ROUNDING:
         note_assumption(
             depth.CUT_TO_EIGHT_BITS.format("as preprocessing and resizing take 8-bit RGB")
         )
@@ -184,7 +193,7 @@ def input_to_pixels(bundle: ModelBundle, tensor: torch.Tensor) -> np.ndarray:
     elif bundle.normalisation and len(bundle.normalisation[0]) in (1, len(values)):
         mean, deviation = (np.reshape(part, (-1, 1, 1)) for part in bundle.normalisation)
         values = values * deviation + mean
-    elif values.min() < -1e-3 or values.max() > 1 + 1e-3:
+    elif values.min() < -_ROUNDING or values.max() > 1 + _ROUNDING:
         values = (values - values.min()) / (np.ptp(values) or 1)
     if len(values) != 3:
         values = values.mean(axis=0, keepdims=True).repeat(3, axis=0)
@@ -217,7 +226,8 @@ def _upright(picture: Image.Image) -> Image.Image:
 
 
 def _note_what_is_left_out(picture: ImageFile.ImageFile) -> None:
-    tags, remedy = depth.tags_of(picture), f"To use them all, {depth.AS_ARRAY}."
+    tags = depth.tags_of(picture)
+    remedy = f"To use them all, {depth.AS_ARRAY}."
     # A camera's JPEG may have a second frame, which only previews the first.
     if picture.format != "MPO" and getattr(picture, "is_animated", False):
         note_assumption(
@@ -254,7 +264,8 @@ def _carrying(levels: np.ndarray, pixels: np.ndarray) -> Image.Image:
 
 def _from_inks(picture: Image.Image) -> Image.Image:
     """Convert through the print profile, without which CMYK colours come out garish."""
-    profile, screen = io.BytesIO(picture.info["icc_profile"]), ImageCms.createProfile("sRGB")
+    profile = io.BytesIO(picture.info["icc_profile"])
+    screen = ImageCms.createProfile("sRGB")
     try:
         return ImageCms.profileToProfile(picture, profile, screen, outputMode="RGB") or picture
     except ImageCms.PyCMSError:

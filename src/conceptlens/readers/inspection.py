@@ -20,10 +20,9 @@ def comes_from(model: object, library: str) -> bool:
 
 def is_huggingface(model: object) -> bool:
     """Whether this is itself a network of transformers."""
-    is_module = isinstance(model, torch.nn.Module) and not comes_from(
-        model, "sentence_transformers"
-    )
-    return is_module and comes_from(model, "transformers") and hasattr(model, "config")
+    if not isinstance(model, torch.nn.Module) or comes_from(model, "sentence_transformers"):
+        return False
+    return comes_from(model, "transformers") and hasattr(model, "config")
 
 
 def is_timm(model: object) -> bool:
@@ -72,7 +71,8 @@ def unwrapped(model: Any, *, adapters: bool = False) -> Any:
         return unwrapped(model._orig_mod, adapters=adapters)
     if adapters and comes_from(model, "peft") and hasattr(model, "get_base_model"):
         return unwrapped(model.get_base_model(), adapters=True)
-    if adapters and (name := lightning_network(model)) and _only_calls(model, name):
+    name = lightning_network(model) if adapters else None
+    if name and _only_calls(model, name):
         return unwrapped(model._modules[name], adapters=True)
     return model
 
@@ -97,7 +97,8 @@ def _only_calls(wrapper: Any, name: str) -> bool:
 
     It is run on a copy, with objects on which any arithmetic fails in place of tensors.
     """
-    given, output = object(), SimpleNamespace(logits=object())
+    given = object()
+    output = SimpleNamespace(logits=object())
 
     def part(*arguments: object, **options: object) -> object:
         return output if given in (*arguments, *options.values()) else None

@@ -122,13 +122,16 @@ def as_bundle(model: Model, *, tokenizer: Any = None) -> ModelBundle:
     changes: dict[str, Any] = {}
     if isinstance(bundle.model, torch.export.ExportedProgram):
         changes["model"] = bundle.model.module()
-    if bundle.outputs is None and (outputs := _outputs(bundle.model)):
+    outputs = bundle.outputs or _outputs(bundle.model)
+    if outputs != bundle.outputs:
         changes["outputs"] = outputs
     if tokenizer is not None:
         changes["tokenizer"] = tokenizer
-    if bundle.normalisation is None and (known := _normalisation(bundle.preprocess)):
-        changes["normalisation"] = known
-    if bundle.normalisation is not None:
+    if bundle.normalisation is None:
+        known = _normalisation(bundle.preprocess)
+        if known:
+            changes["normalisation"] = known
+    else:
         checked = _checked_normalisation(bundle.normalisation)
         if repr(checked) != repr(bundle.normalisation):  # Arrays do not compare with ==.
             changes["normalisation"] = checked
@@ -180,7 +183,8 @@ def _load_own(path: str, function: str, weights: PathLike | None) -> ModelBundle
 
 
 def _weighted(bundle: ModelBundle) -> torch.nn.Module:
-    if (module := owner_of(bundle.model)) is None:
+    module = owner_of(bundle.model)
+    if module is None:
         raise ConceptLensError(
             f"Weights need a PyTorch module, but {bundle.name} returned a "
             f"{type(bundle.model).__name__}. Leave out --weights and load it in the function."
@@ -228,7 +232,8 @@ def _describe(model: Any, tokenizer: Any) -> ModelBundle:
     network = unwrapped(model, adapters=True)
     if is_huggingface(network):
         found = find_companions(network) if tokenizer is None or is_image_text(network) else {}
-        found |= {} if tokenizer is None else {"tokenizer": tokenizer}
+        if tokenizer is not None:
+            found["tokenizer"] = tokenizer
         return describe_huggingface(model, **found)
     if is_timm(network):
         return replace(describe_timm(network), model=model)
@@ -242,7 +247,8 @@ def _describe(model: Any, tokenizer: Any) -> ModelBundle:
             f"estimator, a function on a batch, or one of {_FORMS}."
         )
     name = getattr(network, "__name__", type(network).__name__)
-    if tokenizer is None and (part := lightning_network(network)):
+    part = lightning_network(network)
+    if part and tokenizer is None:
         note_doubt(
             f"{name} does more than call its {part}, so that network's preprocessing and class "
             "names are not used. Give your own in a ModelBundle."
@@ -259,8 +265,10 @@ def _outputs(model: object) -> str | None:
 
 
 def _estimator_classes(model: Any) -> tuple[str, ...] | None:
-    if getattr(model, "__name__", None) != "predict":  # That gives a label, not a score a class.
-        model = model if (estimator := estimator_of(model)) is None else estimator
+    estimator = estimator_of(model)
+    # The method predict gives a label, and not a score for each class.
+    if estimator is not None and getattr(model, "__name__", None) != "predict":
+        model = estimator
     classes = getattr(model, "classes_", None)
     # An estimator with several targets keeps a list of arrays, which names no single output.
     if classes is None or any(getattr(label, "ndim", 0) for label in classes):

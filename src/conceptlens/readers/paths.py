@@ -22,6 +22,7 @@ _OTHER_FORMATS = {
     "mp4|m4v|mov|avi|mkv|webm|mpe?g": ("a video", "imageio.v3.imread(path)"),
     "wav|mp3|flac|ogg": ("a sound file", "soundfile.read(path)"),
 }
+_DICOM_PREAMBLE = 128  # The bytes before that format's signature.
 
 
 def existing_file(path: PathLike, kind: str, *, max_bytes: int | None = None) -> Path:
@@ -81,7 +82,9 @@ def refuse_other_format(file: Path) -> None:
     name = file.name.lower()
     if file.is_file():
         with suppress(OSError), file.open("rb") as stream:  # Scanners often write no extension.
-            name += ".dcm" * (stream.read(132)[128:] == b"DICM")
+            stream.seek(_DICOM_PREAMBLE)
+            if stream.read(4) == b"DICM":
+                name += ".dcm"
     for suffix, (kind, reader) in _OTHER_FORMATS.items():
         if re.search(rf"\.({suffix})$", name):
             raise ConceptLensError(

@@ -15,6 +15,11 @@ from conceptlens.readers.headers import fold, names_in, split_header
 from conceptlens.readers.paths import existing_file, first_line
 from conceptlens.readers.workbooks import read_sheets
 
+# These judge whether the spare column of a file without a header holds labels. They are
+# conventions: labels have few values, and a short file shows too little to count them.
+_MOST_CLASSES = 20
+_FEWEST_ROWS_TO_COUNT_VALUES = 10
+
 
 def read_table(
     path: PathLike, *, columns: Iterable[object] | None = None, model: object = None
@@ -29,7 +34,8 @@ def read_table(
         model: the model that will take the rows. A fitted estimator supplies ``columns``, and the
             spelling of its categories.
     """
-    file, expected = existing_file(path, "table"), [*map(str, () if columns is None else columns)]
+    file = existing_file(path, "table")
+    expected = [*map(str, () if columns is None else columns)]
     if model is None:
         return _read(file, expected)
     # Not at the top, since it loads PyTorch.
@@ -61,7 +67,8 @@ def align_columns(frame: pd.DataFrame, expected: Iterable[Hashable]) -> pd.DataF
         if name not in claimed:
             loose.setdefault(fold(name), []).append(position)
     matches = [exact.get(name) or loose.pop(fold(name), []) for name in wanted]
-    if missing := [name for name, found in zip(wanted, matches, strict=True) if not found]:
+    missing = [name for name, found in zip(wanted, matches, strict=True) if not found]
+    if missing:
         spare = [frame.columns[position] for found in loose.values() for position in found]
         hint = suggest(missing[0], spare) if spare else ""
         raise ConceptLensError(
@@ -142,7 +149,8 @@ def _choose_sheet(file: Path, expected: Sequence[str]) -> Grid:
 
 def _column_names(header: Sequence[str], source: object) -> list[str]:
     names = [name or f"column {position}" for position, name in enumerate(header, 1)]
-    if repeated := [name for name, count in Counter(names).items() if count > 1]:
+    repeated = [name for name, count in Counter(names).items() if count > 1]
+    if repeated:
         raise ConceptLensError(
             f"The header of {source} has {repeated[0]!r} more than once. "
             "Give each column its own name."
@@ -162,8 +170,11 @@ def _without_margins(frame: pd.DataFrame, header: Sequence[str]) -> pd.DataFrame
 
 def _named_by_position(frame: pd.DataFrame, names: Sequence[str], source: str) -> pd.DataFrame:
     spare = frame.shape[1] - len(names)
-    if spare == 0 or (spare == 1 and _ends_with_label(frame)):
-        return frame.set_axis([*names, *unique_names([*names, "label"])[-1:] * spare], axis=1)
+    if spare == 0:
+        return frame.set_axis(list(names), axis=1)
+    if spare == 1 and _ends_with_label(frame):
+        label = unique_names([*names, "label"])[-1]
+        return frame.set_axis([*names, label], axis=1)
     raise ConceptLensError(
         f"{source} has no header, and has {frame.shape[1]} columns where the model takes "
         f"{len(names)}. Add a first line that names the columns."
@@ -172,9 +183,10 @@ def _named_by_position(frame: pd.DataFrame, names: Sequence[str], source: str) -
 
 def _ends_with_label(frame: pd.DataFrame) -> bool:
     """Whether the spare column is the last, as a label or a row number may also come first."""
-    first, last = frame.iloc[:, 0], frame.iloc[:, -1]
+    first = frame.iloc[:, 0]
+    last = frame.iloc[:, -1]
     if first.dtype.kind == "i" and len(first) > 2 and (first.diff()[1:] == 1).all():
         return False
     if first.dtype.kind in "if" and last.dtype.kind not in "if":
-        return len(first) < 10 or first.nunique() > last.nunique()
-    return bool(last.nunique() <= 20 and first.nunique() > 2 * last.nunique())
+        return len(first) < _FEWEST_ROWS_TO_COUNT_VALUES or first.nunique() > last.nunique()
+    return bool(last.nunique() <= _MOST_CLASSES and first.nunique() > 2 * last.nunique())

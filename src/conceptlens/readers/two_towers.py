@@ -16,6 +16,7 @@ from conceptlens.readers.inspection import comes_from, unwrapped
 LABEL_TEMPLATE = "This is a photo of {}."
 # Parts of the names of a ZeroShot's tensors, which no published model has together.
 ZERO_SHOT_TENSORS = ("vision_model.", "classes.weight")
+_TEXTS_AT_ONCE = 64  # Twice the library's default. It affects only speed and memory.
 
 
 @dataclass(frozen=True)
@@ -53,7 +54,8 @@ class Towers(ABC):
 class TextTowers(Towers):
     """A model of sentence-transformers, with its own pooling and its own prompts."""
 
-    sides, score = (0, 1), "cosine"
+    sides = (0, 1)
+    score = "cosine"
     usage = (
         "An embedding model compares two texts. Give (first, second), or --text and --text-pair."
     )
@@ -66,14 +68,17 @@ class TextTowers(Towers):
             prompt = self.model.prompts.get("document" if side else "query") or ""
             _check_length(self.tokenizer, [prompt + t for t in inputs], self.model.max_seq_length)
         encode = self.model.encode_document if side else self.model.encode_query
-        found = encode(inputs, convert_to_tensor=True, show_progress_bar=False, batch_size=64)
+        found = encode(
+            inputs, convert_to_tensor=True, show_progress_bar=False, batch_size=_TEXTS_AT_ONCE
+        )
         return normalize(found, dim=1)
 
 
 class ImageTextTowers(Towers):
     """CLIP, SigLIP and their kin: the logit is scale · cosine + bias."""
 
-    sides, score = ("image", "text"), "logit"
+    sides = ("image", "text")
+    score = "logit"
     usage = (
         'This model compares an image with a text. Give {"image": image, "text": caption}, or '
         "--image and --text. To use it as a classifier, give class_names= (--class-names)."
@@ -90,7 +95,8 @@ class ImageTextTowers(Towers):
         return normalize(getattr(found, "pooler_output", found), dim=1)
 
     def joined(self, first: torch.Tensor, second: torch.Tensor) -> torch.Tensor:
-        scale, bias = self.model.logit_scale.exp(), getattr(self.model, "logit_bias", 0)
+        scale = self.model.logit_scale.exp()
+        bias = getattr(self.model, "logit_bias", 0)
         logits: torch.Tensor = super().joined(first, second) * scale + bias
         return logits
 
@@ -105,12 +111,13 @@ class ImageTextTowers(Towers):
         places = self.model.config.text_config.max_position_embeddings
         _check_length(self.tokenizer, texts, places)
         # SigLIP reads its last place, and was trained on texts padded to its full length.
-        is_padded = "siglip" in self.model.config.model_type
-        padding = (
-            {"padding": "max_length", "max_length": places} if is_padded else {"padding": True}
-        )
+        if "siglip" in self.model.config.model_type:
+            padding: dict[str, Any] = {"padding": "max_length", "max_length": places}
+            unread = ["token_type_ids", "attention_mask"]
+        else:
+            padding = {"padding": True}
+            unread = ["token_type_ids"]
         tokens = self.tokenizer(list(texts), return_tensors="pt", **padding)
-        unread = ("token_type_ids", *["attention_mask"] * is_padded)
         return {
             key: rows.to(self.model.device) for key, rows in tokens.items() if key not in unread
         }
@@ -121,7 +128,8 @@ class ZeroShot(torch.nn.Module):
 
     def __init__(self, towers: ImageTextTowers, labels: Sequence[str]) -> None:
         super().__init__()
-        model, self._towers = towers.model, towers
+        model = towers.model
+        self._towers = towers
         for name, part in model.named_children():
             if not name.startswith("text"):
                 self.add_module(name, part)
@@ -153,7 +161,8 @@ def towers_of(bundle: ModelBundle) -> Towers | None:
 
 def as_classifier(bundle: ModelBundle) -> ModelBundle:
     """An image-text model that has been given class names becomes a zero-shot classifier."""
-    if not bundle.class_names or not isinstance(towers := towers_of(bundle), ImageTextTowers):
+    towers = towers_of(bundle) if bundle.class_names else None
+    if not bundle.class_names or not isinstance(towers, ImageTextTowers):
         return bundle
     model = ZeroShot(towers, bundle.class_names)
     return replace(bundle, model=model, tokenizer=None, outputs=bundle.outputs or "logits")

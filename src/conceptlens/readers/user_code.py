@@ -59,7 +59,8 @@ def _import(file: Path) -> ModuleType:
 @contextmanager
 def _running(file: Path) -> Iterator[None]:
     """Run as a script would: siblings can be imported, and it sees none of our arguments."""
-    folder, arguments = str(file.parent), sys.argv
+    folder = str(file.parent)
+    arguments = sys.argv
     sys.path.insert(0, folder)
     sys.argv = [str(file)]
     try:

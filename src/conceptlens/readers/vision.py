@@ -47,7 +47,8 @@ def _announce_timm(timm: Any, source: str, *, weights: bool) -> None:
     if not scheme:
         published = timm.models.get_pretrained_cfg(source) if weights else None
         repository = getattr(published, "hf_hub_id", None) or ""
-        if not repository and (url := getattr(published, "url", None)):
+        url = getattr(published, "url", None)
+        if url and not repository:
             announce_torch_download(source, url)
     if repository:
         name, _, revision = repository.partition("@")
@@ -174,7 +175,8 @@ def _torchvision_options(
 def _timm_class_names(data: Any, config: dict[str, Any], classes: int) -> tuple[str, ...] | None:
     if not classes or classes != config.get("num_classes"):
         return None
-    if isinstance(labels := config.get("label_names") or (), Mapping):
+    labels = config.get("label_names") or ()
+    if isinstance(labels, Mapping):
         # JSON turns its keys into strings, and timm allows gaps.
         labels = [labels.get(str(index), labels.get(index, index)) for index in range(classes)]
     if len(labels) == classes:

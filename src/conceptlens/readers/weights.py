@@ -31,6 +31,7 @@ _DATA_PACKAGES = ("argparse.", "collections.", "datetime.", "numpy.", "pathlib."
 # What ``save_weights`` records beside the tensors, as JSON.
 _CLASSES_KEY = "conceptlens.class_names"
 _TRANSFORM_KEY = "conceptlens.transform_input"
+_LFS_POINTER = b"version https://git-lfs"
 _HOW_TO_SAVE = "Save the weights alone, with torch.save(model.state_dict(), path)."
 
 
@@ -44,7 +45,8 @@ def build_with_weights(build: Callable[[int], _M], classes: int, path: PathLike)
     """``build(classes)`` with a file's weights, rebuilt if they were tuned to other classes."""
     module = build(classes)
     weights = _weights_for(module, path)
-    if (tuned := tuned_classes(module, classes, weights)) != classes:
+    tuned = tuned_classes(module, classes, weights)
+    if tuned != classes:
         module = build(tuned)
     _assign(module, weights, path)
     return module
@@ -64,7 +66,8 @@ def read_checkpoint(path: PathLike) -> dict[str, Weights]:
     """Each set of named tensors in ``FILE`` or ``FILE:KEY``, by its dotted place in the file."""
     file, key = _file_and_key(path)
     try:
-        if not (sets := dict(_named_tensors(_unpack(file), ""))):
+        sets = dict(_named_tensors(_unpack(file), ""))
+        if not sets:
             raise pickle.UnpicklingError
     except pickle.UnpicklingError as error:
         raise ConceptLensError(
@@ -114,7 +117,8 @@ def _recorded(path: PathLike, key: str) -> Any:
 def check_savable(module: torch.nn.Module) -> None:
     """Refuse a module whose state ``save_weights`` could not write."""
     state = module.state_dict()
-    if others := [name for name, value in state.items() if not _is_dense(value)]:
+    others = [name for name, value in state.items() if not _is_dense(value)]
+    if others:
         raise ConceptLensError(
             f"A weights file holds only plain tensors, and the model's state has "
             f"{listed(others, limit=3)}. Call cl.repair in Python, and save its model yourself."
@@ -146,7 +150,8 @@ def _is_dense(value: object) -> bool:
 def _file_and_key(path: PathLike) -> tuple[Path, str]:
     name, _, key = os.fspath(path).rpartition(":")
     if not os.path.isfile(Path(name).expanduser()):  # noqa: PTH113 (Path's can raise)
-        name, key = os.fspath(path), ""
+        name = os.fspath(path)
+        key = ""
     return existing_file(name, "weights file"), key
 
 
@@ -170,9 +175,8 @@ class _NeverCalled(_Skipped):
 
 def _unpack(file: Path) -> object:
     with file.open("rb") as stream:
-        start = stream.read(64)
-    if start.startswith(b"version https://git-lfs"):
-        raise ValueError("it is a Git LFS pointer: run git lfs pull")
+        if stream.read(len(_LFS_POINTER)) == _LFS_POINTER:
+            raise ValueError("it is a Git LFS pointer: run git lfs pull")
     if _is_safetensors(file):
         return safetensors.torch.load_file(file)
     find = torch.serialization.get_unsafe_globals_in_checkpoint
@@ -203,7 +207,8 @@ def _prefixes(name: str, end: str) -> list[str]:
 
 def _weights_for(module: torch.nn.Module, path: PathLike) -> Weights:
     """The set that has most of the module's names, less what a wrapper put before them."""
-    sets, own = read_checkpoint(path), {_plain(name): name for name in module.state_dict()}
+    sets = read_checkpoint(path)
+    own = {_plain(name): name for name in module.state_dict()}
     hits = Counter(
         (place, prefix)
         for place, tensors in sets.items()
@@ -220,15 +225,17 @@ def _weights_for(module: torch.nn.Module, path: PathLike) -> Weights:
             raise ConceptLensError(f"{found}. {choice}")
         note_assumption(f"{found}, and {first} was loaded. {choice}")
     place, prefix = best[first]
-    if beside := [name for name in sets[place] if not _plain(name).startswith(prefix)]:
+    beside = [name for name in sets[place] if not _plain(name).startswith(prefix)]
+    if beside:
         note_assumption(
             f"{first} was loaded from {shareable(path)}, without {listed(beside, limit=3)}."
         )
-    return {
-        own.get(short := _plain(name).removeprefix(prefix), short): tensor
-        for name, tensor in sets[place].items()
-        if _plain(name).startswith(prefix)
-    }
+    weights = {}
+    for name, tensor in sets[place].items():
+        if _plain(name).startswith(prefix):
+            short = _plain(name).removeprefix(prefix)
+            weights[own.get(short, short)] = tensor
+    return weights
 
 
 def _plain(name: str) -> str:
@@ -260,7 +267,8 @@ def _assign(module: torch.nn.Module, weights: Weights, path: PathLike) -> None:
         "the model has no": [name for name in weights if name not in own],
         "shapes differ for": differing,
     }
-    if found := [f"{fault} {listed(names, limit=3)}" for fault, names in faults.items() if names]:
+    found = [f"{fault} {listed(names, limit=3)}" for fault, names in faults.items() if names]
+    if found:
         raise ConceptLensError(
             f"The weights in {path} do not fit the model: {'; '.join(found)}. "
             "Give the architecture that they were saved from."

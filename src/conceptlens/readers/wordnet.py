@@ -21,7 +21,8 @@ def wordnet_outputs(
     """
     data = import_extra("timm.data", extra="hub", purpose="Reading WordNet ids")
     imagenet = data.ImageNetInfo("imagenet-1k")
-    order, descriptions = imagenet.label_names(), imagenet.label_descriptions()
+    order = imagenet.label_names()
+    descriptions = imagenet.label_descriptions()
     first = count - len(order)  # Models from TensorFlow have a background class in front.
     if first in (0, 1) and set(ids) <= set(order):
         # Libraries word a few classes differently, so most of the names must agree, not all.

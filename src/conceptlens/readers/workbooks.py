@@ -33,16 +33,18 @@ def read_sheets(file: Path) -> dict[str, Grid]:
                     f"{file} unpacks to more than {MAX_TEXT_BYTES / 1e6:,.0f} MB. "
                     "Save the table as CSV or Parquet."
                 )
-            # openpyxl gives either formulas or their results, and each takes a pass of its own.
-            book = cache(
-                lambda data: openpyxl.load_workbook(stream, read_only=True, data_only=data)
-            )
+
+            @cache
+            def book(*, results: bool) -> Any:
+                """openpyxl gives either formulas or their results, each in a pass of its own."""
+                return openpyxl.load_workbook(stream, read_only=True, data_only=results)
+
             grids = {}
-            for sheet in book(False).worksheets:
+            for sheet in book(results=False).worksheets:
                 if sheet.sheet_state == "visible":
                     rows, formulas = _read(sheet, file)
                     if formulas:
-                        _fill_in(rows, formulas, book(True)[sheet.title], file)
+                        _fill_in(rows, formulas, book(results=True)[sheet.title], file)
                     grids[sheet.title] = _as_grid(rows, file)
     except ConceptLensError:
         raise
@@ -63,7 +65,8 @@ def _rows(sheet: Any) -> Iterator[tuple[Any, ...]]:
 def _read(sheet: Any, file: Path) -> tuple[list[list[str]], dict[tuple[int, int], str]]:
     """The cells as text, and the name of each cell that holds a formula, by position."""
     rows: list[list[str]] = []
-    formulas, width = {}, 0
+    formulas = {}
+    width = 0
     for row in _rows(sheet):
         for column, cell in enumerate(row):
             if cell.data_type == "f":
@@ -102,7 +105,8 @@ def _text(value: object) -> str:
 
 
 def _as_grid(rows: list[list[str]], file: Path) -> Grid:
-    width, text = max(map(len, rows), default=0), io.StringIO()
+    width = max(map(len, rows), default=0)
+    text = io.StringIO()
     padded = (row and row + [""] * (width - len(row)) for row in rows)
     csv.writer(text, lineterminator="\n").writerows(padded)
     return Grid(file, text.getvalue().encode(), is_sheet=True)

@@ -10,13 +10,14 @@ from scipy.sparse import coo_matrix
 from scipy.sparse.csgraph import connected_components
 from scipy.stats import binom
 
-_LEVEL = 0.05
+_LEVEL = 0.05  # The conventional level of significance.
 # Below this, Cohen's kappa is in the lower half of what Landis and Koch call "slight" agreement.
 _LEAST_KAPPA = 0.1
 # A weak class may lose this share of its inputs to a like class that has none here,
 _LEAK = 0.75
 # or only this share if the labels are 0, 1, 2..., as they are in a subset that was numbered anew.
 _LEAK_IF_RENUMBERED = 0.5
+_TIE_BREAK = 1e-9  # Added to a recall, and far less than one input's part in it.
 
 
 def chance_of(classes: np.ndarray, predicted: np.ndarray) -> float:
@@ -40,7 +41,8 @@ def wins(right: np.ndarray, other: np.ndarray, *, tries: int = 1) -> bool:
 
     It is McNemar's exact test, with Bonferroni's correction for the best of several ``tries``.
     """
-    won, lost = int((right & ~other).sum()), int((other & ~right).sum())
+    won = int((right & ~other).sum())
+    lost = int((other & ~right).sum())
     return bool(binom.sf(won - 1, won + lost, 0.5) < _LEVEL / tries)
 
 
@@ -63,7 +65,7 @@ def better_outputs(
     sizes = counts.sum(axis=1)
     own = np.searchsorted(outputs, present)
     merits = counts / sizes[:, None]
-    merits[np.arange(len(present)), own] += 1e-9  # In a tie, a class stays.
+    merits[np.arange(len(present)), own] += _TIE_BREAK  # In a tie, a class stays.
     best = linear_sum_assignment(merits, maximize=True)[1]
     if among_own and (best == own).any():
         best = own[linear_sum_assignment(merits[:, own], maximize=True)[1]]
@@ -72,10 +74,10 @@ def better_outputs(
     moves: dict[int, int] = {}
     for cycle in np.unique(cycles[best != own]):
         moved = np.flatnonzero(cycles == cycle)
-        given, better = counts[moved, own[moved]].sum(), counts[moved, best[moved]]
-        strays = (counts.sum(axis=0)[best[moved]] - better) / np.maximum(
-            len(classes) - sizes[moved], 1
-        )
+        given = counts[moved, own[moved]].sum()
+        better = counts[moved, best[moved]]
+        other_inputs = np.maximum(len(classes) - sizes[moved], 1)
+        strays = (counts.sum(axis=0)[best[moved]] - better) / other_inputs
         is_large = better.sum() >= factor * max(given, strays @ sizes[moved])
         if (best == own).any() and not np.isin(best[moved], own).all():
             is_gapless = present[-1] == len(present) - 1

@@ -105,11 +105,12 @@ def _complete(outputs: dict[Any, int | None], how: str) -> list[Matching]:
 
 def _no_such_class(label: Any, task: Task) -> ConceptLensError:
     given = task.bundle.class_names
+    names = real_names(task.names)
     if given is not None and task.names is None:
         cause = f"{len(given)} names were given for {task.count} outputs."
     elif _number(label) is not None:
         cause = f"Its outputs are numbered from 0 to {task.count - 1}."
-    elif (names := real_names(task.names)) is not None:
+    elif names is not None:
         cause = suggest(label, [part.strip() for name in names for part in name.split(",")])
     else:
         cause = f"The model's {task.count} outputs have no names."

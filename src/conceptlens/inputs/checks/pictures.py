@@ -20,7 +20,8 @@ def at_one_size(examples: Examples, *, progress: bool) -> Examples:
         return examples
     if bundle.preprocess is not None and isinstance(examples.given(0), Image):
         return examples
-    sizes, faults = [], []
+    sizes = []
+    faults = []
     with track("Checking the images", len(examples), enabled=progress) as advance:
         for picture in map(examples.given, range(len(examples))):
             try:

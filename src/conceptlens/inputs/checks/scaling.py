@@ -18,6 +18,10 @@ LEAST_GAIN = 0.05
 _LEAST_SHARE = 1 / 3
 # One that is no better on this many images is given up, to save time.
 _SCREENED = 64
+# Images this close have the same normalisation: it is a quarter of an 8-bit step.
+_SAME_PIXELS = 1e-3
+_LEAST_DIVISOR = 1e-6  # For a channel that never varies.
+_SHOWN_DECIMALS = 3  # The user may have to type the normalisation.
 
 
 @dataclass(frozen=True)
@@ -42,15 +46,18 @@ def better_normalisation(
         known: the normalisation that they have, if it is known.
         predicted: the model's answers to the images as they are.
     """
-    pixels, right = _as_pixels(images, known), predicted == classes
-    trials, tries = {}, 0
+    pixels = _as_pixels(images, known)
+    right = predicted == classes
+    trials = {}
+    tries = 0
     for each in usual_normalisations(pixels):
         mean, deviation = (torch.tensor(part)[:, None, None] for part in each)
         rescaled = [(image - mean) / deviation for image in pixels]
-        if torch.allclose(rescaled[0], images[0].cpu().float(), atol=1e-3):
+        if torch.allclose(rescaled[0], images[0].cpu().float(), atol=_SAME_PIXELS):
             continue
         tries += 1
-        first, rest = predict(rescaled[:_SCREENED]), rescaled[_SCREENED:]
+        first = predict(rescaled[:_SCREENED])
+        rest = rescaled[_SCREENED:]
         if (first == classes[:_SCREENED]).sum() > right[:_SCREENED].sum():
             trials[each] = np.concatenate([first, predict(rest)]) if rest else first
     if not trials:
@@ -75,7 +82,7 @@ def _as_pixels(images: list[torch.Tensor], known: Normalisation | None) -> list[
     most = torch.stack([image.amax(dim=(1, 2), keepdim=True) for image in images]).amax(dim=0)
     if least.min() >= 0:
         return images if most.max() <= 1 else [image / 255 for image in images]
-    return [(image - least) / (most - least).clamp(min=1e-6) for image in images]
+    return [(image - least) / (most - least).clamp(min=_LEAST_DIVISOR) for image in images]
 
 
 def usual_normalisations(pixels: list[torch.Tensor]) -> Iterator[Normalisation]:
@@ -87,8 +94,8 @@ def usual_normalisations(pixels: list[torch.Tensor]) -> Iterator[Normalisation]:
     yield _BYTES
     mean = torch.stack([image.mean(dim=(1, 2)) for image in pixels]).mean(dim=0)
     square = torch.stack([image.square().mean(dim=(1, 2)) for image in pixels]).mean(dim=0)
-    deviation = (square - mean.square()).clamp(min=1e-6).sqrt()
+    deviation = (square - mean.square()).clamp(min=_LEAST_DIVISOR).sqrt()
     yield (
-        tuple(round(value, 3) for value in mean.tolist()),
-        tuple(round(value, 3) for value in deviation.tolist()),
+        tuple(round(value, _SHOWN_DECIMALS) for value in mean.tolist()),
+        tuple(round(value, _SHOWN_DECIMALS) for value in deviation.tolist()),
     )

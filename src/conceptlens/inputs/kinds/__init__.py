@@ -42,7 +42,7 @@ _PLAYERS_BY_NAME: dict[str, Callable[..., object]] = {
     "windows": Windows,
     "channels": Channels,
 }
-_LONGEST_PREVIEW = 200
+_LONGEST_PREVIEW = 200  # In characters: a sentence or two.
 
 
 def kind_of(x: Any, network: Network, masking: Masking | None = None) -> type[Kind]:
@@ -52,7 +52,8 @@ def kind_of(x: Any, network: Network, masking: Masking | None = None) -> type[Ki
 
 def masker_of(x: Any, network: Network, masking: Masking) -> Masker:
     """The masker of one example, as the user gave it."""
-    x, players = sources.one_example(network, x), masking.players
+    x = sources.one_example(network, x)
+    players = masking.players
     reference = sources.as_frame(network, masking.reference)
     if isinstance(players, InnerPlayers):
         return players._masker(network, x, baseline=masking.baseline, reference=reference)
@@ -67,7 +68,8 @@ def masker_of(x: Any, network: Network, masking: Masking) -> Masker:
 
 def preview(network: Network, example: Any) -> bytes | str:
     """A JPEG thumbnail of a decoded image or series, or a line of text for anything else."""
-    if isinstance(shown := kind_of(example, network).preview(example, network), bytes):
+    shown = kind_of(example, network).preview(example, network)
+    if isinstance(shown, bytes):
         return shown
     line = " ".join(shown.split())
     return line if len(line) <= _LONGEST_PREVIEW else f"{line[:_LONGEST_PREVIEW]}…"
@@ -81,7 +83,9 @@ def _players_by_name(name: str) -> object:
         return Sentences(size)
     try:
         sides = tuple(int(side) for side in size.split("x")) if size else ()
-        return _PLAYERS_BY_NAME[kind](*([sides] if len(sides) == 2 else sides))
+        if len(sides) == 2:
+            return _PLAYERS_BY_NAME[kind](sides)
+        return _PLAYERS_BY_NAME[kind](*sides)
     except (TypeError, ValueError) as error:
         raise ConceptLensError(
             f"Cannot read the size in {name!r}. Write it as in superpixels:20 or patches:3x4."

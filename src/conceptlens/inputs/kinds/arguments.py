@@ -48,7 +48,8 @@ class ArgumentsMasker(Kind):
         self.inert = np.concatenate([masker.inert for masker in maskers])
         if len(maskers) == 1:
             (self.alternatives,) = (masker.alternatives for masker in maskers)
-        if fixed := [self._label(key) for key in self._arguments if key not in self._maskers]:
+        fixed = [self._label(key) for key in self._arguments if key not in self._maskers]
+        if fixed:
             note_assumption(f"These arguments were never masked: {', '.join(fixed)}.")
 
     @classmethod
@@ -58,7 +59,8 @@ class ArgumentsMasker(Kind):
     @classmethod
     def preview(cls, x: Any, network: Network) -> bytes | str:
         """Of the first argument."""
-        if not torch.is_tensor(first := leaves(x)[0]):
+        first = leaves(x)[0]
+        if not torch.is_tensor(first):
             return str(first)
         kind = next(kind for kind in ARRAY_KINDS if kind.takes(first, network, Masking()))
         return kind.preview(first, network)
@@ -119,7 +121,8 @@ class ArgumentsMasker(Kind):
 
     def _masked_keys(self, options: list[Any]) -> list[Any]:
         for option in options:
-            if (parts := self._by_argument(option)) is not None:
+            parts = self._by_argument(option)
+            if parts is not None:
                 return [key for key in self._arguments if parts.get(key) is not None]
         if any(option is not None for option in options):
             return list(self._arguments)[:1]

@@ -23,8 +23,9 @@ from conceptlens.inputs.views import MEAN
 from conceptlens.network.batches import Batch, is_array
 from conceptlens.network.network import Network
 
+# Each row multiplies the passes. A reference up to this size is taken to be chosen, and kept whole.
 MOST_AVERAGED_ROWS = 1000
-DRAWN_ROWS = 100
+DRAWN_ROWS = 100  # From a larger one, as many as SHAP's maskers draw by default.
 
 
 class AveragedRow(RowMasker):
@@ -44,11 +45,14 @@ class AveragedRow(RowMasker):
         self._device = x.device if torch.is_tensor(x) else None
         if not RowMasker.takes(x, network, masking):
             x, reference = _as_frames(x, network, masking.reference)
-            self._dtype, masking = x.dtypes.iloc[0], replace(masking, reference=reference)
+            self._dtype = x.dtypes.iloc[0]
+            masking = replace(masking, reference=reference)
         super().__init__(x, network, masking)
-        self.inputs_a_mask, self.takes_noise = len(self._pairs) - 1, False
+        self.inputs_a_mask = len(self._pairs) - 1
+        self.takes_noise = False
         self.hidden_state = hashlib.sha256(ascii(self._pairs.to_numpy().tolist()).encode()).digest()
-        if gaps := [f"“{name}”" for name in self._pairs.columns[self._pairs[:-1].isna().any()]]:
+        gaps = [f"“{name}”" for name in self._pairs.columns[self._pairs[:-1].isna().any()]]
+        if gaps:
             cause = f"Some reference rows have no value in {listed(gaps)}"
             if network.module is not None:
                 raise ConceptLensError(f"{cause}. Fill them in, or leave those rows out.")
@@ -102,11 +106,15 @@ class AveragedRow(RowMasker):
     def _stand_ins(
         self, row: pd.DataFrame, reference: pd.DataFrame | None, masking: Masking
     ) -> dict[Any, list[Any]]:
-        if reference is None or not (total := len(reference)):
+        if reference is None or not len(reference):
             raise ConceptLensError("The reference has no rows. Give a table of typical ones.")
-        self.baseline = f"average over {total:,} reference row{'s' * (total > 1)}"
+        total = len(reference)
+        noun = "row" if total == 1 else "rows"
+        self.baseline = f"average over {total:,} reference {noun}"
         if total > MOST_AVERAGED_ROWS:
-            drawn = generator(masking.seed, "reference rows").choice(total, DRAWN_ROWS, False)
+            drawn = generator(masking.seed, "reference rows").choice(
+                total, DRAWN_ROWS, replace=False
+            )
             reference = reference.iloc[np.sort(drawn)]
             self.baseline = f"average over {DRAWN_ROWS} of {total:,} reference rows"
             note_assumption(

@@ -15,10 +15,14 @@ from conceptlens.network.network import Network
 from conceptlens.network.outputs import Output
 from conceptlens.network.tokens import NO_PROMPT
 
-MOST_PLAYERS = 5000
-DEFAULT_BUDGET = 4096
+MOST_PLAYERS = 5000  # A judgement: the default budget already has fewer masks than this.
+DEFAULT_BUDGET = 4096  # Every mask of the twelve players that an array has by default.
 # Tokens times weights that two cores run in about half a minute.
 _WORK_ON_A_CPU = 2**42
+# However slow the model, a fit needs masks. As a rule of thumb, it takes ten for each player,
+_MASKS_FOR_A_PLAYER = 10
+# and a fixed number more, so that a few players still leave masks to test on.
+_SPARE_MASKS = 200
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -66,7 +70,8 @@ class Masker(ABC):
     first_tower: int | None = None
     budget = DEFAULT_BUDGET
     alternatives: tuple[str | Tau, ...] = ("mean", Tau(), "mode", "zero")
-    found_anew = gives_tokens = False
+    found_anew = False
+    gives_tokens = False
 
     @abstractmethod
     def __call__(self, coalitions: np.ndarray) -> Batch:
@@ -181,7 +186,9 @@ def affordable_budget(network: Network, tokens: int, players: int) -> int:
     if network.module is None or network.device.type != "cpu":
         return DEFAULT_BUDGET
     work = tokens * sum(weight.numel() for weight in network.module.parameters())
-    return min(max(_WORK_ON_A_CPU // max(work, 1), 10 * players + 200), DEFAULT_BUDGET)
+    affordable = _WORK_ON_A_CPU // max(work, 1)
+    needed = _MASKS_FOR_A_PLAYER * players + _SPARE_MASKS
+    return min(max(affordable, needed), DEFAULT_BUDGET)
 
 
 def presence(coalitions: np.ndarray) -> np.ndarray:

@@ -22,7 +22,7 @@ from conceptlens.readers.two_towers import ImageTextTowers
 
 # Each region doubles the passes of the image tower, which take most of the time.
 _REGIONS = 8
-_SAMPLED_MASKS = 1024
+_SAMPLED_MASKS = 1024  # A judgement: a quarter of the usual budget, as two networks must run.
 
 
 class ImageTextMasker(Kind):
@@ -31,13 +31,15 @@ class ImageTextMasker(Kind):
     Given plainly they concern the image, apart from the players that only a text has.
     """
 
-    alternatives, budget = ImageMasker.alternatives, _SAMPLED_MASKS
+    alternatives = ImageMasker.alternatives
+    budget = _SAMPLED_MASKS
 
     def __init__(self, x: Any, network: Network, masking: Masking) -> None:
         if not is_image_and_text(x, network) or not isinstance(x["text"], str):
             raise ConceptLensError(ImageTextTowers.usage)
         image = Path(x["image"]) if isinstance(x["image"], str) else x["image"]
-        players, baselines = _by_side(masking.players), _by_side(masking.baseline)
+        players = _by_side(masking.players)
+        baselines = _by_side(masking.baseline)
         regions = Superpixels(_REGIONS) if players.get("image") is None else players["image"]
         self._image = ImageMasker(
             image, network, replace(masking, players=regions, baseline=baselines.get("image"))

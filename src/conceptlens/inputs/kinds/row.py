@@ -33,6 +33,7 @@ from conceptlens.readers.headers import fold
 from conceptlens.readers.inspection import estimator_of
 from conceptlens.readers.tables import align_columns
 
+# A judgement: a wider sparse row is mostly zeros, and they become one player.
 _MOST_SPARSE_PLAYERS = 1000
 _FLOATS = {np.dtype(np.float32)}, {np.dtype(np.float64)}
 
@@ -41,13 +42,15 @@ class RowMasker(Kind):
     """Builds DataFrames in which the columns of absent players hold their baseline."""
 
     def __init__(self, x: Any, network: Network, masking: Masking) -> None:
-        players, reference = masking.players, masking.reference
+        players = masking.players
+        reference = masking.reference
         model = network.bundle.model
         row = _as_row(named_row(x, model, reference) if isinstance(x, np.ndarray | list) else x)
         is_filled = is_sparse(row) or is_sparse(reference)
         follows_reference = is_sparse(reference) and has_xgboost(estimator_of(model))
         self._attrs = (reference if follows_reference else row).attrs
-        if expected := fitted_columns(model):
+        expected = fitted_columns(model)
+        if expected:
             row = _aligned(row, expected)
         order: list[Any] = []
         if reference is not None:
@@ -127,7 +130,8 @@ class RowMasker(Kind):
 
     def with_noise(self, size: float, rng: np.random.Generator) -> Self:
         """Numbers move; categories stay."""
-        noisy, pairs = copy.copy(self), self._pairs.copy()
+        noisy = copy.copy(self)
+        pairs = self._pairs.copy()
         shifts = size * self.deviation * rng.normal(size=len(self._quantities))
         pairs[self._quantities] = pairs[self._quantities].astype(float) + np.outer([0, 1], shifts)
         noisy._set_pairs(pairs)
@@ -135,8 +139,8 @@ class RowMasker(Kind):
 
     def _set_pairs(self, pairs: pd.DataFrame) -> None:
         """The last row holds the input, and those above it what stands in for it."""
-        self._pairs, is_block = pairs, set(pairs.dtypes) in _FLOATS
-        self._block = pairs.to_numpy() if is_block else None
+        self._pairs = pairs
+        self._block = pairs.to_numpy() if set(pairs.dtypes) in _FLOATS else None
         cells = pairs.astype(object).where(pairs.notna(), None).to_numpy()
         differs = (cells[:-1] != cells[-1]).any(axis=0)
         self.inert = ~np.isin(np.arange(len(self.players)), self._partition.owners[differs])
@@ -231,7 +235,8 @@ def _row_baseline(
     row: pd.DataFrame, baseline: Any, reference: pd.DataFrame | None
 ) -> tuple[dict[Any, Any], str]:
     if isinstance(baseline, Real) or (isinstance(baseline, str) and baseline == "zero"):
-        if words := list(row.columns.difference(_quantities(row), sort=False)):
+        words = list(row.columns.difference(_quantities(row), sort=False))
+        if words:
             raise ConceptLensError(
                 f'The column {words[0]!r} contains categories, not numbers. Use baseline="mean" or '
                 '"mode", or give a value for each column.'
@@ -249,13 +254,15 @@ def _row_baseline(
             "Give reference= a table of typical rows, or baseline= a value for each column."
         )
     numbers = reference[_quantities(reference)].astype(float)
-    empty, infinite = reference.isna().all(), np.isinf(numbers).any()
-    if faulty := [*reference.columns[empty], *numbers.columns[infinite]]:
+    empty = reference.isna().all()
+    infinite = np.isinf(numbers).any()
+    faulty = [*reference.columns[empty], *numbers.columns[infinite]]
+    if faulty:
         raise ConceptLensError(
             f"The reference's column {faulty[0]!r} is empty or contains infinity. Fill it with "
             "finite values."
         )
-    means = numbers.mean()[: 0 if kind == "mode" else None]
+    means = pd.Series(dtype=float) if kind == "mode" else numbers.mean()
     if isinstance(kind, Tau):
         own = row[means.index].astype(float).iloc[0]
         means = means.mask(own.notna(), kind._apply(own, means, numbers.std(ddof=0)))

@@ -48,7 +48,8 @@ class Spans:
         starts = _starts(parts)
         found: list[Span] = []
         for span in [self.spans] if isinstance(self.spans, str) else self.spans:
-            if (count := sum(part.count(span) for part in parts)) != 1 or not span:
+            count = sum(part.count(span) for part in parts)
+            if count != 1 or not span:
                 raise ConceptLensError(
                     f"The span {span[:60]!r} occurs {count} times in the input. It must occur "
                     "exactly once. Copy it as it is written, and add words until it is unique."
@@ -67,10 +68,12 @@ class Spans:
 class SpansMasker(Kind):
     """Each masked input is written out and tokenized anew, as the model's user would do."""
 
-    baseline, alternatives = "removal", ()
+    baseline = "removal"
+    alternatives = ()
 
     def __init__(self, x: Any, network: Network, masking: Masking) -> None:
-        self._bundle, self._messages = network.bundle, None if isinstance(x, str) else x
+        self._bundle = network.bundle
+        self._messages = None if isinstance(x, str) else x
         players = Words() if masking.players is None else masking.players
         if not isinstance(players, Spans | Division) or masking.baseline not in (None, "remove"):
             raise ConceptLensError(
@@ -83,9 +86,11 @@ class SpansMasker(Kind):
                 "one text."
             )
         self._parts = _contents(x)
-        text, starts = _BETWEEN_MESSAGES.join(self._parts), _starts(self._parts)
+        text = _BETWEEN_MESSAGES.join(self._parts)
+        starts = _starts(self._parts)
         if isinstance(players, Spans):
-            spans, unit = players._spans(self._parts), "source"
+            spans = players._spans(self._parts)
+            unit = "source"
         else:
             unit = "sentence" if isinstance(players, Sentences) else ""
             spans = [
@@ -99,7 +104,7 @@ class SpansMasker(Kind):
         self._view = TextView(text, tuple(spans), unit=unit, roles=roles)
         self.players = unique_names(text[start:end] for start, end in spans)
         self.inert = np.zeros(len(spans), dtype=bool)
-        self.gives_tokens = self._bundle.tokenizer is not None
+        self.gives_tokens = network.takes_text
         self._encoded: dict[bytes, dict[str, torch.Tensor]] = {}
         if self.gives_tokens:
             whole = self(np.ones((1, len(spans)), dtype=bool))
@@ -133,7 +138,8 @@ class SpansMasker(Kind):
         return self._view
 
     def _tokens(self, coalition: np.ndarray) -> dict[str, torch.Tensor]:
-        if (key := coalition.tobytes()) not in self._encoded:
+        key = coalition.tobytes()
+        if key not in self._encoded:
             # A template writes the special tokens itself.
             batch = tokenize(self._bundle, [self._written(coalition)], special=not self._messages)
             if not batch["input_ids"].numel():
@@ -146,7 +152,8 @@ class SpansMasker(Kind):
 
     def _written(self, coalition: np.ndarray) -> str:
         absent = sorted(np.array(self._view.spans)[~coalition].tolist(), reverse=True)
-        parts, first = [], 0
+        parts = []
+        first = 0
         for part in self._parts:
             last = first + len(part)
             for start, end in absent:

@@ -45,7 +45,8 @@ class StringMasker(Kind):
     alternatives = ("remove", "_")
 
     def __init__(self, x: str | tuple[str, str], network: Network, masking: Masking) -> None:
-        self._sides, baseline = _sides(x), masking.baseline
+        self._sides = _sides(x)
+        baseline = masking.baseline
         self._view = _view(x, _spans(x, masking.players), masking.players)
         self.first_tower = self._view._first_side if network.towers else None
         self.players = _names(self._view)
@@ -72,7 +73,8 @@ class StringMasker(Kind):
         return " | ".join(_sides(x))
 
     def __call__(self, coalitions: np.ndarray) -> Batch:
-        first, whole = len(self._sides[0]), len(self._view.text)
+        first = len(self._sides[0])
+        whole = len(self._view.text)
         texts = [self._masked(coalition, 0, first) for coalition in coalitions]
         if len(self._sides) == 1:
             return texts
@@ -82,15 +84,20 @@ class StringMasker(Kind):
         return self._view
 
     def _masked(self, coalition: np.ndarray, begin: int, stop: int) -> str:
-        text, masked, position, gap = self._view.text, "", begin, ""
+        text = self._view.text
+        masked = ""
+        position = begin
+        gap = ""
         for (start, end), present in zip(self._view.spans, coalition, strict=True):
             if not begin <= start < stop:
                 continue
             # A removed word leaves one gap behind, not two, and none at the start.
-            gap = text[position:start] if position == begin or (masked and not gap) else gap
+            if position == begin or (masked and not gap):
+                gap = text[position:start]
             word = text[start:end] if present else self._filler
             if word:
-                masked, gap = masked + gap + word, ""
+                masked = masked + gap + word
+                gap = ""
             position = end
         return masked + text[position:stop]
 
@@ -132,7 +139,8 @@ class TokenMasker(Kind):
 
     @classmethod
     def preview(cls, x: Any, network: Network) -> str:
-        if (tokenizer := network.bundle.tokenizer) is None:
+        tokenizer = network.bundle.tokenizer
+        if tokenizer is None:
             return ", ".join(map(str, x["input_ids"].tolist()))
         return str(tokenizer.decode(x["input_ids"], skip_special_tokens=True))
 
@@ -144,8 +152,10 @@ class TokenMasker(Kind):
         return self._on(self._device if network.module is None else network.device, coalitions)
 
     def lengths(self, coalitions: np.ndarray) -> np.ndarray:
+        if self._filler is not None:
+            return super().lengths(coalitions)
         sizes = np.bincount(self._owners[self._owners >= 0], minlength=len(self.players))
-        return coalitions @ sizes * (self._filler is None)
+        return coalitions @ sizes
 
     def view(self) -> TextView | None:
         return self._view
@@ -153,7 +163,9 @@ class TokenMasker(Kind):
     def _set_tokens(
         self, encoded: dict[str, torch.Tensor], owners: np.ndarray, tokenizer: Any, masking: Masking
     ) -> None:
-        self._encoded, self._owners, self._tokenizer = encoded, owners, tokenizer
+        self._encoded = encoded
+        self._owners = owners
+        self._tokenizer = tokenizer
         self._filler, self.baseline = _filler_token(tokenizer, masking.baseline)
         self.alternatives = ("mask", "remove", getattr(tokenizer, "unk_token", None) or "_")
         changed = encoded["input_ids"].numpy() != self._filler
@@ -164,7 +176,8 @@ class TokenMasker(Kind):
         present = presence(coalitions)[:, self._owners]
         if self._filler is None and "attention_mask" in self._encoded:
             present &= self._encoded["attention_mask"].numpy() != 0
-        lengths, flags = present.sum(axis=1), torch.from_numpy(present).to(device)
+        lengths = present.sum(axis=1)
+        flags = torch.from_numpy(present).to(device)
         encoded = {key: row.to(device) for key, row in self._encoded.items()}
 
         def batch(rows: slice) -> Batch:
@@ -198,14 +211,15 @@ class TextMasker(TokenMasker):
                 "The tokenizer does not give offsets, which tie tokens to words. "
                 "Give a fast Hugging Face tokenizer, or a function that takes a list of strings."
             )
-        sides, text = _sides(x), "\n".join(_sides(x))
+        sides = _sides(x)
+        text = "\n".join(_sides(x))
         _check_words(x, masking.players)
         batch = tokenize(network.bundle, [x] if isinstance(x, str) else ([x[0]], [x[1]]))
         encoded = {key: rows[0] for key, rows in batch.items()}
         adds = not is_opened(tokenizer, sides[0])
         located = tokenizer(*sides, return_offsets_mapping=True, add_special_tokens=adds)
         owned_by = located.sequence_ids()
-        shifts = [(len(sides[0]) + 1) * (side == 1) for side in owned_by]
+        shifts = [len(sides[0]) + 1 if side == 1 else 0 for side in owned_by]
         offsets = [
             _trimmed(text, (start + shift, end + shift))
             for (start, end), shift in zip(located["offset_mapping"], shifts, strict=True)
@@ -221,7 +235,8 @@ class TextMasker(TokenMasker):
         ends = [end for _, end in spans]
         owners = np.searchsorted(ends, [start for start, _ in offsets], side="right")
         used, ranks = np.unique(owners.clip(max=len(spans) - 1)[~added], return_inverse=True)
-        owners[added], owners[~added] = KEPT, ranks
+        owners[added] = KEPT
+        owners[~added] = ranks
         self._view = _view(x, [spans[index] for index in used], masking.players)
         self.players = _names(self._view)
         is_placed = network.outputs in _PLACED and not callable(masking.score)
@@ -242,7 +257,7 @@ class TextMasker(TokenMasker):
 
     @classmethod
     def takes(cls, x: Any, network: Network, masking: Masking) -> bool:
-        return network.bundle.tokenizer is not None and StringMasker.takes(x, network, masking)
+        return network.takes_text and StringMasker.takes(x, network, masking)
 
     @classmethod
     def preview(cls, x: Any, network: Network) -> str:
@@ -269,15 +284,17 @@ def _spans(x: str | tuple[str, str], players: Any, blanks: Sequence[Span] = ()) 
             f"players={players!r} cannot divide a text. Give Words, Phrases, Sentences or Spans."
         )
     _check_words(x, players)
-    text, border = "\n".join(_sides(x)), len(_sides(x)[0])
+    text = "\n".join(_sides(x))
+    border = len(_sides(x)[0])
     for start, end in blanks:
         text = text[:start] + " " * (end - start) + text[end:]
     spans = []
     for start, end in (players or Words())._spans(text):
-        halves = (
-            [(start, len(text[:border].rstrip())), (border, end)] if start < border < end else []
-        )
-        spans += [_trimmed(text, half) for half in halves] or [(start, end)]
+        if start < border < end:
+            first_end = len(text[:border].rstrip())
+            spans += [_trimmed(text, (start, first_end)), _trimmed(text, (border, end))]
+        else:
+            spans.append((start, end))
     return spans
 
 
@@ -338,7 +355,8 @@ def _filler_token(tokenizer: Any, baseline: Any) -> tuple[int | None, str]:
 def _opening_token(tokenizer: Any) -> int:
     """A model cannot read no tokens at all; an empty text is its start-of-text token."""
     for name in ("bos_token_id", "eos_token_id", "unk_token_id", "pad_token_id"):
-        if (token := getattr(tokenizer, name, None)) is not None:
+        token = getattr(tokenizer, name, None)
+        if token is not None:
             return int(token)
     raise ConceptLensError(
         "With every word removed no token is left, and the tokenizer has no special token to stand "

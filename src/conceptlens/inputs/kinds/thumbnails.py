@@ -8,7 +8,11 @@ from PIL import Image, ImageDraw
 from conceptlens.readers.bundle import ModelBundle
 from conceptlens.readers.images import input_to_pixels
 
-_THUMBNAIL_SIDE = 112
+_THUMBNAIL_SIDE = 112  # In pixels: half of the usual 224, so that a report can hold hundreds.
+_QUALITY = 80  # Of JPEG, out of 100.
+_QUALITY_IF_MAGNIFIED = 95  # The most that Pillow advises.
+_MARGIN = 0.05  # Above and below a sketch's lines, as a share of its height.
+_LINE_WIDTH = 3  # In pixels, before the sketch is halved to smooth it.
 _LINE_COLOURS = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9")
 
 
@@ -17,7 +21,7 @@ def thumbnail(bundle: ModelBundle, tensor: torch.Tensor) -> bytes:
     picture = Image.fromarray(input_to_pixels(bundle, tensor))
     if max(picture.size) < _THUMBNAIL_SIDE:
         # A report magnifies it, and so would magnify the usual loss too.
-        return _jpeg(picture, quality=95, subsampling=0)
+        return _jpeg(picture, quality=_QUALITY_IF_MAGNIFIED, subsampling="4:4:4")
     picture.thumbnail((_THUMBNAIL_SIDE, _THUMBNAIL_SIDE), reducing_gap=None)
     return _jpeg(picture)
 
@@ -29,14 +33,17 @@ def sketch(bundle: ModelBundle, values: torch.Tensor) -> bytes:
         return thumbnail(bundle, values[None])
     side = 2 * _THUMBNAIL_SIDE
     picture = Image.new("RGB", (side, side), "white")
-    heights = (lines.max() - lines) / (lines.max() - lines.min()).clamp(min=1e-30)
+    extent = float(lines.max() - lines.min()) or 1.0
+    depths = (lines.max() - lines) / extent
+    heights = side * (_MARGIN + (1 - 2 * _MARGIN) * depths)
     times = torch.linspace(0, side, lines.shape[1]).tolist()
-    for line, colour in zip((side * (0.05 + 0.9 * heights)).tolist(), _LINE_COLOURS, strict=False):
-        ImageDraw.Draw(picture).line(list(zip(times, line, strict=True)), colour, 3, "curve")
+    for line, colour in zip(heights.tolist(), _LINE_COLOURS, strict=False):
+        points = list(zip(times, line, strict=True))
+        ImageDraw.Draw(picture).line(points, fill=colour, width=_LINE_WIDTH, joint="curve")
     return _jpeg(picture.reduce(2))
 
 
-def _jpeg(picture: Image.Image, *, quality: int = 80, subsampling: int = 2) -> bytes:
+def _jpeg(picture: Image.Image, *, quality: int = _QUALITY, subsampling: str = "4:2:0") -> bytes:
     file = io.BytesIO()
     picture.save(file, "JPEG", quality=quality, subsampling=subsampling, optimize=True)
     return file.getvalue()

@@ -15,9 +15,12 @@ from conceptlens.games.game import player_names
 from conceptlens.readers.headers import fold
 
 # Owners of the elements that belong to no player.
-MASKED, KEPT = -1, -2
-DEFAULT_COUNT = 12
-_SHOWN_VALUES = 6
+MASKED = -1
+KEPT = -2
+DEFAULT_COUNT = 12  # Its 4,096 masks are the default budget, so the dividends are exact.
+_SHOWN_VALUES = 6  # Of a player's, so that they fit in a table's cell.
+_SHOWN_DIGITS = 4
+_LARGEST_WRITTEN_OUT = 1e15  # Float64 holds 15 decimal digits.
 
 
 @dataclass(frozen=True, eq=False)
@@ -81,7 +84,8 @@ class Regions(Players):
     def _divide(self, x: np.ndarray, axis: int | None, *, seed: int) -> Partition:
         labels, names = self._labelled()
         if (labels < 0).any():
-            labels, names = np.where(labels < 0, len(names), labels), [*names, "rest"]
+            labels = np.where(labels < 0, len(names), labels)
+            names = [*names, "rest"]
         if labels.shape == x.shape:
             return Partition(player_names(names), labels, axis)
         axes = self._missing_axes(x.shape)
@@ -104,7 +108,8 @@ class Regions(Players):
             return Regions(named, names=[*self.masks])._labelled()
         if isinstance(self.masks, list | tuple) and len({*map(np.shape, self.masks)}) > 1:
             raise ConceptLensError("The masks differ in shape. Give them all the input's size.")
-        masks, names = np.asarray(self.masks), self.names
+        masks = np.asarray(self.masks)
+        names = self.names
         if masks.dtype == bool:
             names = [f"region {k}" for k in range(len(masks))] if names is None else list(names)
             if len(names) != len(masks) or not all(mask.any() for mask in masks):
@@ -156,7 +161,8 @@ def column_partition(columns: list[Any], players: Any) -> Partition:
             f"players={players!r} cannot divide a row. Leave it out for one player per column, or "
             "give groups as {name: [columns]}."
         )
-    owners, groups = np.full(len(columns), -1), list(players)
+    owners = np.full(len(columns), -1)
+    groups = list(players)
     places = {name: k for k, name in enumerate(columns)}
     for group, members in enumerate(players.values()):
         positions = [_position(member, places) for member in np.atleast_1d(members).tolist()]
@@ -187,7 +193,8 @@ def short_text(value: Any) -> str:
     if pd.isna(value):
         return "missing"
     if isinstance(value, float | np.floating):
-        return f"{value:.0f}" if 1e4 <= abs(float(value)) < 1e15 else f"{value:.4g}"
+        is_long = 10**_SHOWN_DIGITS <= abs(float(value)) < _LARGEST_WRITTEN_OUT
+        return f"{value:.0f}" if is_long else f"{value:.{_SHOWN_DIGITS}g}"
     return str(value)
 
 
@@ -196,6 +203,7 @@ def _position(column: Any, columns: dict[Any, int]) -> int:
         return columns[column]
     if isinstance(column, Integral) and 0 <= int(column) < len(columns):
         return int(column)
-    if len(alike := [k for k, name in enumerate(columns) if fold(name) == fold(column)]) == 1:
+    alike = [k for k, name in enumerate(columns) if fold(name) == fold(column)]
+    if len(alike) == 1:
         return alike[0]
     raise ConceptLensError(f"There is no column {column!r}. {suggest(column, columns)}")

@@ -27,14 +27,19 @@ from conceptlens.readers.headers import fold
 from conceptlens.readers.images import list_images
 from conceptlens.readers.inspection import takes_ids
 
-_MOST_STACKED_VALUES = 2**22
-_RARE_SHARE = 0.05
-_FEWEST_JUDGED_ROWS, _MOST_JUDGED_ROWS = 20, 2000
+_MOST_STACKED_VALUES = 2**22  # 32 MiB of float64.
+_RARE_SHARE = 0.05  # See ``rare_means``.
+_FEWEST_JUDGED_ROWS = 20  # With fewer, that share is less than one row.
+# A large table is judged on a sample. On this many rows the share has a standard error of 0.5%,
+_MOST_JUDGED_ROWS = 2000
+# and on this many, to which a very wide table is cut, of 2%.
+_FEWEST_SAMPLED_ROWS = 100
 
 
 def loaded(reference: Any, x: Any, network: Network, *, whole: bool) -> Any:
     """A folder, list or loader of inputs like ``x`` as one array; anything else as it is."""
-    reference, x = sources.as_frame(network, reference), sources.one_example(network, x)
+    reference = sources.as_frame(network, reference)
+    x = sources.one_example(network, x)
     is_whole = isinstance(x, str | tuple | dict | pd.Series | pd.DataFrame)
     if reference is None or is_whole or isinstance(reference, pd.DataFrame | np.ndarray):
         return reference
@@ -51,7 +56,9 @@ def stack_reference(reference: Any, network: Network, axes: int, *, whole: bool)
     """
     whole = whole or takes_ids(network.module)
     kept: list[np.ndarray] = []
-    moments, shapes, values = RunningMoments(), set(), 0
+    moments = RunningMoments()
+    shapes = set()
+    values = 0
     for batch in _batches(reference, network, axes):
         shapes.add(batch.shape[1:])
         if len(shapes) > 1:
@@ -95,7 +102,10 @@ def condensed(reference: Any, x: Any, bundle: ModelBundle, baseline: Any) -> Any
     from scipy.stats import mode
 
     # The mode of a cloud is over all its points, which the modes of each point do not give.
-    return reference if reference.ndim == 3 else mode(1 * reference, axis=0, keepdims=True).mode
+    if reference.ndim == 3:
+        return reference
+    numbers = reference.astype(int) if reference.dtype == bool else reference
+    return mode(numbers, axis=0, keepdims=True).mode
 
 
 def rare_means(reference: Any) -> frozenset[str | int]:
@@ -109,7 +119,9 @@ def rare_means(reference: Any) -> frozenset[str | int]:
         return frozenset()
     table = pd.DataFrame(reference, copy=False)
     places = np.flatnonzero([kind.kind in "iuf" for kind in table.dtypes])
-    count = np.clip(_MOST_STACKED_VALUES // max(len(places), 1), 100, _MOST_JUDGED_ROWS)
+    count = np.clip(
+        _MOST_STACKED_VALUES // max(len(places), 1), _FEWEST_SAMPLED_ROWS, _MOST_JUDGED_ROWS
+    )
     rows = generator(0, "judged rows").permutation(len(table))[:count]
     numbers = table.iloc[rows, places].astype(float)
     distances = (numbers - table.iloc[:, places].mean().to_numpy(float, na_value=np.nan)).abs()
@@ -175,7 +187,8 @@ def _of_column(known: pd.Series, kind: str | Tau) -> Any:
         return ()
     if is_quantity and kind != "mode":
         return _moments(known.to_numpy(dtype=np.float64), kind)
-    return known.mode().iloc[[0] * (1 + isinstance(kind, Tau))].reset_index(drop=True)
+    rows = 2 if isinstance(kind, Tau) else 1
+    return known.mode().iloc[[0] * rows].reset_index(drop=True)
 
 
 def _moments(values: np.ndarray, kind: str | Tau) -> np.ndarray:

@@ -33,14 +33,16 @@ def read_columns(
         file: where the table lies, which is where the names of its images start.
         hidden: further columns that the model does not take.
     """
-    unread = [found for name in hidden if (found := column_named(table, name)) is not None]
+    found = (column_named(table, name) for name in hidden)
+    unread = [column for column in found if column is not None]
     if labels is None or isinstance(labels, str):
         name = label_column(table.columns, labels)
         labels = table[name]
         unread.append(name)
     labels = one_each("labels", labels, len(table))
     table = table.drop(columns=unread)
-    if (images := images_in(network, table, file)) is not None:
+    images = images_in(network, table, file)
+    if images is not None:
         return Contents(images, labels, origins=relative_names(images, file and file.parent))
     if not _holds_texts(network, table):
         return Contents(table, labels)
@@ -57,8 +59,10 @@ def column_named(columns: Iterable[Hashable], name: str) -> Hashable | None:
 def label_column(columns: Iterable[Hashable], name: str | None) -> Hashable:
     """The column ``name``, or by default the first with a usual name for labels."""
     columns = list(columns)
-    for wanted in (*LABEL_KEYS, "class") if name is None else (name,):
-        if (found := column_named(columns, wanted)) is not None:
+    names = [*LABEL_KEYS, "class"] if name is None else [name]
+    for wanted in names:
+        found = column_named(columns, wanted)
+        if found is not None:
             return found
     name = name or "label"
     raise ConceptLensError(
@@ -73,7 +77,7 @@ def images_in(network: Network, table: pd.DataFrame, file: Path | None) -> list[
     A name starts at the table's folder. Failing that it may be the end of the path of one image
     below that folder, with or without its extension.
     """
-    if network.bundle.tokenizer is not None or network.estimator is not None or table.empty:
+    if network.takes_text or network.estimator is not None or table.empty:
         return None
     must_be_images = takes_images(network)
     if not must_be_images and column_named(table, "text") is not None:
@@ -138,7 +142,7 @@ def _no_image(name: str, row: int, folder: Path) -> ConceptLensError:
 
 def _holds_texts(network: Network, table: pd.DataFrame) -> bool:
     """Without a tokenizer, only a call tells a model of texts from a model of rows."""
-    if network.bundle.tokenizer is not None:
+    if network.takes_text:
         return True
     if not text_columns(table) or fitted_columns(network.bundle.model) or table.empty:
         return False

@@ -150,7 +150,9 @@ def _files_of(dataset: Any) -> tuple[list[str], list[str]]:
     """The files that an ``ImageFolder`` lists, and the folders that they were found in."""
     if isinstance(dataset, Subset):
         files, roots = _files_of(dataset.dataset)
-        return files and [files[int(index)] for index in dataset.indices], roots
+        if not files:
+            return [], []
+        return [files[int(index)] for index in dataset.indices], roots
     if isinstance(dataset, ConcatDataset):
         parts = list(map(_files_of, dataset.datasets))
         if not all(files for files, _ in parts):

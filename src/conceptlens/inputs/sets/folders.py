@@ -34,7 +34,8 @@ def read_class_folders(network: Network, folder: Path) -> Contents:
     files = [file for file in files if file.is_relative_to(top)]
     in_classes = [file for file in files if file.parent != top]
     # A text beside the classes is a README or a list of sources, but an image has lost its class.
-    if loose := [file for file in files if file.parent == top and is_image_file(file)]:
+    loose = [file for file in files if file.parent == top and is_image_file(file)]
+    if loose:
         raise ConceptLensError(f"{loose[0]} has no class. Put it in a folder named after one.")
     if files and not in_classes:
         raise ConceptLensError(
@@ -57,7 +58,8 @@ def table_of_labels(folder: Path, *, is_asked_for: bool) -> Path | None:
         return None
     if splits and not is_asked_for and sum(each.is_dir() for each in splits[0].iterdir()) > 1:
         return None
-    if found := _splits_among(tables) or (tables if len(tables) == 1 else []):
+    found = _splits_among(tables) or (tables if len(tables) == 1 else [])
+    if found:
         return found[0]
     return table_of_labels(splits[0], is_asked_for=is_asked_for) if splits else None
 
@@ -86,7 +88,7 @@ def _split_of(folder: Path, files: list[Path]) -> Path:
 def _examples_among(network: Network, folder: Path, files: list[Path]) -> list[Path]:
     """Texts or images, as the model asks. If it does not say, images wherever there are any."""
     texts = [file for file in files if file.suffix.lower() == ".txt"]
-    if network.bundle.tokenizer is not None and network.towers is None:
+    if network.takes_text and network.towers is None:
         if not texts:
             raise ConceptLensError(
                 f"The folder {folder} contains no .txt files. Put the texts in it."

@@ -9,6 +9,7 @@ import torch
 from conceptlens.inputs.decoding import is_pair
 from conceptlens.network.batches import leaves
 from conceptlens.network.network import Network
+from conceptlens.readers.images import MOST_COLOURS
 from conceptlens.readers.inspection import input_channels
 
 # "tokens" are texts that the user has tokenized. "image first" is a tuple or a dictionary of the
@@ -17,8 +18,6 @@ SetKind = Literal[
     "image", "image first", "image, channels last", "text", "pair", "tokens", "row", "other"
 ]
 
-_MOST_COLOURS = 4  # Red, green, blue and alpha.
-
 
 def kind_of_set(network: Network, example: Any) -> SetKind:
     """The kind of a set, from one of its decoded examples."""
@@ -26,13 +25,13 @@ def kind_of_set(network: Network, example: Any) -> SetKind:
         return "text"
     if is_pair(example):
         return "pair"
-    if isinstance(example, Mapping) and "input_ids" in example and network.bundle.tokenizer:
+    if isinstance(example, Mapping) and "input_ids" in example and network.takes_text:
         return "tokens"
     if isinstance(example, pd.Series) or (torch.is_tensor(example) and example.ndim == 1):
         return "row"
     first = leaves(example)[0]
     if not torch.is_tensor(first) or first.ndim != 3:
         return "other"
-    if len(first) > _MOST_COLOURS and len(first) != input_channels(network.module):
-        return "image, channels last" if first.shape[-1] <= _MOST_COLOURS else "other"
+    if len(first) > MOST_COLOURS and len(first) != input_channels(network.module):
+        return "image, channels last" if first.shape[-1] <= MOST_COLOURS else "other"
     return "image" if first is example else "image first"

@@ -44,9 +44,9 @@ def is_group(item: Any) -> bool:
     first = item[0]
     while isinstance(first, list) and first:
         first = first[0]
-    return not isinstance(first, int | float | np.number) or (
-        isinstance(item, tuple) and isinstance(item[0], list)
-    )
+    if not isinstance(first, int | float | np.number):
+        return True
+    return isinstance(item, tuple) and isinstance(item[0], list)  # A row and its label.
 
 
 def without_labels(network: Network, item: Any, *, batched: bool) -> Any:
@@ -57,8 +57,9 @@ def without_labels(network: Network, item: Any, *, batched: bool) -> Any:
     if not is_group(item):
         return item
     count = network.caller.required_arguments
+    label_axes = 1 if batched else 0
     # An optional argument, such as a mask, has more axes than a label.
-    while count < min(len(item), len(takes)) and getattr(item[count], "ndim", 0) > batched:
+    while count < min(len(item), len(takes)) and getattr(item[count], "ndim", 0) > label_axes:
         note_assumption(
             f"Part {count + 1} of each example was passed as the model's optional "
             f"{[*takes][count]}. If it is a label, give the inputs without it."
@@ -115,10 +116,10 @@ def holds_text(network: Network, item: Any) -> bool:
         return False
     if isinstance(item, Mapping | pd.Series):
         has_text = isinstance(item, pd.Series) or any(isinstance(p, str) for p in item.values())
-        return network.bundle.tokenizer is not None and "input_ids" not in item and has_text
+        return network.takes_text and "input_ids" not in item and has_text
     while isinstance(item, tuple | list) and item:
         item = item[0]
-    takes_one = network.bundle.tokenizer is not None or network.caller.required_arguments == 1
+    takes_one = network.takes_text or network.caller.required_arguments == 1
     return isinstance(item, str) and takes_one
 
 
@@ -140,7 +141,8 @@ def texts_of(network: Network, items: Sequence[Any]) -> list[Text]:
             "The examples are of mixed kinds. Give only single texts, or only pairs of texts."
         )
     count = 1 if counts == {1} or _are_labels(network, [row[1] for row in rows]) else 2
-    if len(rest := rows[0][max(counts) :]) > 1 or not all(map(is_class, rest)):
+    rest = rows[0][max(counts) :]
+    if len(rest) > 1 or not all(map(is_class, rest)):
         note_assumption("What follows the text in each example was taken for a label.")
     return [row[0] if count == 1 else (row[0], row[1]) for row in rows]
 
@@ -149,7 +151,8 @@ def texts_in(table: pd.DataFrame) -> pd.Series:
     """The texts of a table, by its index: two columns named as a pair, ``text``, or the longest."""
     texts = [name for name in text_columns(table) if any(isinstance(c, str) for c in table[name])]
     labels = [name for name in texts if str(name).casefold() in LABEL_KEYS]
-    names = {str(name).casefold(): name for name in [n for n in texts if n not in labels] or texts}
+    others = [name for name in texts if name not in labels]
+    names = {str(name).casefold(): name for name in others or texts}
     if not names:
         raise ConceptLensError("The model reads text, but the table has none. Give sentences.")
     pairs = ([names[key] for key in pair] for pair in _PAIR_COLUMNS if set(pair) <= names.keys())
@@ -165,7 +168,8 @@ def texts_in(table: pd.DataFrame) -> pd.Series:
         n for n in texts if n not in labels or table[n].astype(str).str.count(" ").max() > 1
     ]
     _note_unread(read, sentences, " For pairs, name the columns text and text_pair.")
-    if len(rows := table[read].dropna()) < len(table):
+    rows = table[read].dropna()
+    if len(rows) < len(table):
         note_assumption(
             f"Rows with no text were left out: {len(table) - len(rows):,} of {len(table):,}."
         )
@@ -200,7 +204,8 @@ def _are_labels(network: Network, seconds: list[str]) -> bool:
 
 
 def _note_unread(read: Sequence[object], among: Iterable[object], remedy: str = "") -> None:
-    if unread := [repr(name) for name in among if name not in read]:
+    unread = [repr(name) for name in among if name not in read]
+    if unread:
         note_assumption(
             f"The model got {' and '.join(map(repr, read))}, and not {listed(unread)}.{remedy}"
         )

@@ -34,7 +34,8 @@ def read_labelled(
         return _of_loader(network, source, labels) if is_own else Contents(source, labels)
     if is_hub_dataset(source):
         return _of_hub(network, source, labels, hidden)
-    if isinstance(table := as_table(source), pd.DataFrame):
+    table = as_table(source)
+    if isinstance(table, pd.DataFrame):
         return read_columns(network, as_frame(network, table), labels, hidden=hidden)
     if isinstance(source, Dataset) and not isinstance(source, IterableDataset):
         return read_dataset(source, labels)
@@ -83,7 +84,8 @@ def _of_loader(network: Network, loader: DataLoader[Any], labels: str | None) ->
 def _of_hub(network: Network, source: Any, labels: Any, hidden: Sequence[str]) -> Contents:
     """One that holds only texts and numbers is a table."""
     found = read_hub_dataset(source, labels)
-    if not isinstance(table := as_table(found.inputs), pd.DataFrame):
+    table = as_table(found.inputs)
+    if not isinstance(table, pd.DataFrame):
         return found
     rows = read_columns(network, as_frame(network, table), found.labels, hidden=hidden)
     origins = rows.origins or range(len(table))

@@ -35,17 +35,23 @@ from conceptlens.readers.paths import path_hint
 from conceptlens.readers.tables import is_table_file, read_table
 from conceptlens.readers.text import read_sentences
 
+# A longer tuple is taken for a list of examples. It is a convention: tokens, a mask, segments and
+# labels make four.
 _MOST_ARGUMENTS = 4
+# One row's outputs differ by float32's rounding between batches of different sizes.
+_RELATIVE_ROUNDING = 1e-4
+_ABSOLUTE_ROUNDING = 1e-5
 
 
 def one_example(network: Network, x: Any) -> Any:
     """One example in the form in which its kind recognises it."""
-    refuse_graph(x := as_table(x))
+    x = as_table(x)
+    refuse_graph(x)
     if is_image_and_text(x, network):
         return x
     if isinstance(x, Mapping) and ("input_ids" in x or any(map(is_picture, x.values()))):
         return without_labels(network, x, batched=False)
-    if network.bundle.tokenizer is None:
+    if not network.takes_text:
         return as_path(network, x)
     if isinstance(x, list) and x and all(isinstance(each, str) for each in x):
         raise ConceptLensError(
@@ -60,7 +66,8 @@ def one_example(network: Network, x: Any) -> Any:
 
 def as_frame(network: Network, source: Any) -> Any:
     """A table or its file as a DataFrame, with its categories marked; anything else as it is."""
-    if isinstance(source := as_table(source), pd.DataFrame):
+    source = as_table(source)
+    if isinstance(source, pd.DataFrame):
         return with_fitted_categories(source, network.bundle.model, respell=False)
     is_file = isinstance(source, str | os.PathLike) and is_table_file(source)
     return read_table(source, model=network.bundle.model) if is_file else source
@@ -77,12 +84,14 @@ def read_source(
 
     Any other file holds sentences if the model has a tokenizer, or with ``lines``.
     """
-    takes_text = network.bundle.tokenizer is not None and network.towers is None
+    takes_text = network.takes_text and network.towers is None
     path = Path(source).expanduser()
     if not os.path.exists(path):  # noqa: PTH110 (Path.exists raises on a long sentence.)
         if takes_text and isinstance(source, str) and " " in source and not path.suffix.strip("."):
             return [source]
-        remedy = path_hint(path) + " Give texts in a list." * (takes_text or lines)
+        remedy = path_hint(path)
+        if takes_text or lines:
+            remedy += " Give texts in a list."
         raise ConceptLensError(f"There is no file or folder {source}. {remedy}")
     if path.is_dir():
         return read_folder(network, path).inputs
@@ -91,7 +100,8 @@ def read_source(
     if (takes_text or lines) and not is_table_file(path):
         return read_sentences(path)
     table = read_table(path, columns=columns, model=network.bundle.model)
-    return (takes_images(network) and images_in(network, table, path)) or table
+    images = images_in(network, table, path) if takes_images(network) else None
+    return images or table
 
 
 def stacked(network: Network, source: Any, *, itemised: bool) -> Batch | None:
@@ -127,7 +137,8 @@ def listed(network: Network, source: Any, name: str, *, itemised: bool) -> Any:
         source = list(_each_example(network, source, name, itemised))
     if not len(source):
         return source
-    refuse_graph(first := source[0])
+    first = source[0]
+    refuse_graph(first)
     if not holds_text(network, first):
         return source
     items = [source[k] for k in range(len(source))]
@@ -187,9 +198,9 @@ def _are_pairs(batch: object) -> bool:
 
 def _are_columns(source: tuple[Any, ...]) -> bool:
     """Such as ``(texts, labels)``, ``(first texts, second texts)`` or ``(paths, labels)``."""
-    if not 1 < len(source) <= _MOST_ARGUMENTS or not isinstance(
-        source[0], list | pd.Series | np.ndarray
-    ):
+    if not 1 < len(source) <= _MOST_ARGUMENTS:
+        return False
+    if not isinstance(source[0], list | pd.Series | np.ndarray):
         return False
     is_even = all(isinstance(part, Sized) and len(part) == len(source[0]) for part in source)
     return is_even and all(isinstance(each, str | os.PathLike | Image) for each in source[0])
@@ -260,4 +271,6 @@ def _scores_each_row(network: Network, item: Any) -> bool:
             alone, beside = (output_matrix(network(as_tensor(item[-n:])), n) for n in (1, 2))
     except ConceptLensError:
         return False
-    return alone.shape[1] == beside.shape[1] and torch.allclose(alone[0], beside[1], 1e-4, 1e-5)
+    if alone.shape[1] != beside.shape[1]:
+        return False
+    return torch.allclose(alone[0], beside[1], rtol=_RELATIVE_ROUNDING, atol=_ABSOLUTE_ROUNDING)

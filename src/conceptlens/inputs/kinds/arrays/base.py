@@ -38,7 +38,8 @@ from conceptlens.readers.inspection import takes_ids
 
 Shape = tuple[int, ...]
 
-PREVIEWED_VALUES = 12
+PREVIEWED_VALUES = 12  # As many numbers as fit on a line.
+# The blur's deviation over the longer side. A judgement: it erases detail within a default player.
 _BLUR_SHARE = 1 / 16
 
 
@@ -55,10 +56,12 @@ class ArrayMasker(Kind):
 
     noun = "table"
     divisions: ClassVar[tuple[type[Players], ...]] = ()
-    has_extent = can_blur = False
+    has_extent = False
+    can_blur = False
 
     def __init__(self, x: Any, network: Network, masking: Masking) -> None:
-        self._bundle, reference = network.bundle, masking.reference
+        self._bundle = network.bundle
+        reference = masking.reference
         values = as_array(x, network.bundle, "input")
         self._gives_tensors = torch.is_tensor(x) or is_picture(x)
         self._device = x.device if torch.is_tensor(x) else torch.device("cpu")
@@ -69,7 +72,8 @@ class ArrayMasker(Kind):
                 "with at least one axis and one value."
             )
         self.partition = self._partition(values, masking, is_picture(x))
-        self.players, self.kept = self.partition.names, values
+        self.players = self.partition.names
+        self.kept = values
         if reference is not None:
             whole = needs_rows(masking.baseline)
             reference = self._samples(stack_reference(reference, network, values.ndim, whole=whole))
@@ -102,7 +106,7 @@ class ArrayMasker(Kind):
     @classmethod
     def preview(cls, x: torch.Tensor, network: Network) -> bytes | str:
         shown = ", ".join(map(short_text, x.flatten()[:PREVIEWED_VALUES].tolist()))
-        return shown + ", …" * (x.numel() > PREVIEWED_VALUES)
+        return f"{shown}, …" if x.numel() > PREVIEWED_VALUES else shown
 
     def __call__(self, coalitions: np.ndarray) -> np.ndarray | torch.Tensor:
         present = presence(coalitions).take(self.partition.owners, axis=1)
@@ -113,13 +117,10 @@ class ArrayMasker(Kind):
         device = self._device if network.module is None else network.device
         if device.type == "cpu":  # There NumPy is the faster.
             return super().staged(network, coalitions)
-        flags, owners = (
-            torch.from_numpy(each).to(device)
-            for each in (presence(coalitions), self.partition.owners)
-        )
-        kept, masked = network.prepare(torch.from_numpy(np.stack([self.kept, self.masked]))).to(
-            device
-        )
+        flags = torch.from_numpy(presence(coalitions)).to(device)
+        owners = torch.from_numpy(self.partition.owners).to(device)
+        both = torch.from_numpy(np.stack([self.kept, self.masked]))
+        kept, masked = network.prepare(both).to(device)
         return lambda rows: torch.where(flags[rows][:, owners], kept, masked)
 
     def unmasked(self) -> Self:
@@ -162,7 +163,8 @@ class ArrayMasker(Kind):
             columns = getattr(masking.reference, "columns", ())
             names = columns if len(columns) == len(x) else [f"x{k}" for k in range(len(x))]
             return column_partition(list(names), players)
-        axis = self._channel_axis(x.shape, players := _as_regions(players), is_picture)
+        players = _as_regions(players)
+        axis = self._channel_axis(x.shape, players, is_picture)
         if players is None:
             players = self._default_players(x.shape, axis)
         if not isinstance(players, Players):
@@ -257,7 +259,8 @@ class ArrayMasker(Kind):
         return np.asarray(gaussian_filter(self.kept.astype(np.float64), sigma, axes=extent))
 
     def _given(self, baseline: np.ndarray, extent: Shape) -> np.ndarray:
-        axis, shape = self.partition.channel_axis, self.kept.shape
+        axis = self.partition.channel_axis
+        shape = self.kept.shape
         if axis is not None and baseline.shape == (shape[axis],):
             baseline = np.expand_dims(baseline, extent)
         check_finite("the baseline", baseline)

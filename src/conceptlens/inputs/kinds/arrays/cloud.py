@@ -19,7 +19,8 @@ from conceptlens.inputs.masking.players import (
 from conceptlens.inputs.views import CloudView
 from conceptlens.network.network import Network
 
-_FEWEST_POINTS = 16
+_FEWEST_POINTS = 16  # A judgement: fewer rows of three numbers are likelier to be a series.
+_STARTS = 3  # Of k-means. The clusters need only be compact, not the best.
 
 
 @dataclass(frozen=True)
@@ -47,7 +48,7 @@ class Clusters(Players):
         points = x.T if axis == 0 else x
         count = min(check_count("count", self.count), len(np.unique(points, axis=0)))
         state = random_state(seed, "clusters")
-        labels = KMeans(count, n_init=3, random_state=state).fit_predict(points[:, :3])
+        labels = KMeans(count, n_init=_STARTS, random_state=state).fit_predict(points[:, :3])
         found, labels = np.unique(labels, return_inverse=True)
         return Partition.across(axis, [f"cluster {k}" for k in range(len(found))], labels)
 
@@ -80,7 +81,7 @@ class CloudMasker(ArrayMasker):
     def _channel_axis(self, shape: Shape, players: object, is_picture: bool) -> int:
         if len(shape) != 2:
             raise wrong_shape(players, shape, "a cloud of shape (points, coordinates)")
-        return int(shape[0] >= shape[1])
+        return 1 if shape[0] >= shape[1] else 0
 
     def _default_players(self, shape: Shape, axis: int | None) -> Players:
         self._note_guess(shape)

@@ -24,13 +24,27 @@ from conceptlens.inputs.masking.players import (
 )
 from conceptlens.inputs.views import ImageView
 from conceptlens.network.network import Network
-from conceptlens.readers.images import input_to_pixels
+from conceptlens.readers.images import MOST_COLOURS, input_to_pixels
 from conceptlens.readers.inspection import input_channels
 
-_MOST_COLOURS = 4
+_GRID = (3, 4)  # The default count of players, as rows and columns.
+# A judgement: a smaller image, such as CIFAR's, has too few pixels for regions to follow objects.
 _SMALLEST_SIDE_FOR_SUPERPIXELS = 48
-_COSTLY_WEIGHTS = 50_000_000
-_REGIONS_FOR_A_COSTLY_MODEL = 10
+_COSTLY_WEIGHTS = 50_000_000  # Between ViT-S, with 22 million, and ViT-B, with 86.
+_REGIONS_FOR_A_COSTLY_MODEL = 10  # A quarter of the masks of twelve.
+
+# SLIC's settings are judgements. It only approximates the count, so it is asked for this many
+# times as many regions, which are then merged.
+_OVERSEGMENTATION = 2
+# On fine texture its regions collapse into a few. Until this many times the count remain,
+_LEAST_OVERSEGMENTATION = 1.25
+# they are made more compact by each of these factors in turn.
+_STIFFNESSES = (1, 3, 9, 81)
+_COMPACTNESS_IN_LAB = 20  # SLIC turns three channels into Lab, which runs to 100.
+_COMPACTNESS_OTHERWISE = 0.3  # Other values run to 1.
+_SMOOTHING_SHARE = 1 / 128  # The deviation of the blur before SLIC, over the longer side.
+# Added to the contrast of two regions, so that size still counts where their colours are equal.
+_CONTRAST_FLOOR = 0.15
 
 
 @dataclass(frozen=True)
@@ -52,7 +66,7 @@ class Patches(Players):
         ['cell 0 AND cell 3']
     """
 
-    grid: int | tuple[int, int] = (3, 4)
+    grid: int | tuple[int, int] = _GRID
     cells: Sequence[int] | None = None
     _: KW_ONLY
     channel_axis: int | None = field(default=None, repr=False)
@@ -69,7 +83,8 @@ class Patches(Players):
                 "Give a coarser grid."
             )
         cells = list(range(rows * columns) if self.cells is None else map(int, self.cells))
-        if outside := [cell for cell in cells if not 0 <= cell < rows * columns]:
+        outside = [cell for cell in cells if not 0 <= cell < rows * columns]
+        if outside:
             raise ConceptLensError(
                 f"A {rows} × {columns} grid has no cell {outside[0]}. "
                 f"Give cells from 0 to {rows * columns - 1}."
@@ -110,17 +125,16 @@ class Superpixels(Players):
         count = check_count("count", self.count)
         pixels = x[..., None] if axis is None else np.moveaxis(x, axis, -1)
         pixels = (pixels - pixels.min()) / (np.ptp(pixels) or 1)
-        # SLIC only approximates the count, so ask for more and merge down to it. On fine texture
-        # its regions fall apart and collapse into a few, unless they are made more compact.
-        for stiffness in (1, 3, 9, 81):
+        compactness = _COMPACTNESS_IN_LAB if pixels.shape[-1] == 3 else _COMPACTNESS_OTHERWISE
+        for stiffness in _STIFFNESSES:
             labels = slic(
                 pixels,
-                n_segments=2 * count,
-                compactness=stiffness * (20 if pixels.shape[-1] == 3 else 0.3),
-                sigma=max(pixels.shape[:2]) / 128,
+                n_segments=_OVERSEGMENTATION * count,
+                compactness=stiffness * compactness,
+                sigma=_SMOOTHING_SHARE * max(pixels.shape[:2]),
                 start_label=0,
             )
-            if labels.max() + 1 >= 1.25 * count:
+            if labels.max() + 1 >= _LEAST_OVERSEGMENTATION * count:
                 break
         labels = _merge_regions(labels, pixels, count)
         names = tuple(f"region {index}" for index in range(labels.max() + 1))
@@ -133,7 +147,8 @@ class ImageMasker(ArrayMasker):
     noun = "image"
     divisions = (Patches, Superpixels)
     alternatives = ("mean", "blur", "zero")
-    has_extent = can_blur = True
+    has_extent = True
+    can_blur = True
 
     @classmethod
     def takes(cls, x: object, network: Network, masking: Masking) -> bool:
@@ -151,8 +166,10 @@ class ImageMasker(ArrayMasker):
     def preview(cls, x: torch.Tensor, network: Network) -> bytes | str:
         if x.ndim == 2 and x.is_floating_point() and len(x) > PREVIEWED_VALUES:
             return thumbnail(network.bundle, x[None])
-        if x.ndim == 3 and x.shape[axis := channel_axis(x.shape, network.module)[0]] <= 4:
-            return thumbnail(network.bundle, x.movedim(axis, 0))
+        if x.ndim == 3:
+            axis, _ = channel_axis(x.shape, network.module)
+            if x.shape[axis] <= MOST_COLOURS:
+                return thumbnail(network.bundle, x.movedim(axis, 0))
         return super().preview(x, network)
 
     def view(self) -> ImageView:
@@ -188,19 +205,22 @@ class ImageMasker(ArrayMasker):
             return Superpixels(_REGIONS_FOR_A_COSTLY_MODEL)
         if min(height, width) >= _SMALLEST_SIDE_FOR_SUPERPIXELS:
             return Superpixels()
-        return Patches((min(3, height), min(4, width)))
+        rows, columns = _GRID
+        return Patches((min(rows, height), min(columns, width)))
 
 
 def channel_axis(shape: Sequence[int], model: object) -> tuple[int, bool]:
     """0 or 2, and whether the model's first convolution or the shape leaves no doubt."""
     first, middle, last = shape
-    if (first == input_channels(model)) != (last == input_channels(model)):
-        return 2 * (last == input_channels(model)), True
+    channels = input_channels(model)
+    if (first == channels) != (last == channels):
+        return (2 if last == channels else 0), True
     if (first == middle) != (middle == last):  # Two equal sides make a square.
-        axis = 2 * (first == middle)
+        is_last = first == middle
     else:
-        axis = 2 * (last < first > _MOST_COLOURS)
-    return axis, shape[axis] <= _MOST_COLOURS < shape[2 - axis]
+        is_last = first > max(last, MOST_COLOURS)
+    axis = 2 if is_last else 0
+    return axis, shape[axis] <= MOST_COLOURS < shape[2 - axis]
 
 
 def _sides(shape: Shape, axis: int | None) -> Shape:
@@ -225,7 +245,9 @@ def _merge_regions(labels: np.ndarray, pixels: np.ndarray, count: int) -> np.nda
         colours = np.array([np.bincount(labels.ravel(), plane) / sizes for plane in planes]).T
         first = np.concatenate([labels[1:].ravel(), labels[:, 1:].ravel()])
         second = np.concatenate([labels[:-1].ravel(), labels[:, :-1].ravel()])
-        first, second = first[first != second], second[first != second]
+        on_border = first != second
+        first = first[on_border]
+        second = second[on_border]
         contrast = np.linalg.norm(colours[first] - colours[second], axis=1)
-        pair = np.argmin((contrast + 0.15) * (sizes[first] + sizes[second]))
+        pair = np.argmin((contrast + _CONTRAST_FLOOR) * (sizes[first] + sizes[second]))
         labels = np.where(labels == first[pair], second[pair], labels)

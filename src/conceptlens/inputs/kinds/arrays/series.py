@@ -45,7 +45,7 @@ class Windows(Players):
     time_axis: int | None = None
 
     def _divide(self, x: np.ndarray, axis: int | None, *, seed: int) -> Partition:
-        steps = x.shape[axis == 0]
+        steps = x.shape[1] if axis == 0 else x.shape[0]
         owners = bands(steps, min(check_count("count", self.count), steps))
         windows = [np.flatnonzero(owners == window) for window in range(owners[-1] + 1)]
         names = [f"steps {w[0]}–{w[-1]}" if len(w) > 1 else f"step {w[0]}" for w in windows]
@@ -96,7 +96,8 @@ class SeriesMasker(ArrayMasker):
     noun = "series"
     divisions = (Windows, Channels)
     alternatives = ("mean", "blur", "zero")
-    has_extent = can_blur = True
+    has_extent = True
+    can_blur = True
 
     @classmethod
     def suggested_by(cls, shape: Shape, network: Network, players: object) -> bool:
@@ -112,7 +113,8 @@ class SeriesMasker(ArrayMasker):
         return SeriesView(*self._planes())
 
     def _channel_axis(self, shape: Shape, players: object, is_picture: bool) -> int | None:
-        time, axes = getattr(players, "time_axis", None), len(shape)
+        time = getattr(players, "time_axis", None)
+        axes = len(shape)
         if axes not in (1, 2) or time not in (None, *range(-axes, axes)):
             needed = "a series with one or two axes and a time_axis among them"
             raise wrong_shape(players, shape, needed)
@@ -120,7 +122,11 @@ class SeriesMasker(ArrayMasker):
             time = time_axis(shape, self._bundle.model)
         if isinstance(players, Regions) and shape[0] == shape[-1]:
             time = 1
-        return None if axes == 1 else 1 - int(np.argmax(shape) if time is None else time % 2)
+        if axes == 1:
+            return None
+        if time is None:
+            time = int(np.argmax(shape))
+        return 1 - time % 2
 
     def _default_players(self, shape: Shape, axis: int | None) -> Players:
         if time_axis(shape, self._bundle.model) is None:
@@ -132,10 +138,12 @@ def time_axis(shape: Shape, model: object) -> int | None:
     """The axis of time, if the model opens with a layer that reads a series of this shape."""
     first = first_with_weights(model)
     if isinstance(first, torch.nn.RNNBase):
-        channels, usual = first.input_size, 0
+        channels = first.input_size
+        usual = 0
     # A kernel of one step also reads the points of a cloud, which have no order.
     elif isinstance(first, torch.nn.Conv1d) and first.kernel_size[0] > 1:
-        channels, usual = first.in_channels, 1
+        channels = first.in_channels
+        usual = 1
     else:
         return None
     if len(shape) != 2 or channels not in shape:
