@@ -84,7 +84,7 @@ def test_texts_beside_plain_labels_need_no_note(bert, source):
     ("seconds", "are_pairs"),
     [
         (["Yes", "so so", "no"], False),
-        (["pos", "pos", "pos"], False),
+        (["y", "y", "n"], False),
         (["dog", "cat", "bad"], True),
     ],
 )
