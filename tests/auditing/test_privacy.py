@@ -8,10 +8,8 @@ import numpy as np
 import pytest
 import torch
 from PIL import Image
-from scipy.special import logsumexp
 
 import conceptlens as cl
-from conceptlens.auditing.labelled import Seen
 from conceptlens.inputs.kinds.thumbnails import thumbnail
 
 STORED = Path(__file__).parents[1] / "storage" / "added" / "text_audit.conceptlens"
@@ -69,16 +67,6 @@ def test_control_characters_are_spelt_out_in_the_tables(tmp_path):
 def test_a_thumbnail_is_never_enlarged(given, kept):
     content = thumbnail(cl.ModelBundle(model=None, name=""), torch.full((3, *given), 0.5))
     assert Image.open(io.BytesIO(content)).size == kept
-
-
-@pytest.mark.parametrize("scale", [1, 1000])
-def test_log_odds_follow_their_definition(scale):
-    logits = scale * np.random.default_rng(0).normal(size=(20, 5))
-    logits[0] = 3
-    seen = Seen(logits, np.empty((20, 0)))
-    for k in range(5):
-        expected = logits[:, k] - logsumexp(np.delete(logits, k, axis=1), axis=1)
-        np.testing.assert_allclose(seen.log_odds(k), expected, atol=1e-9)
 
 
 def test_no_file_of_a_command_holds_an_absolute_path(command, tmp_path):

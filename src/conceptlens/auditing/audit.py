@@ -8,21 +8,22 @@ import numpy as np
 import torch
 from numpy.typing import ArrayLike
 
-from conceptlens.auditing.candidates import Candidate
+from conceptlens.auditing.candidates import Candidate, strongest
+from conceptlens.auditing.kinds import AUDITED_KINDS, labelled_inputs
 from conceptlens.auditing.labelled import Labelled
 from conceptlens.auditing.naming import DEFAULT_NAMER, checked_words, open_namer
-from conceptlens.auditing.pictures import PictureSearch
-from conceptlens.auditing.result import Audit, Finding
-from conceptlens.auditing.texts import TextSearch
+from conceptlens.auditing.result import EDITS_SHOWN, LEADING_EXAMPLES, Audit, Finding
 from conceptlens.core.notes import note_assumption, note_doubt, with_notes
 from conceptlens.core.progress import track
 from conceptlens.core.text import listed
+from conceptlens.edits.base import CONTROL, EDITED
 from conceptlens.inputs.types import Inputs, Tokenizer
 from conceptlens.layers.naming import LayerSpec
+from conceptlens.network.network import Network
 from conceptlens.readers.bundle import Model
 
-_SHOWN = 4
-_LEAST_RECALL = 0.25  # Below it, a class's concepts mostly describe inputs that the model misses.
+# Below this recall, a class's concepts mostly describe inputs that the model misses.
+_LEAST_RECALL = 0.25
 
 
 @torch.inference_mode(False)
@@ -61,54 +62,51 @@ def audit(
         >>> found.to_frame()[["label", "name", "flips", "control"]].to_dict("records")
         [{'label': 1, 'name': 'iPhone', 'flips': 1.0, 'control': 0.0}]
     """
-    data = Labelled(
-        model,
-        inputs,
-        labels,
-        tokenizer=tokenizer,
-        seed=seed,
-        batch_size=batch_size,
-        progress=progress,
-    )
+    network = Network(model, tokenizer=tokenizer, batch_size=batch_size)
+    data = labelled_inputs(network, inputs, labels, seed=seed, progress=progress)
+    bundle = data.network.bundle
     words = checked_words(vocabulary)
-    naming = None if data.is_text else open_namer(namer, progress=progress)
-    search = TextSearch(data) if data.is_text else PictureSearch(data, layer)
+    search_type = AUDITED_KINDS[data.examples.kind].search
+    naming = open_namer(namer, progress=progress) if search_type.needs_names else None
+    search = search_type(data, layer)
     findings: list[Finding] = []
     targets = np.unique(data.classes).tolist()
     with track("Auditing the classes", len(targets), enabled=progress) as advance:
         for target in targets:
-            hosts = data.take(data.hosts(data.classes != target, _SHOWN, "shown"))
-            for candidate in search.candidates(target):
+            shown = data.take(data.drawn_to_edit(EDITS_SHOWN, "shown", data.classes != target))
+            for candidate in strongest(search.candidates(target)):
                 if naming is not None:
-                    names = naming.names(data.network.bundle, candidate.edit, hosts, words)
+                    names = naming.names(bundle, candidate.edit, shown, words)
                     candidate = replace(candidate, names=names)
-                findings.append(_finding(data, candidate, f"concept {len(findings) + 1}", hosts))
+                findings.append(_finding(data, candidate, f"concept {len(findings) + 1}", shown))
             advance(1)
-    _note_missed_classes(data, search.seen.predicted)
-    if naming is not None and (unnamed := [each.concept for each in findings if not each.names]):
+    _note_missed_classes(data, search.outputs.predicted)
+    unnamed = [each.concept for each in findings if not each.names]
+    if naming is not None and unnamed:
         note_assumption(
             f"No name in the vocabulary fits {listed(unnamed)}. Judge by the examples, or give "
             "names of your own as vocabulary= (--vocabulary)."
         )
     found = Audit(
         findings=tuple(findings),
-        inputs=tuple(data.origins),
-        texts=tuple(data.take(np.arange(len(data.labels))) if data.is_text else ()),
-        normalisation=data.network.bundle.normalisation,
-        levels=None if data.is_text else data.levels,
+        inputs=tuple(data.examples.origins),
+        texts=data.texts,
+        normalisation=bundle.normalisation,
+        levels=data.levels,
         labels=tuple(data.labels),
         classes=data.classes,
-        predicted=search.seen.predicted,
-        architecture=(data.task.count, search.width if isinstance(search, PictureSearch) else 0),
-        layer=search.hooks.name if isinstance(search, PictureSearch) else None,
-        model=data.network.bundle.name,
+        predicted=search.outputs.predicted,
+        architecture=(data.task.count, search.width),
+        layer=search.layer,
+        model=bundle.name,
         seed=seed,
     )
     return found._without_unreported()
 
 
 def _note_missed_classes(data: Labelled, predicted: np.ndarray) -> None:
-    sizes, right = np.bincount(data.classes), np.bincount(data.classes, predicted == data.classes)
+    sizes = np.bincount(data.classes)
+    right = np.bincount(data.classes, weights=predicted == data.classes)
     missed = [
         f"{right[target] / sizes[target]:.0%} of “{data.label_of(target)}”"
         for target in np.flatnonzero(right < _LEAST_RECALL * sizes).tolist()
@@ -120,30 +118,32 @@ def _note_missed_classes(data: Labelled, predicted: np.ndarray) -> None:
         )
 
 
-def _finding(data: Labelled, candidate: Candidate, concept: str, hosts: Any) -> Finding:
-    trial, strengths = candidate.trial, candidate.strengths
+def _finding(data: Labelled, candidate: Candidate, concept: str, shown: Any) -> Finding:
+    """``shown`` are the inputs of other classes on which the report shows the edit."""
+    reliance = candidate.reliance
+    strengths = candidate.strengths
     holders = np.flatnonzero(strengths >= candidate.cut_off)
     holders = holders[np.argsort(-strengths[holders], kind="stable")]
-    own = holders[data.classes[holders] == trial.target]
+    own = holders[data.classes[holders] == reliance.target]
     # From the strongest down to the cut-off, so that a reader sees whether that is too low.
-    shown = own[np.linspace(0, len(own) - 1, min(len(own), 2 * _SHOWN)).astype(int)]
-    edited, controls = map(data.previews, candidate.edit(hosts))
+    examples = own[np.linspace(0, len(own) - 1, min(len(own), LEADING_EXAMPLES)).astype(int)]
+    versions = dict(zip(candidate.edit.names, candidate.edit(shown), strict=True))
     return Finding(
         concept=concept,
-        label=data.label_of(trial.target),
-        target=trial.target,
+        label=data.label_of(reliance.target),
+        target=reliance.target,
         kind=candidate.kind,
         names=candidate.names,
         importance=candidate.importance,
-        flips=trial.flips(trial.edited),
-        control=trial.flips(trial.control),
-        hosts=len(trial.plain.logits),
+        flips=reliance.flips,
+        control=reliance.control_flips,
+        hosts=len(reliance.trial),
         cut_off=candidate.cut_off,
         # With many classes, these lists are most of a saved audit.
         holders=holders.astype(np.min_scalar_type(-len(strengths))),
         strengths=strengths[holders].astype(np.float32),
         edit=candidate.edit,
-        examples=tuple(map(data.examples.preview, shown.tolist())),
-        edited=edited,
-        controls=controls,
+        examples=tuple(data.examples.preview(row) for row in examples.tolist()),
+        edited=data.previews(versions[EDITED]),
+        controls=data.previews(versions.get(CONTROL, ())),
     )

@@ -1,22 +1,30 @@
 """``check``: does a model rely on a concept that it must not use?"""
 
+import math
 from collections.abc import Sequence
-from dataclasses import replace
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from conceptlens.auditing.labelled import Labelled
-from conceptlens.auditing.result import Audit
-from conceptlens.auditing.reuse import Reused
-from conceptlens.auditing.trial import Hosts
+from conceptlens.auditing.kinds import labelled_inputs
+from conceptlens.auditing.reliance import OtherClasses
+from conceptlens.auditing.result import EDITS_SHOWN, Audit, Finding
+from conceptlens.auditing.reuse import AuditedConcepts
 from conceptlens.auditing.verdicts import THRESHOLD, Check
 from conceptlens.core.errors import ConceptLensError
 from conceptlens.core.notes import note_doubt, with_notes
+from conceptlens.edits.base import EDITED
+from conceptlens.edits.trial import paired_trial
 from conceptlens.inputs.types import Inputs, Tokenizer
+from conceptlens.network.network import Network
 from conceptlens.readers.bundle import Model
 
-_HOSTS, _SHOWN, _LEAST_SKILL = 128, 4, 0.1
+# The inputs that a concept is added to, of its class and of the others. If its effect on them
+# varies by as much as the whole gap, the standard error is still under half the default threshold.
+_EDITED_INPUTS = 128
+# A class's recall must exceed its rate of false alarms by this much (Youden's J), or a pass means
+# nothing. It is low, since a weak model is no broken one.
+_LEAST_SKILL = 0.1
 
 
 @with_notes
@@ -64,47 +72,51 @@ def check(
     """
     if not 0 < threshold < np.inf:
         raise ConceptLensError(f"The threshold is {threshold}. Give a share above 0, such as 0.2.")
-    data = Labelled(
-        model,
-        inputs,
-        labels,
-        tokenizer=tokenizer,
-        seed=seed,
-        batch_size=batch_size,
-        progress=progress,
-    )
-    findings, seen = Reused(data, audit).named(forbid), data.run()
-    trials, shown = [], []
-    for each in findings:
-        hosts = Hosts.of(data, seen, each.target, _HOSTS)
-        is_own, is_chosen = data.classes == each.target, seen.predicted == each.target
-        own = data.hosts(is_own, _HOSTS, "own hosts")
-        edited = data.run(each.edit(data.take(own))[0])
-        losses = seen[own].log_odds(each.target) - edited.log_odds(each.target)
-        trials.append(trial := replace(hosts.tried(each.edit), losses=losses))
-        recall, false = is_chosen[is_own].mean(), is_chosen[~is_own].mean()
-        # A model with no weights, or the wrong preprocessing, relies on nothing.
-        if trial.reliance <= threshold and recall - false < _LEAST_SKILL:
-            raise ConceptLensError(
-                f"The model cannot tell the class {each.label!r} from the others: it predicts it "
-                f"for {recall:.0%} of that class's inputs, and for {false:.0%} of the rest. Check "
-                "its weights and preprocessing."
-            )
-        some = hosts.inputs[:: -(-len(hosts.inputs) // _SHOWN)]
-        shown.append(data.previews(each.edit(some)[0]))
-        if abs(trial.reliance - threshold) < 2 * trial.standard_error:
+    network = Network(model, tokenizer=tokenizer, batch_size=batch_size)
+    data = labelled_inputs(network, inputs, labels, seed=seed, progress=progress)
+    findings = AuditedConcepts(data, audit).named(forbid)
+    runner = data.runner()
+    outputs = runner(data.examples)
+    reliances = []
+    previews = []
+    for found in findings:
+        is_own = data.classes == found.target
+        own = data.drawn_to_edit(_EDITED_INPUTS, "own hosts", is_own)
+        own_trial = paired_trial(
+            runner, found.edit, data.take(own), plain=outputs[own], only=[EDITED]
+        )
+        others = OtherClasses.drawn(data, runner, outputs, found.target, _EDITED_INPUTS)
+        reliance = others.reliance_on(found.edit, own_trial)
+        if reliance.value <= threshold:
+            _check_skill(found, is_own, outputs.predicted == found.target)
+        if abs(reliance.value - threshold) < 2 * reliance.standard_error:
             note_doubt(
-                f"The reliance on {each.concept} is within two standard errors of the threshold."
+                f"The reliance on {found.concept} is within two standard errors of the threshold."
             )
+        reliances.append(reliance)
+        shown = others.inputs[:: math.ceil(len(others.inputs) / EDITS_SHOWN)]
+        previews.append(data.previews(found.edit.version(EDITED, shown)))
     return Check(
         concepts=tuple(each.title for each in findings),
         labels=tuple(each.label for each in findings),
-        reliance=np.array([each.reliance for each in trials]),
-        standard_errors=np.array([each.standard_error for each in trials]),
-        flips=np.array([each.flips(each.edited) for each in trials]),
-        control=np.array([each.flips(each.control) for each in trials]),
-        edited=tuple(shown),
+        reliance=np.array([each.value for each in reliances]),
+        standard_errors=np.array([each.standard_error for each in reliances]),
+        flips=np.array([each.flips for each in reliances]),
+        control=np.array([each.control_flips for each in reliances]),
+        edited=tuple(previews),
         threshold=float(threshold),
         model=data.network.bundle.name,
         seed=seed,
     )
+
+
+def _check_skill(found: Finding, is_own: np.ndarray, is_chosen: np.ndarray) -> None:
+    """A model with no weights, or the wrong preprocessing, relies on nothing. It must not pass."""
+    recall = is_chosen[is_own].mean()
+    false_alarms = is_chosen[~is_own].mean()
+    if recall - false_alarms < _LEAST_SKILL:
+        raise ConceptLensError(
+            f"The model cannot tell the class {found.label!r} from the others: it predicts it "
+            f"for {recall:.0%} of that class's inputs, and for {false_alarms:.0%} of the rest. "
+            "Check its weights and preprocessing."
+        )

@@ -3,20 +3,23 @@
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 from scipy.stats import binomtest
 
 from conceptlens.auditing.labelled import Labelled
 from conceptlens.auditing.refit import Weights
-from conceptlens.auditing.trial import Trial, gap_of
+from conceptlens.auditing.reliance import Reliance, gap_of
 from conceptlens.auditing.verdicts import THRESHOLD
 from conceptlens.core.notes import note_doubt
 from conceptlens.core.text import listed
+from conceptlens.edits.base import EDITED
+from conceptlens.edits.trial import Trial
+from conceptlens.inputs.runner import Outputs
 
-Row = tuple[str, str, int, float, float]
-
-# The accuracy on inputs without the concept that a repair may cost.
+# The accuracy on inputs without the concept that a repair may cost. This limit and the next two
+# are judgements, which docs/audit.md states.
 ALLOWED_FALL = 0.05
 # Inputs that the concept helped get harder without it, so only a large fall of a class is harm.
 _LARGE_FALL = 1 / 3
@@ -24,36 +27,38 @@ _LARGE_FALL = 1 / 3
 _STILL_FLIPS = 1 / 3
 # A smaller group would be the worst by chance.
 _SMALLEST_GROUP = 5
+# The conventional level.
 _SIGNIFICANCE = 0.05
 
 
+class Row(NamedTuple):
+    """One row of ``Repair.to_frame``."""
+
+    measure: str
+    group: str
+    inputs: int
+    before: float
+    after: float
+
+
 @dataclass(frozen=True)
-class EditedHosts:
-    """The last layer's inputs for held-out hosts: as they are, edited, and under the control.
+class HeldOutTrial:
+    """A concept of ``target`` on held-out inputs, with the last layer's inputs as the features.
 
     Attributes:
-        own: inputs of the target itself, as they are and edited, which show the edit's drift.
-        classes: the hosts' true ones, where those are known.
+        own_trial: the same edit on inputs of the target itself, which shows its drift.
+        classes: the true ones of the inputs in ``trial``, where those are known.
     """
 
     name: str
     target: int
-    plain: np.ndarray
-    edited: np.ndarray
-    control: np.ndarray
-    own: tuple[np.ndarray, np.ndarray] | None = None
+    trial: Trial
+    own_trial: Trial | None = None
     classes: np.ndarray | None = None
-
-    def losses(self, weights: Weights) -> np.ndarray | None:
-        """The fall in the target's log-odds when its own inputs get the edit."""
-        if self.own is None:
-            return None
-        plain, edited = (weights(each).log_odds(self.target) for each in self.own)
-        return np.asarray(plain - edited)
 
 
 @dataclass(frozen=True)
-class Outcomes:
+class Correctness:
     """For each cross-validated input, whether it is classified correctly.
 
     Attributes:
@@ -79,10 +84,10 @@ class Comparison:
     rows: np.ndarray
     classes: np.ndarray
     holds: np.ndarray
-    outcomes: Outcomes
+    right: Correctness
 
-    def accuracies(self, removed: list[EditedHosts]) -> Iterator[Row]:
-        right = self._right(self.rows, self.classes)
+    def accuracies(self, removed: list[HeldOutTrial]) -> Iterator[Row]:
+        right = self._are_right(self.rows, self.classes)
         yield _accuracy("all", right)
         yield self._clean
         groups = []
@@ -93,41 +98,44 @@ class Comparison:
                 if (is_own & side).any():
                     row = _accuracy(f"class {label}, {word} it", right[:, is_own & side])
                     groups.append(row)
-                    if row[2] < is_own.sum():
+                    if row.inputs < is_own.sum():
                         yield row
         for test in removed:
             if test.classes is not None:
-                edited = self._right(test.edited, test.classes)
+                edited = self._are_right(test.trial.outputs[EDITED].features, test.classes)
                 groups.append(_accuracy(f"other classes, {test.name} added", edited))
                 yield groups[-1]
-        if groups := [row for row in groups if row[2] >= _SMALLEST_GROUP]:
-            worst = [min(groups, key=lambda row: row[column]) for column in (3, 4)]
-            yield "accuracy", "worst group", worst[0][2], worst[0][3], worst[1][4]
+        groups = [row for row in groups if row.inputs >= _SMALLEST_GROUP]
+        if groups:
+            worst_before = min(groups, key=lambda row: row.before)
+            worst_after = min(row.after for row in groups)
+            yield worst_before._replace(group="worst group", after=worst_after)
 
-    def reliances(self, tests: list[EditedHosts]) -> Iterator[Row]:
+    def reliances(self, tests: list[HeldOutTrial]) -> Iterator[Row]:
         for test in tests:
-            before, after = self._trials(test)
-            yield "reliance", test.name, len(test.plain), before.reliance, after.reliance
-            movable = int((before.plain.predicted != test.target).sum())
-            flips = before.flips(before.edited), after.flips(after.edited)
-            yield "flips", test.name, movable, *flips
+            before, after = self._reliances(test)
+            yield Row("reliance", test.name, len(test.trial), before.value, after.value)
+            movable = int(before.trial.movable(test.target).sum())
+            yield Row("flips", test.name, movable, before.flips, after.flips)
 
-    def failures(self, removed: list[EditedHosts]) -> Iterator[str]:
+    def failures(self, removed: list[HeldOutTrial]) -> Iterator[str]:
         """A sentence for each concept that still acts."""
         for test in removed:
-            _, new = self._trials(test)
-            flips = new.flips(new.edited)
-            if new.reliance > THRESHOLD:
+            _, new = self._reliances(test)
+            if new.value > THRESHOLD:
                 yield (
                     f"The repair did not work: adding {test.name} still closes "
-                    f"{new.reliance:.0%} of the gap in log-odds between its class and the others."
+                    f"{new.value:.0%} of the gap in log-odds between its class and the others."
                 )
-            elif flips > _STILL_FLIPS + new.flips(new.control):
-                yield f"The repair did not work: {test.name} still flips {flips:.0%} of the inputs."
+            elif new.flips > _STILL_FLIPS + new.control_flips:
+                yield (
+                    f"The repair did not work: {test.name} still flips {new.flips:.0%} of the "
+                    "inputs."
+                )
 
     def harms(self) -> Iterator[str]:
         """A sentence for each loss of accuracy that the loss of a shortcut does not excuse."""
-        *_, before, after = self._clean
+        before, after = self._clean.before, self._clean.after
         if before - after > ALLOWED_FALL:
             yield (
                 "The repair did harm: on inputs without the concept, accuracy fell from "
@@ -135,9 +143,10 @@ class Comparison:
                 "these, which flatters it, give others."
             )
             return
-        outcomes, falls = self.outcomes, []
-        for target in np.unique(outcomes.classes).tolist():
-            old, new = (each[outcomes.classes == target] for each in (outcomes.old, outcomes.new))
+        falls = []
+        for target in np.unique(self.right.classes).tolist():
+            old = self.right.old[self.right.classes == target]
+            new = self.right.new[self.right.classes == target]
             if old.mean() - new.mean() > _LARGE_FALL and is_worse(old, new):
                 label = self.data.label_of(target)
                 falls.append(f"on “{label}” from {old.mean():.0%} to {new.mean():.0%}")
@@ -147,43 +156,49 @@ class Comparison:
                 "little else to go by."
             )
 
-    def note_risen(self, others: list[EditedHosts]) -> None:
+    def note_risen(self, others: list[HeldOutTrial]) -> None:
         """Name the concepts that took over from those that were removed."""
         for test in others:
-            old, new = self._trials(test)
-            if new.reliance > old.reliance + THRESHOLD:
-                change = f"from {old.reliance:.0%} to {new.reliance:.0%}"
+            old, new = self._reliances(test)
+            if new.value > old.value + THRESHOLD:
+                change = f"from {old.value:.0%} to {new.value:.0%}"
                 note_doubt(f"The model's reliance on {test.name} rose {change}.")
 
     @cached_property
     def _clean(self) -> Row:
-        right = np.array([self.outcomes.old_clean, self.outcomes.new])
+        right = np.array([self.right.old_clean, self.right.new])
         return _accuracy("all, with it taken out", right)
 
-    def _right(self, rows: np.ndarray, classes: np.ndarray) -> np.ndarray:
-        return np.array([weights(rows).predicted == classes for weights in self.both])
+    def _are_right(self, rows: np.ndarray, classes: np.ndarray) -> np.ndarray:
+        return np.array([weights.predicted(rows) == classes for weights in self.both])
 
-    def _trials(self, test: EditedHosts) -> list[Trial]:
-        return [
-            Trial(
-                test.target,
-                gap_of(w(self.rows), self.classes, test.target),
-                w(test.plain),
-                w(test.edited),
-                w(test.control),
-                test.losses(w),
-            )
-            for w in self.both
-        ]
+    def _reliances(self, test: HeldOutTrial) -> list[Reliance]:
+        """Under the old weights, and under the new."""
+        reliances = []
+        for weights in self.both:
+            gap = gap_of(self._outputs(weights, self.rows), self.classes, test.target)
+            trial = self._under(weights, test.trial)
+            own_trial = None if test.own_trial is None else self._under(weights, test.own_trial)
+            reliances.append(Reliance(test.target, gap, trial, own_trial))
+        return reliances
+
+    def _under(self, weights: Weights, trial: Trial) -> Trial:
+        """The trial as it would go with these weights. The features before them stay the same."""
+        versions = trial.outputs.items()
+        return Trial({name: self._outputs(weights, each.features) for name, each in versions})
+
+    def _outputs(self, weights: Weights, features: np.ndarray) -> Outputs:
+        return self.data.outputs_of(weights.logits(features), features)
 
 
 def is_worse(before: np.ndarray, after: np.ndarray) -> bool:
     """McNemar's exact test, one-sided, on which inputs were right."""
-    lost, won = int((before & ~after).sum()), int((after & ~before).sum())
+    lost = int((before & ~after).sum())
+    won = int((after & ~before).sum())
     if lost <= won:
         return False
     return bool(binomtest(lost, lost + won, alternative="greater").pvalue < _SIGNIFICANCE)
 
 
 def _accuracy(group: str, right: np.ndarray) -> Row:
-    return "accuracy", group, right.shape[1], float(right[0].mean()), float(right[1].mean())
+    return Row("accuracy", group, right.shape[1], float(right[0].mean()), float(right[1].mean()))

@@ -12,12 +12,12 @@ import torch
 from PIL import Image
 from torch.utils.data import DataLoader
 
-from conceptlens.auditing.edits import Edit, Paste
 from conceptlens.core.batching import map_batches
 from conceptlens.core.errors import ConceptLensError, check_count
 from conceptlens.core.notes import note_assumption, note_doubt, with_notes
 from conceptlens.core.seeding import generator
 from conceptlens.core.text import listed
+from conceptlens.edits.base import Edit
 from conceptlens.inputs.types import Inputs
 from conceptlens.network.network import Network
 from conceptlens.readers.bundle import Model, ModelBundle
@@ -26,11 +26,32 @@ from conceptlens.readers.two_towers import LABEL_TEMPLATE, ImageTextTowers
 
 DEFAULT_NAMER = "hf:google/siglip-base-patch16-224"
 
-_SUGGESTIONS, _BATCH, _MOST_CROPS, _FEWEST_EXAMPLES = 3, 8, 600, 5
-# In standard deviations of the built-in words' scores for the same image.
-_FITS, _IS_SHOWN = 2.5, 2.0
-_BOXES = [(0, 0, 1, 1), (0.25, 0.25, 0.75, 0.75)] + [
-    (x, y, x + 0.5, y + 0.5) for y in (0, 0.5) for x in (0, 0.5)
+# The best name is often wrong, so a reader gets a few.
+_SUGGESTIONS = 3
+# Small, to bound the memory of a model that is loaded beside the user's.
+_BATCH = 8
+# Each crop costs a pass of the namer, so this bounds the time of a search for words.
+_MOST_CROPS = 600
+# Crops are kept at this size, so that all suit memory. The default namer takes 224 pixels.
+_LARGEST_CROP = 384
+# With fewer crops, one chance likeness would decide a concept's direction.
+_FEWEST_EXAMPLES = 5
+# Both are judgements, in standard deviations of the built-in words' scores for the same image.
+# A name is the best of many words, so it must stand out further than a word that was asked for.
+_NAME_FITS = 2.5
+_WORD_IS_SHOWN = 2.0
+# The namer sees a concept in a square this much larger than it,
+_MARGIN = 1.3
+# taking it to span at least this share of the image, or a tiny mark would be enlarged to a blur.
+_LEAST_EXTENT = 1 / 6
+# Left, top, right and bottom: the whole image, its centre and its quarters.
+_BOXES = [
+    (0, 0, 1, 1),
+    (0.25, 0.25, 0.75, 0.75),
+    (0, 0, 0.5, 0.5),
+    (0.5, 0, 1, 0.5),
+    (0, 0.5, 0.5, 1),
+    (0.5, 0.5, 1, 1),
 ]
 
 
@@ -38,13 +59,15 @@ class Namer:
     """Scores images against words. A word's embedding is taken less that of the empty caption."""
 
     def __init__(self, model: Model) -> None:
-        self._network, self.progress = Network(model), True
+        self._network = Network(model)
+        self.progress = True
         if not isinstance(self._network.towers, ImageTextTowers):
             raise ConceptLensError(
                 f"{self._network.bundle.name} does not compare images with texts. "
                 f"Give a model such as {DEFAULT_NAMER}."
             )
-        self._towers, self._known = self._network.towers, dict[str, np.ndarray]()
+        self._towers = self._network.towers
+        self._known: dict[str, np.ndarray] = {}
 
     def scores(self, pictures: np.ndarray, words: Sequence[str]) -> np.ndarray:
         """``(m, words)`` from embeddings, in standard deviations of the built-in words' scores."""
@@ -62,28 +85,26 @@ class Namer:
         return self._each("Reading images", len(pictures), work)
 
     def names(
-        self, bundle: ModelBundle, edit: Edit, hosts: Any, words: Sequence[str]
+        self, bundle: ModelBundle, edit: Edit, images: np.ndarray, words: Sequence[str]
     ) -> tuple[str, ...]:
         """The words that best describe what the edit adds beyond its control, if any fits."""
-        edited, control = edit(hosts)
-        boxes = [None] * len(hosts)
-        if isinstance(edit, Paste):
-            masks = edit.opened(hosts.shape[2:])[1]
-            boxes = [_around(masks[k % len(masks)]) for k in range(len(hosts))]
-        if not isinstance(edit, Paste) or edit.is_mark:
-            control = hosts
+        close_up = edit.close_up(images)
+        boxes = [None] * len(images)
+        if close_up.masks is not None:
+            boxes = [_around(mask) for mask in close_up.masks]
         crops = [
             Image.fromarray(input_to_pixels(bundle, torch.as_tensor(x))).crop(box)
-            for side in (edited, control)
+            for side in (close_up.with_it, close_up.without)
             for x, box in zip(side, boxes, strict=True)
         ]
         with_it, without = np.split(self.embedded(crops), 2)
         scores = self.scores((with_it - without).mean(axis=0, keepdims=True), words)[0]
         best = np.argsort(-scores)[:_SUGGESTIONS].tolist()
-        return tuple(words[k] for k in best) if scores.max() >= _FITS else ()
+        return tuple(words[k] for k in best) if scores.max() >= _NAME_FITS else ()
 
     def _words(self, words: Sequence[str]) -> np.ndarray:
-        if new := [each for each in dict.fromkeys(["", *words]) if each not in self._known]:
+        new = [each for each in dict.fromkeys(["", *words]) if each not in self._known]
+        if new:
             captions = [LABEL_TEMPLATE.format(each) for each in new]
             found = self._each(
                 "Reading words", len(new), lambda part: self._towers.embed(1, captions[part])
@@ -94,11 +115,8 @@ class Namer:
 
     def _each(self, title: str, count: int, work: Any) -> np.ndarray:
         with self._network.running(), self._network.kernels():
-            return (
-                torch.cat(map_batches(title, count, _BATCH, work, progress=self.progress))
-                .float()
-                .numpy(force=True)
-            )
+            parts = map_batches(title, count, _BATCH, work, progress=self.progress)
+        return torch.cat(parts).float().numpy(force=True)
 
 
 _loaded = lru_cache(1)(Namer)
@@ -124,7 +142,9 @@ def open_namer(model: Model | None, *, progress: bool) -> Namer | None:
 
 def checked_words(words: Sequence[str] | None) -> list[str]:
     """The user's words, each once; by default the built-in ones."""
-    given = _built_in() if words is None else [words] if isinstance(words, str) else list(words)
+    if words is None:
+        words = _built_in()
+    given = [words] if isinstance(words, str) else list(words)
     if not given or not all(isinstance(each, str) and each.strip() for each in given):
         raise ConceptLensError('Give some words, none of them empty, as in ["stripes", "grass"].')
     return list(dict.fromkeys(each.strip() for each in given))
@@ -159,7 +179,8 @@ def concepts_from_words(
         >>> {word: len(examples) for word, examples in found.items()}
         {'stripes': 6}
     """
-    words, count = checked_words(words), check_count("count", count, least=_FEWEST_EXAMPLES)
+    words = checked_words(words)
+    count = check_count("count", count, least=_FEWEST_EXAMPLES)
     return examples_among(crops_of(pool, seed), words, namer, count=count, progress=progress)
 
 
@@ -175,10 +196,11 @@ def examples_among(
     model = _opened(namer, progress)
     found = {}
     for word, scores in zip(words, model.scores(model.embedded(crops), words).T, strict=True):
-        best = np.argsort(-scores)[: min(count, (scores >= _IS_SHOWN).sum())].tolist()
+        best = np.argsort(-scores)[: min(count, (scores >= _WORD_IS_SHOWN).sum())].tolist()
         if len(best) >= _FEWEST_EXAMPLES:
             found[word] = [crops[k] for k in best]
-    if absent := [f"“{word}”" for word in words if word not in found]:
+    absent = [f"“{word}”" for word in words if word not in found]
+    if absent:
         said = (
             f"Absent from the images, and so not tested: {listed(absent, limit=10)}. Fewer than "
             f"{_FEWEST_EXAMPLES} of {len(crops):,} crops show it. Add images that do."
@@ -210,27 +232,27 @@ def crops_of(pool: Any, seed: int) -> list[Image.Image]:
 
 @lru_cache(1)
 def _built_in() -> list[str]:
-    lines = (
-        (resources.files("conceptlens.auditing") / "vocabulary.txt").read_text("utf-8").splitlines()
-    )
+    file = resources.files("conceptlens.auditing") / "vocabulary.txt"
+    lines = file.read_text("utf-8").splitlines()
     return [line for line in lines if not line.startswith("#")]
 
 
 def _around(mask: np.ndarray) -> Any:
     """A square box around a mask, with a margin, within the image."""
-    (height, width), (rows, columns) = mask.shape, np.nonzero(mask if mask.any() else ~mask)
-    side = 1.3 * max(np.ptp(rows), np.ptp(columns), min(height, width) / 6)
+    height, width = mask.shape
+    rows, columns = np.nonzero(mask if mask.any() else ~mask)
+    side = _MARGIN * max(np.ptp(rows), np.ptp(columns), _LEAST_EXTENT * min(height, width))
 
     def span(places: np.ndarray, size: int) -> tuple[int, int]:
         start = int(np.clip((places.min() + places.max() - side) / 2, 0, max(size - side, 0)))
         return start, min(int(start + side) + 1, size)
 
-    (top, bottom), (left, right) = span(rows, height), span(columns, width)
+    top, bottom = span(rows, height)
+    left, right = span(columns, width)
     return left, top, right, bottom
 
 
 def _cropped(source: Any, box: Sequence[float]) -> Image.Image:
-    """At most 384 pixels a side, so that all the crops suit memory."""
     if isinstance(source, str | os.PathLike):
         source = read_image(source)
     elif not isinstance(source, Image.Image):
@@ -241,5 +263,5 @@ def _cropped(source: Any, box: Sequence[float]) -> Image.Image:
         source = Image.fromarray(input_to_pixels(ModelBundle(model=None, name=""), source))
     corners = np.multiply(box, source.size * 2)
     crop: Image.Image = source.crop((*np.floor(corners[:2]), *np.ceil(corners[2:])))
-    crop.thumbnail((384, 384))
+    crop.thumbnail((_LARGEST_CROP, _LARGEST_CROP))
     return crop

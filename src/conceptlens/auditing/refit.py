@@ -8,7 +8,7 @@ import numpy as np
 import torch
 from torch.nn import functional
 
-from conceptlens.auditing.labelled import Labelled, Seen
+from conceptlens.auditing.labelled import Labelled
 from conceptlens.core.arrays import to_numpy
 from conceptlens.core.errors import ConceptLensError
 from conceptlens.core.text import listed
@@ -16,7 +16,6 @@ from conceptlens.layers.calls import trace
 from conceptlens.layers.hooks import hooked
 from conceptlens.layers.naming import module_of
 from conceptlens.network.batches import Batch
-from conceptlens.network.network import Network
 from conceptlens.network.outputs import Output
 from conceptlens.readers.bundle import ModelBundle
 
@@ -26,7 +25,18 @@ _INVARIANCE = 1.0
 _RIDGE = 0.3
 # The ridge pulls towards this share of the old weights, since they lean on the shortcut.
 _KEPT = 0.5
+# The inputs on which the layer is shown to give the model's outputs: before a refit, where a few
+# tell the poolings apart, and after it, in the copy.
+_IDENTIFYING = 3
 _VERIFIED = 8
+# Those log-probabilities may differ by this and by the rounding of the model's type, and by ten
+# times as much near zero. Another order of summing does less, and another layer far more.
+_TOLERANCE = 1e-3
+# Lower log-probabilities are not compared, since a model that ends in a softmax rounds them away.
+_LEAST_LOG_PROBABILITY = -12
+# L-BFGS on a convex loss: the most steps, and how many it remembers. They bound time and memory.
+_MOST_STEPS = 300
+_HISTORY = 20
 _POOLINGS = {
     "mean": lambda values: values.mean(dim=1),
     "last": lambda values: values[:, -1],
@@ -41,13 +51,27 @@ class Weights:
     matrix: np.ndarray
     bias: np.ndarray
 
-    def __call__(self, rows: np.ndarray) -> Seen:
-        logits = rows @ self.matrix.T + self.bias
-        return Seen(np.c_[-logits, logits] / 2 if len(self.bias) == 1 else logits, rows)
+    def logits(self, features: np.ndarray) -> np.ndarray:
+        """``(m, classes)``."""
+        logits = features @ self.matrix.T + self.bias
+        return np.asarray(np.c_[-logits, logits] / 2 if len(self.bias) == 1 else logits)
+
+    def predicted(self, features: np.ndarray) -> np.ndarray:
+        return np.asarray(self.logits(features).argmax(axis=1))
+
+    def for_each_class(self) -> "Weights":
+        """The same classifier, with two rows in place of a lone one."""
+        if len(self.bias) > 1:
+            return self
+        return Weights(np.r_[-self.matrix, self.matrix] / 2, np.r_[-self.bias, self.bias] / 2)
 
 
 class LastLayer:
-    """The linear layer, or 1 × 1 convolution, whose outputs are the model's logits."""
+    """The linear layer, or 1 × 1 convolution, whose outputs are the model's logits.
+
+    Attributes:
+        runner: runs the model, and keeps the layer's input as the features.
+    """
 
     def __init__(self, data: Labelled) -> None:
         if data.network.module is None:
@@ -55,21 +79,26 @@ class LastLayer:
                 f"{data.network.bundle.name} is not a PyTorch module, so it has no layer to refit. "
                 "Train it again without the inputs or the words that the audit lists."
             )
-        self._data, self._network, self._root = data, data.network, module_of(data.network)
+        self._data = data
+        self._network = data.network
+        self._root = module_of(data.network)
+        self.runner = data.runner(self._capture)
         calls = [call for _, call in trace(data.network, data.examples.first()).walk()]
         last = next((c for c in reversed(calls) if c.has_weights and not c.children), None)
         if last is not None and isinstance(last.module, torch.nn.Linear | torch.nn.Conv2d):
-            self.name, self.module = last.name, last.module
+            self.name = last.name
+            self.module = last.module
             self._check_own_weights()
             matrix = to_numpy(last.module.weight)
             bias = np.zeros(len(matrix)) if last.module.bias is None else to_numpy(last.module.bias)
             self.weights = Weights(
                 matrix.reshape(len(matrix), -1).astype(float), bias.astype(float)
             )
-            some = data.take(np.arange(3))
-            for self._pooling in _POOLINGS:
-                seen = data.run(some, self.capture)
-                if self._gives(self.weights, seen.rows, seen.logits):
+            some = data.take(np.arange(_IDENTIFYING))
+            for pooling in _POOLINGS:
+                self._pooling = pooling
+                outputs = self.runner(some)
+                if self._gives(self.weights, outputs.features, outputs.values):
                     return
         raise ConceptLensError(
             "A repair refits the model's last linear layer, and this model's outputs are not those "
@@ -77,7 +106,7 @@ class LastLayer:
             "choice of classes, and merge any adapter first."
         )
 
-    def capture(self, batch: Batch) -> tuple[Output, torch.Tensor]:
+    def _capture(self, batch: Batch) -> tuple[Output, torch.Tensor]:
         """The model's output, and the layer's input with its positions pooled."""
         seen: list[torch.Tensor] = []
         with hooked(
@@ -106,11 +135,9 @@ class LastLayer:
             layer.weight.copy_(torch.from_numpy(weights.matrix).reshape(layer.weight.shape))
             if layer.bias is not None:
                 layer.bias.copy_(torch.from_numpy(weights.bias))
-        repaired = copy.copy(self._data)
-        repaired.network = Network(bundle, batch_size=self._network.given_batch_size)
-        some = self._data.take(self._data.drawn(self._data.classes >= 0, _VERIFIED, "verified"))
-        rows = self._data.run(some, self.capture).rows
-        if not self._gives(weights, rows, repaired.run(some).logits):
+        some = self._data.take(self._data.drawn(_VERIFIED, "verified"))
+        logits = self._data.runner(bundle=bundle)(some).values
+        if not self._gives(weights, self.runner(some).features, logits):
             raise ConceptLensError(
                 f"A copy of the model with new weights in {self.name!r} does not give the outputs "
                 "that they should. The layer may also be used earlier in the model, or be reached "
@@ -144,10 +171,14 @@ class LastLayer:
     def _gives(self, weights: Weights, rows: np.ndarray, logits: np.ndarray) -> bool:
         if rows.shape[1] != weights.matrix.shape[1]:
             return False
-        own, found = (torch.from_numpy(each) for each in (logits, weights(rows).logits))
-        loose = 1e-3 + 8 * torch.finfo(self._network.dtype or torch.float32).eps
-        own, found = (each.log_softmax(dim=1).clamp(min=-12) for each in (own, found))
-        return own.shape == found.shape and torch.allclose(own, found, loose, 10 * loose)
+        own, found = (
+            torch.from_numpy(each).log_softmax(dim=1).clamp(min=_LEAST_LOG_PROBABILITY)
+            for each in (logits, weights.logits(rows))
+        )
+        tolerance = _TOLERANCE + 8 * torch.finfo(self._network.dtype or torch.float32).eps
+        if own.shape != found.shape:
+            return False
+        return torch.allclose(own, found, rtol=tolerance, atol=10 * tolerance)
 
 
 def _refitted(
@@ -160,27 +191,20 @@ def _refitted(
     """
     means = np.array([each.mean(axis=0) for each in shifts])
     projection = np.eye(rows.shape[1]) - np.linalg.pinv(means) @ means
-    centre = rows.mean(axis=0) * has_bias
+    centre = rows.mean(axis=0) if has_bias else np.zeros_like(rows[0])
     scale = float(np.sqrt(np.square((rows - centre) @ projection).sum(axis=1).mean())) or 1.0
-    x, moves = (
-        torch.from_numpy(each @ projection / scale) for each in (rows - centre, np.vstack(shifts))
-    )
-    whole = (
-        Weights(np.r_[-old.matrix, old.matrix] / 2, np.r_[-old.bias, old.bias] / 2)
-        if len(old.bias) == 1
-        else old
-    )
+    x = torch.from_numpy((rows - centre) @ projection / scale)
+    moves = torch.from_numpy(np.vstack(shifts) @ projection / scale)
+    whole = old.for_each_class()
     start = np.c_[whole.matrix @ projection * scale, whole.matrix @ centre + whole.bias]
     fitted = _solved(
         x, torch.from_numpy(classes).long(), moves, _KEPT * torch.from_numpy(start), has_bias
     )
     matrix = fitted[:, :-1] @ projection / scale
     bias = fitted[:, -1] - matrix @ centre
-    return (
-        Weights(np.diff(matrix, axis=0), np.diff(bias))
-        if len(old.bias) == 1
-        else Weights(matrix, bias)
-    )
+    if len(old.bias) == 1:
+        return Weights(np.diff(matrix, axis=0), np.diff(bias))
+    return Weights(matrix, bias)
 
 
 def _solved(
@@ -193,13 +217,16 @@ def _solved(
     """The classes' weights, with their biases last."""
     change = torch.zeros_like(start, requires_grad=True)
     optimizer = torch.optim.LBFGS(
-        [change], max_iter=300, history_size=20, line_search_fn="strong_wolfe"
+        [change], max_iter=_MOST_STEPS, history_size=_HISTORY, line_search_fn="strong_wolfe"
     )
 
     def loss() -> torch.Tensor:
         optimizer.zero_grad()
-        weights, biases = (start + change)[:, :-1], (start + change)[:, -1] * has_bias
-        total = functional.cross_entropy(x @ weights.T + biases, y)
+        weights = (start + change)[:, :-1]
+        logits = x @ weights.T
+        if has_bias:
+            logits = logits + (start + change)[:, -1]
+        total = functional.cross_entropy(logits, y)
         moved = moves @ (weights - weights.mean(dim=0)).T
         total = total + _INVARIANCE * moved.square().sum(dim=1).mean()
         # Nothing else stops the biases from rising together.

@@ -8,18 +8,18 @@ import numpy as np
 import torch
 from numpy.typing import ArrayLike
 
-from conceptlens.auditing.candidates import Detectors, cut_between
-from conceptlens.auditing.comparison import Comparison, EditedHosts, Outcomes
+from conceptlens.auditing.comparison import Comparison, Correctness, HeldOutTrial
+from conceptlens.auditing.holders import WithinClasses, cut_between, feature_shifts
+from conceptlens.auditing.kinds import labelled_inputs
 from conceptlens.auditing.labelled import Labelled
 from conceptlens.auditing.refit import LastLayer, Weights
 from conceptlens.auditing.result import Audit, Finding
-from conceptlens.auditing.reuse import Reused
+from conceptlens.auditing.reuse import AuditedConcepts
 from conceptlens.auditing.safeguards import (
     check_every_class,
     check_order,
     check_taught,
     check_units,
-    has_known_units,
 )
 from conceptlens.auditing.verdicts import Repair
 from conceptlens.core.errors import ConceptLensError
@@ -27,19 +27,26 @@ from conceptlens.core.notes import with_notes
 from conceptlens.core.progress import track
 from conceptlens.core.seeding import generator
 from conceptlens.directions.sets import beside
+from conceptlens.edits.base import EDITED, PLAIN
+from conceptlens.edits.kinds.pairs import GivenPairs
+from conceptlens.edits.trial import Trial, paired_trial
+from conceptlens.inputs.examples import Examples
+from conceptlens.inputs.runner import Outputs
 from conceptlens.inputs.types import Inputs, Tokenizer
+from conceptlens.network.network import Network
 from conceptlens.readers.bundle import Model
-from conceptlens.readers.models import as_bundle
 
+# A quarter of the inputs is held out: most are left to fit, and each class has two to test.
 _FOLDS = 4
 # Further folds are held out in turn, until a fall of five points would stand out from chance.
 _ENOUGH_HELD_OUT = 500
-# The inputs that a concept is added to: to fit its removal, to test that, and to watch another.
-_FITTED_HOSTS = 160
-_TESTED_HOSTS = 96
-_OTHER_HOSTS = 24
-_OTHER_CONCEPTS = 8
-_FEWEST_PAIRS = 8
+# The inputs that a concept is added to. The counts are judgements, which set the cost.
+_ADDED_TO_FIT = 160
+_ADDED_TO_TEST = 96
+_ADDED_TO_WATCH = 24  # For a concept that is not removed, but may take over.
+_MOST_WATCHED = 8
+# The held-out quarter needs two pairs for a standard error.
+_FEWEST_PAIRS = 2 * _FOLDS
 
 
 @dataclass(frozen=True)
@@ -56,6 +63,38 @@ class _Removal:
     shifts: np.ndarray
     amounts: np.ndarray
     holds: np.ndarray
+
+
+@dataclass(frozen=True)
+class _Trials:
+    """Adds an audit's concepts to inputs, keeping those that are held out apart from the rest."""
+
+    data: Labelled
+    last: LastLayer
+    outputs: Outputs
+    is_held: np.ndarray
+
+    def to_fit(self, found: Finding) -> Trial:
+        among = (self.data.classes != found.target) & ~self.is_held
+        rows = self.data.drawn_to_edit(_ADDED_TO_FIT, "fitted", among)
+        return self._on(rows, found, only=[EDITED])
+
+    def held_out(self, found: Finding, count: int) -> HeldOutTrial:
+        is_own = self.data.classes == found.target
+        rows = self.data.drawn_to_edit(count, "tested", ~is_own & self.is_held)
+        own = self.data.drawn_to_edit(count, "own hosts", is_own & self.is_held)
+        return HeldOutTrial(
+            found.title,
+            found.target,
+            trial=self._on(rows, found),
+            own_trial=self._on(own, found, only=[EDITED]),
+            classes=self.data.classes[rows],
+        )
+
+    def _on(self, rows: np.ndarray, found: Finding, only: list[str] | None = None) -> Trial:
+        inputs = self.data.take(rows)
+        plain = self.outputs[rows]
+        return paired_trial(self.last.runner, found.edit, inputs, plain=plain, only=only)
 
 
 @torch.inference_mode(False)
@@ -106,66 +145,68 @@ def repair(
             "Say what to remove in one way: audit= with remove= (--audit, --remove), or pairs= "
             "(--without, --with)."
         )
-    bundle = as_bundle(model, tokenizer=tokenizer)
-    data = Labelled(
-        bundle,
-        inputs,
-        labels,
-        tokenizer=tokenizer,
-        seed=seed,
-        batch_size=batch_size,
-        progress=progress,
-        must_beat_chance=True,
+    network = Network(model, tokenizer=tokenizer, batch_size=batch_size)
+    data = labelled_inputs(
+        network, inputs, labels, seed=seed, progress=progress, must_beat_chance=True
     )
     check_every_class(data)
-    reused = None if audit is None else Reused(data, audit)
-    findings = [] if reused is None or remove is None else reused.named(remove)
-    others = [] if reused is None else reused.suspects(findings)[:_OTHER_CONCEPTS]
+    findings: list[Finding] = []
+    others: list[Finding] = []
+    if audit is not None:
+        concepts = AuditedConcepts(data, audit)
+        findings = [] if remove is None else concepts.named(remove)
+        others = concepts.suspects(findings)[:_MOST_WATCHED]
     last = LastLayer(data)
-    sides = None if pairs is None else _sides(data, last, pairs)
-    seen, folds = data.run(capture=last.capture), _folds(data)
-    check_order(data, seen)
-    rows, is_held = seen.rows, folds == 0
-    fitted, removed = [], []
-    if sides is not None:
-        is_tested = generator(seed, "pairs").permutation(len(sides[0])) % _FOLDS == 0
-        plain, edited = map(last.weights, sides)
-        target = int((edited.logits - plain.logits).mean(axis=0).argmax())
-        fitted.append((target, sides[0][~is_tested], sides[1][~is_tested]))
-        without, with_it = (each[is_tested] for each in sides)
-        removed.append(EditedHosts("the artefact", target, without, with_it, without))
+    given = None
+    if pairs is not None:
+        without, with_it = _sides(data, pairs)
+        given = paired_trial(last.runner, GivenPairs(with_it), without)
+    outputs = last.runner(data.examples)
+    check_order(data, outputs.values)
+    rows = outputs.features
+    folds = _folds(data)
+    is_held = folds == 0
+
+    within_classes = WithinClasses(rows, data.classes)
+    trials = _Trials(data, last, outputs, is_held)
+    removals = []
+    removed = []
+    watched = []
+    if given is not None:
+        is_tested = generator(seed, "pairs").permutation(len(given)) % _FOLDS == 0
+        target = _favoured_class(last.weights, given)
+        removals.append(_removal(target, given[~is_tested], within_classes, rows))
+        removed.append(HeldOutTrial("the artefact", target, given[is_tested]))
     with track("Editing inputs", len(findings) + len(others), enabled=progress) as advance:
-        for each in findings:
-            hosts = data.hosts((data.classes != each.target) & ~is_held, _FITTED_HOSTS, "fitted")
-            edited_rows = data.run(each.edit(data.take(hosts))[0], last.capture).rows
-            fitted.append((each.target, rows[hosts], edited_rows))
-            removed.append(_edited(data, last, each, rows, is_held, _TESTED_HOSTS))
+        for found in findings:
+            removals.append(_removal(found.target, trials.to_fit(found), within_classes, rows))
+            removed.append(trials.held_out(found, _ADDED_TO_TEST))
             advance(1)
-        watched = []
-        for each in others:
-            watched.append(_edited(data, last, each, rows, is_held, _OTHER_HOSTS))
+        for found in others:
+            watched.append(trials.held_out(found, _ADDED_TO_WATCH))
             advance(1)
-    detectors = Detectors(rows, data.classes)
-    removals = [_removal(*each, detectors, rows) for each in fitted]
+
     refits = _refits(data, last, rows, folds, removals)
-    new, outcomes = refits[0], _outcomes(last.weights, refits, rows, data.classes, folds, removals)
-    known_units = has_known_units(data, bundle.normalisation)
-    check_taught(outcomes, known_units=known_units)
+    new = refits[0]
+    right = _correctness(last.weights, refits, rows, data.classes, folds, removals)
+    known_units = data.has_known_units(network.bundle.normalisation)
+    check_taught(right, known_units=known_units)
     if not known_units:
         check_units(data, last, rows, new)
     holds = np.any([each.holds for each in removals], axis=0)
     comparison = Comparison(
-        data, (last.weights, new), rows[is_held], data.classes[is_held], holds[is_held], outcomes
+        data, (last.weights, new), rows[is_held], data.classes[is_held], holds[is_held], right
     )
     comparison.note_risen(watched)
-    problems = *comparison.harms(), *comparison.failures(removed)
+    problems = (*comparison.harms(), *comparison.failures(removed))
+    table = (*comparison.accuracies(removed), *comparison.reliances(removed + watched))
     return Repair(
         candidate=last.copy_with(new),
         _unchanged=last.copy_with(last.weights) if problems else None,
         original=data.network.bundle.name,
         removed=tuple(each.name for each in removed),
         layer=last.name,
-        rows=(*comparison.accuracies(removed), *comparison.reliances(removed + watched)),
+        rows=table,
         problems=problems,
         seed=seed,
     )
@@ -173,20 +214,28 @@ def repair(
 
 def _folds(data: Labelled) -> np.ndarray:
     """Each input's fold. Every class is spread evenly over them."""
-    order = data.drawn(np.ones(len(data.classes), dtype=bool), len(data.classes), "held out")
+    order = data.drawn(len(data.classes), "held out")
     return np.argsort(order) % _FOLDS
 
 
+def _favoured_class(weights: Weights, trial: Trial) -> int:
+    """The class whose logit the edit raises most."""
+    edited = weights.logits(trial.outputs[EDITED].features)
+    plain = weights.logits(trial.outputs[PLAIN].features)
+    return int((edited - plain).mean(axis=0).argmax())
+
+
 def _removal(
-    target: int, without: np.ndarray, with_it: np.ndarray, detectors: Detectors, rows: np.ndarray
+    target: int, trial: Trial, within_classes: WithinClasses, rows: np.ndarray
 ) -> _Removal:
-    if not (with_it - without).any():
+    shifts = feature_shifts(trial)
+    if not shifts.any():
         raise ConceptLensError(
             "The model sees no difference within the pairs. Check that one side has the artefact."
         )
-    strengths = detectors.of_pairs(without, with_it)(rows)
+    strengths = within_classes.probe(trial)(rows)
     holds = strengths >= cut_between(strengths)
-    return _Removal(target, with_it - without, holds * strengths.clip(0, 1), holds)
+    return _Removal(target, shifts, np.where(holds, strengths.clip(0, 1), 0), holds)
 
 
 def _refits(
@@ -194,7 +243,8 @@ def _refits(
 ) -> list[Weights]:
     """A refit without each of the first few folds. The first is the repair."""
     count = min(_FOLDS, math.ceil(_FOLDS * _ENOUGH_HELD_OUT / len(rows)))
-    shifts, refits = [each.shifts for each in removals], []
+    shifts = [each.shifts for each in removals]
+    refits = []
     with track("Refitting the last layer", count, enabled=data.progress) as advance:
         for fold in range(count):
             refits.append(last.refitted(rows[folds != fold], data.classes[folds != fold], shifts))
@@ -202,28 +252,30 @@ def _refits(
     return refits
 
 
-def _outcomes(
+def _correctness(
     old: Weights,
     refits: list[Weights],
     rows: np.ndarray,
     classes: np.ndarray,
     folds: np.ndarray,
     removals: list[_Removal],
-) -> Outcomes:
+) -> Correctness:
     """A concept is put into an input, or taken out of it, by its mean shift of the features."""
-    clean, aided = rows.astype(float), rows.astype(float)
+    clean = rows.astype(float)
+    aided = rows.astype(float)
     for each in removals:
-        is_own, shift = classes == each.target, each.shifts.mean(axis=0)
-        clean -= np.outer(is_own * each.amounts, shift)
+        is_own = classes == each.target
+        shift = each.shifts.mean(axis=0)
+        clean -= np.outer(np.where(is_own, each.amounts, 0), shift)
         aided += np.outer(is_own - each.amounts, shift)
     predicted = np.full(len(rows), -1)
     for fold, weights in enumerate(refits):
-        predicted[folds == fold] = weights(rows[folds == fold]).predicted
+        predicted[folds == fold] = weights.predicted(rows[folds == fold])
     held = folds < len(refits)
     right, right_clean, right_aided = (
-        old(each[held]).predicted == classes[held] for each in (rows, clean, aided)
+        old.predicted(each[held]) == classes[held] for each in (rows, clean, aided)
     )
-    return Outcomes(
+    return Correctness(
         classes=classes[held],
         old=right,
         old_clean=right_clean,
@@ -232,7 +284,7 @@ def _outcomes(
     )
 
 
-def _sides(data: Labelled, last: LastLayer, pairs: tuple[Inputs, Inputs]) -> list[np.ndarray]:
+def _sides(data: Labelled, pairs: tuple[Inputs, Inputs]) -> list[Examples]:
     if not isinstance(pairs, tuple | list) or len(pairs) != 2:
         raise ConceptLensError("Give pairs as two sets of examples: (without, with_it).")
     names = "the inputs without the artefact", "the inputs with the artefact"
@@ -245,28 +297,4 @@ def _sides(data: Labelled, last: LastLayer, pairs: tuple[Inputs, Inputs]) -> lis
             f"The pairs have {len(sets[0]):,} inputs without the artefact and {len(sets[1]):,} "
             f"with it. Give as many of each, and at least {_FEWEST_PAIRS}; 100 work well."
         )
-    return [data.run(each, last.capture).rows for each in sets]
-
-
-def _edited(
-    data: Labelled,
-    last: LastLayer,
-    found: Finding,
-    rows: np.ndarray,
-    is_held: np.ndarray,
-    count: int,
-) -> EditedHosts:
-    is_own = data.classes == found.target
-    hosts = data.hosts(~is_own & is_held, count, "tested")
-    edited, control = (data.run(each, last.capture).rows for each in found.edit(data.take(hosts)))
-    own = data.hosts(is_own & is_held, count, "own hosts")
-    own_edited = data.run(found.edit(data.take(own))[0], last.capture).rows
-    return EditedHosts(
-        found.title,
-        found.target,
-        rows[hosts],
-        edited,
-        control,
-        own=(rows[own], own_edited),
-        classes=data.classes[hosts],
-    )
+    return sets

@@ -9,13 +9,13 @@ from typing import Any, Self
 import numpy as np
 import pandas as pd
 
-from conceptlens.auditing.edits import Edit
 from conceptlens.core.errors import ConceptLensError, suggest
 from conceptlens.core.files import PathLike, write_atomically
 from conceptlens.core.notes import Note
 from conceptlens.core.result import Result
 from conceptlens.core.text import printable_lines
 from conceptlens.core.version import versions
+from conceptlens.edits.base import Edit
 
 Previews = tuple[bytes | str, ...]
 
@@ -26,14 +26,17 @@ KINDS = {
     "texture": "the sharpness or grain of the whole image",
     "words": "a word or phrase",
 }
-# An edit deserves a look if it flips this share of the hosts more than its control does.
+# An edit deserves a look if it flips this share of the inputs more than its control does.
+# That is four of the 32 images that it is tried on, where one or two may flip by chance.
 _MANY_FLIPS = 0.1
-# So does a mark of this importance, since few classes have one by nature.
+# So does a mark of this importance, since few classes have one by nature. It is a judgement.
 _NOTABLE_MARK = 0.1
 # What a report shows, and so all that an audit keeps of the inputs.
 _LEADING = 4  # Concepts that come with their edit and its control.
 _WITH_EXAMPLES = 60  # Concepts that come with examples, those included.
-MINOR_EXAMPLES = 4  # The examples of a concept that is not leading.
+LEADING_EXAMPLES = 8  # The examples of a leading concept.
+MINOR_EXAMPLES = 4  # The examples of any other.
+EDITS_SHOWN = 4  # The inputs on which an edit is shown.
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -145,11 +148,15 @@ class Audit(Result):
             f"The model is right on {accuracy:.0%} of {len(self.labels):,} inputs in "
             f"{len(np.unique(self.classes))} classes."
         )
-        if not (suspects := self._suspects):
+        suspects = self._suspects
+        if not suspects:
             return f"No concept flips other classes' inputs more than its control does. {scope}"
-        first, row = suspects[0], self._row(suspects[0])
-        others = f"{len(suspects) - 1} more concept{'s' * (len(suspects) > 2)}"
-        more = f" {others} can flip other classes too." * (len(suspects) > 1)
+        first, *others = suspects
+        row = self._row(first)
+        more = ""
+        if others:
+            noun = "concept" if len(others) == 1 else "concepts"
+            more = f" {len(others)} more {noun} can flip other classes too."
         return (
             f"Look first at {first.title} in the class “{first.label}”: adding it to inputs of "
             f"other classes flips {first.flips:.0%} of them, while a control edit flips "
@@ -162,8 +169,13 @@ class Audit(Result):
         return self.to_frame().drop(columns=["accuracy_with", "accuracy_without", "cut_off"])
 
     @property
+    def _input_kind(self) -> str:
+        """The ``Examples.kind`` of the audited inputs. Only images are searched in a layer."""
+        return "text" if self.layer is None else "image"
+
+    @property
     def _suspects(self) -> list[Finding]:
-        """Those whose edit flips many hosts. A region is the likeliest to be part of its class."""
+        """Those whose edit flips many inputs. A region is the likeliest to be part of its class."""
         found = [
             each
             for each in self.findings
@@ -179,7 +191,8 @@ class Audit(Result):
 
     def _reported(self) -> tuple[list[Finding], list[Finding]]:
         """The concepts that a report shows with all their evidence, and with a few examples."""
-        ranked, leading = self._ranked(), min(len(self._suspects), _LEADING)
+        ranked = self._ranked()
+        leading = min(len(self._suspects), _LEADING)
         return ranked[:leading], ranked[leading:_WITH_EXAMPLES]
 
     def _without_unreported(self) -> Self:
@@ -228,24 +241,35 @@ class Audit(Result):
         return np.bincount(self.classes), np.bincount(self.classes, is_right)
 
     def _row(self, found: Finding) -> dict[str, Any]:
-        size, right = (each[found.target] for each in self._class_counts)
+        sizes, rights = self._class_counts
+        size = sizes[found.target]
         is_own = self.classes[found.holders] == found.target
         is_chosen = self.predicted[found.holders] == found.target
-        having, right_having = int(is_own.sum()), int((is_own & is_chosen).sum())
+        having = int(is_own.sum())
         lacking = size - having
-        rates = [
-            float(hits / count) if count else np.nan
-            for hits, count in ((right_having, having), (right - right_having, lacking))
-        ]
-        missed = np.nan_to_num((rates[0] - rates[1]) * lacking).clip(min=0)
-        shown = ("label", "concept", "kind", "importance", "flips", "control", "cut_off")
-        return {name: getattr(found, name) for name in shown} | {
+        right_having = int((is_own & is_chosen).sum())
+        accuracy_with = _share(right_having, having)
+        accuracy_without = _share(rights[found.target] - right_having, lacking)
+        false_alarms = (~is_own & is_chosen).sum()
+        extra_misses = np.nan_to_num((accuracy_with - accuracy_without) * lacking).clip(min=0)
+        return {
+            "label": found.label,
+            "concept": found.concept,
             "name": found.names[0] if found.names else None,
+            "kind": found.kind,
+            "importance": found.importance,
             "share": having / size,
-            "accuracy_with": rates[0],
-            "accuracy_without": rates[1],
-            "errors": int((~is_own & is_chosen).sum() + round(missed)),
+            "flips": found.flips,
+            "control": found.control,
+            "accuracy_with": accuracy_with,
+            "accuracy_without": accuracy_without,
+            "errors": int(false_alarms + round(extra_misses)),
+            "cut_off": found.cut_off,
         }
+
+
+def _share(part: float, whole: float) -> float:
+    return float(part / whole) if whole else np.nan
 
 
 def _as_text(cell: object) -> object:

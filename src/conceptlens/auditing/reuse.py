@@ -10,30 +10,41 @@ import numpy as np
 from conceptlens.auditing.labelled import Labelled
 from conceptlens.auditing.result import Audit, Finding
 from conceptlens.core.errors import ConceptLensError
+from conceptlens.edits.kinds.converted import Converted
 from conceptlens.layers.hooks import HookedLayers
 
-# Like images have standard deviations within this factor, and means within this many of them.
-_SPREADS, _APART = 1.8, 1.2
+# Images in the same units have standard deviations within this factor. The closest usual units,
+# [0, 1] and [-1, 1], differ by a factor of 2.
+_SPREAD_FACTOR = 1.8
+# They also have means within this many standard deviations. Centring moves photos by about 2.
+_MEANS_APART = 1.2
 
 
-class Reused:
-    """Refuses an audit of a model that is unlike this one."""
+class AuditedConcepts:
+    """An audit's concepts, with this model's classes and units. An unlike model is refused."""
 
     def __init__(self, data: Labelled, audit: Audit) -> None:
         if not isinstance(audit, Audit):
             raise ConceptLensError(
                 f"audit is a {type(audit).__name__}. Give the result of audit, or load its file."
             )
-        self._data, self._audit = data, audit
-        self._check_architecture()
-        self._scale, self._shift = self._units()
+        self._data = data
+        self._audit = audit
+        difference = self._difference()
+        if difference is not None:
+            raise ConceptLensError(
+                f"The audit is of another architecture: {audit.model} {difference}. "
+                "Audit this model, and use that result."
+            )
+        self._conversion = self._units()
 
     def named(self, concepts: Any) -> list[Finding]:
         """The concepts with these names or numbers."""
         names = [concepts] if np.ndim(concepts) == 0 else list(concepts)
         if not names or names == [None]:
             raise ConceptLensError("No concept was named. Give one from the audit's table.")
-        chosen = [*map(self._adapted, dict.fromkeys(map(self._audit._finding, names)))]
+        distinct = dict.fromkeys(self._audit._finding(name) for name in names)
+        chosen = [self._adapted(each) for each in distinct]
         for each in chosen:
             if each.target not in self._data.classes:
                 raise ConceptLensError(
@@ -43,56 +54,58 @@ class Reused:
 
     def suspects(self, besides: Sequence[Finding]) -> list[Finding]:
         """The other concepts that flip inputs, of the classes that have inputs here."""
-        names, known = {each.concept for each in besides}, []
+        taken = {each.concept for each in besides}
+        known = []
         for each in self._audit._suspects:
-            with suppress(ConceptLensError):  # This model has no such class.
-                known.append(self._adapted(each))
-        return [f for f in known if f.concept not in names and f.target in self._data.classes]
+            if each.concept not in taken:
+                with suppress(ConceptLensError):  # This model has no such class.
+                    known.append(self._adapted(each))
+        return [each for each in known if each.target in self._data.classes]
 
     def _adapted(self, found: Finding) -> Finding:
-        def converted(hosts: Any) -> list[np.ndarray]:
-            sides = found.edit(hosts * self._scale + self._shift)
-            return [((side - self._shift) / self._scale).astype(hosts.dtype) for side in sides]
-
-        edit: Any = found.edit if self._data.is_text else converted
+        edit = found.edit if self._conversion is None else Converted(found.edit, *self._conversion)
         return replace(found, target=self._data.target_of(found.label, found.target), edit=edit)
 
-    def _check_architecture(self) -> None:
+    def _difference(self) -> str | None:
+        """How the audited model differs from this one, if it does."""
         data, audit = self._data, self._audit
-        (outputs, channels), fault = audit.architecture, ""
-        if data.is_text != (audit.layer is None):
-            fault = f"reads {'texts' if audit.layer is None else 'images'}"
-        elif data.task.count != outputs:
-            fault = f"has {outputs} outputs, and this model has {data.task.count}"
-        elif audit.layer is not None and data.network.module is not None:
-            try:
-                hooks = HookedLayers(data.network, audit.layer)
-                width = hooks.read(data.examples.first(), lambda seen: seen.channels)[audit.layer]
-            except ConceptLensError as error:
-                fault = f"has the layer {audit.layer!r}, which cannot be read here ({error})"
-            else:
-                if width != channels:
-                    fault = f"has {channels} channels at {audit.layer!r}, and this one has {width}"
-        if fault:
-            raise ConceptLensError(
-                f"The audit is of another architecture: {audit.model} {fault}. "
-                "Audit this model, and use that result."
-            )
+        outputs, channels = audit.architecture
+        if audit._input_kind != data.examples.kind:
+            return f"reads {audit._input_kind}s"
+        if data.task.count != outputs:
+            return f"has {outputs} outputs, and this model has {data.task.count}"
+        if audit.layer is None or data.network.module is None:
+            return None
+        try:
+            width = self._width_of(audit.layer)
+        except ConceptLensError as error:
+            return f"has the layer {audit.layer!r}, which cannot be read here ({error})"
+        if width != channels:
+            return f"has {channels} channels at {audit.layer!r}, and this one has {width}"
+        return None
 
-    def _units(self) -> tuple[Any, Any]:
-        """x · scale + shift takes this model's images to the units of the edits."""
-        old, new = self._audit.normalisation, self._data.network.bundle.normalisation
+    def _width_of(self, layer: str) -> int:
+        hooks = HookedLayers(self._data.network, layer)
+        return hooks.read(self._data.examples.first(), lambda seen: seen.channels)[layer]
+
+    def _units(self) -> tuple[np.ndarray, np.ndarray] | None:
+        """The scale and shift that take this model's images to the units of the edits, if any."""
         if self._audit.levels is None:
-            return 1, 0
+            return None
+        old = self._audit.normalisation
+        new = self._data.network.bundle.normalisation
         if old and new:
-            (old_mean, old_std), (mean, std) = (np.array(x)[..., None, None] for x in (old, new))
-            return std / old_std, (mean - old_mean) / old_std
-        (old_level, old_spread), (level, spread) = self._audit.levels, self._data.levels
+            old_mean, old_deviation = np.array(old)[..., None, None]
+            mean, deviation = np.array(new)[..., None, None]
+            return deviation / old_deviation, (mean - old_mean) / old_deviation
+        assert self._data.levels is not None
+        old_level, old_spread = self._audit.levels
+        level, spread = self._data.levels
         least, most = sorted([old_spread, spread])
-        if most > _SPREADS * least or abs(level - old_level) > _APART * most:
+        if most > _SPREAD_FACTOR * least or abs(level - old_level) > _MEANS_APART * most:
             raise ConceptLensError(
                 f"The audit's images have values of {old_level:.2g} ± {old_spread:.2g}, and "
                 f"these have {level:.2g} ± {spread:.2g}, so its edits would not fit them. "
                 "Preprocess them alike, or give both models their normalisation in a ModelBundle."
             )
-        return 1, 0
+        return None

@@ -6,8 +6,9 @@ from scipy.optimize import linear_sum_assignment
 from scipy.sparse.csgraph import connected_components
 from scipy.special import log_softmax
 
-from conceptlens.auditing.comparison import ALLOWED_FALL, Outcomes, is_worse
-from conceptlens.auditing.labelled import FEWEST_IN_A_CLASS, Labelled, Seen
+from conceptlens.auditing.comparison import ALLOWED_FALL, Correctness, is_worse
+from conceptlens.auditing.images.labelled import are_pixels, rows_for_units
+from conceptlens.auditing.labelled import FEWEST_IN_A_CLASS, Labelled
 from conceptlens.auditing.refit import LastLayer, Weights
 from conceptlens.core.errors import ConceptLensError
 from conceptlens.core.text import listed
@@ -24,7 +25,6 @@ _MOST_TAUGHT = 0.2
 _BETTER_FIT = 0.02
 # Training stops widening the logits long before this, but inputs 255 times too large exceed it.
 _WIDEST_LOGITS = 100
-_TRIED_INPUTS = 128
 
 
 def check_every_class(data: Labelled) -> None:
@@ -46,13 +46,13 @@ def check_every_class(data: Labelled) -> None:
     )
 
 
-def check_order(data: Labelled, seen: Seen) -> None:
+def check_order(data: Labelled, logits: np.ndarray) -> None:
     """Refuse labels that fit the outputs better in another order.
 
     The order is the one with the largest sum of the classes' mean logits. A bias towards one
     class, as from a shortcut or from rare classes, adds the same to every order.
     """
-    own = [seen.logits[data.classes == k] for k in range(data.task.count)]
+    own = [logits[data.classes == k] for k in range(data.task.count)]
     means = np.array([each.mean(axis=0) for each in own])
     _, best = linear_sum_assignment(means, maximize=True)
     _, cycles = connected_components(np.eye(len(best), dtype=bool)[best], directed=False)
@@ -71,25 +71,10 @@ def check_order(data: Labelled, seen: Seen) -> None:
         )
 
 
-def has_known_units(data: Labelled, stated: Normalisation | None) -> bool:
-    """Whether the inputs are known to be as the model expects, given the ``stated`` normalisation.
-
-    Tensors pass through no preprocessing, so they may lack the normalisation that was stated.
-    """
-    if data.is_text or stated is None:
-        return data.is_text
-    images = data.take(_tried(data))
-    if any(stated[0]):
-        return not _are_pixels(images)
-    # Only a scale was stated, so the brightest value should be within a few times white.
-    return bool(1 / 8 < images.max() * np.mean(stated[1]) < 2)
-
-
-def check_taught(outcomes: Outcomes, *, known_units: bool) -> None:
+def check_taught(right: Correctness, *, known_units: bool) -> None:
     """Refuse if the refit mends many errors that the removed concepts did not cause."""
-    old, new = outcomes.old_aided, outcomes.new
     limit = _MOST_TAUGHT if known_units else ALLOWED_FALL
-    if new.mean() - old.mean() > limit and is_worse(new, old):
+    if right.new.mean() - right.old_aided.mean() > limit and is_worse(right.new, right.old_aided):
         remedy = "Check its weights, the labels and the preprocessing."
         if not known_units:
             remedy += (
@@ -97,7 +82,7 @@ def check_taught(outcomes: Outcomes, *, known_units: bool) -> None:
                 f"{normalisation_remedy(PLAIN_PIXELS)}."
             )
         raise ConceptLensError(
-            f"The model is right on {outcomes.old.mean():.0%} of these inputs, and the concept "
+            f"The model is right on {right.old.mean():.0%} of these inputs, and the concept "
             "does not explain its errors. A repair would fit it to inputs that are unlike its "
             f"own, and could ruin it in use. {remedy}"
         )
@@ -108,22 +93,28 @@ def check_units(data: Labelled, last: LastLayer, rows: np.ndarray, new: Weights)
 
     A model can be right on pixels that it expects normalised, though its features differ.
     """
-    chosen = _tried(data)
-    classes, old, images = data.classes[chosen], last.weights, data.take(chosen)
-    given = old(rows[chosen])
+    chosen = rows_for_units(data)
+    classes = data.classes[chosen]
+    images = data.take(chosen)
+    old = last.weights
+    given = old.logits(rows[chosen])
     loss = _cross_entropy(given, classes)
-    if not _are_pixels(images) or (loss < _BETTER_FIT and not _is_overdriven(given)):
+    if not are_pixels(images) or (loss < _BETTER_FIT and not _is_overdriven(given)):
         return
-    own, promised = (_accuracy(each(rows[chosen]), classes) for each in (old, new))
+    own = _accuracy(given, classes)
+    promised = _accuracy(new.logits(rows[chosen]), classes)
     white = 1 if images.max() <= 1 else 255
-    pixels, as_given = images / white, ((0.0,), (1 / white,))
+    pixels = images / white
+    as_given = ((0.0,), (1 / white,))
     for normalisation in _normalisations(pixels):
         mean, deviation = (np.array(part, np.float32)[:, None, None] for part in normalisation)
-        other = data.run((pixels - mean) / deviation, last.capture).rows
-        before, after = (_accuracy(each(other), classes) for each in (old, new))
-        if _is_overdriven(old(other)):
+        features = last.runner((pixels - mean) / deviation).features
+        other = old.logits(features)
+        if _is_overdriven(other):
             continue
-        fits_better = _cross_entropy(old(other), classes) < loss - _BETTER_FIT
+        before = _accuracy(other, classes)
+        after = _accuracy(new.logits(features), classes)
+        fits_better = _cross_entropy(other, classes) < loss - _BETTER_FIT
         is_plausible = fits_better or (_is_overdriven(given) and before > own - ALLOWED_FALL)
         # These units only resemble the true ones, so half of the allowance is kept in hand.
         if is_plausible and min(before, promised) - after > ALLOWED_FALL / 2:
@@ -135,21 +126,12 @@ def check_units(data: Labelled, last: LastLayer, rows: np.ndarray, new: Weights)
             )
 
 
-def _is_overdriven(seen: Seen) -> bool:
-    return bool(np.median(np.ptp(seen.logits, axis=1)) > _WIDEST_LOGITS)
+def _is_overdriven(logits: np.ndarray) -> bool:
+    return bool(np.median(np.ptp(logits, axis=1)) > _WIDEST_LOGITS)
 
 
-def _accuracy(seen: Seen, classes: np.ndarray) -> float:
-    return float((seen.predicted == classes).mean())
-
-
-def _tried(data: Labelled) -> np.ndarray:
-    return data.drawn(data.classes >= 0, _TRIED_INPUTS, "units")
-
-
-def _are_pixels(images: np.ndarray) -> bool:
-    """In [0, 1] or [0, 255]. Normalised images have negative values."""
-    return bool(images.min() >= 0 and images.max() <= 255)
+def _accuracy(logits: np.ndarray, classes: np.ndarray) -> float:
+    return float((logits.argmax(axis=1) == classes).mean())
 
 
 def _normalisations(images: np.ndarray) -> list[Normalisation]:
@@ -159,5 +141,5 @@ def _normalisations(images: np.ndarray) -> list[Normalisation]:
     return [*usual, *centring]
 
 
-def _cross_entropy(seen: Seen, classes: np.ndarray) -> float:
-    return float(-log_softmax(seen.logits, axis=1)[np.arange(len(classes)), classes].mean())
+def _cross_entropy(logits: np.ndarray, classes: np.ndarray) -> float:
+    return float(-log_softmax(logits, axis=1)[np.arange(len(classes)), classes].mean())

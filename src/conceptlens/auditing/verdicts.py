@@ -13,6 +13,8 @@ from conceptlens.core.result import Result
 from conceptlens.core.text import listed, printable
 from conceptlens.core.version import versions
 
+# The largest reliance that passes by default. It is a judgement, and the auditing experiment
+# shows how often it tells planted models from their controls.
 THRESHOLD = 0.2
 # Up to this reliance, a repair does not claim to have removed one.
 _LITTLE_RELIANCE = THRESHOLD / 2
@@ -55,26 +57,27 @@ class Check(Result):
 
     def to_frame(self) -> pd.DataFrame:
         """One row per concept, with whether it ``passed``."""
-        columns = {"concept": self.concepts, "label": self.labels, "reliance": self.reliance}
-        more = {
-            "standard_error": self.standard_errors,
-            "flips": self.flips,
-            "control": self.control,
-        }
-        return pd.DataFrame(columns | more | {"passed": self.reliance <= self.threshold})
+        return pd.DataFrame(
+            {
+                "concept": self.concepts,
+                "label": self.labels,
+                "reliance": self.reliance,
+                "standard_error": self.standard_errors,
+                "flips": self.flips,
+                "control": self.control,
+                "passed": self.reliance <= self.threshold,
+            }
+        )
 
     def summary(self) -> str:
         k = int(self.reliance.argmax())
-        verdict = (
-            "Passed: the model does not rely on" if self.passed else "Failed: the model relies on"
-        )
-        named = (
-            self.concepts
-            if self.passed
-            else np.array(self.concepts)[self.reliance > self.threshold].tolist()
-        )
+        if self.passed:
+            verdict = f"Passed: the model does not rely on {listed(self.concepts)}."
+        else:
+            failed = np.array(self.concepts)[self.reliance > self.threshold].tolist()
+            verdict = f"Failed: the model relies on {listed(failed)}."
         return (
-            f"{verdict} {listed(named)}. Adding {self.concepts[k]} to inputs of other classes "
+            f"{verdict} Adding {self.concepts[k]} to inputs of other classes "
             f"closes {self.reliance[k]:z.0%} of the gap in log-odds between them and "
             f"“{self.labels[k]}”, and up to {self.threshold:.0%} is allowed. It flips "
             f"{self.flips[k]:.0%} of them, while a control edit flips {self.control[k]:.0%}."
@@ -128,7 +131,8 @@ class Repair(Result):
 
     def summary(self) -> str:
         frame = self.to_frame()
-        flips, overall = (frame[frame["measure"] == name].iloc[0] for name in ("flips", "accuracy"))
+        flips = frame[frame["measure"] == "flips"].iloc[0]
+        overall = frame[frame["measure"] == "accuracy"].iloc[0]
         verdict = " ".join(self.problems) or self._success()
         return (
             f"{verdict} Adding {flips.group} to held-out inputs flipped {flips.before:.0%} of them "

@@ -16,7 +16,7 @@ from conceptlens.inputs.checks.matching import Matching, matchings
 from conceptlens.inputs.checks.pictures import at_one_size
 from conceptlens.inputs.checks.scaling import LEAST_GAIN, better_normalisation
 from conceptlens.inputs.examples import Examples
-from conceptlens.network.batches import Batch, in_order
+from conceptlens.inputs.runner import predictions
 from conceptlens.network.outputs import output_matrix
 from conceptlens.network.tasks import Task, classifier_task, task_of
 from conceptlens.network.tasks.classes import real_names
@@ -69,7 +69,8 @@ def chooses_one_class(examples: Examples, *, classifies: bool = False) -> bool:
     Args:
         classifies: whether a lone output stands for two classes, unless the model says otherwise.
     """
-    network = (examples := _as_plain_pixels(examples)).network
+    examples = _as_plain_pixels(examples)
+    network = examples.network
     with network.running():
         output = network(examples.first())
     return isinstance(task_of(network, output, 1, classifies=classifies), Softmax)
@@ -88,17 +89,16 @@ def match_classes(
             shortcut puts a model there on inputs that contradict it, so an audit must not.
     """
     assumes_pixels = _needs_preprocessing(examples)
-    bundle = examples.network.bundle
-    # A published preprocessing may be out of date after fine-tuning, but not the user's own word.
-    is_stated = examples.holds_pictures and bundle.preprocess is None and not assumes_pixels
+    is_stated = _has_stated_units(examples)
     examples = at_one_size(_as_plain_pixels(examples), progress=progress)
     task = _task(examples)
     readings = matchings(list(dict.fromkeys(examples.labels)), examples.class_names, task)
     rows = _tried_rows(examples)
     labels = [examples.labels[row] for row in rows]
-    predicted = _predicted(examples.subset(rows), task, progress)
+    predicted = predictions(examples.subset(rows), task, progress=progress)
     readings.sort(key=lambda each: -(_indices(each, labels) == predicted).sum())
-    best, classes = readings[0], _indices(readings[0], labels)
+    best = readings[0]
+    classes = _indices(best, labels)
     works = is_above_chance(classes, predicted)
     if examples.kind == "image" and not (works and is_stated):
         _refuse_other_scale(examples, task, rows, classes, predicted)
@@ -139,6 +139,21 @@ def _needs_preprocessing(examples: Examples) -> bool:
     return examples.holds_pictures and not knows_preprocessing(examples.network.bundle)
 
 
+def _has_stated_units(examples: Examples) -> bool:
+    """Whether the user has said how images are normalised, and these images are so.
+
+    A published preprocessing may be out of date after fine-tuning, but not the user's own word.
+    Nothing applies it to tensors, though, and centred images would have negative values.
+    """
+    bundle = examples.network.bundle
+    if examples.kind != "image" or bundle.normalisation is None or bundle.preprocess is not None:
+        return False
+    mean, _ = bundle.normalisation
+    if examples.holds_pictures or max(mean) <= 0:
+        return True
+    return any(examples[row].min() < 0 for row in _tried_rows(examples))
+
+
 def _as_plain_pixels(examples: Examples) -> Examples:
     if not _needs_preprocessing(examples):
         return examples
@@ -171,22 +186,8 @@ def _tried_rows(examples: Examples) -> list[int]:
     return list(generator(examples.seed, "tried").permutation(rows).tolist())
 
 
-def _predicted(examples: Examples, task: Task, progress: bool = False) -> np.ndarray:
-    parts = []
-
-    def work(rows: np.ndarray, batch: Batch) -> None:
-        values = task.matrix(examples.network(batch), len(rows))
-        if values.isnan().any():
-            raise ConceptLensError("The model's output has NaN or infinity. Check its weights.")
-        parts.append((rows, values.argmax(dim=1).cpu()))
-
-    with examples.network.running():
-        examples.each_batch(work, progress=progress)
-    return in_order(parts).numpy()
-
-
 def _predicted_of(examples: Examples, task: Task, images: list[torch.Tensor]) -> np.ndarray:
-    return _predicted(Examples(examples.network, images, name="the images", itemised=True), task)
+    return predictions(Examples(examples.network, images, name="the images", itemised=True), task)
 
 
 def _refuse_other_scale(
@@ -210,6 +211,11 @@ def _refuse_other_scale(
     if examples.holds_pictures and examples.network.bundle.normalisation == PLAIN_PIXELS:
         stated = normalisation_remedy(better.normalisation)
         remedy = f"Give the normalisation of its training, such as {stated}."
+    elif not examples.holds_pictures and is_above_chance(classes, predicted):
+        remedy += (
+            " If the tensors are right as they are, say so by stating the normalisation that they "
+            f"have, which for pixels in [0, 1] is {normalisation_remedy(PLAIN_PIXELS)}."
+        )
     raise ConceptLensError(
         f"The images' preprocessing does not fit the model. It is right on {right.mean():.0%} of "
         f"{len(right)} as they are, and on {better.accuracy:.0%} when pixels in [0, 1] are "
@@ -268,7 +274,8 @@ def _at_chance(
 
 def _classes(examples: Examples, task: Task, matching: Matching) -> Classes:
     """A class keeps a label that names it. Otherwise it takes the model's name, if it has one."""
-    names, called = real_names(task.names), {}
+    names = real_names(task.names)
+    called = {}
     for label, output in matching.outputs.items():
         is_name = matching.how == "by name" and (isinstance(label, str) or bool(task.labels))
         is_renamed = names is not None and not is_name and names.count(names[output]) == 1

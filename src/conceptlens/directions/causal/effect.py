@@ -1,6 +1,7 @@
 """The causal concept effect, E[f(x) | do(C = 1)] − E[f(x) | do(C = 0)]."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
+from dataclasses import asdict, replace
 from typing import Any
 
 import numpy as np
@@ -11,22 +12,31 @@ from conceptlens.core.arrays import one_each
 from conceptlens.core.errors import ConceptLensError, check_choice, check_count
 from conceptlens.core.notes import note_doubt, with_notes
 from conceptlens.core.text import unique_names
-from conceptlens.directions.causal.generated import FEWEST_IN_A_CELL, Generated
-from conceptlens.directions.causal.outcomes import Outcomes, intervened, observed
+from conceptlens.directions.causal.estimates import (
+    Estimate,
+    generated,
+    intervened,
+    observed,
+    scorer_for,
+)
 from conceptlens.directions.causal.result import CausalEffect
+from conceptlens.directions.causal.vae_checks import check_vae
+from conceptlens.edits.kinds.function import Intervention
+from conceptlens.edits.kinds.generated import FEWEST_IN_A_CELL, ConceptVAE
 from conceptlens.edits.kinds.swap import WordSwap
 from conceptlens.inputs.examples import Examples
+from conceptlens.inputs.runner import Runner
 from conceptlens.inputs.types import Inputs, Tokenizer
 from conceptlens.network.network import Network
 from conceptlens.network.tasks import Score, Target, check_score
 from conceptlens.readers.bundle import Model
 
-_CAUSAL = ("intervention", "dec", "encdec")
+_BY_A_VAE = ("dec", "encdec")
+_METHODS = ("intervention", *_BY_A_VAE)
+# Each value costs a pass over the inputs. A column with more is most likely a continuous measure.
 _MOST_VALUES = 50
+# About one batch. A VAE would learn fewer by rote, and then pass its checks on them.
 _FEWEST_FOR_A_VAE = 50
-_LEAST_EXPLAINED = 0.5
-_LEAST_AGREEMENT = 0.9
-_MOST_LEAKAGE = 0.2
 
 
 @with_notes
@@ -94,83 +104,81 @@ def causal_effect(
     check_choice("comparator", comparator, ("original", "reconstruction"))
     if epochs is not None:
         check_count("epochs", epochs)
+    word_swap = None
     if swap is not None:
         if any(each is not None for each in (intervene, values, concept_labels)):
             raise ConceptLensError(
                 "swap sets the concept itself. Leave out intervene, values and concept_labels."
             )
-        intervene = WordSwap(swap)
-        values = list(intervene.values)
-    chosen = _methods(methods, concept_labels, intervene)
+        word_swap = WordSwap(swap)
+        values = list(word_swap.values)
+    chosen = _methods(methods, concept_labels, word_swap or intervene)
     network = Network(model, tokenizer=tokenizer, batch_size=batch_size)
-    labelled = concept_labels is not None
-    are_texts = swap is not None
     if labels is None:
         examples = Examples(
-            network, inputs, name="the inputs", seed=seed, labelled=labelled, itemised=are_texts
+            network,
+            inputs,
+            name="the inputs",
+            seed=seed,
+            labelled=concept_labels is not None,
+            itemised=word_swap is not None,
         )
     else:
         examples = Examples.with_labels(network, inputs, labels, seed=seed)
-        labels = examples.labels
-    if isinstance(intervene, WordSwap):
-        kept = [examples[row] for row in intervene.holders(examples)]
-        examples = Examples(network, kept, name="the inputs", itemised=True)
+    if word_swap is not None:
+        kept = [examples[row] for row in word_swap.holders(examples)]
+        examples = Examples(network, kept, name="the inputs", seed=seed, itemised=True)
     if len(examples) < 2:
         raise ConceptLensError("One input gives no standard error. Give at least 2.")
     codes, values = _concept_codes(concept_labels, values, len(examples))
-    outcomes = Outcomes(examples, target=target, score=score, seed=seed, progress=progress)
-
-    generated = None
-    if chosen != ["intervention"]:
-        classes = _held_fixed(labels, len(codes))
-        _check_overlap(codes, classes)
-        generated = Generated(outcomes, codes, classes, seed)
-    found = {}
-    if intervene is not None and "intervention" in chosen:
-        as_arrays = isinstance(inputs, np.ndarray) and inputs.dtype.kind in "biuf"
-        found["intervention"] = intervened(outcomes, intervene, values, as_arrays=as_arrays)
-    checks: dict[str, Any] = {}
-    if generated is not None:
-        epochs = generated.fit(epochs)
-        checks = generated.checks()
-        faults = list(_faults(**checks))
-        if faults and "intervention" not in found:
-            raise ConceptLensError(f"No effect can be estimated. {' '.join(faults)}")
-        for fault in faults:
-            note_doubt(fault)
-        found |= {each: generated.changes(each, comparator) for each in chosen if each not in found}
-    estimates = {
-        method: (changes.mean, changes.standard_error) for method, (changes, _) in found.items()
-    }
-    if concept_labels is not None:
-        estimates["observed"] = observed(outcomes, codes)
-
     names = unique_names(values)
+    scorer = scorer_for(examples, target, score)
+    runner = Runner(examples, scorer, progress=progress)
+
+    # The VAE's inputs are checked, and the user's function is tried, before the long training.
+    vae = None if chosen == ["intervention"] else _untrained_vae(examples, codes, progress)
+    estimates: dict[str, Estimate] = {}
+    if word_swap is not None:
+        estimates["intervention"] = intervened(runner, word_swap, values)
+    elif intervene is not None and "intervention" in chosen:
+        as_arrays = isinstance(inputs, np.ndarray) and inputs.dtype.kind in "biuf"
+        edit = Intervention(intervene, values, as_arrays)
+        estimates["intervention"] = intervened(runner, edit, values)
+    about_vae: dict[str, Any] = {}
+    if vae is not None:
+        about_vae = _train_and_check(vae, runner, epochs, must_pass=not estimates)
+        for method in chosen:
+            if method in _BY_A_VAE:
+                estimates[method] = generated(runner, vae, names, method, comparator)
+    previews = {method: each.previews for method, each in estimates.items()}
+    if concept_labels is not None:
+        estimates["observed"] = observed(runner, codes)
+
+    targets = tuple(range(scorer.task.count)) if scorer.every_class else (scorer.target,)
     return CausalEffect(
         concept=str(name),
         methods=tuple(estimates),
         values=names,
-        targets=outcomes.targets,
-        target_names=outcomes.names,
-        effects=np.array([effect for effect, _ in estimates.values()]),
-        standard_errors=np.array([error for _, error in estimates.values()]),
+        targets=targets,
+        target_names=tuple(replace(scorer, target=each).target_name for each in targets),
+        effects=np.array([each.effects for each in estimates.values()]),
+        standard_errors=np.array([each.standard_errors for each in estimates.values()]),
         inputs=len(examples),
         model=network.bundle.name,
-        score=outcomes.scorer.name,
+        score=scorer.name,
         seed=seed,
         comparator=comparator if "encdec" in chosen else None,
-        previews={key: dict(zip(names, shown, strict=True)) for key, (_, shown) in found.items()},
-        epochs=None if generated is None else epochs,
-        **checks,
+        previews=previews,
+        **about_vae,
     )
 
 
 def _methods(methods: str | Sequence[str] | None, concept_labels: Any, intervene: Any) -> list[str]:
     if not methods:
-        methods = _CAUSAL[1:] if intervene is None else _CAUSAL[:1]
+        methods = _BY_A_VAE if intervene is None else "intervention"
     methods = [methods] if isinstance(methods, str) else methods
     for method in methods:
-        check_choice("method", method, _CAUSAL)
+        check_choice("method", method, _METHODS)
     if "intervention" in methods and not callable(intervene):
         raise ConceptLensError(
             "There is no function to intervene with. Give intervene=, which takes a batch and a "
@@ -181,26 +189,29 @@ def _methods(methods: str | Sequence[str] | None, concept_labels: Any, intervene
             "Nothing says what the concept is. Give concept_labels= (the concept's value for each "
             "input) for a VAE to learn from, or use only intervene= (a function that sets it)."
         )
-    return [method for method in _CAUSAL if method in methods]
+    return [method for method in _METHODS if method in methods]
 
 
 def _concept_codes(concept_labels: Any, values: Any, count: int) -> tuple[np.ndarray, list[Any]]:
     """Each input's value as a position in the list of values, and that list."""
-    codes, present = np.zeros(0, int), list[Any]()
+    codes = np.zeros(0, int)
+    present: list[Any] = []
     if concept_labels is not None:
         codes, present = _codes("concept labels", concept_labels, count)
     if values is None:
         values = present or [False, True]
     values = values.tolist() if hasattr(values, "tolist") else list(values)
-    if not 2 <= len(values) <= _MOST_VALUES or len(set(map(str, values))) < len(values):
+    distinct = len({str(value) for value in values})
+    if not 2 <= len(values) <= _MOST_VALUES or distinct < len(values):
         raise ConceptLensError(
-            f"The concept has {len(set(map(str, values))):,} distinct values. Give 2 to "
+            f"The concept has {distinct:,} distinct values. Give 2 to "
             f"{_MOST_VALUES}, each once; cut a continuous measure into a few bins."
         )
     if concept_labels is None:
         return codes, values
-    if strangers := [value for value in present if value not in values]:
-        raise ConceptLensError(f"Some inputs have the value {strangers[0]!r}. Add it to values.")
+    unlisted = [value for value in present if value not in values]
+    if unlisted:
+        raise ConceptLensError(f"Some inputs have the value {unlisted[0]!r}. Add it to values.")
     codes = np.array([values.index(value) for value in present])[codes]
     counts = np.bincount(codes, minlength=len(values))
     if counts.min() < 2:
@@ -216,20 +227,23 @@ def _codes(option: str, given: Any, count: int) -> tuple[np.ndarray, list[Any]]:
     return codes, values.tolist()
 
 
-def _held_fixed(labels: Any, count: int) -> np.ndarray:
-    """Each input's label as a number, if there is enough to train a VAE on."""
+def _untrained_vae(examples: Examples, codes: np.ndarray, progress: bool) -> ConceptVAE:
+    """Refuses inputs from which a VAE cannot learn to set the concept alone."""
+    count = len(examples)
     if count < _FEWEST_FOR_A_VAE:
         raise ConceptLensError(
             f"{count} inputs are too few to train a VAE. Give at least {_FEWEST_FOR_A_VAE}, "
             "and thousands if you can; or give intervene=."
         )
-    if labels is None:
+    if not examples.labels:
         raise ConceptLensError(
             "Without labels the VAE would also change whatever is correlated with the concept, "
             "and its estimates would not be causal. Give labels=, each input's class, or "
             "intervene=. If nothing is correlated with the concept, give all inputs one label."
         )
-    return _codes("labels", labels, count)[0]
+    classes, _ = _codes("labels", examples.labels, count)
+    _check_overlap(codes, classes)
+    return ConceptVAE(examples, codes, classes, progress=progress)
 
 
 def _check_overlap(codes: np.ndarray, classes: np.ndarray) -> None:
@@ -248,20 +262,15 @@ def _check_overlap(codes: np.ndarray, classes: np.ndarray) -> None:
         )
 
 
-def _faults(explained: float, agreement: float | None, leakage: float) -> Iterator[str]:
-    if explained < _LEAST_EXPLAINED:
-        yield (
-            f"The VAE's reconstructions keep only {max(explained, 0):.0%} of the inputs' variance, "
-            "so its estimates are unreliable. Give more inputs or epochs, or intervene=."
-        )
-    if agreement is not None and agreement < _LEAST_AGREEMENT:
-        yield (
-            f"The VAE's reconstructions keep the model's prediction for only {agreement:.0%} of "
-            "the inputs, so its estimates are unreliable. Give more inputs or epochs, or "
-            "intervene=."
-        )
-    if leakage > _MOST_LEAKAGE:
-        yield (
-            f"The VAE's latent code gives away the concept (leakage {leakage:.2f}), so its edits "
-            "may be incomplete and its effects too small. Give more epochs, or intervene=."
-        )
+def _train_and_check(
+    vae: ConceptVAE, runner: Runner, epochs: int | None, *, must_pass: bool
+) -> dict[str, Any]:
+    """The fields of a ``CausalEffect`` that describe the VAE."""
+    epochs = vae.fit(epochs)
+    checks = check_vae(vae, runner)
+    faults = list(checks.faults())
+    if faults and must_pass:
+        raise ConceptLensError(f"No effect can be estimated. {' '.join(faults)}")
+    for fault in faults:
+        note_doubt(fault)
+    return {"epochs": epochs, **asdict(checks)}

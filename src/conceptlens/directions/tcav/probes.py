@@ -47,6 +47,17 @@ def fit(span: Span, labels: np.ndarray, method: str) -> Tensor:
     return sums.div_(span.spectrum + penalty(span)) if method == "ridge" else sums
 
 
+def ridge_along(span: Span, shift: np.ndarray, strength: float) -> np.ndarray:
+    """The ridge probe (XᵀX + λI)⁻¹·shift, ``(d,)``, for a shift of means that was found elsewhere.
+
+    Unlike a difference among the span's own examples, it may have a part outside the span, where
+    only the penalty λ = ``strength`` acts.
+    """
+    inside = span.project(torch.from_numpy(shift)[None])[0]
+    correction = inside / (span.spectrum + strength) - inside / strength
+    return np.asarray(shift / strength + span.direction(correction))
+
+
 def held_out_accuracy(
     span: Span, labels: np.ndarray, method: str, random: np.random.Generator
 ) -> float:

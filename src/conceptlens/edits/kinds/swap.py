@@ -1,16 +1,18 @@
-"""A ready-made intervention on texts: put one word in place of another."""
+"""Put one word in place of another."""
 
 import re
 from collections.abc import Sequence
+from functools import partial
 
 from conceptlens.core.errors import ConceptLensError
-from conceptlens.core.notes import note_assumption
-from conceptlens.core.text import listed
+from conceptlens.core.notes import note
+from conceptlens.core.text import listed, unique_names
+from conceptlens.edits.base import Edit
 from conceptlens.inputs.examples import Examples
 from conceptlens.network.batches import Batch, leaves, map_leaves
 
 
-class WordSwap:
+class WordSwap(Edit):
     """Sets a concept by replacing whole words. A capital that the text had stays.
 
     Attributes:
@@ -20,7 +22,7 @@ class WordSwap:
     def __init__(self, swap: Sequence[str | Sequence[str]]) -> None:
         groups = [[each] if isinstance(each, str) else list(each) for each in swap]
         groups = [[word.strip() for word in group] for group in groups]
-        if isinstance(swap, str) or len(groups) < 2 or not all(map(all, groups)):
+        if isinstance(swap, str) or len(groups) < 2 or not all(all(group) for group in groups):
             raise ConceptLensError('swap needs at least two words, as in ["France", "Iraq"].')
         if len({len(group) for group in groups}) > 1:
             raise ConceptLensError(
@@ -44,13 +46,12 @@ class WordSwap:
             if any(len({group[place] for place in places}) > 1 for group in groups)
         }
 
-    def __call__(self, batch: Batch, value: str) -> Batch:
-        def replaced(found: re.Match[str]) -> str:
-            given = self._spelt[found[0]]
-            word = self.values[value][min(self._places[given])]
-            return word if given == found[0] else _capitalised(word)
+    @property
+    def names(self) -> Sequence[str]:
+        return unique_names(self.values)
 
-        return map_leaves(lambda texts: [self._pattern.sub(replaced, t) for t in texts], batch)
+    def __call__(self, inputs: Batch) -> list[Batch]:
+        return [map_leaves(partial(self._with, words), inputs) for words in self.values.values()]
 
     def holders(self, examples: Examples) -> list[int]:
         """The examples that contain one of the words. The others would only dilute the effect."""
@@ -78,6 +79,14 @@ class WordSwap:
                 f"“{next(iter(self._places))}”."
             )
         return clear
+
+    def _with(self, words: list[str], texts: list[str]) -> list[str]:
+        def replaced(found: re.Match[str]) -> str:
+            given = self._spelt[found[0]]
+            word = words[min(self._places[given])]
+            return word if given == found[0] else _capitalised(word)
+
+        return [self._pattern.sub(replaced, text) for text in texts]
 
     def _is_ambiguous(self, text: str) -> bool:
         return any(self._spelt[word] in self._ambiguous for word in self._pattern.findall(text))

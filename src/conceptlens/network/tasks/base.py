@@ -64,6 +64,10 @@ class Task(ABC):
     def scores(self, values: torch.Tensor, name: str, target: int) -> torch.Tensor:
         """The score ``name`` of one class, ``(m,)``, from a ``matrix``."""
 
+    def all_scores(self, values: torch.Tensor, name: str) -> torch.Tensor:
+        """The score ``name`` of every class, ``(m, count)``."""
+        return torch.stack([self.scores(values, name, k) for k in range(self.count)], dim=1)
+
     @property
     def count(self) -> int:
         """The number of classes, labels or quantities."""
@@ -160,6 +164,7 @@ class Scorer:
         target: the index of the class, where there are classes.
         allows_certainty: whether infinite log-odds become ±``CERTAIN`` rather than an error.
         against: a class whose score is subtracted from the target's.
+        every_class: whether the scores are ``(m, count)``, with a column for each class.
     """
 
     task: Task
@@ -167,6 +172,7 @@ class Scorer:
     target: int | None = None
     allows_certainty: bool = False
     against: int | None = None
+    every_class: bool = False
 
     @property
     def target_name(self) -> str | None:
@@ -242,6 +248,8 @@ class Scorer:
         )
 
     def _scores(self, values: torch.Tensor) -> torch.Tensor:
+        if self.every_class:
+            return self.task.all_scores(values, self.name).cpu().double()
         if self.against is None:
             return self.task.scores(values, self.name, self.target or 0).cpu().double()
         # The log-odds of one class against another is the difference of their logits.

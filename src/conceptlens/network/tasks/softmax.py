@@ -41,3 +41,17 @@ class Softmax(Task):
             return logits[:, target] - others.logsumexp(dim=1)
         log_probability = logits.log_softmax(dim=1)[:, target]
         return log_probability.exp() if name == "probability" else log_probability
+
+    def all_scores(self, values: torch.Tensor, name: str) -> torch.Tensor:
+        """The classes share one sum, so the time grows with their number and not its square."""
+        if name == "probability":
+            return values if self.gives_probabilities else values.softmax(dim=1)
+        if name != "log_odds":
+            return super().all_scores(values, name)
+        logits = values.log() if self.gives_probabilities else values
+        total = logits.logsumexp(dim=1, keepdim=True)
+        # Any class but the largest has at most half of the sum, so taking it off loses no digits.
+        others = total + torch.log1p(-(logits - total).exp())
+        largest = logits.argmax(dim=1, keepdim=True)
+        without_largest = logits.scatter(1, largest, -torch.inf).logsumexp(dim=1, keepdim=True)
+        return logits - others.scatter(1, largest, without_largest)

@@ -1,0 +1,56 @@
+"""The kinds of input that can be audited. This is the one place that asks which a set holds."""
+
+from dataclasses import dataclass
+from typing import Any
+
+from conceptlens.auditing.candidates import Search
+from conceptlens.auditing.images.labelled import LabelledImages
+from conceptlens.auditing.images.search import ImageSearch
+from conceptlens.auditing.labelled import Labelled
+from conceptlens.auditing.texts.labelled import LabelledTexts
+from conceptlens.auditing.texts.search import TextSearch
+from conceptlens.core.errors import ConceptLensError, check_count
+from conceptlens.inputs.classes import match_classes
+from conceptlens.inputs.examples import Examples
+from conceptlens.network.network import Network
+
+
+@dataclass(frozen=True)
+class AuditedKind:
+    """How inputs of one kind are handed to an edit, and how their concepts are found."""
+
+    labelled: type[Labelled]
+    search: type[Search]
+
+
+# By ``Examples.kind``.
+AUDITED_KINDS = {
+    "image": AuditedKind(LabelledImages, ImageSearch),
+    "text": AuditedKind(LabelledTexts, TextSearch),
+}
+
+
+def labelled_inputs(
+    network: Network,
+    inputs: Any,
+    labels: Any,
+    *,
+    seed: int,
+    progress: bool,
+    must_beat_chance: bool = False,
+) -> Labelled:
+    """Read the inputs of ``audit``, ``repair`` or ``check``, and match their labels to the model.
+
+    Args:
+        must_beat_chance: whether to refuse a model at chance, though its labels and preprocessing
+            may be right. Weights that are fitted to labels need it.
+    """
+    seed = check_count("seed", seed, least=0)
+    examples = Examples.with_labels(network, inputs, labels, seed=seed)
+    if examples.kind not in AUDITED_KINDS:
+        raise ConceptLensError(
+            "This works on images, as files or of shape (channels, h, w), and on single "
+            "texts. For a table use explain_many, and for other inputs use discover."
+        )
+    matched = match_classes(examples, progress=progress, must_beat_chance=must_beat_chance)
+    return AUDITED_KINDS[examples.kind].labelled(matched, progress=progress)

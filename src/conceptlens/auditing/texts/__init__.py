@@ -1,0 +1,1 @@
+"""Auditing a classifier of texts."""
