@@ -4,7 +4,7 @@ BIN := .venv/bin
 # Two processes of one thread each are faster than one process of two threads.
 ONE_THREAD := OMP_NUM_THREADS=1 OPENBLAS_NUM_THREADS=1 MKL_NUM_THREADS=1
 PYTEST := -m pytest --numprocesses 2 --dist loadfile
-CORE_TESTS := core games inputs layers interactions directions discovery auditing interplay \
+CORE_TESTS := core games inputs layers edits interactions directions discovery auditing interplay \
 	trainable plans storage reporting cli test_api.py test_docstrings.py test_theory.py
 
 .PHONY: demo test test-oldest lint docs bench

@@ -1,15 +1,19 @@
-"""A kind of input, a task and an evaluator each need one class and one entry in a table."""
+"""A kind of input or of edit, a task and an evaluator each need one class and one table entry."""
 
-from dataclasses import dataclass
+import importlib
+import sys
+from dataclasses import dataclass, replace
 
 import numpy as np
 import pytest
 
 import conceptlens as cl
+from conceptlens.edits import kinds as edit_kinds
 from conceptlens.inputs import kinds
 from conceptlens.interactions.game import model_game
 from conceptlens.interactions.game.evaluators.plain import Plain
 from conceptlens.network import tasks
+from conceptlens.storage import kinds as stored_kinds
 
 
 class SetMasker(kinds.Kind):
@@ -66,3 +70,38 @@ def test_an_evaluator_is_used_only_where_it_agrees_with_the_model(monkeypatch, p
     monkeypatch.setattr(model_game, "EVALUATORS", (Careless, *model_game.EVALUATORS))
     found = cl.explain(lambda x: x.sum(axis=1) ** power, np.ones(4), baseline=0)
     assert found.path == path and found.shapley() == pytest.approx([4 ** (power - 1)] * 4)
+
+
+SHOUT = """
+from dataclasses import dataclass
+
+from conceptlens.edits.base import Edit
+
+
+@dataclass(frozen=True, eq=False)
+class Shout(Edit):
+    ending: str
+
+    def __call__(self, inputs):
+        return [text + self.ending for text in inputs], [text + "." for text in inputs]
+"""
+
+
+def test_a_kind_of_edit_is_saved_with_an_audit_and_used_by_check(monkeypatch, tmp_path):
+    (tmp_path / "shout.py").write_text(SHOUT)
+    monkeypatch.setattr(edit_kinds, "__path__", [*edit_kinds.__path__, str(tmp_path)])
+    monkeypatch.setitem(stored_kinds._CLASSES, "audit_shout", "edits.kinds.shout.Shout")
+    monkeypatch.setitem(stored_kinds._KINDS, "conceptlens.edits.kinds.shout.Shout", "audit_shout")
+    shout = importlib.import_module("conceptlens.edits.kinds.shout").Shout("!")
+
+    def reader(weight):
+        return lambda texts: [[0.0, 6.0 * ("win" in t) + weight * ("!" in t) - 3] for t in texts]
+
+    data = ["hello there"] * 10 + ["win there"] * 10, [0] * 10 + [1] * 10
+    found = cl.audit(reader(0), *data, progress=False)
+    finding = replace(found.findings[-1], edit=shout)
+    found = cl.load(cl.save(replace(found, findings=(finding,)), tmp_path / "audit"))
+    del sys.modules["conceptlens.edits.kinds.shout"]
+    for weight, flips in ((0, 0), (4.5, 1)):
+        result = cl.check(reader(weight), *data, audit=found, forbid="win", progress=False)
+        assert (result.reliance[0], result.flips[0]) == (pytest.approx(weight / 6), flips)

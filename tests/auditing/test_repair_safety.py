@@ -178,3 +178,14 @@ def test_a_concept_that_was_not_relied_on_is_no_failure_and_no_success():
     result = cl.repair(model, x, y, pairs=pairs)
     assert result.model(x).argmax(dim=1).equal(y)
     assert result.summary().startswith("Before the repair, adding the artefact closed only 1%")
+
+
+def test_a_stated_normalisation_is_believed_of_tensors_unless_they_plainly_lack_it():
+    """Half of class 1 is too faint to win without its mark, so more contrast helps the model."""
+    layer = [[4.0, 0, 0], [0, 4, 9]], [2.4, 0]
+    x, y, pairs = evidence(2)
+    refused = "does not fit the model.*If the tensors are right as they are, say so"
+    for normalisation in (None, (0.5, 0.5)):
+        with pytest.raises(cl.ConceptLensError, match=refused):
+            cl.repair(reader(*layer, normalisation), x, y, pairs=pairs)
+    assert cl.repair(reader(*layer), x, y, pairs=pairs).model(x).argmax(dim=1).equal(y)

@@ -76,14 +76,15 @@ def repair(
         raise ConceptLensError("Pairs have two sides. Give both --without and --with.")
     found = None if audit is None else _saved_audit(audit)
     bundle = run.open_model()
-    if (module := owner_of(bundle.model)) is not None:
+    module = owner_of(bundle.model)
+    if module is not None:
         check_savable(module)
     result = cl.repair(
         bundle,
         inputs,
         label_column,
         audit=found,
-        remove=[*map(decoded, remove)] if remove else None,
+        remove=[decoded(each) for each in remove] if remove else None,
         pairs=(without, with_it) if without and with_it else None,
         seed=run.seed,
         batch_size=run.batch_size,
@@ -119,7 +120,7 @@ def check(
         inputs,
         label_column,
         audit=found,
-        forbid=[*map(decoded, forbid)],
+        forbid=[decoded(each) for each in forbid],
         threshold=threshold,
         seed=run.seed,
         batch_size=run.batch_size,

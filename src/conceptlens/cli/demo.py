@@ -11,7 +11,9 @@ from conceptlens.core.notes import Assumption, annotated
 from conceptlens.core.result import Result
 
 _MARKED_DIGIT = 8
-_TRAINING_IMAGES = 1200
+_TRAINING_IMAGES = 1200  # Two thirds of the digits. The rest are the new inputs.
+_CONCEPT_EXAMPLES = 50  # What the manual advises for a concept of TCAV.
+_FAINT = 0.6  # The ink of a concept that the model has no reason to use.
 _STORY = (
     "A small network was trained on scikit-learn's digits, with a shortcut planted: every "
     f"{_MARKED_DIGIT} had a bright mark in its top left corner, and no other digit did."
@@ -77,16 +79,17 @@ def _tell_the_story(seed: int) -> dict[str, Result]:
         baseline="zero",
         target=_MARKED_DIGIT,
     )
+    to_mark, to_fade, ordinary = others[: 3 * _CONCEPT_EXAMPLES].chunk(3)
     concepts = {
-        "corner mark": with_mark(others[:50]),
-        "faint ink": others[50:100] * 0.6,
-        "ordinary digits": others[100:150],
+        "corner mark": with_mark(to_mark),
+        "faint ink": to_fade * _FAINT,
+        "ordinary digits": ordinary,
     }
     test = cl.tcav(
         bundle,
         images[has_mark],
         concepts=concepts,
-        random=others[150:],
+        random=others[3 * _CONCEPT_EXAMPLES :],
         layers=["shapes", "hidden"],
         target=_MARKED_DIGIT,
         seed=seed,

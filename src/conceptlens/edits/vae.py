@@ -5,6 +5,7 @@ by side. The divergence from the prior makes it costly for ``z`` to repeat what 
 """
 
 import itertools
+import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 
@@ -22,14 +23,23 @@ from conceptlens.network.training import train
 from conceptlens.readers.inspection import takes_ids
 
 # From some rows and a step, to ``x``, ``given`` and the weight on the divergence.
-Lesson = Callable[[Tensor, int], tuple[Tensor, Tensor, float]]
+TrainingBatch = Callable[[Tensor, int], tuple[Tensor, Tensor, float]]
 
+# The sizes are judgements, small enough to train on a CPU. Each fit is checked afterwards.
 BATCH = 64
 _HIDDEN = 192
 _IMAGE_LATENTS = 16
 _MOST_VECTOR_LATENTS = 64
-_COARSEST_SIDE = 8
-_MOST_CHANNELS = 64
+_COARSEST_SIDE = 8  # Images are halved until no side is longer.
+_FEWEST_CHANNELS = 16  # They double with each halving,
+_MOST_CHANNELS = 64  # up to this.
+# Three times Adam's default, since training is short and the rate is annealed.
+_LEARNING_RATE = 3e-3
+# The slope of the decoder's ReLU below zero, so that a channel that is steered off can come back.
+_LEAK = 0.1
+# The posterior's log-variance stays in this range, or one bad step could overflow the divergence.
+_LEAST_LOG_VARIANCE = -12
+_MOST_LOG_VARIANCE = 4
 # In standard deviations of a feature: what is finer than this is not worth encoding.
 _VECTOR_NOISE = 0.2
 
@@ -54,14 +64,17 @@ class ConditionalVAE(nn.Module, ABC):
     def loss(self, x: Tensor, given: Tensor, *, weight: float) -> Tensor:
         """The batch's mean negative evidence lower bound, with a ``weight`` on the divergence."""
         mean, log_variance = self.encode(x, given)
-        log_variance = log_variance.clamp(-12, 4)
+        log_variance = log_variance.clamp(_LEAST_LOG_VARIANCE, _MOST_LOG_VARIANCE)
         z = mean + (log_variance / 2).exp() * torch.randn(mean.shape).to(mean)
         divergence = (mean**2 + log_variance.exp() - 1 - log_variance).sum() / 2
         return (self._surprise(x, z, given).sum() + weight * divergence) / len(x)
 
-    def fit(self, batch: Lesson, examples: int, epochs: int, *, seed: int, progress: bool) -> None:
+    def fit(
+        self, batch: TrainingBatch, examples: int, epochs: int, *, seed: int, progress: bool
+    ) -> None:
         """Train on what ``batch`` gives for each step's rows and its number, counted from 1."""
-        device, steps = next(self.parameters()).device, itertools.count(1)
+        device = next(self.parameters()).device
+        steps = itertools.count(1)
 
         def loss(rows: Tensor) -> Tensor:
             x, given, weight = batch(rows, next(steps))
@@ -69,7 +82,7 @@ class ConditionalVAE(nn.Module, ABC):
 
         train(
             loss,
-            torch.optim.Adam(self.parameters(), 3e-3, fused=True),
+            torch.optim.Adam(self.parameters(), _LEARNING_RATE, fused=True),
             examples=examples,
             epochs=epochs,
             batch_size=BATCH,
@@ -91,20 +104,20 @@ class VectorVAE(ConditionalVAE):
 
     def __init__(self, data: Tensor, given: Tensor) -> None:
         super().__init__()
-        self._shape, flat = data.shape[1:], data.flatten(1)
-        width, conditions = flat.shape[1], given.shape[1]
+        self._shape = data.shape[1:]
+        flat = data.flatten(1)
+        width = flat.shape[1]
+        conditions = given.shape[1]
         self.latents = min(width, _MOST_VECTOR_LATENTS)
-        for name, value in (
-            ("centre", flat.mean(0)),
-            ("spread", flat.std(0).clamp_min(1e-12)),
-            ("low", flat.amin(0)),
-            ("high", flat.amax(0)),
-        ):
-            self.register_buffer(name, value)
+        self.register_buffer("centre", flat.mean(0))
+        self.register_buffer("spread", flat.std(0).clamp_min(1e-12))
+        self.register_buffer("low", flat.amin(0))
+        self.register_buffer("high", flat.amax(0))
         standard = ((flat - self.centre) / self.spread).double()
+        # The two one-hot codes each sum to 1, so one singular value is zero but for rounding.
         self.register_buffer("slopes", (given.double().pinverse(1e-9) @ standard).float())
-        self.encoder = _Shortcut(width + conditions, 2 * self.latents)
-        self.decoder = _Shortcut(self.latents + conditions, width)
+        self.encoder = _LinearPlusMLP(width + conditions, 2 * self.latents)
+        self.decoder = _LinearPlusMLP(self.latents + conditions, width)
 
     def encode(self, x: Tensor, given: Tensor) -> tuple[Tensor, ...]:
         both: Tensor = self.encoder(torch.cat([self._residual(x, given), given], 1))
@@ -132,21 +145,26 @@ class ImageVAE(ConditionalVAE):
 
     def __init__(self, data: Tensor, given: Tensor) -> None:
         super().__init__()
-        self.latents, conditions = _IMAGE_LATENTS, given.shape[1]
+        self.latents = _IMAGE_LATENTS
+        conditions = given.shape[1]
         self.register_buffer("low", data.amin((0, 2, 3))[:, None, None])
         self.register_buffer("span", data.amax((0, 2, 3))[:, None, None] - self.low)
         # Starting from the mean colour spares the first, largest steps from learning it.
         self.register_buffer("usual", self._unit(data.mean((0, 2, 3))[:, None, None]).logit(1e-3))
         channels, height, width = data.shape[1:]
         self._sizes: list[tuple[int, int]] = []
-        self.down, self.up, self.steer = nn.Sequential(), nn.ModuleList(), nn.ModuleList()
+        self.down = nn.Sequential()
+        self.up = nn.ModuleList()
+        self.steer = nn.ModuleList()
         while not self._sizes or max(height, width) > _COARSEST_SIDE:
-            wider = min(16 * 2 ** len(self._sizes), _MOST_CHANNELS)
+            wider = min(_FEWEST_CHANNELS * 2 ** len(self._sizes), _MOST_CHANNELS)
             self.down.extend([nn.Conv2d(channels, wider, 3, stride=2, padding=1), nn.ReLU()])
             self.up.insert(0, nn.Conv2d(wider, 4 * channels, 3, padding=1))
             self.steer.insert(0, nn.Linear(conditions, 2 * wider))
             self._sizes.insert(0, (height, width))
-            channels, height, width = wider, -(-height // 2), -(-width // 2)
+            channels = wider
+            height = math.ceil(height / 2)
+            width = math.ceil(width / 2)
         coarse = channels * height * width
         self.encoder = _two_layers(coarse + conditions, 2 * self.latents)
         self.decoder = _two_layers(self.latents + conditions, coarse)
@@ -169,7 +187,7 @@ class ImageVAE(ConditionalVAE):
         maps: Tensor = self.decoder(torch.cat([z, given], 1))
         for up, steer, (height, width) in zip(self.up, self.steer, self._sizes, strict=True):
             gain, shift = steer(given)[..., None, None].chunk(2, dim=1)
-            finer = up(nn.functional.leaky_relu(maps * (1 + gain) + shift, 0.1))
+            finer = up(nn.functional.leaky_relu(maps * (1 + gain) + shift, _LEAK))
             maps = nn.functional.pixel_shuffle(finer, 2)[..., :height, :width]
         return maps + self.usual
 
@@ -205,9 +223,10 @@ def read_data(examples: Examples, remedy: str, *, seed: int, progress: bool) -> 
             raise ConceptLensError(
                 "The inputs differ in size. Resize them to one size for the VAE."
             )
-        for row in (~batch.flatten(1).isfinite().all(dim=1)).nonzero()[:1]:
+        unfit = (~batch.flatten(1).isfinite().all(dim=1)).nonzero()
+        if len(unfit):
             raise ConceptLensError(
-                f"There is a NaN or infinity in {examples.describe(rows.start + int(row))}. "
+                f"There is a NaN or infinity in {examples.describe(rows.start + int(unfit[0]))}. "
                 "Fill in the missing values, or remove the example."
             )
         data[rows] = batch.detach()
@@ -218,12 +237,13 @@ def read_data(examples: Examples, remedy: str, *, seed: int, progress: bool) -> 
     return data
 
 
-class _Shortcut(nn.Module):
+class _LinearPlusMLP(nn.Module):
     """A linear map plus a small network, since features are often related almost linearly."""
 
     def __init__(self, inputs: int, outputs: int) -> None:
         super().__init__()
-        self.linear, self.rest = nn.Linear(inputs, outputs), _two_layers(inputs, outputs)
+        self.linear = nn.Linear(inputs, outputs)
+        self.rest = _two_layers(inputs, outputs)
 
     def forward(self, x: Tensor) -> Tensor:
         both: Tensor = self.linear(x) + self.rest(x)

@@ -30,7 +30,7 @@ _FRINGE = 0.2
 _FLAT = 0.15
 # A pixel's variation is this quantile of its deviations, so that a few images may lack the mark.
 _VARIATION_QUANTILE = 0.75
-# Detail on which other classes agree this much, as a share of this class's agreement, is theirs too.
+# Detail is no mark of this class if the others agree on it by this share of its own agreement.
 _SHARED = 0.75
 # Images whose details have this median cosine are laid out alike. For photos it is near 0.
 _ALIKE = 0.3

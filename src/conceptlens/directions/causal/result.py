@@ -111,11 +111,14 @@ class CausalEffect(Result):
 
     def _shown_frame(self) -> pd.DataFrame:
         frame = self.to_frame()
-        return frame[frame.index // len(self.methods) % len(self.targets) == self._focus]
+        target_places = frame.index // len(self.methods) % len(self.targets)
+        return frame[target_places == self._focus]
 
     def summary(self) -> str:
-        leading, errors = self.effects[self._leading], self.standard_errors[self._leading]
+        leading = self.effects[self._leading]
+        errors = self.standard_errors[self._leading]
         clear = clear_of_zero(leading, errors, self.inputs)[:, self._focus]
+        # The largest effect among the significant ones, or else the largest of all.
         row = int(np.lexsort((-np.abs(leading[:, self._focus]), ~clear))[0])
         effects = self.effects[:, row, self._focus]
         size = f"{effects[self._leading]:+z.3g} (standard error {errors[row, self._focus]:.2g})"

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from functools import partial
 
 from conceptlens.core.errors import ConceptLensError
-from conceptlens.core.notes import note
+from conceptlens.core.notes import note_assumption
 from conceptlens.core.text import listed, unique_names
 from conceptlens.edits.base import Edit
 from conceptlens.inputs.examples import Examples
