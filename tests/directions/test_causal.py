@@ -169,9 +169,10 @@ def test_doubts_are_noted_and_the_seed_fixes_the_answer():
     first, again, other = (
         cl.causal_effect(sharp, images, seed=seed, **options) for seed in (0, 0, 1)
     )
-    assert "2 of the 4 combinations" in first.notes[0]
-    assert "of the inputs' variance" in first.notes[1]
-    assert "keep the model's prediction" in first.notes[2]
+    doubts = [note for note in first.notes if note.kind == "doubt"]
+    assert "2 of the 4 combinations" in doubts[0]
+    assert "of the inputs' variance" in doubts[1]
+    assert "keep the model's prediction" in doubts[2]
     assert np.array_equal(first.effects, again.effects)
     assert not np.array_equal(first.effects, other.effects)
     without_edit = {name: getattr(first, name)[1:] for name in ("effects", "standard_errors")}
