@@ -195,6 +195,51 @@ def test_a_hugging_face_set_of_images(form):
     assert_are_colours(matched(colours(), DataLoader(data) if form == "loader" else data), 14)
 
 
+@pytest.mark.parametrize("form", ["saved", "saved splits", "file.parquet", "repository"])
+def test_a_hugging_face_set_on_disk(form, tmp_path, monkeypatch):
+    datasets = pytest.importorskip("datasets")
+    monkeypatch.setattr(datasets.config, "HF_DATASETS_CACHE", tmp_path / "cache")
+
+    def on_disk(rows, names, path):
+        data = datasets.Dataset.from_dict(rows)
+        data = data.cast_column("label", datasets.ClassLabel(names=names))
+        if form == "saved":
+            data.save_to_disk(path)
+        elif form == "saved splits":
+            datasets.DatasetDict(test=data.select([0]), train=data).save_to_disk(path)
+        elif form == "file.parquet":
+            data.to_parquet(path)
+        else:
+            data.select([0]).to_parquet(path / "data/test-00000-of-00001.parquet")
+            for k in range(2):
+                shard = data.shard(2, k, contiguous=True)
+                shard.to_parquet(path / f"data/train-0000{k}-of-00002.parquet")
+        return path
+
+    names = sorted(CHANNELS)
+    rows = {"image": [picture(name) for name in names * 4], "label": [0, 1, 2] * 4}
+    assert_are_colours(matched(colours(), on_disk(rows, names, tmp_path / f"images {form}")), 12)
+    rows = {"text": ["bad"] * 6 + ["good"] * 6, "label": [0] * 6 + [1] * 6}
+    found = matched(sentiment(), on_disk(rows, ["negative", "positive"], tmp_path / form))
+    assert found.indices.tolist() == [1] * 6 + [0] * 6
+
+
+def test_images_that_are_labelled_in_json_lines(tmp_path):
+    (tmp_path / "train").mkdir()
+    rows = [{"file_name": f"{k}.png", "label": name} for k, name in enumerate([*CHANNELS] * 4)]
+    for row in rows:
+        picture(row["label"]).save(tmp_path / "train" / row["file_name"])
+    pd.DataFrame(rows).to_json(tmp_path / "train/metadata.jsonl", orient="records", lines=True)
+    assert_are_colours(matched(colours(), tmp_path), 12)
+
+
+def test_the_class_that_does_not_fit_is_the_one_blamed(tmp_path):
+    with pytest.raises(cl.ConceptLensError, match=r"'unsup' is not one .* leave its inputs out"):
+        matched(sentiment(), ["bad", "good", "so so"], ["neg", "pos", "unsup"])
+    with pytest.raises(cl.ConceptLensError, match="3 outputs have no names, and the inputs have 2"):
+        matched(colours(names=None), folders(tmp_path, ["leaf", "sky"]))
+
+
 def test_texts_in_files_with_any_case_of_extension(tmp_path):
     for k, suffix in enumerate(["txt", "TXT", "Txt"] * 4):
         word, folder = ("good", "positive") if k % 2 else ("bad", "negative")

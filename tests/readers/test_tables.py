@@ -300,3 +300,12 @@ def test_columns_are_aligned_by_name():
 def test_reading_a_table_does_not_load_torch():
     code = "import sys, conceptlens.readers.tables; sys.exit('torch' in sys.modules)"
     assert subprocess.run([sys.executable, "-c", code]).returncode == 0
+
+
+def test_json_lines_keep_their_types_and_name_a_bad_line(tmp_path):
+    file = tmp_path / "rows.jsonl"
+    file.write_bytes(b'{"id": "007", "n": 1}\r\n\r\n{"n": 2, "id": "008"}\r\n')
+    assert read_table(file).to_dict("list") == {"id": ["007", "008"], "n": [1, 2]}
+    file.write_text('{"n": 1}\n[2]\n')
+    with pytest.raises(ConceptLensError, match="Line 2 of"):
+        read_table(file)

@@ -1,5 +1,6 @@
 """Tables as people save them. An ambiguous file is refused, with the line in question."""
 
+import json
 from collections import Counter
 from collections.abc import Hashable, Iterable, Sequence
 from pathlib import Path
@@ -13,6 +14,7 @@ from conceptlens.readers.columns import typed_frame
 from conceptlens.readers.grids import Grid, check_cells, read_delimited
 from conceptlens.readers.headers import fold, names_in, split_header
 from conceptlens.readers.paths import existing_file, first_line
+from conceptlens.readers.text import read_text
 from conceptlens.readers.workbooks import read_sheets
 
 # These judge whether the spare column of a file without a header holds labels. They are
@@ -24,10 +26,10 @@ _FEWEST_ROWS_TO_COUNT_VALUES = 10
 def read_table(
     path: PathLike, *, columns: Iterable[object] | None = None, model: object = None
 ) -> pd.DataFrame:
-    """A CSV, TSV, xlsx or Parquet file, with typed columns and rows numbered from 0.
+    """A CSV, TSV, xlsx, Parquet or JSON Lines file, with typed columns and rows numbered from 0.
 
     Args:
-        path: the file. Its content decides the format.
+        path: the file. Its content decides the format, except that JSON Lines end in ``.jsonl``.
         columns: the names that the model expects, if known. They pick out the header and the
             sheet, and name the columns of a file without a header, where one more column at the
             end becomes ``label``. Without them such columns are ``column 1``, ``column 2``...
@@ -47,7 +49,7 @@ def read_table(
 
 def is_table_file(path: PathLike) -> bool:
     """Whether a file's name marks it as a table, where it could also be a list of sentences."""
-    return Path(path).suffix.lower() in (".csv", ".tsv", ".xlsx", ".parquet")
+    return Path(path).suffix.lower() in (".csv", ".tsv", ".xlsx", ".parquet", ".jsonl")
 
 
 def align_columns(frame: pd.DataFrame, expected: Iterable[Hashable]) -> pd.DataFrame:
@@ -85,6 +87,8 @@ def align_columns(frame: pd.DataFrame, expected: Iterable[Hashable]) -> pd.DataF
 
 
 def _read(file: Path, expected: Sequence[str]) -> pd.DataFrame:
+    if file.suffix.lower() == ".jsonl":
+        return _read_json_lines(file)
     with file.open("rb") as stream:
         signature = stream.read(4)
     if signature == b"PAR1":
@@ -124,6 +128,21 @@ def _read_parquet(file: Path) -> pd.DataFrame:
         raise ConceptLensError(f"The table {file} is empty. Save it again with its rows.")
     named = [name for name in frame.index.names if name is not None and name not in frame]
     return (frame.reset_index(named) if named else frame).reset_index(drop=True)
+
+
+def _read_json_lines(file: Path) -> pd.DataFrame:
+    rows = []
+    for number, line in enumerate(read_text(file).split("\n"), 1):
+        try:
+            if line.strip():
+                rows.append({**json.loads(line)})
+        except (ValueError, TypeError) as error:
+            raise ConceptLensError(
+                f"Line {number} of {file} is not a JSON object. Give one on each line."
+            ) from error
+    if not rows:
+        raise ConceptLensError(f"The table {file} is empty. Save it again with its rows.")
+    return pd.DataFrame(rows)
 
 
 def _choose_sheet(file: Path, expected: Sequence[str]) -> Grid:

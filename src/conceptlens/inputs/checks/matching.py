@@ -5,9 +5,12 @@ from dataclasses import dataclass
 from typing import Any, Literal
 
 from conceptlens.core.errors import ConceptLensError, suggest
+from conceptlens.core.text import listed
 from conceptlens.network.tasks import Task
 from conceptlens.network.tasks.classes import find_name, own_label, real_names
 from conceptlens.readers.wordnet import is_wordnet_id, wordnet_outputs
+
+_MOST_LISTED = 12  # Labels in a message.
 
 
 @dataclass(frozen=True)
@@ -67,9 +70,7 @@ def matchings(labels: Sequence[Any], order: Sequence[str] | None, task: Task) ->
         if agrees and all(0 <= output < task.count for output in outputs):
             distinct.setdefault(tuple(outputs), each)
     if not distinct:
-        unknown = [label for label in labels if label not in known]
-        outside = [label for label in unknown if _number(label) not in range(task.count)]
-        raise _no_such_class((outside or unknown)[0], task)
+        raise _no_such_class(labels, known, task)
     return list(distinct.values())
 
 
@@ -103,7 +104,16 @@ def _complete(outputs: dict[Any, int | None], how: str) -> list[Matching]:
     return [Matching(found, "guess", how)] if len(set(found.values())) == len(outputs) else []
 
 
-def _no_such_class(label: Any, task: Task) -> ConceptLensError:
+def _no_such_class(labels: Sequence[Any], known: dict[Any, int], task: Task) -> ConceptLensError:
+    """Blames a label that no reading explains, and never one that only keeps it company."""
+    names = real_names(task.names)
+    unknown = [label for label in labels if label not in known]
+    strangers = [
+        label
+        for label in unknown
+        if _number(label) not in range(task.count) and _by_start(str(label), names or ()) is None
+    ]
+    label = (strangers or unknown)[0]
     given = task.bundle.class_names
     names = real_names(task.names)
     if given is not None and task.names is None:
@@ -113,8 +123,14 @@ def _no_such_class(label: Any, task: Task) -> ConceptLensError:
     elif names is not None:
         cause = suggest(label, [part.strip() for name in names for part in name.split(",")])
     else:
-        cause = f"The model's {task.count} outputs have no names."
+        return ConceptLensError(
+            f"The model's {task.count} outputs have no names, and the inputs have {len(labels)} "
+            f"classes: {listed([repr(each) for each in labels], limit=_MOST_LISTED)}. Give inputs "
+            "of exactly its classes, or name its outputs, in order, with class_names= "
+            "(--class-names)."
+        )
     return ConceptLensError(
         f"The label or folder {label!r} is not one of the model's classes. {cause} Change the "
-        "label, or name the model's outputs, in order, with class_names= (--class-names)."
+        "label, leave its inputs out, or name the model's outputs, in order, with class_names= "
+        "(--class-names)."
     )

@@ -37,7 +37,7 @@ def read_columns(
     unread = [column for column in found if column is not None]
     if labels is None or isinstance(labels, str):
         name = label_column(table.columns, labels)
-        labels = table[name]
+        labels = one_each(f"column {name!r} of {file or 'the table'}", table[name], len(table))
         unread.append(name)
     labels = one_each("labels", labels, len(table))
     table = table.drop(columns=unread)

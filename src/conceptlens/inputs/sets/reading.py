@@ -19,6 +19,7 @@ from conceptlens.inputs.sets.labels import is_group
 from conceptlens.inputs.sets.sources import as_frame
 from conceptlens.network.network import Network
 from conceptlens.readers.frames import as_table
+from conceptlens.readers.hub_datasets import open_hub_dataset
 from conceptlens.readers.paths import path_hint
 from conceptlens.readers.tables import is_table_file, read_table
 
@@ -53,6 +54,9 @@ def _at_path(network: Network, path: Path, labels: Any, hidden: Sequence[str]) -
     is_own = labels is None or isinstance(labels, str)
     if not path.exists():
         raise ConceptLensError(f"There is no file or folder {path}. {path_hint(path)}")
+    dataset = open_hub_dataset(path)
+    if dataset is not None:
+        return _of_hub(network, dataset, labels, hidden)
     if path.is_dir() and not is_own:
         return replace(read_folder(network, path), labels=labels)
     if path.is_dir():
