@@ -1,6 +1,5 @@
 """Put one word in place of another."""
 
-import re
 from collections.abc import Sequence
 from functools import partial
 
@@ -9,6 +8,7 @@ from conceptlens.core.notes import note_assumption
 from conceptlens.core.text import listed, unique_names
 from conceptlens.edits.base import Edit
 from conceptlens.inputs.examples import Examples
+from conceptlens.inputs.masking.words import find_words
 from conceptlens.network.batches import Batch, leaves, map_leaves
 
 
@@ -37,8 +37,6 @@ class WordSwap(Edit):
         # A word in lower case also matches at the start of a sentence; "US" never matches "us".
         self._spelt = {_capitalised(word): word for word in self._places}
         self._spelt |= {word: word for word in self._places}
-        longest_first = sorted(self._spelt, key=len, reverse=True)
-        self._pattern = re.compile(rf"(?<!\w)(?:{'|'.join(map(re.escape, longest_first))})(?!\w)")
         # Only grammar could tell whether "her" becomes "his" or "him".
         self._ambiguous = {
             word
@@ -60,7 +58,7 @@ class WordSwap(Edit):
             raise ConceptLensError(
                 "swap replaces words, and the inputs are not texts. Give intervene=."
             )
-        rows = [k for k, sides in enumerate(texts) if any(map(self._pattern.search, sides))]
+        rows = [k for k, sides in enumerate(texts) if any(map(self._found_in, sides))]
         if len(rows) < len(texts):
             note_assumption(
                 f"{len(texts) - len(rows):,} inputs contain none of the words and were left out."
@@ -81,15 +79,23 @@ class WordSwap(Edit):
         return clear
 
     def _with(self, words: list[str], texts: list[str]) -> list[str]:
-        def replaced(found: re.Match[str]) -> str:
-            given = self._spelt[found[0]]
-            word = words[min(self._places[given])]
-            return word if given == found[0] else _capitalised(word)
+        return [self._replaced(text, words) for text in texts]
 
-        return [self._pattern.sub(replaced, text) for text in texts]
+    def _replaced(self, text: str, words: list[str]) -> str:
+        for start, end in reversed(find_words(text, self._spelt)):
+            given = self._spelt[text[start:end]]
+            word = words[min(self._places[given])]
+            if given != text[start:end]:
+                word = _capitalised(word)
+            text = text[:start] + word + text[end:]
+        return text
+
+    def _found_in(self, text: str) -> list[str]:
+        """The words of ``swap`` that the text holds."""
+        return [self._spelt[text[start:end]] for start, end in find_words(text, self._spelt)]
 
     def _is_ambiguous(self, text: str) -> bool:
-        return any(self._spelt[word] in self._ambiguous for word in self._pattern.findall(text))
+        return not self._ambiguous.isdisjoint(self._found_in(text))
 
 
 def _capitalised(word: str) -> str:
