@@ -220,7 +220,7 @@ def _heat_maps(
 
 def _tokens(inputs: Examples, at: int) -> tuple[str, ...]:
     tokenizer = inputs.network.bundle.tokenizer
-    texts = leaves(inputs[at])
-    if tokenizer is None or not isinstance(texts[0], str):
+    if inputs.kind not in ("text", "pair") or tokenizer is None:
         return ()
+    texts = leaves(inputs[at])
     return tuple(tokenizer.convert_ids_to_tokens(tokenizer(*texts)["input_ids"]))

@@ -41,7 +41,7 @@ def against_random(
 ) -> Findings:
     """Only one concept's activations are held at a time."""
     found = Findings()
-    random_style = Style()
+    random_style = Style(random.kind)
     negatives = reader.activations(random, watch=random_style)
     found.add_reference(negatives.rows)
     pools = {layer: Pool(rows) for layer, rows in negatives.rows.items()}
@@ -50,7 +50,7 @@ def against_random(
     }
     digests = [negatives.fingerprints]
     for name, examples in sets.items():
-        style = Style()
+        style = Style(random.kind)
         positives = reader.activations(examples, watch=style)
         others = outside_concept(positives.fingerprints, negatives.fingerprints)
         found.table.append(trials.of_concept(name, positives.rows, pools, others))

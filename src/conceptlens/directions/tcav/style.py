@@ -13,6 +13,7 @@ from scipy.stats import mannwhitneyu
 from torch import Tensor
 from torch.nn.functional import adaptive_avg_pool2d
 
+from conceptlens.inputs.sets.kind import SetKind
 from conceptlens.layers.axes import widened
 from conceptlens.network.batches import Batch, is_tokenized, leaves
 
@@ -53,11 +54,12 @@ _COLOURS = ("brightness", "warmth", "tint", "saturation")
 class Style:
     """The traits of one set. Call it on each prepared batch."""
 
-    def __init__(self) -> None:
+    def __init__(self, kind: SetKind) -> None:
+        self._kind = kind
         self._parts: dict[str, list[Tensor]] = defaultdict(list)
 
     def __call__(self, batch: Batch) -> None:
-        for name, values in _traits(batch).items():
+        for name, values in _traits(batch, self._kind).items():
             self._parts[name].append(values)
 
     def differences(self, random: "Style") -> list[str]:
@@ -86,15 +88,20 @@ def _tells_apart(own: np.ndarray, others: np.ndarray) -> bool:
     return bool(max(area, 1 - area) >= _LEAST_AREA and test.pvalue < _LARGEST_P_VALUE)
 
 
-def _traits(batch: Batch) -> Mapping[str, Tensor]:
+def _traits(batch: Batch, kind: SetKind) -> Mapping[str, Tensor]:
     if is_tokenized(batch):
         return {"length": batch["attention_mask"].sum(dim=1).float().log()}
-    for leaf in leaves(batch):
-        if torch.is_tensor(leaf) and leaf.ndim == 4:
-            pixels = leaf if leaf.shape[1] in (1, 3) else leaf.movedim(-1, 1)
-            if pixels.shape[1] in (1, 3) and min(pixels.shape[2:]) >= _SMALLEST_SIDE:
-                return _of_pictures(widened(pixels))
-    return {}
+    if kind not in ("image", "image first", "image, channels last"):
+        return {}
+    pixels = leaves(batch)[0]
+    # A preprocess may return any form, and only grey and RGB pictures have these traits.
+    if not torch.is_tensor(pixels) or pixels.ndim != 4:
+        return {}
+    if pixels.shape[1] not in (1, 3):
+        pixels = pixels.movedim(-1, 1)
+    if pixels.shape[1] not in (1, 3) or min(pixels.shape[2:]) < _SMALLEST_SIDE:
+        return {}
+    return _of_pictures(widened(pixels))
 
 
 def _of_pictures(pixels: Tensor) -> dict[str, Tensor]:
