@@ -12,6 +12,7 @@ import pytest
 import torch
 
 import conceptlens as cl
+from conceptlens.directions.paired_sets import Pairs
 from tests.public import commands, public_objects
 
 HEAVY = {"torch", "numpy", "scipy", "sklearn", "skimage", "pandas", "PIL", "matplotlib"}
@@ -172,6 +173,10 @@ def test_no_idea_has_a_second_name():
     found = {word: taking(word) for words in SYNONYMS.values() for word in words}
     assert {word: calls for word, calls in found.items() if calls} == {}
     assert all(taking(name) for name in SYNONYMS)
+
+
+def test_pairs_have_one_form():
+    assert {PARAMETERS[name]["pairs"].annotation for name in taking("pairs")} == {Pairs | None}
 
 
 def test_calls_that_report_p_values_take_a_level():

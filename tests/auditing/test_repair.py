@@ -41,6 +41,27 @@ def test_a_repair_removes_the_shortcut_from_a_copy(planted, way):
     assert changed == {"head.weight", "head.bias"}
 
 
+def test_pairs_are_read_as_tcav_reads_them(planted, tmp_path):
+    """Sorted, 1 comes before 10 but 1_marked after 10_marked, so the order would mispair them."""
+    plain = (planted.clean[0][:24] * 255).round() / 255
+    for folder, suffix, images in (("a", "", plain), ("b", "_marked", with_mark(plain))):
+        (tmp_path / folder).mkdir()
+        for k, image in enumerate(images):
+            pixels = (image[0] * 255).round().byte().numpy()
+            Image.fromarray(pixels).save(tmp_path / folder / f"{k}{suffix}.png")
+    model = cl.ModelBundle(model=planted.model, name="digits", normalisation=((0.0,), (1.0,)))
+    in_order = sorted(range(24), key=str)
+    forms = (tmp_path / "a", tmp_path / "b"), (plain[in_order], with_mark(plain[in_order]))
+    files, tensors = (
+        cl.repair(model, *planted.training, pairs={"mark": pairs}, progress=False)
+        for pairs in forms
+    )
+    assert files.removed == ("mark",)
+    torch.testing.assert_close(
+        files.candidate.model.head.weight, tensors.candidate.model.head.weight
+    )
+
+
 def test_a_repair_that_removes_the_class_itself_says_so():
     x, y = (
         torch.rand(80, 1, 4, 4, generator=torch.Generator().manual_seed(0)) / 4,

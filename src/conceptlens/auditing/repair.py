@@ -26,11 +26,10 @@ from conceptlens.core.errors import ConceptLensError
 from conceptlens.core.notes import with_notes
 from conceptlens.core.progress import track
 from conceptlens.core.seeding import generator
-from conceptlens.directions.sets import beside
+from conceptlens.directions.paired_sets import Pairs, paired_sets
 from conceptlens.edits.base import EDITED, PLAIN
 from conceptlens.edits.kinds.pairs import GivenPairs
 from conceptlens.edits.trial import Trial, paired_trial
-from conceptlens.inputs.examples import Examples
 from conceptlens.inputs.runner import Outputs
 from conceptlens.inputs.types import Inputs, Tokenizer
 from conceptlens.network.network import Network
@@ -106,7 +105,7 @@ def repair(
     *,
     audit: Audit | None = None,
     remove: str | int | Sequence[str | int] | None = None,
-    pairs: tuple[Inputs, Inputs] | None = None,
+    pairs: Pairs | None = None,
     tokenizer: Tokenizer | None = None,
     seed: int = 0,
     batch_size: int | None = None,
@@ -125,7 +124,7 @@ def repair(
         audit: an audit of this model.
         remove: the names or numbers of the audit's concepts to remove.
         pairs: in place of ``remove``, ``(without, with_it)``: the same inputs without and with
-            the artefact, in the same order.
+            the artefact, in the same order. A dictionary of those names the artefacts.
 
     Examples:
         Each image has two pixels, the object and a mark, and the model reads only the mark.
@@ -140,7 +139,8 @@ def repair(
         >>> [each(marked[:4]).argmax(dim=1).tolist() for each in (model, repaired)]
         [[1, 1, 1, 1], [0, 1, 0, 1]]
     """
-    if (pairs is None) == (remove is None) or (remove is not None and audit is None):
+    has_pairs = pairs is not None and len(pairs) > 0
+    if has_pairs == (remove is not None) or (remove is not None and audit is None):
         raise ConceptLensError(
             "Say what to remove in one way: audit= with remove= (--audit, --remove), or pairs= "
             "(--without, --with)."
@@ -157,10 +157,11 @@ def repair(
         findings = [] if remove is None else concepts.named(remove)
         others = concepts.suspects(findings)[:_MOST_WATCHED]
     last = LastLayer(data)
-    given = None
+    given = {}
     if pairs is not None:
-        without, with_it = _sides(data, pairs)
-        given = paired_trial(last.runner, GivenPairs(with_it), without)
+        sets = paired_sets(data.examples, pairs, seed, unnamed="the artefact", fewest=_FEWEST_PAIRS)
+        for name, (without, with_it) in sets.items():
+            given[name] = paired_trial(last.runner, GivenPairs(with_it), without)
     outputs = last.runner(data.examples)
     check_order(data, outputs.values)
     rows = outputs.features
@@ -172,11 +173,11 @@ def repair(
     removals = []
     removed = []
     watched = []
-    if given is not None:
-        is_tested = generator(seed, "pairs").permutation(len(given)) % _FOLDS == 0
-        target = _favoured_class(last.weights, given)
-        removals.append(_removal(target, given[~is_tested], within_classes, rows))
-        removed.append(HeldOutTrial("the artefact", target, given[is_tested]))
+    for name, trial in given.items():
+        is_tested = generator(seed, "pairs").permutation(len(trial)) % _FOLDS == 0
+        target = _favoured_class(last.weights, trial)
+        removals.append(_removal(target, trial[~is_tested], within_classes, rows))
+        removed.append(HeldOutTrial(name, target, trial[is_tested]))
     with track("Editing inputs", len(findings) + len(others), enabled=progress) as advance:
         for found in findings:
             removals.append(_removal(found.target, trials.to_fit(found), within_classes, rows))
@@ -282,19 +283,3 @@ def _correctness(
         old_aided=right | right_aided,
         new=(predicted == classes)[held],
     )
-
-
-def _sides(data: Labelled, pairs: tuple[Inputs, Inputs]) -> list[Examples]:
-    if not isinstance(pairs, tuple | list) or len(pairs) != 2:
-        raise ConceptLensError("Give pairs as two sets of examples: (without, with_it).")
-    names = "the inputs without the artefact", "the inputs with the artefact"
-    sets = [
-        beside(data.examples, each, name, data.seed, labelled=True)
-        for each, name in zip(pairs, names, strict=True)
-    ]
-    if len(sets[0]) != len(sets[1]) or len(sets[0]) < _FEWEST_PAIRS:
-        raise ConceptLensError(
-            f"The pairs have {len(sets[0]):,} inputs without the artefact and {len(sets[1]):,} "
-            f"with it. Give as many of each, and at least {_FEWEST_PAIRS}; 100 work well."
-        )
-    return sets

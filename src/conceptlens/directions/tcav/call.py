@@ -14,6 +14,7 @@ from conceptlens.core.notes import with_notes
 from conceptlens.core.significance import DEFAULT_LEVEL, check_level
 from conceptlens.directions.checks import concept_reader, concepts_of, pooled_rows, require_concepts
 from conceptlens.directions.concepts import Concepts
+from conceptlens.directions.paired_sets import Pairs, paired_sets
 from conceptlens.directions.sets import (
     ConceptsLike,
     beside,
@@ -23,7 +24,7 @@ from conceptlens.directions.sets import (
 )
 from conceptlens.directions.standard_errors import UPPER_QUANTILE
 from conceptlens.directions.tcav.notes import note_doubts
-from conceptlens.directions.tcav.pairs import Pairs, paired_sets
+from conceptlens.directions.tcav.pairs import FEWEST_PAIRS
 from conceptlens.directions.tcav.presence import is_present
 from conceptlens.directions.tcav.probes import METHODS
 from conceptlens.directions.tcav.readings import (
@@ -138,7 +139,9 @@ def tcav(
     given = given_directions(network, concepts, layers)
     for each in given.values():
         check_choice("probe", each.probe or method, METHODS)
-    paired = {} if pairs is None else paired_sets(examples, pairs, seed)
+    paired = {}
+    if pairs is not None:
+        paired = paired_sets(examples, pairs, seed, unnamed="the edit", fewest=FEWEST_PAIRS)
     only_pairs = bool(paired) and concepts is None
     sets = {} if given or only_pairs else concept_sets(examples, concepts, seed)
     _check_forms(sets, paired, is_given=bool(given), refits=relative or test != "permutation")
