@@ -4,7 +4,6 @@ import io
 import itertools
 import pickle
 import sys
-import sysconfig
 import threading
 from collections.abc import Callable, Iterator
 from concurrent.futures import CancelledError
@@ -12,13 +11,19 @@ from contextlib import contextmanager
 from typing import Any, TypeVar
 
 from conceptlens.core.errors import ConceptLensError, import_extra
+from conceptlens.interactions.cache.code import is_own
 from conceptlens.network.network import Network
 from conceptlens.network.tasks import Score
 
 _Job = TypeVar("_Job")
 _Done = TypeVar("_Done")
 
+# So that a worker has its next job at hand, while few inputs wait in memory. A judgement.
 _QUEUED_FOR_A_THREAD = 3
+# A running scheduler answers at once, so a wrong address need not keep the user waiting.
+_SECONDS_TO_CONNECT = 10
+# Workers may have been started with the call, and take a while to import PyTorch.
+_SECONDS_FOR_A_WORKER = 60
 
 
 @contextmanager
@@ -34,7 +39,7 @@ def connected(client: Any) -> Iterator[Any]:
         return
     distributed = import_extra("distributed", extra="cluster", purpose="Running on a cluster")
     try:
-        own = distributed.Client(client, timeout=10, set_as_default=False)
+        own = distributed.Client(client, timeout=_SECONDS_TO_CONNECT, set_as_default=False)
     except (OSError, ValueError) as error:
         raise ConceptLensError(
             f"No scheduler answers at {client}. Start one with `dask scheduler`, and give the "
@@ -62,20 +67,21 @@ def on_cluster(
         return
     distributed = import_extra("distributed", extra="cluster", purpose="Running on a cluster")
     try:
-        client.wait_for_workers(1, timeout=60)
+        client.wait_for_workers(1, timeout=_SECONDS_FOR_A_WORKER)
     except TimeoutError as error:
         raise ConceptLensError(
             "The cluster has no worker. Start one with `dask worker`."
         ) from error
     # A task, not scattered data: a worker fetches it once, and it outlives any worker's death.
-    parcel = _pack((network.bundle, network.given_batch_size, work), network, score)
-    player = client.submit(_Player, parcel, pure=False)
-    waiting, running = itertools.chain([first], jobs), distributed.as_completed(loop=client.loop)
+    pickled = _pack((network.bundle, network.given_batch_size, work), network, score)
+    model = client.submit(_RemoteModel, pickled, pure=False)
+    waiting = itertools.chain([first], jobs)
+    running = distributed.as_completed(loop=client.loop)
 
     def fill() -> None:
         room = _QUEUED_FOR_A_THREAD * max(sum(client.nthreads().values()), 1) - running.count()
         for job in itertools.islice(waiting, max(room, 0)):
-            running.add(client.submit(_Player.play, player, _pack_job(job, network), pure=False))
+            running.add(client.submit(_RemoteModel.run, model, _pack_job(job, network), pure=False))
 
     try:
         fill()
@@ -83,7 +89,7 @@ def on_cluster(
             yield future.result()
             fill()
     except distributed.KilledWorker as error:
-        client.cancel(player)  # With it go the other games, which would kill more workers.
+        client.cancel(model)  # With it go the other games, which would kill more workers.
         raise ConceptLensError(
             "One job killed every worker that ran it, perhaps because memory ran out. Give a "
             "smaller batch_size (--batch-size), or give the workers more memory. Their logs have "
@@ -96,20 +102,21 @@ def on_cluster(
         ) from error
 
 
-class _Player:
+class _RemoteModel:
     """A model on a worker, unpacked on first use. Its games run one at a time."""
 
-    def __init__(self, parcel: bytes) -> None:
-        self._parcel, self._lock = parcel, threading.Lock()
+    def __init__(self, pickled: bytes) -> None:
+        self._pickled = pickled
+        self._lock = threading.Lock()
         self._unpacked: tuple[Network, Callable[[Network, Any], Any]] | None = None
 
     def __reduce__(self) -> tuple[type, tuple[bytes]]:
-        return _Player, (self._parcel,)
+        return _RemoteModel, (self._pickled,)
 
-    def play(self, job: bytes) -> Any:
+    def run(self, job: bytes) -> Any:
         with self._lock:
             if self._unpacked is None:
-                bundle, batch_size, work = pickle.loads(self._parcel)
+                bundle, batch_size, work = pickle.loads(self._pickled)
                 self._unpacked = Network(bundle, batch_size=batch_size), work
             network, work = self._unpacked
 
@@ -133,7 +140,8 @@ def _pack_job(job: object, network: Network) -> bytes:
         def persistent_id(self, part: object) -> int | None:
             return places.get(id(part))
 
-    Pickler(packed := io.BytesIO()).dump(job)
+    packed = io.BytesIO()
+    Pickler(packed).dump(job)
     return packed.getvalue()
 
 
@@ -147,7 +155,7 @@ def _pack(content: object, network: Network, score: Score | None) -> bytes:
     ]
     names = {getattr(part, "__module__", "") for part in parts}
     names -= cloudpickle.list_registry_pickle_by_value()
-    own = [sys.modules[name] for name in names if _is_users(name)]
+    own = [sys.modules[name] for name in names if name in sys.modules and is_own(name)]
     try:
         for module in own:
             cloudpickle.register_pickle_by_value(module)
@@ -159,9 +167,3 @@ def _pack(content: object, network: Network, score: Score | None) -> bytes:
     finally:
         for module in own:
             cloudpickle.unregister_pickle_by_value(module)
-
-
-def _is_users(module: str) -> bool:
-    file = getattr(sys.modules.get(module), "__file__", None) or ""
-    installed = tuple(sysconfig.get_path(kind) for kind in ("stdlib", "purelib", "platlib"))
-    return bool(file) and not file.startswith(installed) and not module.startswith("conceptlens.")

@@ -15,7 +15,7 @@ from conceptlens.core.seeding import generator
 from conceptlens.inputs.kinds.base import Masker, Masking
 from conceptlens.interactions.cache.keys import key_of
 from conceptlens.interactions.cache.store import GameStore, StoreFailure
-from conceptlens.interactions.game.journal import Journal, Record, Shelf
+from conceptlens.interactions.game.journal import BatchStore, Journal, Record
 from conceptlens.interactions.game.model_game import ModelGame
 from conceptlens.network.network import Network
 from conceptlens.network.oracle import rounding
@@ -24,11 +24,15 @@ from conceptlens.readers.bundle import ModelBundle
 from conceptlens.readers.inspection import comes_from, estimator_of, unwrapped
 from conceptlens.readers.paths import first_line
 
-_PROBES = 8
-_MASKS_FOR_A_PROBE = 64
+# How many kept scores the model must repeat. A judgement: each costs a pass of its own, and a model
+# that has changed seldom agrees with the old one on both ends and so many masks.
+_MOST_RERUN_MASKS = 8
+# Once a run is trusted, its other games rerun one mask in this many, so small games stay cheap.
+_KEPT_MASKS_FOR_A_RERUN = 64
 # A random model's kept score may be this many times as far from a new one as two new ones are.
+# It is generous, since a few reruns understate the noise and a refuted run loses all its scores.
 _NOISE_ALLOWED = 6
-_FITTERS = ("sklearn", "xgboost", "lightgbm", "catboost")
+_ESTIMATOR_LIBRARIES = ("sklearn", "xgboost", "lightgbm", "catboost")
 _ASSUMED = (
     "Scores were taken from the cache. The model's code and variables are the same, and a few "
     "cached scores came out the same when run again, so any file or service that it reads was "
@@ -38,7 +42,9 @@ _ASSUMED = (
 
 @dataclass
 class Cache:
-    """No key shows a file or a service, so the model must also repeat a few of a game's scores.
+    """The kept scores of one model, which ``identified`` knows by the key of its code and state.
+
+    No key shows a file or a service, so the model must also repeat a few of a game's scores.
 
     Attributes:
         model: the key of the model's code and state, with its bundle and any score function.
@@ -49,7 +55,7 @@ class Cache:
         noise: the most that the model has been seen to differ from itself.
     """
 
-    shelf: Shelf
+    store: BatchStore
     model: str
     has_weights: bool
     run: str = field(default_factory=lambda: uuid.uuid4().hex)
@@ -78,25 +84,26 @@ class Cache:
         for run, records in reversed(self._runs(key).items()):
             if all(record.score != game.scorer.name for record in records):
                 continue
-            journal = Journal(self.shelf, key, run, records[0].ends, records)
+            journal = Journal(self.store, key, run, records[0].ends, records)
             is_own = run == self.run  # As for an input that is given twice.
             if not is_own and not self._is_repeated(game, journal, records):
                 self.refuted.add(run)
                 continue
             self.trusted.add(run)
             self.served[key] = run
-            game.journal, game.path = journal, records[-1].path
+            game.journal = journal
+            game.path = records[-1].path
             game.ends = np.array(records[0].ends)
             if not is_own and not self.has_weights:
                 note_assumption(_ASSUMED)
             return
-        game.journal = Journal(self.shelf, key, self.run, game.ends.tolist(), [])
+        game.journal = Journal(self.store, key, self.run, game.ends.tolist(), [])
 
     def first_run(self, name: str, game: ModelGame) -> str:
         """Names the model: the run in which it first gave a few of the scores of ``game``."""
         key = key_of(self.model, name)
         self.attach(key, game)
-        masks = generator(0, "probes").random((_PROBES, len(game.players))) < 0.5
+        masks = generator(0, "probes").random((_MOST_RERUN_MASKS, len(game.players))) < 0.5
         game(masks)
         if not self.holds(key):  # The masks were all ends, as with one player.
             assert game.journal is not None
@@ -104,44 +111,49 @@ class Cache:
             game.journal.add(full, game.ends[:1], game.scorer.name, game.path)
         return self.served.get(key, self.run)
 
-    def lent(self, keys: Iterable[str]) -> "Cache":
+    def for_worker(self, keys: Iterable[str]) -> "Cache":
         """A copy for these games that can travel to a worker, which has no access to the store."""
-        shelf = _Loan({key: self.shelf.batches(key) for key in keys})
-        return replace(self, shelf=shelf, served={})
+        store = _MemoryStore({key: self.store.batches(key) for key in keys})
+        return replace(self, store=store, served={})
 
-    def take_back(self, lent: "Cache") -> None:
-        """Keep what a worker has scored and learnt."""
-        assert isinstance(lent.shelf, _Loan)
-        for key, content in lent.shelf.added.values():
-            self.shelf.add(key, content)
-        self.trusted |= lent.trusted
-        self.refuted |= lent.refuted
-        self.served |= lent.served
+    def merge(self, returned: "Cache") -> None:
+        """Keep what a worker has scored and learnt with its copy."""
+        assert isinstance(returned.store, _MemoryStore)
+        for key, content in returned.store.added.values():
+            self.store.add(key, content)
+        self.trusted |= returned.trusted
+        self.refuted |= returned.refuted
+        self.served |= returned.served
 
     def _runs(self, key: str) -> dict[str, list[Record]]:
         runs: dict[str, list[Record]] = {}
-        for record in map(Record.read, self.shelf.batches(key)):
+        for record in map(Record.read, self.store.batches(key)):
             if record.run not in self.refuted:
                 runs.setdefault(record.run, []).append(record)
         return runs
 
     def _is_repeated(self, game: ModelGame, journal: Journal, records: list[Record]) -> bool:
         """By the two ends, which the game has just scored, and a few masks that each run alone."""
-        count, score = _PROBES, game.scorer.name
+        score = game.scorer.name
+        count = _MOST_RERUN_MASKS
         if records[0].run in self.trusted:
-            count = min(1 + sum(len(each.scores) for each in records) // _MASKS_FOR_A_PROBE, count)
+            kept_masks = sum(len(each.scores) for each in records)
+            count = min(1 + kept_masks // _KEPT_MASKS_FOR_A_RERUN, count)
         masks = journal.sample(count, score, generator(0, "probes", len(self.served)))
         kept = game.comparable(np.append(journal.known(masks, score), records[0].ends))
         truth = game.comparable(np.append(game.alone(masks), game.ends))
-        gap, tolerance = np.abs(kept - truth).max(), rounding(kept, game.scorer.task.precision)
+        gap = np.abs(kept - truth).max()
+        tolerance = rounding(kept, game.scorer.task.precision)
         if gap > tolerance + _NOISE_ALLOWED * self.noise:
             again = game.comparable(game.alone(masks))
-            self.noise = max(self.noise, np.abs(again - truth[:-2]).max())
+            self.noise = max(self.noise, np.abs(again - truth[: len(masks)]).max())
         return bool(gap <= tolerance + _NOISE_ALLOWED * self.noise)
 
 
 @dataclass
-class _Loan:
+class _MemoryStore:
+    """A worker's copy of some games' batches, and those that it adds."""
+
     held: dict[str, list[bytes]]
     added: dict[int, tuple[str, bytes]] = field(default_factory=dict)
 
@@ -160,26 +172,28 @@ class _Loan:
 def has_weights(bundle: ModelBundle) -> bool:
     """Whether the model is a module or a fitted estimator, or a method of one."""
     owner = getattr(bundle.model, "__self__", bundle.model)
-    is_fitted = any(comes_from(estimator_of(bundle.model), library) for library in _FITTERS)
+    is_fitted = any(
+        comes_from(estimator_of(bundle.model), library) for library in _ESTIMATOR_LIBRARIES
+    )
     return is_fitted or isinstance(owner, torch.nn.Module)
 
 
 @contextmanager
-def identified(shelf: Shelf, network: Network, score: Score | None) -> Iterator[Cache]:
+def identified(store: BatchStore, network: Network, score: Score | None) -> Iterator[Cache]:
     """The cache of this model. What the model changes in itself during the block is no change.
 
     It may count its calls, or keep what it has worked out. So the state in which the block leaves
     it is stored as another name for the state in which it began.
     """
     before = _model_key(network, score)
-    first = next((each.decode() for each in shelf.batches(before)), before)
+    first = next((each.decode() for each in store.batches(before)), before)
     try:
-        yield Cache(shelf, first, has_weights(network.bundle))
+        yield Cache(store, first, has_weights(network.bundle))
     finally:
         after = _model_key(network, score)
         with suppress(StoreFailure):  # It would hide the block's own error, or its result.
-            if after != first and not shelf.batches(after):
-                shelf.add(after, first.encode())
+            if after != first and not store.batches(after):
+                store.add(after, first.encode())
 
 
 def _model_key(network: Network, score: Score | None) -> str:

@@ -23,11 +23,12 @@ _INSTALLED = {"site-packages", "dist-packages"}
 
 def is_own(module: object) -> bool:
     """Whether the module of this name is neither Python's nor an installed package's."""
-    return _package_digest(str(module).partition(".")[0]) is None
+    return _is_own_package(str(module).partition(".")[0])
 
 
 def function_parts(function: FunctionType) -> list[Any]:
-    if original := vars(function).get("_torchdynamo_orig_callable"):  # From torch.compile.
+    original = vars(function).get("_torchdynamo_orig_callable")  # From torch.compile.
+    if original:
         return [original]
     closure = []
     for cell in function.__closure__ or ():
@@ -83,7 +84,7 @@ def _named_by(code: CodeType, namespace: dict[str, Any]) -> Iterator[Any]:
         if step.opname in ("LOAD_GLOBAL", "LOAD_NAME") and step.argval in namespace:
             yield step.argval, namespace[step.argval]
         elif step.opname == "IMPORT_NAME":
-            is_relative = steps[place - 2].argval
+            is_relative = steps[place - 2].argval > 0  # The import's level is loaded there.
             name = (namespace.get("__package__") or "") if is_relative else step.argval
             package = name.partition(".")[0]
             # Importing it here would run it. Until the model does, only its files can be read.
@@ -97,13 +98,28 @@ def _named_by(code: CodeType, namespace: dict[str, Any]) -> Iterator[Any]:
 
 
 @cache
-def _package_digest(package: str) -> str | None:
-    """Of an installed package's source, which can change under one version. None if it is not."""
-    places = [] if package == "__main__" else _places(package)
-    if package == "conceptlens" or any(_INSTALLED & set(place.parts) for place in places):
-        return _source_digest(places)
-    is_standard = all(place.is_relative_to(_STANDARD_LIBRARY) for place in places)
-    return package if is_standard and package in sys.stdlib_module_names else None
+def _is_own_package(package: str) -> bool:
+    return not _is_installed(package) and not _is_standard(package)
+
+
+def _is_installed(package: str) -> bool:
+    """This library counts even when it runs from its source tree."""
+    if package == "__main__":
+        return False
+    return package == "conceptlens" or any(_INSTALLED & set(p.parts) for p in _places(package))
+
+
+def _is_standard(package: str) -> bool:
+    """A user's file may hide a module of the standard library, so its place counts too."""
+    if package not in sys.stdlib_module_names:
+        return False
+    return all(place.is_relative_to(_STANDARD_LIBRARY) for place in _places(package))
+
+
+@cache
+def _package_digest(package: str) -> str:
+    """Of an installed package's source, which can change under one version."""
+    return _source_digest(_places(package)) if _is_installed(package) else package
 
 
 def _places(package: str) -> list[Path]:

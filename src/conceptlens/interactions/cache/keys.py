@@ -23,6 +23,7 @@ from conceptlens.interactions.cache.code import class_parts, function_parts, is_
 _PLAIN = (str, int, float, complex, bool, type(None))
 # A generation config of transformers keeps its own hash(), which differs in every process.
 _SALTED = "_original_object_hash"
+_PICKLE_PROTOCOL = 4  # Fixed, so that an object is taken apart alike whatever Python's default.
 
 
 def key_of(*parts: object, skipped: Iterable[object] = ()) -> str:
@@ -155,11 +156,12 @@ def _pickled_parts(value: Any) -> list[Any]:
     attributes = getattr(value, "__dict__", None)
     reduce = copyreg.dispatch_table.get(type(value))
     try:
-        recipe = reduce(value) if reduce else value.__reduce_ex__(4)
+        recipe = reduce(value) if reduce else value.__reduce_ex__(_PICKLE_PROTOCOL)
     except Exception:  # A lock or a connection. Each library raises a type of its own.
         return [attributes]
     if isinstance(recipe, str):
         return [recipe, attributes]
+    # The maker, its arguments and the state; then iterators over a list's and a dictionary's items.
     parts = [*recipe[:3], *(list(items or ()) for items in recipe[3:5])]
     # A user's own way of pickling may leave out just what cannot be pickled, such as a function.
     return [*parts, attributes] if is_own(type(value).__module__) else parts

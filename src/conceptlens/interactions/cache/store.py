@@ -12,6 +12,7 @@ import numpy as np
 from conceptlens.core.errors import ConceptLensError
 from conceptlens.core.files import PathLike, shareable
 from conceptlens.core.notes import note_assumption
+from conceptlens.interactions.game.journal import SCORE_TYPE
 
 _FILE = "games.sqlite"
 _SCHEMA = """
@@ -20,6 +21,8 @@ _SCHEMA = """
     CREATE TABLE IF NOT EXISTS batches_1 (key TEXT, content BLOB, crc INTEGER);
     CREATE INDEX IF NOT EXISTS batches_by_key_1 ON batches_1 (key);
 """
+# Another run may be writing to the same folder. A judgement: far longer than any one write.
+_SECONDS_TO_WAIT_FOR_A_LOCK = 60
 _DAMAGE = (sqlite3.SQLITE_ERROR, sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB)
 _READ_BATCHES = "SELECT CAST(content AS BLOB), crc FROM batches_1"
 
@@ -50,11 +53,12 @@ class GameStore:
 
     def get(self, key: str, count: int) -> np.ndarray | None:
         """The ``count`` scores under ``key``, or None if they are absent or damaged."""
-        whole = [content for content in self.batches(key) if len(content) == 8 * count]
-        return np.frombuffer(whole[-1], "<f8") if whole else None
+        size = count * SCORE_TYPE.itemsize
+        whole = [content for content in self.batches(key) if len(content) == size]
+        return np.frombuffer(whole[-1], SCORE_TYPE) if whole else None
 
     def __setitem__(self, key: str, scores: np.ndarray) -> None:
-        self.add(key, scores.astype("<f8").tobytes())
+        self.add(key, scores.astype(SCORE_TYPE).tobytes())
 
     def batches(self, key: str) -> list[bytes]:
         """The undamaged batches under ``key``, oldest first."""
@@ -79,7 +83,10 @@ class GameStore:
     def _opens_whole(self) -> bool:
         # The garbage collector may close the store from any thread.
         self._database = sqlite3.connect(
-            self._path, timeout=60, isolation_level=None, check_same_thread=False
+            self._path,
+            timeout=_SECONDS_TO_WAIT_FOR_A_LOCK,
+            isolation_level=None,
+            check_same_thread=False,
         )
         try:
             self._database.executescript(f"{_SCHEMA} {_READ_BATCHES} LIMIT 1;")

@@ -16,7 +16,10 @@ from conceptlens.interactions.game.model_game import CERTAINTY, ModelGame
 from conceptlens.network.network import Network
 from conceptlens.network.tasks.base import CERTAIN, Scorer
 
+# Each mask is paired with each reference row. These bound the memory of one step: its pairs, whose
+# scores take 8 MB,
 _PAIRS_AT_ONCE = 2**20
+# and their boolean masks, which take 32 MB.
 _FLAGS_AT_ONCE = 2**25
 
 
@@ -52,7 +55,8 @@ class AveragedGame(ModelGame):
         self.ends[1] = self._scored(empty, lambda steps: None)[0] if self.players else self.ends[0]
 
     def _scored(self, masks: np.ndarray, advance: Advance) -> np.ndarray:
-        rows, totals = self.masker.inputs_a_mask, np.zeros(len(masks))
+        rows = self.masker.inputs_a_mask
+        totals = np.zeros(len(masks))
         step = max(1, min(_PAIRS_AT_ONCE // len(masks), _FLAGS_AT_ONCE // masks.size))
         progress = _Progress(advance)
         try:
@@ -85,7 +89,8 @@ class _Progress:
     masks: float = 0.0
 
     def __call__(self, inputs: int) -> None:
-        before, self.masks = self.masks, self.masks + inputs * self.masks_an_input
+        before = self.masks
+        self.masks += inputs * self.masks_an_input
         self.advance(round(self.masks) - round(before))
 
 

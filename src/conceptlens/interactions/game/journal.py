@@ -1,6 +1,7 @@
 """The scores of one game, kept batch by batch as they come."""
 
 import json
+import math
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
@@ -11,8 +12,10 @@ import numpy as np
 from conceptlens.core.notes import Note, collecting, pass_on
 from conceptlens.core.stored_notes import decode_note, encode_note
 
+SCORE_TYPE = np.dtype("<f8")  # Little-endian everywhere, so that a cache can change machines.
 
-class Shelf(Protocol):
+
+class BatchStore(Protocol):
     """The part of a ``GameStore`` that keeps batches."""
 
     def batches(self, key: str) -> list[bytes]: ...
@@ -43,16 +46,19 @@ class Record:
     def __bytes__(self) -> bytes:
         notes = [encode_note(note) for note in self.notes]
         head = json.dumps([self.run, self.ends, self.score, self.path, notes, self.width])
-        return f"{head}\n".encode() + self.scores.astype("<f8").tobytes() + self.masks.tobytes()
+        return (
+            f"{head}\n".encode() + self.scores.astype(SCORE_TYPE).tobytes() + self.masks.tobytes()
+        )
 
     @classmethod
     def read(cls, content: bytes) -> Self:
         head, _, body = content.partition(b"\n")
         run, ends, score, path, notes, width = json.loads(head)
         notes = [decode_note(stored) for stored in notes]
-        size = (width + 7) // 8
-        scores = np.frombuffer(body, "<f8", len(body) // (8 + size))
-        masks = np.frombuffer(body[scores.nbytes :], np.uint8).reshape(-1, size)
+        mask_bytes = math.ceil(width / 8)
+        count = len(body) // (SCORE_TYPE.itemsize + mask_bytes)
+        scores = np.frombuffer(body, SCORE_TYPE, count)
+        masks = np.frombuffer(body[scores.nbytes :], np.uint8).reshape(count, mask_bytes)
         return cls(run, ends, score, path, notes, width, scores, masks)
 
 
@@ -60,9 +66,12 @@ class Journal:
     """Gives a game the scores in its ``earlier`` records, and adds its new ones to them."""
 
     def __init__(
-        self, shelf: Shelf, key: str, run: str, ends: list[float], earlier: list[Record]
+        self, store: BatchStore, key: str, run: str, ends: list[float], earlier: list[Record]
     ) -> None:
-        self._shelf, self._key, self._run, self._ends = shelf, key, run, ends
+        self._store = store
+        self._key = key
+        self._run = run
+        self._ends = ends
         self._notes = dict.fromkeys(note for record in earlier for note in record.notes)
         self._added: dict[int, Record] = {}
         # By the score's name, since an averaged game may have to give up the log-odds part-way.
@@ -74,7 +83,8 @@ class Journal:
         """The scores of boolean ``masks`` ``(m, n)``, with NaN for those that are not kept."""
         if score not in self._kept:
             return np.full(len(masks), np.nan)
-        (kept, scores), wanted = self._kept[score], _sortable(np.packbits(masks, axis=1))
+        kept, scores = self._kept[score]
+        wanted = _sortable(np.packbits(masks, axis=1))
         places = np.searchsorted(kept, wanted).clip(max=len(kept) - 1)
         return np.where(kept[places] == wanted, scores[places], np.nan)
 
@@ -86,14 +96,23 @@ class Journal:
         return np.unpackbits(bits, axis=1, count=self._width).astype(bool)
 
     def add(self, masks: np.ndarray, scores: np.ndarray, score: str, path: str) -> None:
-        about = self._run, self._ends, score, path, list(self._notes), masks.shape[1]
-        record = Record(*about, scores, np.packbits(masks, axis=1))
-        self._added[self._shelf.add(self._key, bytes(record))] = record
+        record = Record(
+            run=self._run,
+            ends=self._ends,
+            score=score,
+            path=path,
+            notes=list(self._notes),
+            width=masks.shape[1],
+            scores=scores,
+            masks=np.packbits(masks, axis=1),
+        )
+        number = self._store.add(self._key, bytes(record))
+        self._added[number] = record
 
     def retract(self) -> None:
         """Drop what this ``scoring`` has added, since its evaluator proved wrong."""
         while self._added:
-            self._shelf.drop(self._added.popitem()[0])
+            self._store.drop(self._added.popitem()[0])
 
     @contextmanager
     def scoring(self) -> Iterator[None]:
@@ -104,7 +123,7 @@ class Journal:
                 yield
             last = next(reversed(self._added.values()), None)
             if last and last.notes != list(self._notes):  # The final check has noted something.
-                self._shelf.add(self._key, bytes(replace(last, notes=list(self._notes))))
+                self._store.add(self._key, bytes(replace(last, notes=list(self._notes))))
         finally:
             pass_on(self._notes)
 

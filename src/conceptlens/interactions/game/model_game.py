@@ -29,14 +29,18 @@ from conceptlens.network.outputs import Output
 from conceptlens.network.tasks import Score, Scorer, Target, choose_scorer
 from conceptlens.network.tasks.base import CERTAIN
 
-# The most passes that a sampled game spends on checks.
+# The passes of a sampled game's budget that are kept for checks. A check runs a few masks alone,
+# twice if they disagree, and is repeated for an evaluator that takes over.
 CHECKS = 12
 CERTAINTY = (
     "The model gives probabilities of exactly 0 or 1, whose log-odds are infinite, "
     "so the probability is explained."
 )
-# Outputs that wait on an accelerator, so that no batch waits for the scores of the one before.
+# Outputs wait on an accelerator, so that no batch waits for the scores of the one before. They are
+# fetched at 32 MB in single precision, or when the progress bar and the cache are due an update.
 _VALUES_IN_A_FETCH = 2**23
+_SECONDS_BETWEEN_FETCHES = 1
+# Bounds the memory of a table's boolean masks: under 7 MB for 25 players.
 _MASKS_AT_ONCE = 2**18
 # Logits may lie in [0, 1] at the two ends by chance, but seldom on this many more masks as well.
 _MASKS_TO_TELL_LOGITS = 8
@@ -87,8 +91,11 @@ class ModelGame(Game):
         advance: Advance = lambda steps: None,
     ) -> None:
         super().__init__(tuple(masker.players[k] for k in masker.active), self._values)
-        self.network, self.masker, self.path = network, masker, "plain"
-        self._wanted_path, self._advance = path, advance
+        self.network = network
+        self.masker = masker
+        self.path = "plain"
+        self._wanted_path = path
+        self._advance = advance
         self.steps: dict[bytes, np.ndarray] = {}
         self._checked: dict[Hashable, bool] = {}
         ends = masker.with_inert(full_and_empty(len(self.players)))
@@ -198,7 +205,7 @@ class ModelGame(Game):
         seen = []
         for each in chain([real], (_Pass(output, len(places)) for places, output in others)):
             seen.append(task.matrix(each.output, each.rows).clone())
-            if ((seen[-1] - 0.5).abs() > 0.5).any():
+            if ((seen[-1] < 0) | (seen[-1] > 1)).any():
                 return
         # One logit is often given beside a constant 0, and what never changes has no concepts.
         if (torch.cat(seen) != seen[0][0]).any(dim=0).sum() < 2:
@@ -215,7 +222,8 @@ class ModelGame(Game):
         if estimator is None or scorer.target is None:
             return scorer
         label = estimator.decision(unmasked(full))
-        if label is None or (index := scorer.task.index(label)) == scorer.target:
+        index = scorer.target if label is None else scorer.task.index(label)
+        if index == scorer.target:
             return scorer
         note_assumption(
             f"The model's own predict gives “{label}”, so that is explained, although "
@@ -224,8 +232,9 @@ class ModelGame(Game):
         return replace(scorer, target=index)
 
     def _values(self, coalitions: np.ndarray) -> np.ndarray:
-        full, empty = coalitions.all(axis=1), ~coalitions.any(axis=1)
-        values, between = np.where(full, *self.ends), ~(full | empty)
+        is_full = coalitions.all(axis=1)
+        between = coalitions.any(axis=1) & ~is_full
+        values = np.where(is_full, *self.ends)
         self._advance(len(values) - int(between.sum()))
         if between.any():
             masks = self.masker.with_inert(coalitions[between])
@@ -248,7 +257,8 @@ class ModelGame(Game):
         while True:
             evaluator = next(e for e in self._evaluators if e.applies(asked, self._wanted_path))
             try:
-                scores, self.path = self._run(evaluator, masks, advance), evaluator.path
+                scores = self._run(evaluator, masks, advance)
+                self.path = evaluator.path
                 return scores
             except Exception as cause:
                 if self.journal and isinstance(cause, Disagreement):
@@ -259,20 +269,22 @@ class ModelGame(Game):
 
     def _run(self, evaluator: Evaluator, coalitions: np.ndarray, advance: Advance) -> np.ndarray:
         """What is checked once is also checked after its first batch, so a fault costs little."""
-        scores, done = np.full(len(coalitions), self.ends[0]), 0
+        scores = np.full(len(coalitions), self.ends[0])
+        done = 0
         checked = (type(evaluator), "checked")
         record = self.network.plans if evaluator.checked_once else self._checked
-        checks = checked not in record
+        needs_check = checked not in record
         try:
             for places, found in self._scores(evaluator.outputs(coalitions), coalitions):
                 scores[places] = found
                 if self.journal:
                     self.journal.add(coalitions[places], found, self.scorer.name, evaluator.path)
-                if checks and evaluator.checked_once and not done and len(places) < len(scores):
+                is_first_of_several = not done and len(places) < len(scores)
+                if needs_check and evaluator.checked_once and is_first_of_several:
                     self._check(evaluator, coalitions, scores, places)
                 done += len(places)
                 advance(len(places))
-            if checks:
+            if needs_check:
                 self._check(evaluator, coalitions, scores, np.arange(len(scores)))
         except Exception:
             advance(-done)
@@ -285,7 +297,8 @@ class ModelGame(Game):
     ) -> Iterator[tuple[np.ndarray, np.ndarray]]:
         """Each batch's on a CPU. An accelerator's are fetched together, about once a second."""
         waiting: list[tuple[np.ndarray, torch.Tensor]] = []
-        values, fetched = 0, time.monotonic()
+        values = 0
+        fetched_at = time.monotonic()
 
         def fetch() -> tuple[np.ndarray, np.ndarray]:
             places, matrices = zip(*waiting, strict=True)
@@ -300,9 +313,11 @@ class ModelGame(Game):
             # A copy, since a model may write its next output in the same place.
             waiting.append((places, matrix if matrix.is_cpu else matrix.clone()))
             values += matrix.numel()
-            if matrix.is_cpu or values > _VALUES_IN_A_FETCH or time.monotonic() > fetched + 1:
+            is_due = time.monotonic() > fetched_at + _SECONDS_BETWEEN_FETCHES
+            if matrix.is_cpu or values > _VALUES_IN_A_FETCH or is_due:
                 yield fetch()
-                values, fetched = 0, time.monotonic()
+                values = 0
+                fetched_at = time.monotonic()
         if waiting:
             yield fetch()
 
@@ -322,7 +337,8 @@ class ModelGame(Game):
 
         known = self.comparable(np.concatenate([scores, self.ends]))
         tolerance = evaluator.tolerance(known, self.scorer.task.precision)
-        if gap := disagreement(self.network, known[places], alone, tolerance):
+        gap = disagreement(self.network, known[places], alone, tolerance)
+        if gap:
             raise Disagreement(f"it differed from the model's own forward pass by {gap:.2g}")
         if self.network.is_random and evaluator is not self._evaluators[-1]:
             raise Disagreement("the model is random")

@@ -33,6 +33,7 @@ from conceptlens.readers.bundle import Model
 if TYPE_CHECKING:
     from distributed import Client
 
+# So that a thousand different errors do not bury the result. All are kept in its ``failed``.
 _NOTED_CAUSES = 10
 
 
@@ -169,13 +170,15 @@ def _with_groups(result: Explanations, groups: tuple[str, ...], column: object) 
 def _gathered(work: Worklist, labels: tuple[str, ...], cache: PathLike | None) -> Explanations:
     if not work.found and work.first_error:
         row, error = work.first_error
-        others = " No other input that was tried could be explained either." * (len(labels) > 1)
-        resume = "" if cache is None else f" {how_to_resume(cache)}"
-        raise ConceptLensError(
-            f"Cannot explain “{labels[row]}”: {error}{others}{resume}"
-        ) from error
+        message = f"Cannot explain “{labels[row]}”: {error}"
+        if len(labels) > 1:
+            message += " No other input that was tried could be explained either."
+        if cache is not None:
+            message += f" {how_to_resume(cache)}"
+        raise ConceptLensError(message) from error
     rows = sorted(work.found)
-    found, names = [work.found[k].explanation for k in rows], tuple(labels[k] for k in rows)
+    found = [work.found[k].explanation for k in rows]
+    names = tuple(labels[k] for k in rows)
     failed = tuple((row, labels[row], cause) for row, cause in sorted(work.causes.items()))
     for line in by_cause((name, cause) for _, name, cause in failed)[:_NOTED_CAUSES]:
         note_doubt(f"No explanation for {line}")

@@ -1,13 +1,9 @@
-"""Many explanations, and the concepts that recur among them."""
+"""The result of ``explain_many``."""
 
-from collections import Counter, defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
-from itertools import compress
-from typing import Any
 
-import numpy as np
 import numpy.typing as npt
 import pandas as pd
 
@@ -15,21 +11,21 @@ from conceptlens.core.errors import ConceptLensError
 from conceptlens.core.notes import Note
 from conceptlens.core.result import Result, table_lines
 from conceptlens.core.text import by_cause, printable
-from conceptlens.games.attribution.dividends import SALIENT_SHARE
-from conceptlens.games.terms import LONGEST_NAME, expanded
-from conceptlens.inputs.views import TableView
 from conceptlens.interactions.many.gap import Gap, lined_up
-from conceptlens.interactions.many.overview import CONSISTENT, MISALIGNED, Overview, common_names
+from conceptlens.interactions.many.overview import MISALIGNED, Overview, common_names
+from conceptlens.interactions.many.recurrence import recurring_concepts
 from conceptlens.interactions.single.explanation import Explanation
 from conceptlens.interactions.single.wording import GOOD_FIDELITY
 
-_NAMED_PLAYERS, _SHOWN_PLAYERS, _SHOWN_INTERACTIONS = 3, 15, 5
+# The summary names as many players as one sentence holds,
+_NAMED_PLAYERS = 3
+# and as many causes of failure.
+_NAMED_CAUSES = 3
+# The printed tables together fit one screen. The report and the frames have the rest.
+_SHOWN_PLAYERS = 15
+_SHOWN_INTERACTIONS = 5
+# A judgement: if more of the fits than this are poor, the summary says so before its findings.
 _POOR_SHARE = 0.1
-_COLUMNS = ["concept", "kind", "order", "target", "found", "possible"]
-_COLUMNS += ["consistency", "effect", "strength", "favours", "when", "example"]
-
-# A concept's kind and its players in sorted order.
-_Key = tuple[str, tuple[str, ...]]
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
@@ -108,14 +104,14 @@ class Explanations(Result):
         )
         return (
             f"{self._finding()} This leaves out {len(self.failed):,} of the "
-            f"{len(self) + len(self.failed):,} inputs given. {'. '.join(causes[:3])}."
+            f"{len(self) + len(self.failed):,} inputs given. {'. '.join(causes[:_NAMED_CAUSES])}."
         )
 
     def _lined_up(self, groups: npt.ArrayLike) -> tuple[str, ...]:
         return lined_up(groups, self.names, [position for position, _, _ in self.failed])
 
     def _finding(self) -> str:
-        poor = sum(not each.fidelity >= GOOD_FIDELITY for each in self)
+        poor = self._poor_fits
         fit = f"The lowest fidelity is {min(each.fidelity for each in self):.3f} (R²)."
         if poor:
             fit = (
@@ -164,26 +160,36 @@ class Explanations(Result):
 
     def _table_lines(self, *, width: int | None) -> list[str]:
         more = []
-        if self._is_aligned and (rest := len(self._overview.importance) - _SHOWN_PLAYERS) > 0:
-            more.append(f"There are {rest:,} less important players.")
-        if gap := self._gap:
+        unshown = len(self._overview.importance) - _SHOWN_PLAYERS if self._is_aligned else 0
+        if unshown > 0:
+            more.append(f"There are {unshown:,} less important players.")
+        gap = self._gap
+        if gap:
             shares = gap.frame.drop(columns=["higher", "lower"]).head(_SHOWN_PLAYERS)
             more.append(printable(f"Shares of the gap, “{gap.higher}” minus “{gap.lower}”:"))
             more += table_lines(shares, width=width)
-        if len(strongest := self._interactions.head(_SHOWN_INTERACTIONS)):
-            columns = ["concept", *["target"] * (self._overview.subject is None), "found"]
-            columns += ["possible", "strength", "favours", *["example"] * any(strongest["example"])]
+        strongest = self._interactions.head(_SHOWN_INTERACTIONS)
+        if len(strongest):
+            columns = ["concept", "target", "found", "possible", "strength", "favours", "example"]
+            if self._overview.subject is not None:  # The summary names the one target.
+                columns.remove("target")
+            if not any(strongest["example"]):
+                columns.remove("example")
             more += ["The strongest interactions:", *table_lines(strongest[columns], width=width)]
         return [*super()._table_lines(width=width), *more]
 
     @property
     def _count(self) -> str:
-        return f"{len(self):,} input{'s' * (len(self) > 1)}"
+        return "1 input" if len(self) == 1 else f"{len(self):,} inputs"
+
+    @property
+    def _poor_fits(self) -> int:
+        return sum(not each.fidelity >= GOOD_FIDELITY for each in self)
 
     @property
     def _warns(self) -> bool:
         """Shapley values do not rest on the fit, so a few poor ones do not spoil the overview."""
-        return sum(not each.fidelity >= GOOD_FIDELITY for each in self) > _POOR_SHARE * len(self)
+        return self._poor_fits > _POOR_SHARE * len(self)
 
     @property
     def _is_aligned(self) -> bool:
@@ -203,85 +209,10 @@ class Explanations(Result):
 
     @cached_property
     def _frame(self) -> pd.DataFrame:
-        effects: dict[tuple[str, _Key], list[float]] = defaultdict(list)
-        cells: dict[tuple[str, _Key], list[tuple[str, str]]] = defaultdict(list)
-        # The inputs with a given target that hold a name at least a given number of times.
-        holders: dict[tuple[str, str, int], set[int]] = defaultdict(set)
-        spelling: dict[_Key, tuple[str, ...]] = {}
-        for position, each in enumerate(self):
-            target, sign = self._overview.targets[position], self._overview.signs[position]
-            names = common_names(each)
-            if not self._is_aligned:  # One number names different parts, which must not be pooled.
-                names = [f"{name} of {self.names[position]}" for name in names]
-            active = Counter(name for k, name in enumerate(names) if k not in each.inert)
-            for name, count in active.items():
-                for times in range(1, count + 1):
-                    holders[target, name, times].add(position)
-            for key, effect in _salient(each, names, spelling).items():
-                effects[target, key].append(sign * effect)
-                cells[target, key].append(_cells(each, spelling[key]))
-        rows = []
-        for (target, key), values in effects.items():
-            needs = [holders[target, name, times] for name, times in Counter(key[1]).items()]
-            name = f" {key[0].upper()} ".join(spelling[key])
-            counts = len(values), len(set.intersection(*needs))
-            signs = self._signs(values, cells[target, key], target)
-            rows.append((name, key[0], len(key[1]), target, *counts, *signs))
-        frame = pd.DataFrame(rows, columns=_COLUMNS)
-        order = np.lexsort((-frame["found"] * frame["strength"], frame["found"] == 1))
-        return frame.iloc[order].reset_index(drop=True)
-
-    def _signs(
-        self, values: list[float], cells: list[tuple[str, str]], target: str
-    ) -> tuple[Any, ...]:
-        raising = float(np.mean(np.greater(values, 0)))
-        consistency = max(raising, 1 - raising)
-        effect, raises = float(np.mean(values)), raising > 0.5
-        sides, cases = self._overview.sides(target), list(zip(values, cells, strict=True))
-        favours, when, example = "mixed", "", ""
-        if consistency >= CONSISTENT and (effect > 0) == raises:
-            agreeing = [*compress(cases, np.greater(values, 0) == raises)]
-            when = Counter(state for _, (state, _) in agreeing).most_common(1)[0][0]
-            favours, example = sides[raises], _median_case(agreeing, when)[1]
-        elif cells[0][0]:
-            # In a table the sign follows the values, so show those that pull most in all.
-            pulls: dict[str, float] = defaultdict(float)
-            for value, (state, _) in cases:
-                pulls[state] += value
-            value, worded = _median_case(cases, max(pulls, key=lambda state: abs(pulls[state])))
-            example = f"{worded}, which favours {sides[int(value > 0)]}"
-        return consistency, effect, float(np.mean(np.abs(values))), favours, when, example
-
-
-def _median_case(cases: list[tuple[float, tuple[str, str]]], state: str) -> tuple[float, str]:
-    """Among the rows in one state, the median effect and that row's values."""
-    alike = sorted((effect, worded) for effect, (each, worded) in cases if each == state)
-    return alike[len(alike) // 2]
-
-
-def _cells(explanation: Explanation, players: tuple[str, ...]) -> tuple[str, str]:
-    """A row's values for some columns: as ``high`` or ``low``, and beside their baselines."""
-    if not isinstance(view := explanation.view, TableView):
-        return "", ""
-    places = [*map(explanation.players.index, players)]
-    return "; ".join(map(view._state, places)), "; ".join(map(view.worded, places, players))
-
-
-def _salient(
-    explanation: Explanation, names: list[str], spelling: dict[_Key, tuple[str, ...]]
-) -> dict[_Key, float]:
-    """A word that is a concept twice in one text counts once, with its mean effect."""
-    concepts = [
-        each for each in expanded(explanation.concepts) if len(each.indices) <= LONGEST_NAME
-    ]
-    least = SALIENT_SHARE * max((abs(each.effect) for each in concepts), default=0)
-    found: dict[_Key, list[float]] = defaultdict(list)
-    for each in concepts:
-        if abs(each.effect) >= least:
-            players = tuple(names[k] for k in each.indices)
-            if each.kind == "or":  # "bad OR bad (2)" is the word "bad", wherever it stands.
-                players = tuple(dict.fromkeys(players))
-            key = each.kind if len(players) > 1 else "and", tuple(sorted(players))
-            spelling.setdefault(key, players)
-            found[key].append(each.effect)
-    return {key: float(np.mean(effects)) for key, effects in found.items()}
+        players = [common_names(each) for each in self]
+        if not self._is_aligned:  # One number names different parts, which must not be pooled.
+            players = [
+                [f"{player} of {name}" for player in some]
+                for some, name in zip(players, self.names, strict=True)
+            ]
+        return recurring_concepts(self._overview, players)

@@ -11,18 +11,26 @@ from conceptlens.core.text import listed, unique_names
 from conceptlens.interactions.many.overview import Overview, signed
 
 _BASELINE = "the baseline"
+# As many as one sentence holds; the table has the rest.
 _NAMED_SHARES = 3
+# Fully masked scores that differ by less than this share of the largest score differ only by the
+# rounding of single precision, whose epsilon is about a tenth of it.
+_ROUNDING = 1e-6
 
 
 def lined_up(groups: Any, names: Sequence[str], failed: Sequence[int] = ()) -> tuple[str, ...]:
     """The group of each explained input. ``failed`` are the positions of the others."""
-    if np.ndim(values := np.asarray(groups, dtype=object)) != 1:
+    values = np.asarray(groups, dtype=object)
+    if values.ndim != 1:
         raise ConceptLensError(
             'Give one group for each input, in a Series, an array or a list, as in table["sex"].'
         )
-    given, by_position = len(names) + len(failed), None
-    if len(values) in (given, len(names)):
-        by_position = np.delete(values, list(failed)) if len(values) == given else values
+    given = len(names) + len(failed)
+    by_position = None
+    if len(values) == given:
+        by_position = np.delete(values, list(failed))
+    elif len(values) == len(names):
+        by_position = values
     found = _by_label(groups, names) if isinstance(groups, pd.Series) else None
     if found is None:
         found = by_position
@@ -37,22 +45,25 @@ def lined_up(groups: Any, names: Sequence[str], failed: Sequence[int] = ()) -> t
             f"There are {len(values):,} groups for {given:,} inputs. Give one for each, in their "
             "order, or a Series with the table's index."
         )
-    if (gaps := pd.isna(found)).any():
-        raise ConceptLensError(
-            f"“{names[int(gaps.argmax())]}” has no group. Fill it in, or leave that input out."
-        )
-    return two_groups(found)
+    is_missing = pd.isna(found)
+    if is_missing.any():
+        name = names[int(is_missing.argmax())]
+        raise ConceptLensError(f"“{name}” has no group. Fill it in, or leave that input out.")
+    return _two_groups(found)
 
 
-def two_groups(groups: Any) -> tuple[str, ...]:
+def _two_groups(groups: Any) -> tuple[str, ...]:
     """The groups as text, if there are just two."""
     found = tuple(map(str, groups))
-    if len(kinds := [*dict.fromkeys(found)]) != 2:
-        remedy = f"Compare one with the rest: groups == {kinds[0]!r}, or --gap NAME={kinds[0]}."
+    kinds = list(dict.fromkeys(found))
+    if len(kinds) != 2:
+        remedy = "Explain inputs of both."
+        if len(kinds) > 2:
+            first = kinds[0]
+            remedy = f"Compare one with the rest: groups == {first!r}, or --gap NAME={first}."
+        names = listed([f"“{kind}”" for kind in kinds])
         raise ConceptLensError(
-            f"A gap needs two groups, and the inputs have {len(kinds):,}: "
-            f"{listed([f'“{kind}”' for kind in kinds])}. "
-            + (remedy if len(kinds) > 2 else "Explain inputs of both.")
+            f"A gap needs two groups, and the inputs have {len(kinds):,}: {names}. {remedy}"
         )
     return found
 
@@ -72,7 +83,8 @@ class Gap:
                 "The inputs were explained for different targets, so their scores cannot be "
                 "compared. Explain them again with one target= (--target)."
             )
-        self._subject, (scores, masked) = overview.subject, overview.ends.T
+        self._subject = overview.subject
+        scores, masked = overview.ends.T
         self._groups = np.array(groups, dtype=object)
         means = pd.Series(scores).groupby(self._groups).mean().sort_values(kind="stable")
         self.lower, self.higher = means.index
@@ -80,7 +92,7 @@ class Gap:
         whole = pd.DataFrame({"input": range(len(scores)), "player": "", "effect": scores})
         self._error = float(self._shares(whole)["standard_error"].item())
         effects = overview.effects
-        if np.ptp(masked) > 1e-6 * np.abs(overview.ends).max():
+        if np.ptp(masked) > _ROUNDING * np.abs(overview.ends).max():
             # Texts of different lengths, or rows under Tau, differ even when fully masked.
             name = unique_names([*overview.importance.index, _BASELINE])[-1]
             effects = pd.concat([effects, whole.assign(player=name, effect=masked)])
@@ -93,24 +105,35 @@ class Gap:
         leading = self.frame[self.frame["share"] != 0].head(_NAMED_SHARES)
         shares = [f"“{row.player}” ({signed(row.share)})" for row in leading.itertuples()]
         doubt = f" (standard error {self._error:.2g})" if np.isfinite(self._error) else ""
-        return (
-            f"By “{column}”, {self._subject} is on average {signed(self.size)[1:]} higher for "
+        size = signed(self.size).removeprefix("+")
+        finding = (
+            f"By “{column}”, {self._subject} is on average {size} higher for "
             f"“{self.higher}” than for “{self.lower}”{doubt}."
-        ) + f" The largest shares of that gap go to {listed(shares)}." * bool(shares)
+        )
+        if shares:
+            finding += f" The largest shares of that gap go to {listed(shares)}."
+        return finding
 
     def _shares(self, effects: pd.DataFrame) -> pd.DataFrame:
         """The difference of each player's means, with Welch's error. An absent word counts as 0."""
-        share = variance = pd.Series(0.0, pd.Index(effects["player"].unique(), name="player"))
-        for group, sign in ((self.higher, 1), (self.lower, -1)):
-            members = self._groups == group
-            rows, count = effects[members[effects["input"]]], int(members.sum())
-            mean, square = (
-                (values.groupby(rows["player"]).sum() / count).reindex(share.index, fill_value=0)
-                for values in (rows["effect"], rows["effect"] ** 2)
-            )
-            share = share + sign * mean
-            variance = variance + (square - mean**2).clip(lower=0) / (count - 1 or np.nan)
-        return pd.DataFrame({"share": share, "standard_error": np.sqrt(variance)})
+        higher, higher_variance = _mean_effects(effects, self._groups == self.higher)
+        lower, lower_variance = _mean_effects(effects, self._groups == self.lower)
+        error = np.sqrt(higher_variance + lower_variance)
+        return pd.DataFrame({"share": higher - lower, "standard_error": error})
+
+
+def _mean_effects(effects: pd.DataFrame, members: np.ndarray) -> tuple[pd.Series, pd.Series]:
+    """Each player's mean effect over the inputs that are ``members``, and that mean's variance."""
+    players = pd.Index(effects["player"].unique(), name="player")
+    rows = effects[members[effects["input"]]]
+    count = int(members.sum())
+
+    def mean_of(values: pd.Series) -> pd.Series:
+        return values.groupby(rows["player"]).sum().reindex(players, fill_value=0) / count
+
+    mean = mean_of(rows["effect"])
+    spread = (mean_of(rows["effect"] ** 2) - mean**2).clip(lower=0)
+    return mean, spread / (count - 1 if count > 1 else np.nan)
 
 
 def _by_label(groups: pd.Series, names: Sequence[str]) -> np.ndarray | None:

@@ -10,6 +10,7 @@ import pandas as pd
 from conceptlens.inputs.views import TableView, TextView
 from conceptlens.interactions.single.explanation import Explanation
 
+# A convention: an effect has a direction if three times as many inputs agree as disagree.
 CONSISTENT = 0.75
 # Stored results are recognised by this note, so its text must not change.
 MISALIGNED = (
@@ -17,10 +18,15 @@ MISALIGNED = (
     "and its recurrence means nothing. Use players= Patches or Regions."
 )
 
-# The share of a column's variance in effect that one threshold must explain to count as a trend.
+# A column has a trend if one threshold on its values explains most of the variance of its effects.
 _TREND = 0.5
+# A column with more values than this, and than half its rows, names the rows and has no categories
+# to compare. A judgement.
 _FEW_VALUES = 5
+# An importance this small beside the largest is the rounding of Shapley values in double precision.
 _NEGLIGIBLE = 1e-9
+# From here on, three significant digits would be written with an exponent.
+_LEAST_WHOLE_NUMBER = 999.5
 
 # Which way a player acts, and the sizes of effect that bear it out.
 _Reading = tuple[str, str]
@@ -36,7 +42,8 @@ class Overview:
     """
 
     def __init__(self, explanations: Sequence[Explanation], opposites: Sequence[str] | None):
-        self.explanations, self._opposites = explanations, opposites
+        self.explanations = explanations
+        self._opposites = opposites
         pooled = opposites if len({each.target for each in explanations}) > 1 else None
         self.signs = np.array([-1 if pooled and each.target == 0 else 1 for each in explanations])
         self.targets = [pooled[1] if pooled else target_of(each) for each in explanations]
@@ -49,14 +56,15 @@ class Overview:
         if first.target is None or first.score == "output":
             return f"lower {target}", f"higher {target}"
         if self._opposites:
-            return self._opposites[self._opposites[0] == target], target
+            one, other = self._opposites
+            return (other if target == one else one), target
         return f"anything but {target}", target
 
     @cached_property
     def ends(self) -> np.ndarray:
         """``(inputs, 2)``: the scores of the full and the fully masked inputs."""
         ends = np.array([(each.prediction, each.intercept) for each in self.explanations])
-        turned = (self.explanations[0].score == "probability") - ends
+        turned = 1 - ends if self.explanations[0].score == "probability" else -ends
         return np.where(self.signs[:, None] < 0, turned, ends)
 
     @cached_property
@@ -65,7 +73,8 @@ class Overview:
         its ``value`` and ``baseline`` as text and its ``number``. A word's repeats are summed."""
         rows = []
         for position, each in enumerate(self.explanations):
-            view, effects = each.view, self.signs[position] * each.shapley()
+            view = each.view
+            effects = self.signs[position] * each.shapley()
             for k, name in enumerate(common_names(each)):
                 cell = ("", "", np.nan)
                 if isinstance(view, TableView):
@@ -89,14 +98,14 @@ class Overview:
 
     def reading(self, player: str, *, with_sizes: bool = True) -> str:
         """Which way a player acts, as a clause. Values come with their baseline."""
-        direction, sizes = self._direction(player)
+        reading, sizes = self._direction(player)
         baselines = self.of(player)["baseline"].unique()
         baseline = baselines[0] if len(baselines) == 1 else "differs by row"
-        return (
-            direction
-            + f" (baseline {baseline})" * bool(baseline)
-            + f": {sizes}" * bool(with_sizes and sizes)
-        )
+        if baseline:
+            reading += f" (baseline {baseline})"
+        if with_sizes and sizes:
+            reading += f": {sizes}"
+        return reading
 
     def _direction(self, player: str) -> _Reading:
         rows = self.of(player)
@@ -105,7 +114,8 @@ class Overview:
         if self.subject is None:
             return _by_sign(rows["effect"], ("another target", "the input's own target"))
         lower, higher = (f"“{side}”" for side in self.sides(self.targets[0]))
-        if len(values := rows["value"].unique()) == 1:
+        values = rows["value"].unique()
+        if len(values) == 1:
             subject = f"the value “{values[0]}”" if values[0] else "it"
             return _by_sign(rows["effect"], (lower, higher), subject)
         if (rows["number"].notna() | (rows["value"] == "missing")).all():
@@ -124,7 +134,8 @@ def target_of(explanation: Explanation) -> str:
 
 def common_names(explanation: Explanation) -> list[str]:
     """The players' names without what only tells them apart within one text."""
-    view, players = explanation.view, explanation.players
+    view = explanation.view
+    players = explanation.players
     if isinstance(view, TextView):
         return [view.text[start:end].casefold() for start, end in view.spans]
     bare = [re.sub(r" \(\d+\)$", "", name) if view is None else name for name in players]
@@ -133,7 +144,7 @@ def common_names(explanation: Explanation) -> list[str]:
 
 def signed(value: float) -> str:
     """An effect in a sentence."""
-    return f"{value:+,.0f}" if abs(value) >= 999.5 else f"{value:+z.3g}"
+    return f"{value:+,.0f}" if abs(value) >= _LEAST_WHOLE_NUMBER else f"{value:+z.3g}"
 
 
 def _by_sign(effects: pd.Series, sides: tuple[str, str], subject: str = "it") -> _Reading:
@@ -153,13 +164,17 @@ def _by_threshold(rows: pd.DataFrame, sides: tuple[str, str]) -> _Reading:
     A correlation would miss a column that is mostly zero, and acts only through its largest values.
     """
     known = rows.dropna(subset="number").sort_values("number")
-    effects, below = known["effect"].to_numpy(), np.arange(1, len(known))
+    effects = known["effect"].to_numpy()
+    below = np.arange(1, len(known))
+    above = len(known) - below
     sums = np.cumsum(effects - effects.mean())[:-1]
-    explained = sums**2 * len(known) / (below * below[::-1]) * (np.diff(known["number"]) > 0)
+    explained = sums**2 * len(known) / (below * above)
+    explained[~(np.diff(known["number"]) > 0)] = 0  # No threshold parts equal values.
     if explained.max(initial=0) <= _TREND * len(rows) * rows["effect"].var(ddof=0):
         return "there is no one direction", _span(rows["effect"])
     cut = int(explained.argmax()) + 1
-    low, high = effects[:cut].mean(), effects[cut:].mean()
+    low = effects[:cut].mean()
+    high = effects[cut:].mean()
     return (
         f"high values favour {sides[bool(high > low)]}",
         f"on average {signed(high)} from {known['value'].iloc[cut]} up, {signed(low)} below",
@@ -173,7 +188,8 @@ def _by_category(rows: pd.DataFrame, sides: tuple[str, str]) -> _Reading:
     pulls = (means - rows["effect"].mean()) * groups.size()
     if len(means) > max(len(rows) / 2, _FEW_VALUES) or pulls.max() <= 0:
         return "no value stands out", _span(rows["effect"])
-    top, bottom = pulls.idxmax(), pulls.idxmin()
+    top = pulls.idxmax()
+    bottom = pulls.idxmin()
     sizes = f"on average {signed(means[top])} and {signed(means[bottom])}"
     if means[top] > 0 > means[bottom]:
         return f"“{top}” favours {sides[1]} and “{bottom}” favours {sides[0]}", sizes

@@ -4,6 +4,8 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from conceptlens.core.errors import ConceptLensError
 from conceptlens.core.notes import Notes, collecting, note_doubt
 from conceptlens.core.progress import track
@@ -16,11 +18,18 @@ from conceptlens.interactions.many.overview import MISALIGNED
 from conceptlens.interactions.single.options import Options
 from conceptlens.network.network import Network
 
+# A judgement of what a laptop can hold in memory, and copy once to save it.
 MOST_RESULT_BYTES = 4 * 10**9
 
+# A message names this many causes, which is enough to start mending the inputs.
 _NAMED_FAULTS = 3
+# Maskers are kept for this many input values. With their baselines that is 32 MB in float32.
 _VALUES_IN_MEMORY = 2**22
+# An image's view has a byte for each value, one for its baseline, and about one for its region.
 _BYTES_FOR_A_VALUE = 3
+_BYTES_FOR_A_SCORE = np.dtype(np.float64).itemsize
+# The size of the whole result is judged from this many inputs, so that one large one cannot decide.
+_INPUTS_TO_JUDGE_SIZE = 20
 
 
 class NotedMasker(NamedTuple):
@@ -54,9 +63,12 @@ class Preflight:
         *,
         progress: bool,
     ) -> None:
-        self.options, self.cost = options, 0
+        self.options = options
+        self.cost = 0
         self.maskers: dict[int, NotedMasker] = {}
-        self._values = self._bytes = self._largest = 0
+        self._values = 0
+        self._bytes = 0
+        self._largest = 0
         faults: list[tuple[str, str]] = []
         with track("Reading the inputs", len(labels), enabled=progress) as advance:
             for position, label in enumerate(labels):
@@ -85,16 +97,17 @@ class Preflight:
         return NotedMasker(masker, notes)
 
     def _add(self, position: int, noted: NotedMasker) -> None:
-        masker, first = noted.masker, self.maskers.get(0)
-        cost, values = self.options.cost(masker), 0
-        if isinstance(masker, ArrayMasker):
-            values = masker.kept.size
+        masker = noted.masker
+        first = self.maskers.get(0)
+        cost = self.options.cost(masker)
+        values = masker.kept.size if isinstance(masker, ArrayMasker) else 0
         if masker.found_anew and first and not masker.has_players_of(first.masker):
             note_doubt(MISALIGNED)
         # A result keeps a view of the input, and each score with its mask if that was sampled.
         flags = 0 if self.options.is_exact(masker) else len(masker.players)
-        self._bytes += _BYTES_FOR_A_VALUE * values + cost * (8 + flags)
-        self.cost, self._values = self.cost + cost, self._values + values
+        self._bytes += _BYTES_FOR_A_VALUE * values + cost * (_BYTES_FOR_A_SCORE + flags)
+        self.cost += cost
+        self._values += values
         self._largest = max(self._largest, values)
         if self._values <= _VALUES_IN_MEMORY or not position:
             self.maskers[position] = noted
@@ -103,7 +116,7 @@ class Preflight:
 def _check_size(size: int, seen: int, total: int) -> None:
     """Once a few inputs tell the size of all, so that the rest need not be read."""
     expected = size * total // seen
-    if expected > MOST_RESULT_BYTES and seen >= min(total, 20):
+    if expected > MOST_RESULT_BYTES and seen >= min(total, _INPUTS_TO_JUDGE_SIZE):
         raise ConceptLensError(
             f"The explanations of {total:,} inputs would take about {expected / 1e9:.1f} GB, and "
             f"the limit is {MOST_RESULT_BYTES // 10**9} GB. "

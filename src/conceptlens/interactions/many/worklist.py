@@ -25,8 +25,9 @@ from conceptlens.network.network import Network
 from conceptlens.network.tasks import Scorer
 from conceptlens.network.tasks.placed import Choice
 
-# After this many failures in a row, the fault may be the model's and not the inputs'.
-PATIENCE = 4
+# After this many failures in a row, the fault may be the model's and not the inputs'. A judgement:
+# finding out costs one pass, while each further input costs a failing game.
+_FAILURES_IN_A_ROW = 4
 _UNTRIED = "It was not tried, since the model had stopped answering."
 
 
@@ -66,10 +67,14 @@ class Worklist:
         client: Any,
         advance: Advance,
     ) -> None:
-        self._network, self._examples, self._preflight = examples.network, examples, preflight
-        self._cache, self._client, self._advance = cache, client, advance
+        self._network = examples.network
+        self._examples = examples
+        self._preflight = preflight
+        self._cache = cache
+        self._client = client
+        self._advance = advance
         self._keys: dict[int, str] = {}
-        self._witness: int | None = None
+        self._last_explained: int | None = None
         self.found: dict[int, Answer] = {}
         self.causes: dict[int, str] = {}
         self.first_error: tuple[int, ConceptLensError] | None = None
@@ -87,26 +92,30 @@ class Worklist:
                 if not self.found:
                     raise
                 cause = str(error)
-            self.stopped |= bool(self._waiting(rows))
-            self.causes |= dict.fromkeys(self._waiting(rows), cause)
-            cache = self._cache
-            rows = [
-                row for row in sorted(self.found) if cache and cache.is_refuted(self._keys[row])
-            ]
+            untried = self._waiting(rows)
+            if untried:
+                self.stopped = True
+                self.causes |= dict.fromkeys(untried, cause)
+            rows = self._refuted()
 
     def _waiting(self, rows: list[int]) -> list[int]:
         return [row for row in rows if row not in self.found and row not in self.causes]
 
+    def _refuted(self) -> list[int]:
+        """The inputs that were explained from cached scores which proved to be another model's."""
+        if self._cache is None:
+            return []
+        return [row for row in sorted(self.found) if self._cache.is_refuted(self._keys[row])]
+
     def _finish(self, options: Options, rows: list[int]) -> None:
-        while waiting := self._waiting(rows):
-            if self._work(options, waiting):
+        while self._waiting(rows):
+            if self._work(options, self._waiting(rows)):
                 continue
-            if self._witness is not None:
+            if self._last_explained is not None:
                 return
             # Sorted inputs may open with bad ones, so a few are tried from all over the rest.
-            rest = self._waiting(rows)
-            self._work(options, rest[:: -(len(rest) // PATIENCE or 1)][:PATIENCE][::-1])
-            if self._witness is None:
+            self._work(options, _spread(self._waiting(rows), _FAILURES_IN_A_ROW))
+            if self._last_explained is None:
                 return
 
     def _work(self, options: Options, rows: list[int]) -> bool:
@@ -115,20 +124,26 @@ class Worklist:
         with closing(self._outcomes(options, rows)) as outcomes:
             for row, outcome in outcomes:
                 if isinstance(outcome, Answer):
-                    self.found[row], self._witness, failures = outcome, row, 0
+                    self.found[row] = outcome
+                    self._last_explained = row
+                    failures = 0
                     continue
-                self.causes[row], failures = str(outcome), failures + 1
-                self.first_error = self.first_error or (row, outcome)
-                if failures % PATIENCE == 0 and not self._still_answers(options):
+                self._fail(row, outcome)
+                failures += 1
+                if failures % _FAILURES_IN_A_ROW == 0 and not self._still_answers(options):
                     return False
         return True
 
+    def _fail(self, row: int, error: ConceptLensError) -> None:
+        self.causes[row] = str(error)
+        self.first_error = self.first_error or (row, error)
+
     def _still_answers(self, options: Options) -> bool:
         """Whether the model takes an input that it took before."""
-        if self._witness is None:
+        if self._last_explained is None:
             return False
         try:
-            masker = self._masker(options, self._witness).masker
+            masker = self._masker(options, self._last_explained).masker
             list(Plain(self._network, masker).outputs(full_and_empty(len(masker.players))[:1]))
         except ConceptLensError:
             return False
@@ -139,18 +154,20 @@ class Worklist:
         return kept or noted_masker(options, self._network, self._examples.given(row))
 
     def _outcomes(self, options: Options, rows: list[int]) -> Generator[_Outcome]:
-        network, cache, jobs = self._network, self._cache, self._jobs(options, rows)
+        network = self._network
+        cache = self._cache
+        jobs = self._jobs(options, rows)
         if self._client is None:
             for job in jobs:
                 yield from _explained(network, options, job, cache, self._advance)
             return
         work = partial(_on_a_worker, replace(options, reference=None))
-        loans = ((job, cache and cache.lent(each.key for each in job)) for job in jobs)
-        for outcomes, lent, notes, steps in on_cluster(
-            self._client, network, work, loans, score=options.score
+        with_caches = ((job, cache and cache.for_worker(e.key for e in job)) for job in jobs)
+        for outcomes, returned, notes, steps in on_cluster(
+            self._client, network, work, with_caches, score=options.score
         ):
-            if cache and lent:
-                cache.take_back(lent)
+            if cache and returned:
+                cache.merge(returned)
             pass_on(notes)
             self._advance(steps)
             yield from outcomes
@@ -170,8 +187,7 @@ class Worklist:
                 try:
                     masker, notes = self._masker(options, row)
                 except ConceptLensError as error:  # Its file has changed since it was first read.
-                    self.causes[row] = str(error)
-                    self.first_error = self.first_error or (row, error)
+                    self._fail(row, error)
                     continue
                 self._keys[row] = keys(masker) if keys else ""
                 entries[masker] = _Entry(row, masker, notes, self._keys[row])
@@ -179,6 +195,12 @@ class Worklist:
             jobs = [[entries.pop(masker) for masker in group] for group in groups]
             jobs += [[entry] for entry in entries.values()]
             yield from sorted(jobs, key=lambda job: job[0].position)
+
+
+def _spread(rows: list[int], count: int) -> list[int]:
+    """Up to ``count`` evenly spaced rows, in order and ending with the last."""
+    step = max(len(rows) // count, 1)
+    return sorted(rows[::-step][:count])
 
 
 def _explained(
@@ -206,14 +228,19 @@ def _explained(
 
 
 def _on_a_worker(
-    options: Options, network: Network, loan: tuple[list[_Entry], Cache | None]
+    options: Options, network: Network, sent: tuple[list[_Entry], Cache | None]
 ) -> tuple[list[_Outcome], Cache | None, Notes, int]:
     """The outcomes, the cache, the notes and the masks scored. Failures end a job early."""
-    (job, cache), outcomes, notes, steps = loan, list[_Outcome](), Notes(), list[int]()
+    job, cache = sent
+    outcomes: list[_Outcome] = []
+    notes: Notes = {}
+    steps: list[int] = []
+    failures = 0
     with network.running(), collecting(notes):
-        for outcome in _explained(network, options, job, cache, steps.append):
-            outcomes.append(outcome)
-            if sum(not isinstance(each, Answer) for _, each in outcomes[-PATIENCE:]) == PATIENCE:
+        for row, outcome in _explained(network, options, job, cache, steps.append):
+            outcomes.append((row, outcome))
+            failures = 0 if isinstance(outcome, Answer) else failures + 1
+            if failures == _FAILURES_IN_A_ROW:
                 break
     return outcomes, cache, notes, sum(steps)
 
@@ -232,8 +259,9 @@ def _opposites(scorer: Scorer) -> tuple[str, ...] | None:
         task.count != 2
         or isinstance(task, Choice)
         or task.independent
+        or task.lengthens
         or scorer.against is not None
         or scorer.name not in ("log_odds", "probability", "margin")
     ):
         return None
-    return None if task.lengthens else task.names or ("class 0", "class 1")
+    return task.names or ("class 0", "class 1")

@@ -11,20 +11,26 @@ from conceptlens.interactions.game.model_game import ModelGame
 from conceptlens.interactions.single.explanation import AnswerParts
 from conceptlens.network.tasks.next_token import NextToken
 
+# A judgement: sampling from the model would give such a token once in a thousand tries.
 _UNLIKELY = 1e-3
+# Each word gets a table of all masks. This is as many players as the default budget makes exact.
 _MOST_PAIRED_PLAYERS = 12
+# A line through fewer masks than this for each player would mostly fit noise. A rule of thumb.
+_FEWEST_MASKS_FOR_A_SLOPE = 2
 
 
 def answer_parts(game: ModelGame, scored: int) -> AnswerParts | None:
     """None unless the target has several words, and no mask's score came from a cache."""
-    task, n = game.scorer.task, len(game.masker.players)
+    task = game.scorer.task
+    n = len(game.masker.players)
     if not isinstance(task, NextToken) or not task.tokens or len(game.steps) < scored:
         return None
     words, owners = _words(task)
     masks = np.array([np.frombuffer(key, dtype=bool) for key in game.steps])
-    if is_exact := n <= _MOST_PAIRED_PLAYERS and len(masks) == 1 << n:
+    is_exact = n <= _MOST_PAIRED_PLAYERS and len(masks) == 1 << n
+    if is_exact:
         masks = every_coalition(n)
-    if len(words) < 2 or (not is_exact and len(masks) <= 2 * n):
+    if len(words) < 2 or (not is_exact and len(masks) <= _FEWEST_MASKS_FOR_A_SLOPE * n):
         return None
     steps = log_expit([game.steps[mask.tobytes()] for mask in masks])
     values = steps @ (owners[:, None] == np.arange(len(words)))
@@ -40,16 +46,19 @@ def answer_parts(game: ModelGame, scored: int) -> AnswerParts | None:
 
 def note_unlikely(game: ModelGame) -> None:
     """Say so if the model would hardly write the target, whose score then means little."""
-    task, whole = game.scorer.task, np.ones(len(game.masker.players), dtype=bool)
+    task = game.scorer.task
     if not isinstance(task, NextToken) or game.scorer.target is None:
         return
     if task.tokens:
+        whole = np.ones(len(game.masker.players), dtype=bool)
         chances = np.exp(log_expit(game.steps[whole.tobytes()]))
-        token, chance = task.tokens[chances.argmin()], chances.min()
+        token = task.tokens[chances.argmin()]
+        chance = chances.min()
     else:
         token = game.scorer.target
         chance = dict(game.leading)[game.scorer.label(token)]
-    if chance < _UNLIKELY and (tokenizer := task.bundle.tokenizer) is not None:
+    tokenizer = task.bundle.tokenizer
+    if chance < _UNLIKELY and tokenizer is not None:
         note_doubt(
             f"The model finds this answer very unlikely: it gives “{tokenizer.decode([token])}” a "
             f"probability of {chance:.1g}. So this explains an answer that it would not give. "
@@ -61,7 +70,8 @@ def note_unlikely(game: ModelGame) -> None:
 def _words(task: NextToken) -> tuple[tuple[str, ...], np.ndarray]:
     """The answer cut where a token starts a word, and the word of each token."""
     assert task.bundle.tokenizer is not None
-    decode, tokens = task.bundle.tokenizer.decode, task.tokens
+    decode = task.bundle.tokenizer.decode
+    tokens = task.tokens
     text = decode(tokens)
     # A token may end inside a character, which then decodes as U+FFFD.
     starts = [len(decode(tokens[:k]).rstrip("\ufffd")) for k in range(len(tokens))]

@@ -23,14 +23,18 @@ from conceptlens.interactions.single.comparison import BaselineComparison
 from conceptlens.interactions.single.explanation import Explanation
 from conceptlens.interactions.single.long_text import is_auto, players_by_length
 from conceptlens.interactions.single.options import Options
-from conceptlens.interactions.single.wording import GOOD_FIDELITY
+from conceptlens.interactions.single.wording import GOOD_FIDELITY, LISTED_PLAYERS
 from conceptlens.network.network import Network
 from conceptlens.network.tasks import Score, Target
 from conceptlens.network.tasks.base import CERTAIN
 from conceptlens.readers.bundle import Model
 
+# Each baseline costs a whole game, so no more than this many are compared unless they are given.
 _MOST_DEFAULTS = 4
-_ROWS_AT_ONCE = 1 << 16
+# Bounds the memory of the design matrix: 16 MB for 30 concepts.
+_ROWS_AT_ONCE = 2**16
+# A weight this small beside the largest is the rounding of least squares, and its sign is chance.
+_NEGLIGIBLE_WEIGHT = 1e-10
 
 
 @with_notes
@@ -86,17 +90,12 @@ def compare_baselines(
     network = Network(model, tokenizer=tokenizer, batch_size=batch_size)
     if is_auto(players):
         options = replace(options, players=players_by_length(network, [x]))
-    given = baselines.values() if isinstance(baselines, Mapping) else baselines
-    # The mode is among the default alternatives for a vector alone.
-    whole = any(map(needs_rows, [baseline, *(given if isinstance(given, Iterable) else ())]))
-    whole = whole or (baselines is None and (isinstance(x, list) or getattr(x, "ndim", 0) == 1))
-    reference = references.loaded(reference, x, network, whole=whole)
-    options = replace(options, reference=reference)
-    named = (
-        _defaults(options, network, x)
-        if baselines is None
-        else _given(options, network, x, baselines)
-    )
+    whole = _needs_reference_rows(x, baseline, baselines)
+    options = replace(options, reference=references.loaded(reference, x, network, whole=whole))
+    if baselines is None:
+        named = _defaults(options, network, x)
+    else:
+        named = _given(options, network, x, baselines)
     first, *others = named.values()
     if any(masker.players != first.players for masker in others):
         raise ConceptLensError(
@@ -121,14 +120,25 @@ def compare_baselines(
     effects, fidelities = _refit(explanation.concepts, masks, np.column_stack(scores), held_out)
     pass_on(explanation.notes)
     _note_doubts(explanation, named, fidelities)
+    other_evaluations = len(masks) * sum(each.inputs_a_mask for each in others)
+    other_columns = ["concept", "verdict"]  # Of to_frame, in which each baseline is a column too.
     return BaselineComparison(
         explanation=explanation,
-        baselines=unique_names(["concept", "verdict", *named])[2:],
+        baselines=unique_names([*other_columns, *named])[len(other_columns) :],
         effects=effects,
         fidelities=fidelities,
-        evaluations=explanation.evaluations
-        + len(masks) * sum(each.inputs_a_mask for each in others),
+        evaluations=explanation.evaluations + other_evaluations,
     )
+
+
+def _needs_reference_rows(x: Any, baseline: Any, baselines: Any) -> bool:
+    """Whether any of the baselines needs more of the reference than its moments."""
+    if baselines is None:
+        # The mode is among the default alternatives for a vector alone.
+        is_vector = isinstance(x, list) or getattr(x, "ndim", 0) == 1
+        return is_vector or needs_rows(baseline)
+    given = baselines.values() if isinstance(baselines, Mapping) else baselines
+    return isinstance(given, Iterable) and any(map(needs_rows, given))
 
 
 def _alternative(options: Options, network: Network, x: Any, baseline: Any) -> Masker:
@@ -171,7 +181,8 @@ def _defaults(options: Options, network: Network, x: Any) -> dict[str, Masker]:
 def _masks_run(
     masker: Masker, explanation: Explanation
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray | None]:
-    if (sampling := explanation.sampling) is not None:
+    sampling = explanation.sampling
+    if sampling is not None:
         return sampling.coalitions, sampling.values, sampling.held_out
     assert explanation.active_interactions is not None
     values = explanation.active_interactions.values
@@ -191,14 +202,17 @@ def _refit(
     starts = np.cumsum([0, *(len(each.shares) or 1 for each in concepts)])[:-1]
     concepts = tuple(expanded(concepts))
     rows = np.arange(len(masks)) if held_out is None else np.flatnonzero(~held_out)
-    centred, size = scores - scores[0], len(concepts) + 1
-    gram, moments = np.zeros((size, size)), np.zeros((size, scores.shape[1]))
+    centred = scores - scores[0]
+    size = len(concepts) + 1
+    gram = np.zeros((size, size))
+    moments = np.zeros((size, scores.shape[1]))
     for part in np.array_split(rows, 1 + len(rows) // _ROWS_AT_ONCE):
         chunk = masks[part]
         design = np.column_stack([np.ones(len(part)), *(c.is_active(chunk) for c in concepts)])
-        gram, moments = gram + design.T @ design, moments + design.T @ centred[part]
+        gram += design.T @ design
+        moments += design.T @ centred[part]
     weights = np.linalg.lstsq(gram, moments, rcond=None)[0]
-    weights[np.abs(weights) < 1e-10 * np.abs(weights).max()] = 0
+    weights[np.abs(weights) < _NEGLIGIBLE_WEIGHT * np.abs(weights).max()] = 0
     tested = slice(None) if held_out is None else held_out
     fidelities = []
     for (intercept, *effects), truth in zip(weights.T, centred[tested].T, strict=True):
@@ -210,9 +224,10 @@ def _refit(
 def _note_doubts(first: Explanation, named: dict[str, Masker], fidelities: np.ndarray) -> None:
     used = sorted({k for each in first.concepts for k in each.indices})
     for (name, masker), fidelity in list(zip(named.items(), fidelities, strict=True))[1:]:
-        if same := [first.players[k] for k in used if masker.inert[k]]:
+        same = [first.players[k] for k in used if masker.inert[k]]
+        if same:
             note_doubt(
-                f"Under {name}, masking changes nothing in {listed(same, limit=8)}, "
+                f"Under {name}, masking changes nothing in {listed(same, limit=LISTED_PLAYERS)}, "
                 "so that baseline cannot show their concepts."
             )
         if fidelity < GOOD_FIDELITY <= first.fidelity:

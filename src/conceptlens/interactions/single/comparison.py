@@ -10,13 +10,19 @@ from conceptlens.core.result import Result
 from conceptlens.interactions.single.explanation import Explanation
 from conceptlens.interactions.single.wording import GOOD_FIDELITY
 
-KEEPS, CHANGES, ARTEFACT = "keeps sign and size", "changes size", "artefact of the baseline"
+KEEPS = "keeps sign and size"
+CHANGES = "changes size"
+ARTEFACT = "artefact of the baseline"
 RULE = (
     "A concept is an artefact if another baseline reverses its effect or shrinks it to under a "
     "fifth. It keeps sign and size if every effect is within a factor of 2 of the first. Otherwise "
     "it changes size."
 )
-_VANISHES, _FACTOR = 0.2, 2.0
+# The rule's two numbers are conventions, which is why every summary states them.
+_VANISHING_SHARE = 0.2
+_SAME_SIZE_FACTOR = 2.0
+# An effect of exactly half or double must not fall to either side by rounding.
+_ROUNDING_ALLOWANCE = 1e-9
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
@@ -56,7 +62,8 @@ class BaselineComparison(Result):
         return frame.assign(verdict=list(self.verdicts))
 
     def summary(self) -> str:
-        verdicts, first = self.verdicts, self.explanation
+        verdicts = self.verdicts
+        first = self.explanation
         if not verdicts:
             return f"There is no concept to compare. {first.summary()}"
         finding = (
@@ -64,7 +71,8 @@ class BaselineComparison(Result):
             f"{verdicts.count(KEEPS)} of {len(verdicts)} concepts."
         )
         if ARTEFACT in verdicts:
-            count, name = verdicts.count(ARTEFACT), first.concepts[verdicts.index(ARTEFACT)].name
+            count = verdicts.count(ARTEFACT)
+            name = first.concepts[verdicts.index(ARTEFACT)].name
             which = f"“{name}” is an artefact"
             if count > 1:
                 which = f"“{name}” and {count - 1} more are artefacts"
@@ -78,9 +86,9 @@ class BaselineComparison(Result):
 
 
 def _verdict(effects: np.ndarray) -> str:
-    size, along = abs(effects[0]), effects[1:] * np.sign(effects[0])
-    if size == 0 or along.min() < _VANISHES * size:
+    size = abs(effects[0])
+    along = effects[1:] * np.sign(effects[0])
+    if size == 0 or along.min() < _VANISHING_SHARE * size:
         return ARTEFACT
-    # An effect of exactly half or double must not fall to either side by rounding.
-    factor = _FACTOR * (1 + 1e-9)
+    factor = _SAME_SIZE_FACTOR * (1 + _ROUNDING_ALLOWANCE)
     return KEEPS if size / factor <= along.min() and along.max() <= size * factor else CHANGES

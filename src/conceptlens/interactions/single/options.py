@@ -18,8 +18,11 @@ from conceptlens.interactions.single.fitting import explain_sample, explain_tabl
 from conceptlens.network.network import Network
 from conceptlens.network.tasks import Score, Target, check_score
 
-# Masks that repeat an input cost the model nothing, but the fit must still read them all.
-_MOST_REPEATING_MASKS, _MOST_PAIRED_MASKS = 2**15, 2**20
+# Masks that repeat an input cost the model nothing, but the fit must still read them all. This
+# judgement keeps that to eight times the default budget.
+_MOST_REPEATING_MASKS = 2**15
+# Two towers give each pair of masks for one dot product, so only the fit's table limits them: 8 MB.
+_MOST_PAIRED_MASKS = 2**20
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -50,7 +53,8 @@ class Options(Masking):
 
     def is_exact(self, masker: Masker) -> bool:
         """Whether every mask is scored."""
-        masks, budget = 1 << len(masker.active), self._budget(masker)
+        masks = 1 << len(masker.active)
+        budget = self._budget(masker)
         if self.method == "sampled":  # Too few masks leave none over to test a fit on.
             return masks < SMALLEST_BUDGET and masks <= budget
         if self.method == "auto" and self._runs_towers(masker) and masks <= _MOST_PAIRED_MASKS:

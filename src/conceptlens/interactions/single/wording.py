@@ -15,16 +15,35 @@ from conceptlens.games.terms import LONGEST_NAME, InteractiveConcept
 from conceptlens.inputs.masking.players import MASKED
 from conceptlens.inputs.views import ImageTextView, ImageView, TableView, TextView, View
 
+# These decide only how a result is worded, never what it holds. All are judgements.
+# Below this R², over a fifth of the score's variance is missed, and an explanation is called poor.
 GOOD_FIDELITY = 0.8
+# A concept is firm unless most refits replace it.
 FIRM = 0.5
-
-_SHOWN_VALUES = 4
-_LONGEST_HEADLINE = 100
-_AS_EXTREME = 0.8
+# From these log-odds up, a probability of 73%, the model has clearly given its answer.
 _SURE_LOG_ODDS = 1.0
-_SMALL_GAP = 0.25
-_EXCERPT = 50
+# A fully masked input that keeps this share of such log-odds gives much the same answer,
+_SAME_ANSWER_SHARE = 0.8
+# and so does one within this many standard deviations, over masks, of the input's score.
+_SAME_ANSWER_DEVIATIONS = 0.25
+# For a cosine, an OR of this share of the players already only says that blank inputs are alike.
 _NEARLY_ALL = 0.85
+# The allowance for rounding grows with the order up to this one. A wider concept is fitted to many
+# masks, and would otherwise be doubted at any size.
+_HIGHEST_ROUNDED_ORDER = 4
+
+# What a line of text holds. The players that are spelt out with their values or roles:
+_SHOWN_VALUES = 4
+# the players that are only named:
+LISTED_PLAYERS = 8
+# the long players that are quoted in one cell of the table:
+_QUOTED_PLAYERS = 2
+# the characters of each such quotation:
+_EXCERPT_LENGTH = 50
+# and the characters of a concept's name in the headline, past which its players are counted,
+_LONGEST_HEADLINE = 100
+# unless they are this few, and a count would say less than even a long name.
+_ALWAYS_NAMED_PLAYERS = 3
 
 
 @dataclass(frozen=True, match_args=False)  # So that its fields need only be readable.
@@ -75,30 +94,36 @@ def summary(whole: Explained, brief: Explained) -> str:
 def table(result: Explained) -> pd.DataFrame:
     """The concepts as a person reads them, with a column's value beside its baseline."""
     frame = result.to_frame().drop(columns=["kind", "order", "stability"], errors="ignore")
-    if isinstance(view := result.view, TableView):
-        for column, texts in (("value", view.values), ("baseline", view.baselines)):
-            frame[column] = [
-                "; ".join(texts[k] for k in each.indices[:_SHOWN_VALUES])
-                + "; …" * (len(each.indices) > _SHOWN_VALUES)
-                if each.kind != "others"
-                else ""
-                for each in result.concepts
-            ]
+    view = result.view
+    if isinstance(view, TableView):
+        frame["value"] = [_cells(view.values, each) for each in result.concepts]
+        frame["baseline"] = [_cells(view.baselines, each) for each in result.concepts]
     if isinstance(view, TextView) and view.unit:
-        frame["text"] = [
-            " | ".join(excerpt(view, k) for k in each.indices[:2])
-            + " | …" * (len(each.indices) > 2)
-            for each in result.concepts
-        ]
-    if any(doubts := [doubt(result, each) for each in result.concepts]):
+        frame["text"] = [_quoted(view, each) for each in result.concepts]
+    doubts = [doubt(result, each) for each in result.concepts]
+    if any(doubts):
         frame["caution"] = doubts
     return frame
+
+
+def _cells(texts: tuple[str, ...], concept: InteractiveConcept) -> str:
+    if concept.kind == "others":
+        return ""
+    return _first_few([texts[k] for k in concept.indices], _SHOWN_VALUES, "; ")
+
+
+def _quoted(view: TextView, concept: InteractiveConcept) -> str:
+    return _first_few([excerpt(view, k) for k in concept.indices], _QUOTED_PLAYERS, " | ")
+
+
+def _first_few(texts: list[str], limit: int, separator: str) -> str:
+    return separator.join(texts if len(texts) <= limit else [*texts[:limit], "…"])
 
 
 def excerpt(view: TextView, player: int) -> str:
     """The start of a long player."""
     text = " ".join(view.text[slice(*view.spans[player])].split())
-    return text if len(text) <= _EXCERPT else f"{text[: _EXCERPT - 1].rstrip()}…"
+    return text if len(text) <= _EXCERPT_LENGTH else f"{text[: _EXCERPT_LENGTH - 1].rstrip()}…"
 
 
 def verdict(concept: InteractiveConcept) -> str:
@@ -121,7 +146,7 @@ def verdict(concept: InteractiveConcept) -> str:
 def doubt(result: Explained, concept: InteractiveConcept) -> str:
     """Why a concept should not be relied on, or nothing."""
     # An effect of order s is a difference of 2^s scores, each with its own rounding.
-    order = 1 if concept.kind == "others" else min(len(concept.indices), 4)
+    order = 1 if concept.kind == "others" else min(len(concept.indices), _HIGHEST_ROUNDED_ORDER)
     if abs(concept.effect) < result.rounding * 2 ** (order / 2):
         return "rounding"
     return "not firm" if concept.stability is not None and concept.stability < FIRM else ""
@@ -135,17 +160,20 @@ def has_masked_rest(result: Explained) -> bool:
 
 def _has_extreme_baseline(result: Explained) -> bool:
     """Whether the fully masked input already scores much as the real one does."""
-    real, masked = result.prediction, result.intercept
+    real = result.prediction
+    masked = result.intercept
     if result.score == "log_odds" and min(real, masked) > _SURE_LOG_ODDS:
-        return masked >= _AS_EXTREME * real
+        return masked >= _SAME_ANSWER_SHARE * real
     known = result.sampling or result.active_interactions
-    return known is not None and abs(real - masked) < _SMALL_GAP * float(np.std(known.values))
+    if known is None:
+        return False
+    return abs(real - masked) < _SAME_ANSWER_DEVIATIONS * float(np.std(known.values))
 
 
 def counted(result: Explained) -> str:
     """For example ``3 concepts``, or ``7 concepts and 20 other single players``."""
     summed = sum(len(each.shares) for each in result.concepts)
-    named = len(result.concepts) - bool(summed)
+    named = sum(not each.shares for each in result.concepts)
     words = "1 concept" if named == 1 else f"{named} concepts"
     return f"{words} and {summed} other single players" if summed else words
 
@@ -154,13 +182,16 @@ def _strongest(result: Explained) -> str:
     # "The others" is no finding, and a weak concept of very many players only meets an end.
     named = [each for each in result.concepts if each.kind != "others"] or result.concepts
     strongest = min(named, key=lambda each: _is_filler(result, each))
-    name, where = f"“{strongest.name}”", ""
-    if len(name) > _LONGEST_HEADLINE and len(strongest.indices) > 3:
-        name = f"an {strongest.kind.upper()} of {len(strongest.indices)} players"
-    if isinstance(view := result.view, TableView) and len(strongest.indices) <= _SHOWN_VALUES:
+    name = f"“{strongest.name}”"
+    order = len(strongest.indices)
+    if len(name) > _LONGEST_HEADLINE and order > _ALWAYS_NAMED_PLAYERS:
+        name = f"an {strongest.kind.upper()} of {order} players"
+    view = result.view
+    where = ""
+    if isinstance(view, TableView) and order <= _SHOWN_VALUES:
         where = f", where {listed([*map(view.worded, strongest.indices, strongest.players)])}"
     change = f"{'raises' if strongest.effect > 0 else 'lowers'} {result.subject}"
-    if isinstance(view, TextView) and view.unit and len(strongest.indices) <= _SHOWN_VALUES:
+    if isinstance(view, TextView) and view.unit and order <= _SHOWN_VALUES:
         return f"{verdict(strongest)}. That {change} by {abs(strongest.effect):.3g}."
     return f"The strongest concept, {name}, {change} by {abs(strongest.effect):.3g}{where}."
 
@@ -182,13 +213,13 @@ def _ends(result: Explained) -> str:
     if result.score == "log_odds" and result.against is None:
         chance = f"{expit(result.prediction):.3f}"
         here += f" (probability {'above 0.999' if chance == '1.000' else chance})"
+    masked = f"{result.intercept:.3g}"
     if has_masked_rest(result):
-        full, empty = "with only the chosen cells shown", "with none"
+        ends = f"The score is {here} with only the chosen cells shown, and {masked} with none."
     elif result.view is None:  # Nothing shows whether the players cover the whole input.
-        full, empty = "with every player present", "with none"
+        ends = f"The score is {here} with every player present, and {masked} with none."
     else:
-        full, empty = "for this input", "with all of it masked"
-    ends = f"The score is {here} {full}, and {result.intercept:.3g} {empty}."
+        ends = f"The score is {here} for this input, and {masked} with all of it masked."
     if _has_extreme_baseline(result):
         ends += (
             " So the baseline alone gives much the same answer, and the concepts mostly cancel "
@@ -200,7 +231,7 @@ def _ends(result: Explained) -> str:
 def _unmaskable(result: Explained) -> str:
     if not result.inert:
         return ""
-    names = listed([f"“{result.players[k]}”" for k in result.inert], limit=8)
+    names = listed([f"“{result.players[k]}”" for k in result.inert], limit=LISTED_PLAYERS)
     return (
         f" A player that equals its baseline shows no effect, even if the model uses it: {names}."
     )

@@ -29,11 +29,20 @@ from conceptlens.interactions.study.plan import Plan
 from conceptlens.interactions.study.result import HISTOGRAM_BINS, METRICS
 
 # A denominator within this many rounding floors of zero is taken for zero.
+# The floor is a typical error and not a bound, hence the margin.
 _FLOORS = 2
+# Five resamples then lie beyond each end of an interval. A judgement: each costs a pass over all
+# the concepts.
 _RESAMPLES = 200
+_QUANTILES = (0.025, 0.5, 0.975)  # The ends and the middle of a 95% interval.
+# The weights are in single precision, so a deviation below this share of the mean is their error.
+_WEIGHT_ROUNDING = 1e-7
+# These bound memory: 8 MB for each metric of some resamples,
 _VALUES_AT_ONCE = 2**20
+# and the samples whose dividends are held together.
 _SAMPLES_AT_ONCE = 16
-_CURVE_POINTS = 4095
+# One point for each concept of the paper's 12 players. Larger games are interpolated.
+_CURVE_POINTS = 2**12 - 1
 
 
 @dataclass(frozen=True)
@@ -84,9 +93,13 @@ class Dividends:
 
 def summarise(read: Callable[[int], Dividends], plan: Plan) -> dict[str, Any]:
     """The arrays of ``Study`` for one checkpoint. ``read(k)`` gives sample k."""
-    classes, sizes, rows = plan.classes, plan.sizes, []
-    width, weights = int(sizes.max()), _resample_weights(classes, len(sizes), plan.protocol.seed)
-    histogram, curve = np.zeros(HISTOGRAM_BINS), np.zeros(min(2**width - 1, _CURVE_POINTS))
+    classes = plan.classes
+    sizes = plan.sizes
+    width = int(sizes.max())
+    weights = _resample_weights(classes, len(sizes), plan.protocol.seed)
+    histogram = np.zeros(HISTOGRAM_BINS)
+    curve = np.zeros(min(2**width - 1, _CURVE_POINTS))
+    rows = []
     for index in range(len(sizes)):
         sample = read(index)
         rows.append(sample.by_order(width))
@@ -112,8 +125,13 @@ def summarise(read: Callable[[int], Dividends], plan: Plan) -> dict[str, Any]:
         if name not in plan.omitted and name in resampled:
             by_order |= _columns(name, resampled[name], by_concept.get(name), undefined.get(name))
     by_concept = {name: values for name, values in by_concept.items() if name not in plan.omitted}
-    metrics = {"by_order": by_order, "by_concept": by_concept, "by_sample": by_sample}
-    return metrics | {"histogram": histogram / len(sizes), "curve": curve / len(sizes)}
+    return {
+        "by_order": by_order,
+        "by_concept": by_concept,
+        "by_sample": by_sample,
+        "histogram": histogram / len(sizes),
+        "curve": curve / len(sizes),
+    }
 
 
 def _concept_metrics(
@@ -134,7 +152,7 @@ def _concept_metrics(
             totals[name] += mean * share / weights.sum(axis=1, keepdims=True, dtype=np.float64)
         if len(members) > 1:
             deviation = np.sqrt((means["second"] - means["first"] ** 2).clip(min=0))
-            noise = means["floor"] + 1e-7 * np.abs(means["first"])
+            noise = means["floor"] + _WEIGHT_ROUNDING * np.abs(means["first"])
             found = _ratio(np.abs(origin + means["first"]), deviation, noise)
             consistency += np.array([np.nan_to_num(found), np.isfinite(found)])
     floor = totals["floor"]
@@ -181,7 +199,8 @@ def _resample_weights(classes: Sequence[np.ndarray], samples: int, seed: int) ->
 
     Its weights are never zero, so no resample leaves a class without a deviation.
     """
-    weights, rng = np.ones((1 + _RESAMPLES, samples), np.float32), generator(seed, "bootstrap")
+    weights = np.ones((1 + _RESAMPLES, samples), np.float32)
+    rng = generator(seed, "bootstrap")
     strata = classes if min(map(len, classes)) > 1 else [np.arange(samples)]
     for members in strata:
         weights[1:, members] = len(members) * rng.dirichlet(np.ones(len(members)), _RESAMPLES)
@@ -207,10 +226,11 @@ def _columns(
 ) -> dict[str, np.ndarray]:
     width = resampled.shape[1]
     with warnings.catch_warnings(action="ignore"):  # An order may have no value at all.
-        low, middle, high = np.nanquantile(resampled[1:], [0.025, 0.5, 0.975], axis=0)
+        low, middle, high = np.nanquantile(resampled[1:], _QUANTILES, axis=0)
     # Resampling inflates absolute means and ratios, so the interval is centred on the estimate.
     low, high = ((end - middle + resampled[0]).clip(min=0) for end in (low, high))
-    spread, left_out = np.full(width, np.nan), np.zeros(width)
+    spread = np.full(width, np.nan)
+    left_out = np.zeros(width)
     if concepts is not None:
         variance = _order_means(concepts**2, width) - _order_means(concepts, width) ** 2
         spread = np.sqrt(variance.clip(min=0))

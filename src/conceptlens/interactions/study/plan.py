@@ -6,6 +6,7 @@ import numpy as np
 
 from conceptlens.core.notes import note_assumption
 from conceptlens.core.progress import track
+from conceptlens.games.transform import full_and_empty
 from conceptlens.inputs.kinds.arrays.base import ArrayMasker
 from conceptlens.inputs.kinds.arrays.image import ImageMasker
 from conceptlens.interactions.study.protocol import PGD, NoGradient, Protocol, attacked, pixel_range
@@ -27,17 +28,22 @@ class Plan:
         members: dict[object, list[int]] = {}
         for index, label in enumerate(samples.labels):
             members.setdefault(label, []).append(index)
-        self.samples, self.classes = samples, list(map(np.array, members.values()))
+        self.samples = samples
+        self.classes = [np.array(rows) for rows in members.values()]
         self.model = network.bundle.name
         self.score = _check_labels(network, samples, asked, list(members))
-        first, self.digests, sizes, alike = samples[0].masker, [], [], True
+        first = samples[0].masker
+        self.digests: list[str] = []
+        sizes = []
+        alike = True
         with track("Reading the samples", len(samples), enabled=progress) as advance:
             for sample in samples:
                 self.digests.append(sample.digest)
                 sizes.append(len(sample.masker.players))
                 alike = alike and sample.masker.has_players_of(first)
                 advance(1)
-        self.sizes, self.players = np.array(sizes), first.players if alike else ()
+        self.sizes = np.array(sizes)
+        self.players = first.players if alike else ()
 
         omitted: dict[str, str] = {}
         self.protocol = asked
@@ -52,9 +58,12 @@ class Plan:
         if len(set(sizes)) > 1:
             reason = "the samples differ in their number of players"
             omitted = dict.fromkeys(("instability", "adversarial"), reason) | omitted
-        if obstacle := omitted.get("adversarial") or _obstacle_to_attack(network, samples, asked):
-            omitted["adversarial"], self.protocol = obstacle, replace(self.protocol, attack=None)
-        elif isinstance(image := first.of_input(), ImageMasker) and not pixel_range(network, image):
+        obstacle = omitted.get("adversarial") or _obstacle_to_attack(network, samples, asked)
+        attacked_input = first.of_input()
+        if obstacle:
+            omitted["adversarial"] = obstacle
+            self.protocol = replace(self.protocol, attack=None)
+        elif isinstance(attacked_input, ImageMasker) and not pixel_range(network, attacked_input):
             note_assumption(
                 "The images' normalisation is unknown, so your attack's radius and step were taken "
                 "in the units of the noise, and the attacked images were not clipped."
@@ -66,11 +75,12 @@ def _check_labels(network: Network, samples: Samples, asked: Protocol, labels: l
     """Refuse a label that is no class of the model, and return the score's name."""
     masker = samples[0].masker
     with network.running():
-        output = network(masker(np.eye(2, 1).repeat(len(masker.players), axis=1) > 0))
+        output = network(masker(full_and_empty(len(masker.players))))
     scorer = choose_scorer(network, output, 2, target=None, score=asked.score)
     samples.scores_a_class = scorer.target is not None
-    for label in labels if samples.scores_a_class else ():
-        choose_scorer(network, output, 2, target=label, score=asked.score)
+    if samples.scores_a_class:
+        for label in labels:
+            choose_scorer(network, output, 2, target=label, score=asked.score)
     return scorer.name
 
 

@@ -116,10 +116,14 @@ def attacked(
 ) -> np.ndarray:
     """The whole input, moved to lower the score of its true ``label``."""
     limits = pixel_range(network, masker)
-    units = (limits[1] - limits[0], *limits) if limits else (masker.deviation, -np.inf, np.inf)
-    unit, low, high = (network.prepare(np.asarray(each, dtype=np.float64)) for each in units)
+    black, white = limits or (-np.inf, np.inf)
+    scale = white - black if limits else masker.deviation
+    unit, low, high = (
+        network.prepare(np.asarray(each, dtype=np.float64)) for each in (scale, black, white)
+    )
     with network.running(gradients=True):
-        clean = moved = network.prepare(masker.kept.copy())
+        clean = network.prepare(masker.kept.copy())
+        moved = clean
         for _ in range(attack.steps):
             direction = _ascent(network, moved.detach().requires_grad_(), label, score).sign()
             change = moved - clean + attack.step * unit * direction

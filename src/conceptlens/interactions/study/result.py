@@ -14,7 +14,7 @@ from conceptlens.core.version import versions
 from conceptlens.games.transform import indices_of
 
 FINAL = "final"
-HISTOGRAM_BINS = 20
+HISTOGRAM_BINS = 20  # Each is 5% of the largest dividend, the least share that is salient.
 METRICS = (
     "mean",
     "variance",
@@ -24,6 +24,12 @@ METRICS = (
     "similarity",
     "adversarial",
 )
+# The metrics whose trend a summary gives, and what it calls them.
+_TRENDS = {
+    "stability": "stability",
+    "consistency": "consistency",
+    "adversarial": "sensitivity to attack",
+}
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
@@ -102,17 +108,20 @@ class Study(Result):
         return pd.DataFrame({"players": groups, "order": list(map(len, groups)), **metrics})
 
     def summary(self) -> str:
-        trends: list[str] = []
-        for name in ("stability", "consistency", "adversarial", "mean"):
-            values = self.by_order[name][-1] if name in self.by_order else np.empty(0)
-            defined = np.flatnonzero(np.isfinite(values))
-            if len(defined) > 1 and not (name == "mean" and trends):
-                low, high = defined[[0, -1]]
-                title = {"adversarial": "sensitivity to attack", "mean": "strength"}.get(name, name)
-                start, end = (f"{values[k]:.2g} at order {k + 1}" for k in (low, high))
-                trends.append(f"{title} goes from {start} to {end}")
-        found = "; ".join(trends) or "only one order has a value"
-        return f"Over {self.samples:,} samples, {found}."
+        trends = [self._trend(metric, title) for metric, title in _TRENDS.items()]
+        found = "; ".join(filter(None, trends)) or self._trend("mean", "strength")
+        return f"Over {self.samples:,} samples, {found or 'only one order has a value'}."
+
+    def _trend(self, metric: str, title: str) -> str:
+        """The final model's values at the lowest and highest order, or nothing without two."""
+        if metric not in self.by_order:
+            return ""
+        values = self.by_order[metric][-1]
+        defined = np.flatnonzero(np.isfinite(values))
+        if len(defined) < 2:
+            return ""
+        start, end = (f"{values[k]:.2g} at order {k + 1}" for k in defined[[0, -1]])
+        return f"{title} goes from {start} to {end}"
 
     def _shown_frame(self) -> pd.DataFrame:
         return _final_rows(self.to_frame())

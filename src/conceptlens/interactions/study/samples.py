@@ -27,7 +27,9 @@ from conceptlens.network.network import Network
 from conceptlens.readers.frames import as_table
 from conceptlens.readers.inspection import takes_ids
 
+# Every mask is run in every game. At this many a game is a million passes, and 8 MB in the cache.
 MOST_STUDIED_PLAYERS = 20
+_GRID_SIDE = 8  # As in Liu et al.
 
 
 class Samples:
@@ -70,7 +72,9 @@ class Samples:
             if isinstance(reference, pd.DataFrame):
                 reference = network.prepare(reference[examples.columns])
             examples = Examples(network, network.prepare(examples.as_inputs()), name=examples.name)
-        self._network, self._inputs, self.scores_a_class = network, examples, True
+        self._network = network
+        self._inputs = examples
+        self.scores_a_class = True
         # Arrays and tables stay as they are, since a plain function expects its own kind.
         is_numbers = isinstance(inputs, np.ndarray) and inputs.dtype.kind in "biuf"
         self._as_given = is_numbers or examples.columns is not None
@@ -108,7 +112,8 @@ class Samples:
             masker = masker_of(self._input(index), self._network, self._masking)
         except ConceptLensError as error:
             raise ConceptLensError(f"Sample {index}: {error}") from error
-        if (n := len(masker.players)) > MOST_STUDIED_PLAYERS:
+        n = len(masker.players)
+        if n > MOST_STUDIED_PLAYERS:
             raise ConceptLensError(
                 f"Sample {index} has {n} players, which give 2^{n} masks to evaluate, but a "
                 f"study takes at most {MOST_STUDIED_PLAYERS}. Group them with players=."
@@ -123,16 +128,18 @@ class Samples:
 def _shared_cells(network: Network, first: Any, seed: int) -> Patches | None:
     """For images, the paper's twelve cells from the centre of an 8 × 8 grid, the same for all."""
     axis, _ = channel_axis(first.shape, network.module)
-    if min(size for k, size in enumerate(first.shape) if k != axis) < 8:
+    if min(size for k, size in enumerate(first.shape) if k != axis) < _GRID_SIDE:
         return None
-    central = np.arange(64).reshape(8, 8)[1:-1, 1:-1].ravel()
-    return Patches(
-        8, sorted(generator(seed, "cells").permutation(central)[:DEFAULT_COUNT].tolist())
-    )
+    central = np.arange(_GRID_SIDE**2).reshape(_GRID_SIDE, _GRID_SIDE)[1:-1, 1:-1].ravel()
+    cells = generator(seed, "cells").permutation(central)[:DEFAULT_COUNT]
+    return Patches(_GRID_SIDE, sorted(cells.tolist()))
 
 
 def _digest(masker: Masker, label: Any) -> str:
-    """Each player alone shows the input, the partition and the baseline, whatever their kind."""
+    """Names a sample for every checkpoint and version of the library, since it seeds the noise.
+
+    Each player alone shows the input, the partition and the baseline, whatever their kind.
+    """
     n = len(masker.players)
     digest = hashlib.sha256(repr(label).encode() + masker.hidden_state)
     digest.update(np.asarray(masker.deviation, dtype=np.float64).tobytes())

@@ -176,7 +176,7 @@ class Recorder:
             raise ConceptLensError(
                 "Give noise= a standard deviation of 0 or more, and attack= a PGD or None."
             )
-        draws = check_count("draws", draws, least=2) if noise else 0
+        draws = check_count("draws", draws, least=2) if noise else 0  # A variance needs two.
         self._asked = Protocol(
             score=score, noise=float(noise), draws=draws, attack=attack, path=path, seed=seed
         )
@@ -194,7 +194,9 @@ class Recorder:
         )
         self._network = partial(Network, tokenizer=tokenizer, batch_size=batch_size)
         self._tau = baseline.tau if isinstance(baseline, Tau) else None
-        self._cache, self._client, self._progress = cache, client, progress
+        self._cache = cache
+        self._client = client
+        self._progress = progress
         self._store = GameStore(cache)
         weakref.finalize(self, self._store.close)
         self._plan: Plan | None = None
@@ -211,7 +213,8 @@ class Recorder:
         """The study so far, in which the last record is called ``"final"``."""
         if self._plan is None or not self._recorded:
             raise ConceptLensError("Nothing has been recorded. Call record(model, name) first.")
-        plan, summaries = self._plan, []
+        plan = self._plan
+        summaries = []
         with track("Metrics", len(self._recorded), enabled=self._progress) as advance:
             for key, precision in self._recorded.values():
                 summaries.append(summarise(partial(self._read, plan, key, precision), plan))
@@ -238,7 +241,8 @@ class Recorder:
 
     def _record_all(self, loaders: dict[str, Any]) -> None:
         """Check every model and state the cost, then play. Only one is loaded at a time."""
-        if taken := self._recorded.keys() & {*loaders, FINAL}:
+        taken = self._recorded.keys() & {*loaders, FINAL}
+        if taken:
             raise ConceptLensError(
                 f"{min(taken)!r} has been recorded already. Give each record its own name, and "
                 f"{FINAL!r} only to the last."
@@ -278,7 +282,8 @@ class Recorder:
 
     def _key(self, plan: Plan, network: Network) -> tuple[str, float]:
         """A key for the model and its score, and the machine epsilon of its output."""
-        first, score = plan.samples[0], plan.protocol.score
+        first = plan.samples[0]
+        score = plan.protocol.score
         with self._identified(network) as cache, network.running():
             game = ModelGame(network, first.masker, target=first.target, score=score, path="plain")
             name = key_of(game.scorer.name, first.digest)
@@ -299,17 +304,17 @@ class Recorder:
                     yield key_of(key, plan.digests[index], game), sample, game
 
         play = partial(_played, plan.protocol)
-        finished = (
-            (play(network, job) for job in jobs())
-            if client is None
-            else on_cluster(client, network, play, jobs(), score=plan.protocol.score)
-        )
+        if client is None:
+            finished: Iterator[tuple[str, np.ndarray]] = (play(network, job) for job in jobs())
+        else:
+            finished = on_cluster(client, network, play, jobs(), score=plan.protocol.score)
         for game_key, scores in finished:
             self._store[game_key] = scores
             advance(1)
 
     def _read(self, plan: Plan, key: str, precision: float, index: int) -> Dividends:
-        digest, (final, _) = plan.digests[index], list(self._recorded.values())[-1]
+        digest = plan.digests[index]
+        final, _ = list(self._recorded.values())[-1]
         games = [key_of(final, digest, CLEAN)]
         games += [key_of(key, digest, game) for game in plan.protocol.games]
         scores = np.array([self._store.get(game, 1 << int(plan.sizes[index])) for game in games])

@@ -24,7 +24,8 @@ class Evaluator(ABC):
         scorer: None until a first output has shown what the task is.
         path: what results call it.
         checked_once: whether a check on one game holds for all the games of a network.
-        checked_masks: how many masks run alone in one check.
+        checked_masks: how many masks run alone in one check. A few suffice, since a fault of
+            batching or sharing spoils most masks.
     """
 
     network: Network

@@ -12,12 +12,24 @@ from conceptlens.interactions.game.evaluators.base import Disagreement, Evaluato
 from conceptlens.network.fast.run import MOST_SHARED_PLAYERS, SharedModel
 from conceptlens.network.fast.trace import Untraceable
 
-# With fewer pixels than this in all masks together, tracing costs more than it saves.
+# The numbers down to the margin only choose the faster path. Either gives the same scores.
+# With fewer pixels than this in all masks together, tracing costs more than it saves,
 _LEAST_WORK = 2**21
-# A GPU's speed in float32 multiply-adds a second, and what a stage costs it in seconds: for its
-# kernels' launches, and once for its plan. A slower GPU gains more than these predict.
-_GPU_SPEED, _LAUNCHES, _PLANNING = 2e13, 4e-4, 8e-3
+# and so it does with fewer masks than this, however large the image.
+_FEWEST_MASKS = 64
+# A fast GPU's float32 multiply-adds a second. A slower one gains more than this predicts.
+_GPU_SPEED = 2e13
+# Roughly what a stage costs there in every game, for launching its kernels,
+_SECONDS_TO_LAUNCH = 4e-4
+# and once, for its plan.
+_SECONDS_TO_PLAN = 8e-3
+# Those three are rough, so the predicted saving must be this many times the predicted cost.
 _MARGIN = 2
+# Shared sums are added in another order, so their rounding differs. A score may be off by this many
+# machine epsilons of the largest score,
+_EPSILONS_OF_SIZE = 64
+# and this many of the scores' range. Both are judgements; in float32 they allow about 0.01%.
+_EPSILONS_OF_RANGE = 512
 
 
 class SharedConvolutions(Evaluator):
@@ -34,7 +46,8 @@ class SharedConvolutions(Evaluator):
 
     def could_share(self, masks: int, path: str) -> bool:
         """Judged without tracing the model."""
-        masker, module = self.masker, self.network.module
+        masker = self.masker
+        module = self.network.module
         if path == "plain" or module is None or not isinstance(masker, ArrayMasker):
             return False
         can_share = (
@@ -47,39 +60,38 @@ class SharedConvolutions(Evaluator):
         if not can_share or path == "shared":
             return bool(can_share)
         kernels = sum(weight.ndim == 4 for weight in module.parameters())
-        return kernels > 1 and masks >= 64 and masks * masker.kept[0].size >= _LEAST_WORK
+        pixels = masks * masker.kept[0].size
+        return kernels > 1 and masks >= _FEWEST_MASKS and pixels >= _LEAST_WORK
 
     def outputs(self, coalitions: np.ndarray) -> Outputs:
-        (kept, masked), bits = self._ends(), self._bits()
-        sights = bits[self.masker.partition.owners[0]]
-        yield from self._model().outputs(kept, masked, sights, coalitions @ bits[:-2])
+        kept, masked = self._ends()
+        bitmasks = coalitions @ self._bits()[: len(self.masker.players)]
+        yield from self._model().outputs(kept, masked, self._pixel_bits(), bitmasks)
 
     def give_way(self, cause: Exception) -> None:
         """Whatever went wrong, the plain path gives the right answer."""
         reason = str(cause) if isinstance(cause, Untraceable) else type(cause).__name__
-        why = (
-            cause
-            if isinstance(cause, Disagreement)
-            else f"the model could not be traced ({reason})"
-        )
+        why = f"the model could not be traced ({reason})"
+        if isinstance(cause, Disagreement):
+            why = str(cause)
         note_assumption(f"No work was shared between masks, which is slower: {why}.")
 
     def tolerance(self, scores: np.ndarray, precision: float) -> float:
         """Rounding scales with the scores' size; anything more must be tiny beside their spread."""
         precision = torch.finfo(self.network.dtype or torch.float32).eps
-        return float(precision * (64 * np.abs(scores).max() + 512 * np.ptp(scores)))
+        scale = _EPSILONS_OF_SIZE * np.abs(scores).max() + _EPSILONS_OF_RANGE * np.ptp(scores)
+        return float(precision * scale)
 
     def _pays(self, masks: int) -> bool:
         """On an accelerator. The plan's cost is spread over as many games as have been played."""
-        games = self.network.plans[SharedConvolutions] = (
-            self.network.plans.get(SharedConvolutions, 0) + 1
-        )
+        games = self.network.plans.get(SharedConvolutions, 0) + 1
+        self.network.plans[SharedConvolutions] = games
         try:
-            sights = self._bits()[self.masker.partition.owners[0]]
-            saved, stages = self._model().saving(sights, masks)
+            saved, stages = self._model().saving(self._pixel_bits(), masks)
         except Exception:  # Nothing was promised, and the plain path gives the right answer.
             return False
-        return bool(saved / _GPU_SPEED > _MARGIN * stages * (_LAUNCHES + _PLANNING / games))
+        cost = stages * (_SECONDS_TO_LAUNCH + _SECONDS_TO_PLAN / games)
+        return bool(saved / _GPU_SPEED > _MARGIN * cost)
 
     def _ends(self) -> torch.Tensor:
         """The image with every player present, and with none."""
@@ -92,9 +104,14 @@ class SharedConvolutions(Evaluator):
         bits[self.masker.active] = 1 << np.arange(len(self.masker.active))
         return bits
 
+    def _pixel_bits(self) -> np.ndarray:
+        """``(h, w)``: the bit of each pixel's player."""
+        return np.asarray(self._bits()[self.masker.partition.owners[0]])
+
     def _model(self) -> SharedModel:
         """Traced once for a network, or found once to be untraceable."""
-        network, key = self.network, (SharedModel, self.masker.kept.shape)
+        network = self.network
+        key = (SharedModel, self.masker.kept.shape)
         if key not in network.plans:
             try:
                 network.plans[key] = SharedModel(
@@ -102,6 +119,7 @@ class SharedConvolutions(Evaluator):
                 )
             except Untraceable as reason:
                 network.plans[key] = str(reason)
-        if isinstance(model := network.plans[key], str):
+        model = network.plans[key]
+        if isinstance(model, str):
             raise Untraceable(model)
         return cast(SharedModel, model)

@@ -38,7 +38,8 @@ class Packed(Evaluator):
 
     def give_way(self, cause: Exception) -> None:
         """Run apart, the games show what is wrong."""
-        self.network.plans[Packed], self.network.plans[pack] = {}, "given up"
+        self.network.plans[Packed] = {}
+        self.network.plans[pack] = "given up"
 
 
 def pack(network: Network, group: Sequence[Masker]) -> None:
@@ -53,7 +54,8 @@ def pack(network: Network, group: Sequence[Masker]) -> None:
         if pack in network.plans or network.is_random or network.given_batch_size == 1:
             return
         output = network(batch)
-        output = np.array(output) if isinstance(output, list) and np.isscalar(output[0]) else output
+        if isinstance(output, list) and np.isscalar(output[0]):
+            output = np.array(output)
         output_matrix(output, starts[-1])  # Any other output may be too large to keep.
         network.plans[Packed] = {
             masker: (output, k, starts[-1]) for masker, k in zip(group, starts, strict=False)
@@ -62,23 +64,32 @@ def pack(network: Network, group: Sequence[Masker]) -> None:
 
 def packs(network: Network, maskers: Sequence[Masker]) -> Iterator[list[Masker]]:
     """Two or more inputs of one form whose masks all fit one batch."""
-    alike, room = defaultdict(list), {}
+    alike: dict[Hashable, list[Masker]] = defaultdict(list)
+    room: dict[Hashable, int] = {}
     for masker in maskers:
         ends = full_and_empty(len(masker.players))
         is_apart = masker.hidden_state or masker.first_tower is not None
         if not is_apart and not np.ptp(masker.lengths(ends)):
             whole = masker(ends[:1])
-            alike[form := _form(whole)].append(masker)
+            form = _form(whole)
+            alike[form].append(masker)
             room[form] = network.batch_size(whole)
     for form, some in alike.items():
-        group, rows = list[Masker](), 0
-        for masker in some:
-            if rows + _masks(masker) > room[form]:
-                yield from [group] * (len(group) > 1)
-                group, rows = [], 0
-            group.append(masker)
-            rows += _masks(masker)
-        yield from [group] * (len(group) > 1)
+        yield from (group for group in _filled(some, room[form]) if len(group) > 1)
+
+
+def _filled(maskers: list[Masker], room: int) -> Iterator[list[Masker]]:
+    """Consecutive groups, each closed when the next input's masks would exceed ``room``."""
+    group: list[Masker] = []
+    rows = 0
+    for masker in maskers:
+        if rows + _masks(masker) > room:
+            yield group
+            group = []
+            rows = 0
+        group.append(masker)
+        rows += _masks(masker)
+    yield group
 
 
 def _masks(masker: Masker) -> int:
@@ -89,7 +100,7 @@ def _every_mask(masker: Masker) -> Batch:
     return masker(masker.with_inert(every_coalition(len(masker.active))))
 
 
-def _form(batch: Batch) -> tuple[object, ...]:
+def _form(batch: Batch) -> Hashable:
     """Equal for batches that can be joined with no padding and no change of type."""
 
     def form(leaf: Any) -> Hashable:

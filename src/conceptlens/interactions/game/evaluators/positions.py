@@ -16,8 +16,10 @@ from torch.overrides import TorchFunctionMode
 from conceptlens.interactions.game.evaluators.plain import Plain
 from conceptlens.network.outputs import Output
 
-# Under these, the gradient and the interception cost more than the skip saves.
-_FEWEST_MASKS, _NARROWEST = 128, 64
+# With fewer masks, the one gradient costs more than the skip saves. A judgement, of speed alone.
+_FEWEST_MASKS = 128
+# So does intercepting each call, if no linear layer has as many inputs as this.
+_NARROWEST = 64
 
 
 class ReadPositions(Plain):
@@ -26,7 +28,8 @@ class ReadPositions(Plain):
     checked_masks = 2  # If it gives way, the plain path's checks must fit the budget too.
 
     def applies(self, coalitions: np.ndarray, path: str) -> bool:
-        module, plans = self.network.module, self.network.plans
+        module = self.network.module
+        plans = self.network.plans
         if path != "auto" or len(coalitions) < _FEWEST_MASKS or module is None:
             return False
         if ReadPositions not in plans:
@@ -43,7 +46,8 @@ class ReadPositions(Plain):
         self.network.plans[ReadPositions] = {}
 
     def _runner(self, coalitions: np.ndarray) -> Callable[[slice], Output]:
-        run, positions = super()._runner(coalitions), self.network.plans[ReadPositions]
+        run = super()._runner(coalitions)
+        positions = self.network.plans[ReadPositions]
 
         def at_one_position(call: int, x: torch.Tensor, *weights: torch.Tensor) -> torch.Tensor:
             if call not in positions:
@@ -91,7 +95,8 @@ class _SequenceLinears(TorchFunctionMode):
 
     def __init__(self, handle: Callable[..., torch.Tensor]) -> None:
         super().__init__()
-        self._handle, self._calls = handle, 0
+        self._handle = handle
+        self._calls = 0
 
     def __enter__(self) -> Self:
         self._calls = 0

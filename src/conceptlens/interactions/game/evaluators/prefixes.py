@@ -12,11 +12,13 @@ from conceptlens.network.tasks.next_token import NextToken
 from conceptlens.readers.heads import has_decoder
 from conceptlens.readers.inspection import unwrapped
 
+# Fewer prompts share too little to repay the tree and its check. A judgement, of speed alone.
 _FEWEST_MASKS = 12
-# A token costs a little more in a tree, for the attention that its mask throws away.
+# A token costs a little more in a tree, for the attention that its mask throws away. So the
+# tree must leave at most this share of the prompts' tokens.
 _MOST_TOKENS_LEFT = 0.85
 # Past these lengths a model attends differently, which a tree's mask and positions do not repeat.
-_REACHES = ("sliding_window", "attention_chunk_size", "original_max_position_embeddings")
+_ATTENTION_LIMITS = ("sliding_window", "attention_chunk_size", "original_max_position_embeddings")
 
 
 @dataclass(frozen=True)
@@ -37,7 +39,8 @@ class SharedPrefixes(Evaluator):
             return False
         if path == "shared" or len(coalitions) < _FEWEST_MASKS:
             return path == "shared"
-        tree = self._built[coalitions.tobytes()] = self._tree(coalitions)
+        tree = self._tree(coalitions)
+        self._built[coalitions.tobytes()] = tree
         return bool(tree.nodes <= _MOST_TOKENS_LEFT * tree.lengths.sum())
 
     def outputs(self, coalitions: np.ndarray) -> Outputs:
@@ -45,8 +48,9 @@ class SharedPrefixes(Evaluator):
         config = unwrapped(self.network.module, adapters=True).config
         if getattr(config, "window_size", None):  # As in GPT-Neo, where no mask can lift it.
             raise Disagreement("the model's local attention window does not allow it")
-        for name in _REACHES:
-            if 0 < (getattr(config.get_text_config(), name, None) or 0) < tree.lengths.max():
+        for name in _ATTENTION_LIMITS:
+            limit = getattr(config.get_text_config(), name, None) or 0
+            if 0 < limit < tree.lengths.max():
                 raise Disagreement(f"the prompt is longer than the model's {name}")
         return self._model.logits(tree)
 
@@ -65,11 +69,12 @@ class SharedPrefixes(Evaluator):
         return PrefixModel(self.network, 1 + len(self._appended))
 
     def _tree(self, coalitions: np.ndarray) -> Tree:
-        batch, appended = self.masker(coalitions), self._appended
+        batch = self.masker(coalitions)
+        appended = self._appended
         tokens = batch["input_ids"].cpu().numpy()
-        is_real = (
-            batch["attention_mask"].cpu().numpy() != 0 if "attention_mask" in batch else tokens >= 0
-        )
+        is_real = np.ones(tokens.shape, dtype=bool)
+        if "attention_mask" in batch:
+            is_real = batch["attention_mask"].cpu().numpy() != 0
         lengths = is_real.sum(axis=1, keepdims=True)
         prompts = np.full((len(tokens), tokens.shape[1] + len(appended)), NO_TOKEN)
         prompts[np.arange(prompts.shape[1]) < lengths] = tokens[is_real]

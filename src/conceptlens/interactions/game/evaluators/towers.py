@@ -1,5 +1,6 @@
 """A model with two towers: each masked side is embedded once, however many pairs it is in."""
 
+import math
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -9,6 +10,7 @@ from conceptlens.core.batching import in_batches
 from conceptlens.core.notes import note_assumption
 from conceptlens.interactions.game.evaluators.base import Disagreement, Evaluator, Outputs
 
+# Bounds the memory of the two stacks of embeddings: 32 MB for 1,024 numbers in single precision.
 _PAIRS_AT_ONCE = 4096
 
 
@@ -26,14 +28,15 @@ class TwoTowers(Evaluator):
 
     def outputs(self, coalitions: np.ndarray) -> Outputs:
         """A few new first sides at a time, so that progress shows while they are embedded."""
-        towers, border = self.network.towers, self.masker.first_tower
+        towers = self.network.towers
+        border = self.masker.first_tower
         assert towers is not None and border is not None
         halves = np.hsplit(coalitions, [border])
         groups = np.unique(halves[0], axis=0, return_inverse=True)[1].ravel()
         size = self.network.batch_size(self.masker(coalitions[:1]))
         for group in range(0, groups.max() + 1, size):
             rows = np.flatnonzero((groups >= group) & (groups < group + size))
-            for places in np.array_split(rows, -(-len(rows) // _PAIRS_AT_ONCE)):
+            for places in np.array_split(rows, math.ceil(len(rows) / _PAIRS_AT_ONCE)):
                 sides = (self._embedded(k, coalitions[places], halves[k][places]) for k in (0, 1))
                 yield places, towers.joined(*sides)
 
@@ -42,7 +45,8 @@ class TwoTowers(Evaluator):
             note_assumption(f"Both encoders ran on every masked pair, which is slower: {cause}.")
 
     def _embedded(self, side: int, coalitions: np.ndarray, half: np.ndarray) -> torch.Tensor:
-        network, known = self.network, self._known[side]
+        network = self.network
+        known = self._known[side]
         keys = [row.tobytes() for row in half]
         new = list({key: row for row, key in enumerate(keys) if key not in known}.values())
 
