@@ -45,7 +45,7 @@ def values(explanation):
 @pytest.mark.parametrize("baseline", ["remove", "mask"])
 @pytest.mark.parametrize("name", [name for name in DECODERS if name != "bloom"])
 def test_a_tree_of_prompts_gives_the_models_own_scores(name, baseline, target, monkeypatch):
-    monkeypatch.setitem(prefixes._TOKENS_IN_A_PASS, "cpu", 40)
+    monkeypatch.setattr(prefixes, "_TOKENS_IN_A_CPU_PASS", 40)
     shared, plain = both_paths(text_model(name, "CausalLM")[0], baseline=baseline, target=target)
     assert (shared.path, plain.path, shared.notes) == ("shared", "plain", ())
     np.testing.assert_allclose(values(shared), values(plain), atol=1e-4)

@@ -8,6 +8,12 @@ from types import ModuleType
 
 from conceptlens.core.text import listed
 
+# Stricter than difflib's 0.6, by judgement, since a far-fetched suggestion hides the list of names.
+_LEAST_SIMILARITY = 0.7
+# These keep a message to a line or two.
+_MOST_SUGGESTED = 3
+_MOST_LISTED = 8
+
 
 class ConceptLensError(Exception):
     """Base of every error caused by the user's input. The message gives cause and remedy."""
@@ -18,11 +24,12 @@ def suggest(name: object, known: Iterable[object]) -> str:
     names = [str(candidate) for candidate in known]
     wanted = str(name).casefold()
     by_folded = {candidate.casefold(): candidate for candidate in names}
-    near = [by_folded[match] for match in difflib.get_close_matches(wanted, by_folded, cutoff=0.7)]
+    matches = difflib.get_close_matches(wanted, by_folded, cutoff=_LEAST_SIMILARITY)
+    near = [by_folded[match] for match in matches]
     near = near or [candidate for candidate in names if wanted in candidate.casefold()]
     if near:
-        return f"Did you mean {' or '.join(map(repr, near[:3]))}?"
-    return f"Choose from {listed([*map(repr, names)], limit=8)}."
+        return f"Did you mean {' or '.join(map(repr, near[:_MOST_SUGGESTED]))}?"
+    return f"Choose from {listed([*map(repr, names)], limit=_MOST_LISTED)}."
 
 
 def check_choice(option: str, value: object, choices: Collection[str]) -> None:
@@ -60,8 +67,12 @@ def import_extra(module: str, *, extra: str | None = None, purpose: str) -> Modu
     except ModuleNotFoundError as error:
         # By name only once it is installed, or pip would look for it in a public index.
         is_installed = any(importlib.metadata.distributions(name="conceptlens"))
-        how = 'Run: pip install "conceptlens' if is_installed else 'In its clone: pip install ".'
-        remedy = f'{how}[{extra}]"' if extra else f"Run: pip install {module}"
+        if not extra:
+            remedy = f"Run: pip install {module}"
+        elif is_installed:
+            remedy = f'Run: pip install "conceptlens[{extra}]"'
+        else:
+            remedy = f'In its clone: pip install ".[{extra}]"'
         raise ConceptLensError(
             f"{purpose} needs {error.name or module}, which is not installed. {remedy}"
         ) from error

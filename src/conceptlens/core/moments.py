@@ -14,12 +14,15 @@ class RunningMoments:
         self._squares: Any = 0.0
 
     def add(self, rows: np.ndarray) -> None:
-        if len(rows):
-            total, mean = self.count + len(rows), rows.mean(axis=0, dtype=np.float64)
-            gap = mean - self.mean
-            between = gap**2 * self.count * len(rows) / total
-            self._squares = self._squares + ((rows - mean) ** 2).sum(axis=0) + between
-            self.mean, self.count = self.mean + gap * len(rows) / total, total
+        if not len(rows):
+            return
+        total = self.count + len(rows)
+        mean = rows.mean(axis=0, dtype=np.float64)
+        gap = mean - self.mean
+        between = gap**2 * self.count * len(rows) / total
+        self._squares = self._squares + ((rows - mean) ** 2).sum(axis=0) + between
+        self.mean = self.mean + gap * len(rows) / total
+        self.count = total
 
     @property
     def deviation(self) -> np.ndarray:

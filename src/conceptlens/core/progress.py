@@ -11,14 +11,19 @@ from conceptlens.core.text import printable
 
 Advance = Callable[[int], object]
 
-_WATCHED = {"delay": 0.5, "dynamic_ncols": True, "leave": False}
+# By judgement: work that ends sooner shows no bar, and a log gets no more than four lines a minute.
+_SECONDS_BEFORE_A_BAR = 0.5
+_SECONDS_BETWEEN_LINES = 15
+
+_WATCHED = {"delay": _SECONDS_BEFORE_A_BAR, "dynamic_ncols": True, "leave": False}
 # A log keeps its last line, since erasing it would leave spaces before whatever follows.
-_LOGGED = {"delay": 15, "mininterval": 15, "position": 0}
+_LOGGED = {"delay": _SECONDS_BETWEEN_LINES, "mininterval": _SECONDS_BETWEEN_LINES, "position": 0}
 
 
 class _Bar(tqdm):
     # tqdm's own lock would fix how the program starts processes, and its monitor is a thread.
-    _lock, monitor_interval = threading.RLock(), 0
+    _lock = threading.RLock()
+    monitor_interval = 0
 
 
 @contextmanager

@@ -16,8 +16,9 @@ from conceptlens.core.version import versions
 if TYPE_CHECKING:
     import pandas as pd
 
-LOG_WIDTH = 160
+LOG_WIDTH = 160  # Where no terminal gives one. Wide, so that few cells are folded.
 _SHOWN_ROWS = 30  # With the finding and the notes, about one screen of a terminal.
+_SMALLEST_FIXED_POINT = 1e-3  # Three decimals would show no digit of a smaller number.
 _NOTEBOOK_ROWS = 15  # A notebook's rows are about twice as tall.
 # No colour is set for text or background, so that they suit a light theme and a dark one.
 _DOUBT_STYLE = "border-left: 3px solid #e69f00; padding-left: 8px"
@@ -33,7 +34,8 @@ class Result(ABC):
 
     def __init_subclass__(cls) -> None:
         # A summary quotes names from users' files, and is often printed as it is.
-        if summary := vars(cls).get("summary"):
+        summary = vars(cls).get("summary")
+        if summary:
             cls.summary = wraps(summary)(lambda self: printable(summary(self)))  # type: ignore[method-assign]
 
     @abstractmethod
@@ -116,9 +118,8 @@ class ScoreResult(Result):
 def describe_score(score: str, target: int | None, target_name: str | None) -> str:
     """What a result is about, such as ``the log-odds of “zebra”``."""
     if target is None:
-        return {"custom": "the score", "output": "the model's output"}.get(
-            score, f"the {score.replace('_', '-')}"
-        )
+        names = {"custom": "the score", "output": "the model's output"}
+        return names.get(score, f"the {score.replace('_', '-')}")
     if score == "output":
         return f"the output “{target_name}”" if target_name else f"output {target}"
     name = f"“{target_name}”" if target_name else f"class {target}"
@@ -156,5 +157,5 @@ def _cell(value: object) -> str:
     if isinstance(value, float):
         if math.isnan(value):
             return ""
-        return f"{value:.3g}" if 0 < abs(value) < 1e-3 else f"{value:z.3f}"
+        return f"{value:.3g}" if 0 < abs(value) < _SMALLEST_FIXED_POINT else f"{value:z.3f}"
     return "" if value is None else printable(value)

@@ -57,7 +57,8 @@ def _accelerators() -> list[tuple[str, int]]:
     import torch
 
     started = [kind for kind in ("cuda", "xpu") if getattr(torch, kind).is_initialized()]
-    started += ["mps"] if torch.backends.mps.is_available() else []
+    if torch.backends.mps.is_available():
+        started.append("mps")
     return [
         (kind, index) for kind in started for index in range(getattr(torch, kind).device_count())
     ]

@@ -4,10 +4,11 @@ from functools import cache
 
 import torch
 
-# On a CPU small batches stay in the cache. An accelerator needs large ones.
+# On a CPU small batches stay in the cache. This is eight colour images of 224 × 224.
 _VALUES_ON_A_CPU = 5 * 2**18
+# An accelerator needs large batches. By judgement, they stop growing at about 220 such images.
 _MOST_VALUES = 2**25
-_ASSUMED_BYTES = 2**33
+_ASSUMED_BYTES = 2**33  # 8 GB, a modest guess for an accelerator other than CUDA.
 # A wide network's activations take up to this much for each value of its input.
 _BYTES_FOR_A_VALUE = 512
 

@@ -18,6 +18,10 @@ _METHODS: dict[str | None, str] = {
     "multi_label_probabilities": "predict_proba",
     "multi_label_logits": "decision_function",
 }
+# Decisions are logits if their softmax is predict_proba, to the rounding of float32. The absolute
+# part is tiny, so that probabilities near 0 must agree as well.
+_RELATIVE_TOLERANCE = 1e-5
+_ABSOLUTE_TOLERANCE = 1e-12
 
 
 class EstimatorCall:
@@ -31,7 +35,8 @@ class EstimatorCall:
     def __init__(self, model: Any, declared: str | None) -> None:
         self._estimator = estimator = estimator_of(model)
         self._given_method = None if model is estimator else model.__name__
-        if model is estimator and hasattr(model, method := _METHODS.get(declared, "")):
+        method = _METHODS.get(declared, "")
+        if model is estimator and hasattr(model, method):
             self._given_method = method
         self._method: str | None = None
         self.outputs: str | None = None
@@ -72,17 +77,19 @@ class EstimatorCall:
         return found
 
     def _settle(self, batch: Batch) -> None:
-        estimator, methods = self._estimator, ("predict_proba", "decision_function", "predict")
+        estimator = self._estimator
+        methods = ("predict_proba", "decision_function", "predict")
         method = self._given_method or next(name for name in methods if hasattr(estimator, name))
         one = batch[:1] if hasattr(batch, "tocsr") else pick(batch, slice(0, 1))
         classifies = self._classifies and hasattr(estimator, "predict") and method != "predict"
         if classifies and np.prod(np.shape(estimator.predict(one))) > 1:
             self.labels = ()
-            self.outputs = {"predict_proba": "multi_label_probabilities"}.get(method, "values")
+            self.outputs = "multi_label_probabilities" if method == "predict_proba" else "values"
         elif method == "predict_proba":
             self.outputs = "probabilities"
             if not self._given_method and self._decisions_are_logits(one):
-                method, self.outputs = "decision_function", "logits"
+                method = "decision_function"
+                self.outputs = "logits"
         elif method == "predict_log_proba":
             self.outputs = "logits"
         elif method == "decision_function" and self._classifies:
@@ -95,9 +102,10 @@ class EstimatorCall:
     def _decisions_are_logits(self, batch: Batch) -> bool:
         if not hasattr(self._estimator, "decision_function"):
             return False
-        decisions, chances = (self._call(m, batch) for m in ("decision_function", "predict_proba"))
+        decisions = self._call("decision_function", batch)
+        chances = self._call("predict_proba", batch)
         return decisions.shape == chances.shape and np.allclose(
-            softmax(decisions, axis=1), chances, rtol=1e-5, atol=1e-12
+            softmax(decisions, axis=1), chances, rtol=_RELATIVE_TOLERANCE, atol=_ABSOLUTE_TOLERANCE
         )
 
 

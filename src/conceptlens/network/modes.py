@@ -18,7 +18,8 @@ _T = TypeVar("_T")
 _Restore = Callable[[], object]
 
 _LOCK = threading.RLock()
-_BORROWERS: Counter[tuple[str, int]] = Counter()
+# By a setting's name and its owner's id: how many blocks need it, and how to put it back.
+_OPEN_BLOCKS: Counter[tuple[str, int]] = Counter()
 _RESTORES: dict[tuple[str, int], _Restore] = {}
 
 
@@ -26,14 +27,14 @@ _RESTORES: dict[tuple[str, int], _Restore] = {}
 def evaluating(module: torch.nn.Module) -> Iterator[None]:
     """Through ``train``, which a module may override; parents first, as it sets their children."""
     modules = list(module.modules())
-    with _borrowed("mode", modules, lambda each: partial(_restore_mode, each, each.training)):
+    with _restoring("mode", modules, lambda each: partial(_restore_mode, each, each.training)):
         with _LOCK:
             if any(each.training for each in modules):
                 _set_mode(module, False)
         # One that insists on training would learn the statistics of masked inputs.
         learning = [m for m in modules if m.training and getattr(m, "track_running_stats", False)]
         buffers = [buffer for each in learning for buffer in each.buffers(recurse=False)]
-        with _borrowed("values", buffers, lambda each: partial(each.data.copy_, each.clone())):
+        with _restoring("values", buffers, lambda each: partial(each.data.copy_, each.clone())):
             yield
 
 
@@ -52,7 +53,7 @@ def finding_training_modules() -> Iterator[list[torch.nn.Module]]:
             return
         seen.update(map(id, module.modules()))
         # Another thread's block may hold it in evaluation mode, and end at any time.
-        if any(each.training or ("mode", id(each)) in _BORROWERS for each in module.modules()):
+        if any(each.training or ("mode", id(each)) in _OPEN_BLOCKS for each in module.modules()):
             found.append(module)
             stack.enter_context(evaluating(module))
 
@@ -64,7 +65,7 @@ def finding_training_modules() -> Iterator[list[torch.nn.Module]]:
 def frozen(weights: Iterable[torch.nn.Parameter]) -> Iterator[None]:
     """No gradient reaches these weights."""
     weights = list(weights)
-    with _borrowed("grad", weights, lambda each: partial(each.requires_grad_, each.requires_grad)):
+    with _restoring("grad", weights, lambda each: partial(each.requires_grad_, each.requires_grad)):
         for weight in weights:
             weight.requires_grad_(False)
         yield
@@ -87,7 +88,7 @@ def differentiable(module: torch.nn.Module) -> Iterator[None]:
     with (
         torch.inference_mode(False),
         torch.enable_grad(),
-        _borrowed("tensors", filter(None, tables), copy_for_autograd),
+        _restoring("tensors", filter(None, tables), copy_for_autograd),
         frozen(module.parameters()),
     ):
         yield
@@ -97,11 +98,11 @@ def differentiable(module: torch.nn.Module) -> Iterator[None]:
 def exact_cuda(module: torch.nn.Module, *, gradients: bool) -> Iterator[None]:
     """Switch off TF32, which CUDA convolutions use by default."""
     with ExitStack() as stack:
-        stack.enter_context(_borrowed("precision", [torch.backends], _without_tf32))
+        stack.enter_context(_restoring("precision", [torch.backends], _without_tf32))
         if gradients and any(isinstance(each, torch.nn.RNNBase) for each in module.modules()):
             # cuDNN has no backward pass for recurrent layers in evaluation mode.
             off = partial(_switch, name="enabled", value=False)
-            stack.enter_context(_borrowed("enabled", [torch.backends.cudnn], off))
+            stack.enter_context(_restoring("enabled", [torch.backends.cudnn], off))
         yield
 
 
@@ -116,25 +117,27 @@ def layer_by_layer(module: torch.nn.Module) -> Iterator[None]:
             stack.enter_context(torch.overrides.BaseTorchFunctionMode())
         if any(map(_is_compiled, modules)):
             # Compiled code does not see hooks that are added later.
-            stack.enter_context(_borrowed("stance", [torch.compiler], _force_eager))
+            stack.enter_context(_restoring("stance", [torch.compiler], _force_eager))
         yield
 
 
 @contextmanager
-def _borrowed(setting: str, owners: Iterable[_T], save: Callable[[_T], _Restore]) -> Iterator[None]:
+def _restoring(
+    setting: str, owners: Iterable[_T], save: Callable[[_T], _Restore]
+) -> Iterator[None]:
     """``save`` each owner's setting unless an open block has, and restore it after the last."""
     by_key = {(setting, id(owner)): owner for owner in owners}
     with _LOCK:
         _RESTORES.update({key: save(each) for key, each in by_key.items() if key not in _RESTORES})
-        _BORROWERS.update(by_key.keys())
+        _OPEN_BLOCKS.update(by_key.keys())
     try:
         yield
     finally:
         with _LOCK:
-            _BORROWERS.subtract(by_key.keys())
-            free = [key for key in by_key if not _BORROWERS[key]]
+            _OPEN_BLOCKS.subtract(by_key.keys())
+            free = [key for key in by_key if not _OPEN_BLOCKS[key]]
             for key in free:
-                del _BORROWERS[key]
+                del _OPEN_BLOCKS[key]
             for restore in [_RESTORES.pop(key) for key in free]:
                 restore()
 
@@ -147,7 +150,8 @@ def _switch(backend: object, name: str, value: object) -> _Restore:
 
 def _without_tf32(backends: ModuleType) -> _Restore:
     """PyTorch 2.9 added ``fp32_precision``. An older switch is unreadable while they disagree."""
-    cudnn, undo = backends.cudnn, ExitStack()
+    cudnn = backends.cudnn
+    undo = ExitStack()
     newer = []
     if hasattr(cudnn, "conv"):
         newer = [backends.cuda.matmul, backends.mkldnn.matmul, cudnn.conv, cudnn.rnn]
@@ -175,7 +179,10 @@ def _is_compiled(module: torch.nn.Module) -> bool:
 
 def _set_mode(module: torch.nn.Module, training: bool) -> None:
     try:
-        module.train() if training else module.eval()
+        if training:
+            module.train()
+        else:
+            module.eval()
     except NotImplementedError:  # It is or holds an exported module, whose mode is fixed.
         for child in module.children():
             _set_mode(child, training)
@@ -184,7 +191,7 @@ def _set_mode(module: torch.nn.Module, training: bool) -> None:
 def _restore_mode(module: torch.nn.Module, training: bool) -> None:
     if module.training == training:
         return
-    if any(("mode", id(each)) in _BORROWERS for each in module.modules()):
+    if any(("mode", id(each)) in _OPEN_BLOCKS for each in module.modules()):
         module.training = training  # Another model that is still running shares a part of it.
     else:
         _set_mode(module, training)

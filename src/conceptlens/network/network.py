@@ -46,8 +46,11 @@ from conceptlens.readers.inspection import (
 from conceptlens.readers.models import as_bundle
 from conceptlens.readers.two_towers import towers_of
 
-_VALUES_FOR_A_TOKEN = 1024
-_LARGEST_BATCH = 4096
+# Rough figures that only size a batch, which is halved if memory runs out.
+_VALUES_FOR_A_TOKEN = 1024  # About the width of a transformer.
+_CHARACTERS_IN_A_TOKEN = 4  # The usual rule of thumb for English.
+_ADDED_TOKENS = 2  # One at each end of a text.
+_LARGEST_BATCH = 4096  # By judgement, the cost of the call itself no longer counts here.
 
 
 class ModelFailure(ConceptLensError):
@@ -84,11 +87,13 @@ class Network:
         )
         self.device, self.dtype = _placement(self.module)
         self.ending: str | None = None
-        self.hides_ending = self.is_random = False
+        self.hides_ending = False
+        self.is_random = False
         self._wrapped: list[torch.nn.Module] | None = None
         self.plans: dict[Hashable, Any] = {}
         self.towers = towers_of(self.bundle)
-        self._head, self._has_decoder = head_of(model), has_decoder(model)
+        self._head = head_of(model)
+        self._has_decoder = has_decoder(model)
         self._fast_linear = self.module is not None and gains_from_fast_linear(self.module)
         self.takes_pixels = input_channels(self.module) is not None
         self._channels_last = self.device.type == "cpu" and self.takes_pixels
@@ -100,8 +105,11 @@ class Network:
         """What the model says that its outputs are, as a key of ``TASKS``."""
         if self._head == "next_token":
             return self._head
-        own = "similarity" if self.towers else self.estimator and self.estimator.outputs
-        return self.bundle.outputs or self._head or own or None
+        if self.bundle.outputs or self._head:
+            return self.bundle.outputs or self._head
+        if self.towers:
+            return "similarity"
+        return None if self.estimator is None else self.estimator.outputs
 
     @property
     def takes_text(self) -> bool:
@@ -173,7 +181,8 @@ class Network:
 
     def __call__(self, batch: Batch) -> Any:
         """The model's own output for a batch. Call it inside ``running``."""
-        is_table, batch = isinstance(batch, pd.DataFrame), self.prepare(batch)
+        is_table = isinstance(batch, pd.DataFrame)
+        batch = self.prepare(batch)
         try:
             if self.ending is not None or self.outputs or self.estimator:
                 return self._adapted(batch)
@@ -246,11 +255,9 @@ class Network:
         if self._has_decoder and isinstance(batch, Mapping) and "decoder_input_ids" not in batch:
             batch = with_decoder_tokens(self.bundle, batch)
         with self.kernels():
-            return (
-                self.towers(batch)
-                if self.towers and self.towers.takes(batch)
-                else self.caller(batch)
-            )
+            if self.towers and self.towers.takes(batch):
+                return self.towers(batch)
+            return self.caller(batch)
 
     @contextmanager
     def kernels(self) -> Iterator[None]:
@@ -286,14 +293,15 @@ def _placement(module: torch.nn.Module | None) -> tuple[torch.device, torch.dtyp
 
 def _values_in(leaf: Any) -> int:
     if is_text(leaf):
-        return _VALUES_FOR_A_TOKEN * (2 + len(leaf[0]) // 4)
+        return _VALUES_FOR_A_TOKEN * (_ADDED_TOKENS + len(leaf[0]) // _CHARACTERS_IN_A_TOKEN)
     count = int(np.prod(getattr(leaf, "shape", ())))
     is_tokens = isinstance(leaf, torch.Tensor) and leaf.dtype == torch.long and leaf.ndim == 2
     return count * _VALUES_FOR_A_TOKEN // 2 if is_tokens else count
 
 
 def _numbers_of(frame: pd.DataFrame, *, whole: bool) -> np.ndarray:
-    if words := text_columns(frame):
+    words = text_columns(frame)
+    if words:
         raise ConceptLensError(
             f"A PyTorch module takes numbers, but the column {words[0]!r} contains text. If it is "
             "the label, leave it out (--label-column). Otherwise encode it first, or give a "

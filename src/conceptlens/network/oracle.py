@@ -12,13 +12,24 @@ from conceptlens.network.batches import Batch, length, map_leaves, pick
 from conceptlens.network.network import ModelFailure, Network
 from conceptlens.network.outputs import ScoreFunction, custom_scores, main_tensor
 
-_CHECKED_ROWS = 4
+_CHECKED_ROWS = 4  # Enough for a first and a last row to have neighbours, and cheap to run.
+
+# The tolerance is a judgement. It must exceed the rounding that another order of summation adds up
+# over a deep network, and stay far below what a model that mixes its rows does.
+_FLOAT32_EPSILON = 2.0**-23
+_EPSILONS = 8  # This decides in half precision.
+_LEAST_RELATIVE_TOLERANCE = 1e-4  # This decides in single precision.
+_ABSOLUTE_TOLERANCE = 1e-6  # For scores that are all near zero.
+# Two equal calls should agree far more closely than a batch does with one call.
+_REPEAT_TOLERANCE_SHARE = 1 / 8
 
 
 def rounding(values: np.ndarray, precision: float) -> float:
     """How far the size of a batch may move numbers like these."""
-    precision = max(precision, 2.0**-23)  # An output in float64 may come from float32.
-    return float(max(1e-4, 8 * precision) * (np.abs(values).max() + np.ptp(values)) + 1e-6)
+    precision = max(precision, _FLOAT32_EPSILON)  # An output in float64 may come from float32.
+    relative = max(_LEAST_RELATIVE_TOLERANCE, _EPSILONS * precision)
+    scale = np.abs(values).max() + np.ptp(values)
+    return float(relative * scale + _ABSOLUTE_TOLERANCE)
 
 
 def disagreement(
@@ -26,9 +37,10 @@ def disagreement(
 ) -> float:
     """How far ``found`` is from what ``alone`` gives, or 0 if rounding or chance explains it."""
     truth = alone()
-    if (gap := float(np.abs(found - truth).max())) <= tolerance:
+    gap = float(np.abs(found - truth).max())
+    if gap <= tolerance:
         return 0
-    if network.is_random or np.abs(alone() - truth).max() > tolerance / 8:
+    if network.is_random or np.abs(alone() - truth).max() > _REPEAT_TOLERANCE_SHARE * tolerance:
         network.is_random = True
         note_doubt(
             "The model is random: the same input gave two different scores, so this result is "
@@ -48,9 +60,8 @@ def give_up_batches(network: Network, *, failed: bool) -> None:
 def check_batches(network: Network, batch: Batch, score: ScoreFunction | None = None) -> None:
     """Once for a network, run a few rows of ``batch`` together and alone, and compare them."""
     count = min(length(batch), _CHECKED_ROWS, network.given_batch_size or _CHECKED_ROWS)
-    if (count < 2 and network.given_batch_size != 1) or (
-        key := ("batches", score)
-    ) in network.plans:
+    key = ("batches", score)
+    if key in network.plans or (count < 2 and network.given_batch_size != 1):
         return
     network.plans[key] = None
     ends = sorted({0, count - 1})

@@ -14,6 +14,11 @@ from conceptlens.network.batches import Batch, is_pairs, map_leaves
 from conceptlens.readers.bundle import ModelBundle
 from conceptlens.readers.inspection import unwrapped
 
+# A model may keep its first few positions for padding, as RoBERTa does two. Finding that out walks
+# all its modules, so it is done only for a text that comes this near the limit.
+_NEAR_THE_LIMIT = 8
+_QUOTED_CHARACTERS = 40  # Enough to recognise a text by.
+
 
 @dataclass(frozen=True, eq=False)
 class Prompt:
@@ -63,7 +68,7 @@ def accepted(bundle: ModelBundle, tokens: int) -> int:
     model = getattr(bundle.model, "module", bundle.model)
     places = getattr(getattr(model, "config", None), "max_position_embeddings", None)
     limits = [getattr(bundle.tokenizer, "model_max_length", None), places]
-    if places and tokens > places - 8:
+    if places and tokens > places - _NEAR_THE_LIMIT:
         # RoBERTa and its kin number their places from the one after the padding's.
         limits += [
             table.num_embeddings - table.padding_idx - 1
@@ -75,10 +80,11 @@ def accepted(bundle: ModelBundle, tokens: int) -> int:
 
 def check_length(bundle: ModelBundle, tokens: int, text: str) -> None:
     """Refuse a text that is longer than the model accepts."""
-    if tokens > (limit := accepted(bundle, tokens)):
+    limit = accepted(bundle, tokens)
+    if tokens > limit:
         raise ConceptLensError(
-            f"The text that starts {text[:40]!r} has {tokens:,} tokens, and the model accepts "
-            f"{limit:,}. Shorten it: nothing is truncated for you."
+            f"The text that starts {text[:_QUOTED_CHARACTERS]!r} has {tokens:,} tokens, and the "
+            f"model accepts {limit:,}. Shorten it: nothing is truncated for you."
         )
 
 
@@ -112,17 +118,20 @@ def special_tokens(tokenizer: object) -> list[int]:
 
 def decoder_opening(bundle: ModelBundle) -> list[int]:
     """What a decoder reads before a reply: its start token, and those that open every target."""
-    model, tokenizer = unwrapped(bundle.model, adapters=True), bundle.tokenizer
+    model = unwrapped(bundle.model, adapters=True)
+    tokenizer = bundle.tokenizer
     starts = (
         getattr(each, "decoder_start_token_id", None)
         for each in (model.generation_config, model.config)
     )
-    if (start := next((each for each in starts if each is not None), None)) is None:
+    start = next((each for each in starts if each is not None), None)
+    if start is None:
         raise ConceptLensError(
             "The model does not say which token starts its decoder. "
             "Set decoder_start_token_id in its config."
         )
-    if (forced := getattr(model.generation_config, "forced_bos_token_id", None)) is not None:
+    forced = getattr(model.generation_config, "forced_bos_token_id", None)
+    if forced is not None:
         return [start, forced]
     target = [] if tokenizer is None else tokenizer(text_target="a")["input_ids"]
     return [start, *itertools.takewhile(special_tokens(tokenizer).__contains__, target)]

@@ -1,5 +1,6 @@
 """The one training loop."""
 
+import math
 from collections.abc import Callable
 from contextlib import nullcontext
 
@@ -32,10 +33,11 @@ def train(
         shuffle: gives an epoch's order. The caller then seeds that, and dropout, in its own way.
     """
     # Batches of nearly equal size, since batch norm fails on a last batch of one.
-    batches = -(-check_count("examples", examples) // check_count("batch_size", batch_size))
+    batches = math.ceil(check_count("examples", examples) / check_count("batch_size", batch_size))
     steps = check_count("epochs", epochs) * batches
     schedule = torch.optim.lr_scheduler.CosineAnnealingLR(optimizer, steps) if anneal else None
-    shuffler, history = generator(seed, "training order"), []
+    shuffler = generator(seed, "training order")
+    history = []
     with (
         seeded_torch(seed, "training noise", wait=True) if shuffle is None else nullcontext(),
         torch.enable_grad(),

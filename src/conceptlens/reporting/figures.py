@@ -28,8 +28,12 @@ Mark = Literal["scatter", "line", "thin", "dashed", "dotted", "joined", "spread"
 # Pass these wherever users' text is drawn, or a pair of dollar signs would start a formula.
 LITERAL: dict[str, Any] = {"parse_math": False, "usetex": False}
 
-_MARGIN = 0.04
-_LONGEST_LABEL = 48
+_MARGIN = 0.04  # Of an axis's range, at each end, so that no mark sits on the frame.
+_LONGEST_LABEL = 48  # Characters. A longer name would squeeze the data.
+_ROUNDING = 1e-12  # Values that differ by this share are one value, with no range to divide.
+_MOST_INTERVALS = 6  # Between ticks, as many as a phone has room for.
+_FINEST_FIXED_STEP = 1e-4  # Ticks of small numbers in finer steps are written with an exponent.
+_LONGEST_TICK = 5  # Characters. Longer labels would touch on a phone, so every other one goes.
 _MARKS: dict[str, dict[str, Any]] = {
     "scatter": {"linestyle": "", "marker": "o", "markersize": 3, "alpha": 0.4},
     "line": {},
@@ -56,17 +60,20 @@ class Axis:
     def linear(cls, title: str, values: npt.ArrayLike, *, whole: bool = False) -> Self:
         """An axis that holds the finite ``values``, with few enough ticks for a phone."""
         low, high = _extent(np.asarray(values, dtype=float))
-        if high - low <= 1e-12 * max(abs(low), abs(high)):
-            low, high = low - max(abs(low) / 10, 1), high + max(abs(low) / 10, 1)
-        locator = MaxNLocator(6, steps=[1, 2, 5, 10], integer=whole, min_n_ticks=1)
+        if high - low <= _ROUNDING * max(abs(low), abs(high)):
+            padding = max(abs(low) / 10, 1)
+            low -= padding
+            high += padding
+        locator = MaxNLocator(_MOST_INTERVALS, steps=[1, 2, 5, 10], integer=whole, min_n_ticks=1)
         places = np.asarray(locator.tick_values(low, high)).tolist()
         step = float(f"{places[1] - places[0]:.1g}")
         margin = _MARGIN * (high - low)
-        low, high = low - margin, high + margin
-        tiny = step < 1e-4 and max(abs(low), abs(high)) < 100 * step
+        low -= margin
+        high += margin
+        tiny = step < _FINEST_FIXED_STEP and max(abs(low), abs(high)) < 100 * step
         decimals = None if tiny else max(-math.floor(math.log10(step)), 0)
         ticks = [(at, number(at, decimals)) for at in places if low <= at <= high]
-        crowded = len(ticks) > 3 and max(len(label) for _, label in ticks) > 5
+        crowded = len(ticks) > 3 and max(len(label) for _, label in ticks) > _LONGEST_TICK
         return cls(title, low, high, tuple(ticks[:: 2 if crowded else 1]))
 
     @classmethod
@@ -74,7 +81,8 @@ class Axis:
         """An axis of whole decades that holds the positive ``values``."""
         sizes = np.asarray(values, dtype=float)
         low, high = _extent(np.log10(sizes[sizes > 0]))
-        first, last = math.floor(low), max(math.ceil(high), math.floor(low) + 1)
+        first = math.floor(low)
+        last = max(math.ceil(high), first + 1)
         powers = range(last, first - 1, -math.ceil((last - first) / 5))
         margin = _MARGIN * (last - first)
         ticks = tuple((10.0**power, _decade(power)) for power in reversed(powers))
@@ -122,7 +130,8 @@ class Chart:
 
     def draw(self, axes: Axes) -> None:
         for series in self.series:
-            if points := self.points(series):
+            points = self.points(series)
+            if points:
                 x, y = zip(*points, strict=True)
                 paint = axes.fill if series.mark in ("spread", "interval") else axes.plot
                 colour = series.colour or PALETTE[series.tone]
@@ -152,7 +161,8 @@ class Bars:
     longest: int = _LONGEST_LABEL
 
     def draw(self, axes: Axes) -> None:
-        rows, colours = range(len(self.names)), [PALETTE[tone(value)] for value in self.values]
+        rows = range(len(self.names))
+        colours = [PALETTE[tone(value)] for value in self.values]
         bars = axes.barh(rows, self.values, 0.65, xerr=self.errors, color=colours)
         axes.bar_label(bars, [number(v, signed=True) for v in self.values], padding=3, fontsize=9)
         axes.axvline(0, color=PALETTE["muted"], linewidth=0.8)

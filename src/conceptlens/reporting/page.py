@@ -19,7 +19,8 @@ from conceptlens.core.notes import by_kind
 from conceptlens.core.result import Result
 from conceptlens.core.text import printable
 from conceptlens.reporting import style
-from conceptlens.reporting.sections import Section, describer, showing
+from conceptlens.reporting.sections import describer, showing
+from conceptlens.reporting.sections.base import Section
 
 # A full stop inside a quoted name does not end the sentence.
 _FIRST_SENTENCE = re.compile(r"(?:“[^”]*”|[^“])*?\.(?= )")
@@ -79,7 +80,8 @@ def _part(result: Result, uid: str, model: str | None) -> tuple[Section, Markup]
     describe = describer(result)
     doubts, assumptions = by_kind(result)
     with showing(result):
-        section, summary = describe(result), result.summary()
+        section = describe(result)
+        summary = result.summary()
         first = _FIRST_SENTENCE.match(summary)
         cut = first.end() if first else len(summary)
         return section, _render(

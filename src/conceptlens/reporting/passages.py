@@ -9,9 +9,9 @@ from conceptlens.inputs.views import TextView
 
 Piece = tuple[str, int | None]
 
-_CONTEXT = 40
-_WORD_LEVELS = 4
-_MOST_WORDS = 40
+_CONTEXT = 40  # Characters on each side of a player, so that an excerpt takes a line or two.
+_WORD_LEVELS = 4  # The style sheet has this many shades.
+_MOST_WORDS = 40  # Of a lit passage, so that several fit on a card.
 
 
 def blocks_of(
@@ -31,7 +31,8 @@ def blocks_of(
 
 def excerpt_of(view: TextView, players: Collection[int]) -> list[Piece]:
     """The text around ``players``, with long stretches between them left out."""
-    pieces, context = _cut(view, players), _CONTEXT if len(players) <= 2 else _CONTEXT // 3
+    pieces = _cut(view, players)
+    context = _CONTEXT if len(players) <= 2 else _CONTEXT // 3
     return [
         (text, player)
         if player is not None
@@ -45,7 +46,11 @@ def lit_words(words: tuple[str, ...], heat: np.ndarray) -> list[tuple[str, int]]
     levels = np.rint(_WORD_LEVELS * np.nan_to_num(heat).clip(0, 1)).astype(int).tolist()
     start = max(min(int(np.argmax(heat)) - _MOST_WORDS // 2, len(words) - _MOST_WORDS), 0)
     shown = list(zip(words, levels, strict=True))[start : start + _MOST_WORDS]
-    return [("…", 0)] * (start > 0) + shown + [("…", 0)] * (start + _MOST_WORDS < len(words))
+    if start > 0:
+        shown.insert(0, ("…", 0))
+    if start + _MOST_WORDS < len(words):
+        shown.append(("…", 0))
+    return shown
 
 
 def _cut(view: TextView, players: Collection[int], done: int = 0) -> list[Piece]:

@@ -10,12 +10,15 @@ from scipy import ndimage
 
 from conceptlens.reporting.style import PALETTE
 
-_LONGEST_SIDE = 768
-_LOSSLESS_SIDE = 96
-_DIMMEST = 0.7
-_OUTLINED = 0.5
-_OUTLINE = (240, 228, 66)
-_MAP_SIDE = 112
+_LONGEST_SIDE = 768  # Pixels. About as wide as a page shows an image; more would only add bytes.
+_LOSSLESS_SIDE = 96  # In a smaller image single pixels are seen, and JPEG would blur them.
+_JPEG_QUALITY = 88  # This and the next four were chosen by eye.
+_DIMMEST = 0.7  # The brightness where there is no heat, at which the image can still be read.
+_FULLY_LIT = 0.6  # The heat from which the image has its own brightness.
+_OUTLINED = 0.5  # The heat along which the outline runs.
+_MOST_OPACITY = 0.8  # Of a heat map, so that the image shows through.
+_OUTLINE = (240, 228, 66)  # The yellow of Okabe and Ito's palette.
+_MAP_SIDE = 112  # Pixels. A smaller thumbnail leaves no room for an outline.
 _CLASS_TOKENS = (0, 1, 2, 5)  # What vision transformers put before their patches.
 
 
@@ -24,13 +27,14 @@ def picture_uri(pixels: np.ndarray) -> str:
     picture = Image.fromarray(pixels)
     content = io.BytesIO()
     if max(picture.size) <= _LOSSLESS_SIDE:
-        kind, zoom = "png", 2 * _LOSSLESS_SIDE // max(picture.size)
+        kind = "png"
+        zoom = 2 * _LOSSLESS_SIDE // max(picture.size)
         size = (picture.width * zoom, picture.height * zoom)
         picture.resize(size, Image.Resampling.NEAREST).save(content, kind)
     else:
         kind = "jpeg"
         picture.thumbnail((_LONGEST_SIDE, _LONGEST_SIDE))
-        picture.save(content, kind, quality=88)
+        picture.save(content, kind, quality=_JPEG_QUALITY)
     return _data_uri(content.getvalue(), kind)
 
 
@@ -58,7 +62,7 @@ def spotlight(preview: bytes, heat: np.ndarray) -> np.ndarray:
     pixels = np.asarray(open_preview(preview))
     grid = Image.fromarray(np.atleast_2d(np.nan_to_num(heat)).astype(np.float32))
     light = np.asarray(grid.resize(pixels.shape[1::-1], Image.Resampling.BICUBIC)).clip(0, 1)
-    shown = pixels * (_DIMMEST + (1 - _DIMMEST) * np.minimum(light / 0.6, 1))[..., None]
+    shown = pixels * (_DIMMEST + (1 - _DIMMEST) * np.minimum(light / _FULLY_LIT, 1))[..., None]
     inside = light >= _OUTLINED
     shown[ndimage.binary_dilation(inside, iterations=2) & ~inside] = _OUTLINE
     return np.asarray(shown.astype(np.uint8))
@@ -67,16 +71,18 @@ def spotlight(preview: bytes, heat: np.ndarray) -> np.ndarray:
 def overlay(heat: np.ndarray, preview: bytes | str) -> np.ndarray:
     """Pixels of a map in [−1, 1], over the image in pale grey where there is one."""
     grid = _grid(heat, is_picture=isinstance(preview, bytes))
-    size, ground = (_MAP_SIDE, _MAP_SIDE // (4 if len(grid) == 1 else 1)), np.array(245.0)
+    size = (_MAP_SIDE, _MAP_SIDE // 4 if len(grid) == 1 else _MAP_SIDE)
+    ground = np.array(245.0)
     if isinstance(preview, bytes) and len(grid) > 1:
         picture = open_preview(preview).convert("L")
-        size, ground = picture.size, 100 + 0.6 * np.asarray(picture)[..., None]
+        size = picture.size
+        ground = 100 + 0.6 * np.asarray(picture)[..., None]
     resized = Image.fromarray(grid.astype(np.float32)).resize(size, Image.Resampling.NEAREST)
     values = np.asarray(resized)[..., None]
-    colours = np.where(
-        values < 0, *(ImageColor.getrgb(PALETTE[k]) for k in ("negative", "positive"))
-    )
-    opacity = 0.8 * np.abs(values)
+    negative = ImageColor.getrgb(PALETTE["negative"])
+    positive = ImageColor.getrgb(PALETTE["positive"])
+    colours = np.where(values < 0, negative, positive)
+    opacity = _MOST_OPACITY * np.abs(values)
     return np.asarray(opacity * colours + (1 - opacity) * ground).astype(np.uint8)
 
 

@@ -33,7 +33,8 @@ def plot(result: Result) -> Figure:
         ['Sparsity', 'Strength by order']
         >>> figure.savefig("dividends.png")
     """
-    describe, figure = describer(result), _ShownFigure(layout="constrained")
+    describe = describer(result)
+    figure = _ShownFigure(layout="constrained")
     with showing(result):
         describe(result).figure(figure)
     return figure

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from conceptlens.reporting.scenes import Scene, scene_of, tags_of
 
 REGION_ASSETS = ("inputs.css", "regions.css")
-_PICTURED = 6
+_PICTURED = 6  # Groups with a drawing of their own, each of which adds to the page.
 
 
 @dataclass(frozen=True)
@@ -28,9 +28,11 @@ def region_key(
     view: object, players: Sequence[str], rows: Sequence[tuple[Sequence[str], str, float]] = ()
 ) -> RegionKey | None:
     """``rows`` holds each listed group's players, kind and value. Words and columns need no key."""
-    if (scene := scene_of(view)) is None:
+    scene = scene_of(view)
+    if scene is None:
         return None
-    tags, places = tags_of(players), {name: k for k, name in enumerate(players)}
+    tags = tags_of(players)
+    places = {name: k for k, name in enumerate(players)}
     legend = [
         (tag, name)
         for tag, name in zip(tags, players, strict=True)

@@ -13,8 +13,14 @@ from skimage import measure
 from conceptlens.inputs.views import CloudView, ImageTextView, ImageView, SeriesView
 from conceptlens.reporting.pictures import picture_uri
 
-_WIDTH = 600
-_MOST_POINTS = 3000
+_WIDTH = 600  # Of a drawing, in its own units, which are about pixels.
+_MOST_POINTS = 3000  # Of a cloud. More would only cover each other.
+# Characters of a tag that sits on a drawing, chosen by eye.
+_SHORT_NAME = 5  # Such names are always their own tags.
+_LONGEST_NUMBER = 3  # Longer numbers in the names give way to a count.
+_LONGEST_NAME = 12  # So do longer names that hold no number.
+_DEEP_SHARE = 0.95  # Pixels nearly as deep as the deepest count too, to centre a tag on a ridge.
+_OUTLINE_TOLERANCE = 0.45  # Under half a pixel, so that a simplified outline looks the same.
 
 
 @dataclass(frozen=True)
@@ -48,24 +54,27 @@ def scene_of(view: object) -> Scene | None:
         return _image(view)
     if isinstance(view, CloudView):
         return _cloud(view)
-    return _series(view) if isinstance(view, SeriesView) else None
+    if isinstance(view, SeriesView):
+        return _series(view)
+    return None
 
 
 def tags_of(players: Sequence[str]) -> list[str]:
     """Labels short enough to sit on a drawing: the names, their first numbers, or a count."""
-    if max(map(len, players)) <= 5:
+    if max(map(len, players)) <= _SHORT_NAME:
         return list(players)
     counted = [str(k) for k in range(len(players))]
-    numbers = [found[0] for name in players if (found := re.search(r"\d+", name))]
+    matches = [re.search(r"\d+", name) for name in players]
+    numbers = [match[0] for match in matches if match]
     if len(set(numbers)) == len(players):
-        return numbers if max(map(len, numbers)) <= 3 else counted
-    return list(players) if max(map(len, players)) <= 12 else counted
+        return numbers if max(map(len, numbers)) <= _LONGEST_NUMBER else counted
+    return list(players) if max(map(len, players)) <= _LONGEST_NAME else counted
 
 
 def centre_of(region: np.ndarray) -> tuple[float, float]:
     """The ``(x, y)`` deepest inside a boolean region, whose centroid may lie outside it."""
     depth = ndimage.distance_transform_edt(np.pad(region, 1))[1:-1, 1:-1]
-    deepest = np.argwhere(depth >= 0.95 * depth.max())
+    deepest = np.argwhere(depth >= _DEEP_SHARE * depth.max())
     middle = deepest.mean(axis=0)
     if not region[tuple(middle.round().astype(int))]:
         middle = deepest[len(deepest) // 2]
@@ -75,7 +84,8 @@ def centre_of(region: np.ndarray) -> tuple[float, float]:
 def outlines_of(region: np.ndarray) -> list[np.ndarray]:
     """The closed borders ``(p, 2)`` of a boolean region, as ``(x, y)`` from the top left."""
     borders = measure.find_contours(np.pad(region, 1), 0.5)
-    return [measure.approximate_polygon(border, 0.45)[:, ::-1] - 0.5 for border in borders]
+    polygons = [measure.approximate_polygon(border, _OUTLINE_TOLERANCE) for border in borders]
+    return [polygon[:, ::-1] - 0.5 for polygon in polygons]
 
 
 def resampled(regions: np.ndarray) -> np.ndarray:
@@ -93,7 +103,8 @@ def _image(view: ImageView) -> Scene:
     shapes = []
     for player, box in enumerate(ndimage.find_objects(regions.astype(int) + 2), start=-1):
         if box is not None:
-            region, corner = regions[box] == player, (box[1].start, box[0].start)
+            region = regions[box] == player
+            corner = (box[1].start, box[0].start)
             area = "".join(f"{_path(border + corner)}Z" for border in outlines_of(region))
             x, y = centre_of(region)
             shapes.append(Shape(player, (x + corner[0], y + corner[1]), area=area))
@@ -103,15 +114,19 @@ def _image(view: ImageView) -> Scene:
 
 
 def _cloud(view: CloudView) -> Scene:
-    height, margin = 440, 24
-    turn, tilt = math.radians(35), math.radians(25)
+    height = 440
+    margin = 24
+    # Seen from above and from one side, so that no axis points at the reader.
+    turn = math.radians(35)
+    tilt = math.radians(25)
     right = [math.cos(turn), 0, -math.sin(turn)]
     down = [math.sin(turn) * math.sin(tilt), -math.cos(tilt), math.cos(turn) * math.sin(tilt)]
     flat = view.points @ np.array([right, down]).T
     room = np.array([_WIDTH, height]) - 2 * margin
     zoom = 1 / ((np.ptp(flat, axis=0) / room).max() or 1)
     flat = (flat - (flat.min(axis=0) + flat.max(axis=0)) / 2) * zoom + (_WIDTH / 2, height / 2)
-    regions, stride = np.maximum(view.regions, -1), math.ceil(len(flat) / _MOST_POINTS)
+    regions = np.maximum(view.regions, -1)
+    stride = math.ceil(len(flat) / _MOST_POINTS)
     shapes = []
     for player in np.unique(regions).tolist():
         points = flat[regions == player][::stride]
@@ -124,7 +139,8 @@ def _cloud(view: CloudView) -> Scene:
 def _series(view: SeriesView) -> Scene:
     channels, steps = view.values.shape
     height = min(max(110 * channels, 240), 600)
-    row, step = height / channels, _WIDTH / steps
+    row = height / channels
+    step = _WIDTH / steps
     regions = np.maximum(view.regions, -1)
     x = (np.arange(steps) + 0.5) * step
     pieces: dict[int, list[Shape]] = {}
@@ -134,7 +150,9 @@ def _series(view: SeriesView) -> Scene:
         heights = (channel + 0.2 + 0.72 * both) * row
         edges = [0, *(np.flatnonzero(np.diff(owners)) + 1).tolist(), steps]
         for start, stop in pairwise(edges):
-            left, right, top = start * step, stop * step, channel * row
+            left = start * step
+            right = stop * step
+            top = channel * row
             lines = [_line(x, y, start, stop, left, right) for y in heights]
             area = f"M{left:.1f} {top:.1f}H{right:.1f}v{row:.1f}H{left:.1f}Z"
             piece = Shape(int(owners[start]), ((left + right) / 2, top + 18), area, *lines)

@@ -8,7 +8,9 @@ from typing import Any
 
 import numpy as np
 
-_HEAT_LEVELS = 5
+_HEAT_LEVELS = 5  # The style sheet has this many shades of each sign.
+_LEAST_WHOLE = 999.5  # From here, three significant digits would need an exponent.
+_MOST_WHOLE = 1e12  # From here, an exponent is easier to read than all the digits.
 
 # Blue and vermilion are from Okabe and Ito's palette, which colour-blind readers can tell apart.
 PALETTE = {
@@ -35,7 +37,7 @@ def number(value: float, decimals: int | None = None, *, signed: bool = False) -
     if math.isnan(value):
         return "n/a"
     if decimals is None:
-        whole = isinstance(value, Integral) or 999.5 <= abs(value) < 1e12
+        whole = isinstance(value, Integral) or _LEAST_WHOLE <= abs(value) < _MOST_WHOLE
         form = ",.0f" if whole else ".3g"
     else:
         form = f",.{decimals}f"

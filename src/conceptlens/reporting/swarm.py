@@ -18,9 +18,9 @@ if TYPE_CHECKING:
 SHADES = ("#e3b505", "#6fb55a", "#21918c", "#46508f", "#440154")
 NO_SHADE = "#8c96a3"
 
-_BINS = 80
-_HALF_HEIGHT = 0.4
-_WIDEST_STEP = 0.07
+_BINS = 80  # Across the axis, so that a bin is about as wide as a dot.
+_HALF_HEIGHT = 0.4  # In rows. Under a half, so that neighbouring swarms stay apart.
+_WIDEST_STEP = 0.07  # In rows, between piled dots, so that a few of them stay together.
 
 
 @dataclass(frozen=True, eq=False)

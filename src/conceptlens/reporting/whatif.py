@@ -9,10 +9,11 @@ from conceptlens.core.seeding import generator
 from conceptlens.games.transform import coalitions_of, orders
 from conceptlens.interactions.single.explanation import Explanation
 
-MOST_TABULATED_PLAYERS = 16
-NEARBY_SWITCHES = 2
-
-_LISTED_BYTES = 100_000
+# These bound the size of a page.
+MOST_TABULATED_PLAYERS = 16  # 2¹⁶ scores in float32 take 350 kB as base64.
+NEARBY_SWITCHES = 2  # The masks within this reach grow only as the square of the players.
+_LISTED_BYTES = 100_000  # For the masks of a sampled game.
+_BYTES_FOR_A_SCORE = 25  # Its digits, and the JSON around it and its mask.
 
 
 def known_scores(explanation: Explanation) -> dict[str, Any]:
@@ -29,10 +30,12 @@ def known_scores(explanation: Explanation) -> dict[str, Any]:
         return "".join(np.where(mask | inert, "1", "0"))
 
     listed = {key(inert): explanation.intercept, "1" * n: explanation.prediction}
-    if (sampling := explanation.sampling) is not None:
+    sampling = explanation.sampling
+    if sampling is not None:
         # A reader starts from all on or all off, so the masks nearest to those are kept.
         sizes = sampling.coalitions.sum(axis=1)
-        kept = np.argsort(np.minimum(sizes, n - sizes), kind="stable")[: _LISTED_BYTES // (n + 25)]
+        room = _LISTED_BYTES // (n + _BYTES_FOR_A_SCORE)
+        kept = np.argsort(np.minimum(sizes, n - sizes), kind="stable")[:room]
         keys = map(key, sampling.coalitions[kept])
         missing = (
             "was not run" if len(kept) == len(sizes) else "was not run, or is not on this page"
@@ -45,7 +48,8 @@ def known_scores(explanation: Explanation) -> dict[str, Any]:
         return {"listed": listed, "missing": "The model’s score for this mask is not known."}
     values = explanation.interactions.values
     if n <= MOST_TABULATED_PLAYERS:
-        offset, scale = float(values[0]), float(np.ptp(values)) or 1.0
+        offset = float(values[0])
+        scale = float(np.ptp(values)) or 1.0
         table = base64.b64encode(((values - offset) / scale).astype("<f4").tobytes()).decode()
         return {"listed": listed, "table": table, "offset": offset, "scale": scale}
     sizes = orders(n)
@@ -62,7 +66,8 @@ def scored_masks(explanation: Explanation, *, limit: int) -> tuple[np.ndarray, n
 
     Of sampled masks, only those that the fit never saw.
     """
-    if (sampling := explanation.sampling) is not None:
+    sampling = explanation.sampling
+    if sampling is not None:
         rows = generator(0, "shown masks").permutation(np.flatnonzero(sampling.held_out))[:limit]
         return sampling.coalitions[rows], sampling.values[rows]
     if explanation.interactions is None:

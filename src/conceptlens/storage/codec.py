@@ -42,7 +42,8 @@ def encode(value: Any, arrays: Arrays) -> Any:
         return {"bytes": _set_apart(np.frombuffer(value, np.uint8), arrays)}
     if isinstance(value, np.ndarray) and value.dtype.kind in "biuf":
         return {"array": _set_apart(value, arrays)}
-    if (kind := kind_of(type(value))) is not None:
+    kind = kind_of(type(value))
+    if kind is not None:
         names = [f.name for f in dataclasses.fields(value) if f.metadata.get("stored", True)]
         fields = {name: encode(getattr(value, name), arrays) for name in names}
         return {"kind": kind, "fields": fields}
@@ -87,6 +88,7 @@ def _build(kind: str, fields: dict[str, Any]) -> Any:
     if found is None:
         raise UnknownContent(kind)
     fields = migrated(kind, fields)
-    if unknown := fields.keys() - {field.name for field in dataclasses.fields(found)}:
+    unknown = fields.keys() - {field.name for field in dataclasses.fields(found)}
+    if unknown:
         raise UnknownContent(f"{kind}.{min(unknown)}")
     return found(**fields)

@@ -18,7 +18,7 @@ from conceptlens.storage.packing import packed, unpacked
 FORMAT_VERSION = 2
 _LARGEST_HEADER = 90_000_000  # safetensors refuses one of over 100 MB.
 _HEADER_PER_ARRAY = 150  # More bytes than an array's key, type, shape and offsets take there.
-_LONGEST_QUOTE = 200
+_LONGEST_QUOTE = 200  # Of a file's own text in an error, which it could otherwise flood.
 _OTHER_WRITERS = {
     ".csv": "result.to_frame().to_csv(path)",
     ".json": "result.to_frame().to_json(path)",
@@ -42,7 +42,8 @@ def save(result: Result, path: PathLike) -> Path:
             f"A {type(result).__name__} cannot be saved. Call save(result, path) with a result "
             "that conceptlens returned."
         )
-    if writer := _OTHER_WRITERS.get(Path(path).suffix.lower()):
+    writer = _OTHER_WRITERS.get(Path(path).suffix.lower())
+    if writer:
         raise ConceptLensError(
             f"save writes its own binary format, so the name {Path(path).name} would mislead. "
             f"End the name in .conceptlens, or call {writer}."
@@ -97,9 +98,10 @@ def _read(file: Path) -> tuple[str, Arrays]:
             _check_version(file, header.get("conceptlens"))
             keys = opened.keys()
             arrays = {key: opened.get_tensor(key) for key in keys}
-        tree, arrays = (
-            (header["tree"], arrays) if header["conceptlens"] == "1" else unpacked(arrays)
-        )
+        if header["conceptlens"] == "1":
+            tree = header["tree"]
+        else:
+            tree, arrays = unpacked(arrays)
         if header["sha256"] != _checksum(tree, arrays):
             raise ValueError("its checksum does not match")
     except (ConceptLensError, MemoryError):

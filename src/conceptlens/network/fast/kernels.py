@@ -17,6 +17,9 @@ from torch.overrides import TorchFunctionMode
 
 # Under this many multiply-adds, setting the kernel up costs more than it saves.
 _SMALLEST_PRODUCT = 2**22
+# By judgement, a model with only narrower matrices loses more to interception than it gains.
+_LEAST_WIDTH = 64
+_EXPECTED_ROWS = 128  # Only a hint for the layout of a packed weight: any number of rows works.
 _AVAILABLE = torch.backends.cpu.get_cpu_capability() in ("AVX2", "AVX512") and all(
     hasattr(torch.ops.mkldnn, name) for name in ("_linear_pointwise", "_reorder_linear_weight")
 )
@@ -35,7 +38,7 @@ def packed_linear(weight: torch.Tensor) -> Callable[[torch.Tensor], torch.Tensor
     """``x @ weight.T`` for a weight that many small batches reuse, laid out for the kernel once."""
     if not (_AVAILABLE and _is_plain(weight)):
         return lambda x: functional.linear(x, weight)
-    packed = torch.ops.mkldnn._reorder_linear_weight(weight.contiguous(), 128)
+    packed = torch.ops.mkldnn._reorder_linear_weight(weight.contiguous(), _EXPECTED_ROWS)
     return lambda x: torch.ops.mkldnn._linear_pointwise(
         x.contiguous(), packed, None, "none", [], ""
     )
@@ -74,7 +77,7 @@ def gains_from_fast_linear(module: torch.nn.Module) -> bool:
         _AVAILABLE
         and not _is_intel()
         and any(
-            weight.ndim == 2 and weight.is_cpu and min(weight.shape) >= 64
+            weight.ndim == 2 and weight.is_cpu and min(weight.shape) >= _LEAST_WIDTH
             for weight in module.parameters()
         )
     )

@@ -15,8 +15,23 @@ from conceptlens.network.fast.winograd import SPEED_UP, suits_winograd
 
 # Operations on each channel or position by itself that PyTorch does not tag as pointwise.
 _ALSO_POINTWISE = {
-    *("batch_norm", "prelu", "hardswish", "hardsigmoid", "hardtanh", "relu6", "leaky_relu", "elu"),
-    *("selu", "celu", "gelu", "silu", "mish", "softplus", "log_sigmoid", "clip", "clone"),
+    "batch_norm",
+    "celu",
+    "clip",
+    "clone",
+    "elu",
+    "gelu",
+    "hardsigmoid",
+    "hardswish",
+    "hardtanh",
+    "leaky_relu",
+    "log_sigmoid",
+    "mish",
+    "prelu",
+    "relu6",
+    "selu",
+    "silu",
+    "softplus",
 }
 _FLATTENING = ("flatten", "view", "reshape")
 
@@ -41,7 +56,9 @@ class Stage:
 def local_stages(traced: Trace) -> list[Stage]:
     """The longest start of the trace that can run on tables."""
     stages: list[Stage] = []
-    uses, steps, position = traced.uses(), traced.steps, 0
+    uses = traced.uses()
+    steps = traced.steps
+    position = 0
     while position < len(steps):
         step, *later = steps[position:]
         if later and uses[step.result] == 1 and _is_linear_on_a_map(step, later[0]):
@@ -121,7 +138,8 @@ def _windows(step: Step, kernel: Any, stride: Any, padding: Any, dilation: Any =
 
 def _sources(axes: Sequence[np.ndarray], size: Sequence[int]) -> np.ndarray:
     """Flat positions ``(positions, taps)`` from each axis's coordinates ``(length, taps)``."""
-    rows, columns = axes[0][:, None, :, None], axes[1][None, :, None, :]
+    rows = axes[0][:, None, :, None]
+    columns = axes[1][None, :, None, :]
     inside = (rows >= 0) & (rows < size[0]) & (columns >= 0) & (columns < size[1])
     return np.where(inside, rows * size[1] + columns, PADDING).reshape(
         len(axes[0]) * len(axes[1]), -1
@@ -130,7 +148,9 @@ def _sources(axes: Sequence[np.ndarray], size: Sequence[int]) -> np.ndarray:
 
 def _convolution(step: Step) -> Operation:
     options = step.options
-    weight, padding, dilation = options["weight"], options["padding"], _pair(options["dilation"])
+    weight = options["weight"]
+    padding = options["padding"]
+    dilation = _pair(options["dilation"])
     if isinstance(padding, str):
         reach = [gap * (taps - 1) for gap, taps in zip(dilation, weight.shape[2:], strict=True)]
         padding = [span // 2 if padding == "same" else 0 for span in reach]
@@ -158,10 +178,8 @@ def _average_pool(step: Step) -> Operation:
 def _adaptive_pool(step: Step) -> Operation:
     axes = []
     for length, size in zip(_size(step.result), _size(step.inputs[0]), strict=True):
-        starts, ends = (
-            np.arange(length) * size // length,
-            -(-np.arange(1, length + 1) * size // length),
-        )
+        starts = np.arange(length) * size // length
+        ends = -(-np.arange(1, length + 1) * size // length)  # Rounded up.
         window = starts[:, None] + np.arange((ends - starts).max())
         axes.append(np.where(window < ends[:, None], window, PADDING))
     return _averaging(step, _sources(axes, _size(step.inputs[0])))
@@ -176,8 +194,11 @@ def _averaging(step: Step, sources: np.ndarray) -> Operation:
 
 def _rearrangement(step: Step) -> Operation | None:
     """Padding, slicing and nearest upsampling copy positions; a map of numbers shows which."""
-    (source,), options = step.inputs, step.options
-    if options.get("value") or len(options.get("pad", ())) > 4 or options.get("dim", 2) % 4 < 2:
+    (source,) = step.inputs
+    options = step.options
+    pads_channels = len(options.get("pad", ())) > 4
+    slices_batch_or_channels = options.get("dim", 2) % 4 < 2
+    if options.get("value") or pads_channels or slices_batch_or_channels:
         return None
     numbers = torch.arange(1.0, prod(_size(source)) + 1, dtype=torch.float64)
     moved = step({source: numbers.view(1, 1, *_size(source))}, 1)
@@ -209,6 +230,7 @@ def _is_linear_on_a_map(flatten: Step, linear: Step) -> bool:
 
 def _linear_on_a_map(flatten: Step, linear: Step) -> Operation:
     """A linear layer on a flattened map is a convolution whose one window is the whole map."""
-    weight, positions = linear.options["weight"], prod(_size(flatten.inputs[0]))
+    weight = linear.options["weight"]
+    positions = prod(_size(flatten.inputs[0]))
     taps = weight.reshape(len(weight), -1, positions)
     return Convolution(np.arange(positions)[None], taps, linear.options["bias"])

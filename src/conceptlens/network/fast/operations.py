@@ -13,8 +13,10 @@ from torch.nn import functional
 from conceptlens.network.fast import kernels
 from conceptlens.network.fast.tables import PADDING, Fixed, Layout, Table, Workspace
 
-# What moving one value through memory costs, in multiply-adds.
+# Roughly what moving one value through memory costs, in multiply-adds. It only chooses between
+# ways to the same result.
 _MOVE = 40
+# In values, 64 MB. For products by taps, no rearranged copy of a larger weight is kept.
 _LARGEST_COPIED_WEIGHT = 2**24
 # A wider product still gets as many rows at once, or reading its weights would dominate.
 _WIDEST_PRODUCT = 2048
@@ -28,9 +30,9 @@ class Operation(ABC):
     def __init__(self, sources: np.ndarray) -> None:
         self.sources = sources
 
-    def sights(self, inputs: Sequence[Layout], fixed: Fixed) -> np.ndarray:
+    def players_seen(self, inputs: Sequence[Layout], fixed: Fixed) -> np.ndarray:
         """The free players that each position of the result sees."""
-        seen = np.bitwise_or.reduce([layout.sights for layout in inputs])
+        seen = np.bitwise_or.reduce([layout.players_seen for layout in inputs])
         return np.asarray(
             np.bitwise_or.reduce(np.append(seen, 0)[self.sources], axis=1) & ~fixed.players
         )
@@ -92,7 +94,8 @@ class Sum(Operation):
     def compute(
         self, inputs: Sequence[Table], result: Table, fixed: Fixed, space: Workspace
     ) -> Pieces:
-        (table,), layout = inputs, result.layout
+        (table,) = inputs
+        layout = result.layout
         index = space.index(table, layout, self.sources, fixed)
         scales = space.planned((Sum, layout), lambda: self._of_each_row(layout, table.values))
         for rows in space.pieces(0, len(index), index.shape[1] + table.values.shape[1]):
@@ -105,7 +108,7 @@ class Sum(Operation):
         return self._scale[np.repeat(layout.order, layout.states[layout.order]), None].to(like)
 
 
-class _Turn(NamedTuple):
+class _TapGroup(NamedTuple):
     """The products of some ``taps``, whose rows begin at ``starts``.
 
     Attributes:
@@ -137,7 +140,9 @@ class Convolution(Operation):
         dense_speed_up: float = 1,
     ) -> None:
         super().__init__(sources)
-        self._weight, self._bias, self._groups = weight, bias, groups
+        self._weight = weight
+        self._bias = bias
+        self._groups = groups
         self._dense_cost = weight.numel() / dense_speed_up + 2 * _MOVE * len(weight)
 
     def pays(self, inputs: Sequence[Layout], layout: Layout, masks: int) -> bool:
@@ -149,16 +154,20 @@ class Convolution(Operation):
     def compute(
         self, inputs: Sequence[Table], result: Table, fixed: Fixed, space: Workspace
     ) -> Pieces:
-        (table,), layout = inputs, result.layout
-        costs = space.planned((Convolution, layout), lambda: self._costs(table.layout, layout))
-        if costs[0] <= costs[1]:
+        (table,) = inputs
+        layout = result.layout
+        by_windows, by_taps = space.planned(
+            (Convolution, layout), lambda: self._costs(table.layout, layout)
+        )
+        if by_windows <= by_taps:
             return self._by_windows(table, space.index(table, layout, self.sources, fixed), space)
         return self._by_taps(table, result, fixed, space)
 
     def _costs(self, source: Layout, layout: Layout) -> tuple[float, float]:
         """By windows and by taps."""
         outputs, group_inputs, taps = self._weight.shape
-        product, inputs = outputs * group_inputs, group_inputs * self._groups
+        product = outputs * group_inputs
+        inputs = group_inputs * self._groups
         by_windows = layout.rows * taps * (product + _MOVE * inputs)
         if self._groups > 1 or taps == 1:
             return by_windows, np.inf
@@ -189,32 +198,34 @@ class Convolution(Operation):
 
     def _by_taps(self, table: Table, result: Table, fixed: Fixed, space: Workspace) -> Pieces:
         outputs = len(self._weight)
-        turns = space.planned(
-            (_Turn, result.layout), lambda: self._turns(table.layout, fixed, space.sizes.products)
+        tap_groups = space.planned(
+            (_TapGroup, result.layout),
+            lambda: self._tap_groups(table.layout, fixed, space.sizes.products),
         )
-        for turn in turns:
-            products = space.table(turn.layout, outputs)
-            factors = space.index(table, turn.layout, turn.sources, fixed)[:, 0]
-            for tap, (start, stop) in zip(turn.taps, pairwise(turn.starts), strict=True):
+        for tap_group in tap_groups:
+            products = space.table(tap_group.layout, outputs)
+            factors = space.index(table, tap_group.layout, tap_group.sources, fixed)[:, 0]
+            for tap, (start, stop) in zip(tap_group.taps, pairwise(tap_group.starts), strict=True):
                 weight = self._tap_weight(tap)
                 for rows in space.pieces(start, stop, min(max(weight.shape), _WIDEST_PRODUCT)):
                     products.values[rows] = kernels.linear(table.gather(factors[rows]), weight)
-            index = space.index(products, result.layout, turn.entries, fixed)
+            index = space.index(products, result.layout, tap_group.entries, fixed)
             for rows in space.pieces(0, len(index), 4 * outputs):
                 sums = _sum_rows(products, index[rows])
-                if turn is not turns[0]:
+                if tap_group is not tap_groups[0]:
                     sums += result.values[rows]
-                if turn is not turns[-1]:
+                if tap_group is not tap_groups[-1]:
                     result.values[rows] = sums
                 else:
                     yield rows, sums if self._bias is None else sums.add_(self._bias)
             del products
 
-    def _turns(self, source: Layout, fixed: Fixed, room: int) -> list[_Turn]:
+    def _tap_groups(self, source: Layout, fixed: Fixed, room: int) -> list[_TapGroup]:
         """The taps in groups whose products fit in ``room`` values."""
-        seen = np.append(source.sights & ~fixed.players, 0)[self.sources]
+        seen = np.append(source.players_seen & ~fixed.players, 0)[self.sources]
         states = (1 << np.bitwise_count(seen).astype(np.int64)) * (self.sources != PADDING)
-        sizes, turns = states.sum(axis=0), []
+        sizes = states.sum(axis=0)
+        tap_groups = []
         numbers = np.cumsum(sizes) * len(self._weight) // room
         for number in np.unique(numbers):
             taps = np.flatnonzero(numbers == number)
@@ -225,8 +236,10 @@ class Convolution(Operation):
                 layout = Layout(seen[:, taps].T[is_real], is_real.nonzero()[0])
                 entries = np.where(is_real, is_real.cumsum().reshape(read.shape) - 1, PADDING)
                 starts = np.cumsum([0, *sizes[taps]]).tolist()
-                turns.append(_Turn(taps.tolist(), starts, layout, read[is_real, None], entries.T))
-        return turns
+                tap_groups.append(
+                    _TapGroup(taps.tolist(), starts, layout, read[is_real, None], entries.T)
+                )
+        return tap_groups
 
 
 def _sum_rows(table: Table, rows: torch.Tensor) -> torch.Tensor:

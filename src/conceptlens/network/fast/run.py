@@ -15,11 +15,14 @@ from conceptlens.network.fast.tables import Fixed, Layout, Sizes, Table, Workspa
 from conceptlens.network.fast.trace import Step, Value, trace, values_in
 from conceptlens.network.fast.winograd import Winograd, suits_winograd
 
-MOST_SHARED_PLAYERS = 62
+MOST_SHARED_PLAYERS = 62  # A mask is the bits of an int64, with room to spare below its sign.
 
-# Beyond this many players in sight, a position has more states than any run has masks.
-_MOST_IN_SIGHT = 30
-_SMALLEST_TABLE = 2**16
+# Beyond this many players seen, a position has more states than any run has masks.
+_MOST_SEEN = 30
+_SMALLEST_TABLE = 2**16  # In values. If memory runs out even then, the tables are not the cause.
+# By judgement, a larger dense batch runs no faster.
+_LARGEST_CPU_BATCH = 1024
+_LARGEST_ACCELERATOR_BATCH = 4096
 
 DenseStep = Callable[[dict[Value, Any], int], Any]
 Outputs = Iterator[tuple[np.ndarray, Any]]
@@ -33,7 +36,8 @@ class SharedModel:
     ) -> None:
         self._trace = trace(module, example)
         self._stages = local_stages(self._trace)
-        self._space, self._batch_size = Workspace(example, Sizes.of(example.device)), batch_size
+        self._space = Workspace(example, Sizes.of(example.device))
+        self._batch_size = batch_size
         self._partition = Layout(np.zeros(1, dtype=np.int64))
         self._is_cpu = example.is_cpu
         self._dense_steps: dict[Value, DenseStep] = {}
@@ -42,32 +46,38 @@ class SharedModel:
         self._last_use = {value: k for k, step in enumerate(steps) for value in step.inputs}
         self._last_use |= dict.fromkeys(values_in(self._trace.outputs), len(steps))
 
-    def saving(self, sights: np.ndarray, masks: int) -> tuple[float, int]:
+    def saving(self, players_seen: np.ndarray, masks: int) -> tuple[float, int]:
         """The multiply-adds that tables save on this many masks, and in how many stages."""
 
         def walk() -> tuple[float, int]:
-            layouts, saved = {self._trace.input: self._partition}, 0.0
+            layouts = {self._trace.input: self._partition}
+            saved = 0.0
             for stage in self._stages:
                 inputs = [layouts[value] for value in stage.inputs]
-                if (layout := _layout(stage, inputs, Fixed(), masks)) is None:
+                layout = _layout(stage, inputs, Fixed(), masks)
+                if layout is None:
                     break
                 layouts[stage.result] = layout
                 saved += stage.operation.saving(inputs, layout, masks)
             return saved, len(layouts) - 1
 
-        self._set_partition(sights)
+        self._set_partition(players_seen)
         return self._space.planned(masks, walk)
 
     def outputs(
-        self, kept: torch.Tensor, masked: torch.Tensor, sights: np.ndarray, bitmasks: np.ndarray
+        self,
+        kept: torch.Tensor,
+        masked: torch.Tensor,
+        players_seen: np.ndarray,
+        bitmasks: np.ndarray,
     ) -> Outputs:
         """Yield positions in ``bitmasks``, in no set order, with the model's output for them.
 
         Args:
             kept, masked: the image ``(channels, h, w)`` with every player present, and with none.
-            sights: ``(h, w)``, the bit of each pixel's player, or 0 for a pixel that never changes.
+            players_seen: ``(h, w)``, the bit of each pixel's player, or 0 if it never changes.
         """
-        self._set_partition(sights)
+        self._set_partition(players_seen)
         waiting = np.ones(len(bitmasks), dtype=bool)
         while waiting.any():
             try:
@@ -80,20 +90,23 @@ class SharedModel:
             except (MemoryError, RuntimeError) as error:
                 if not is_out_of_memory(error) or self._space.sizes.table <= _SMALLEST_TABLE:
                     raise
-                self._space, tables = Workspace(kept, self._space.sizes.halved()), {}
+                self._space = Workspace(kept, self._space.sizes.halved())
+                tables = {}  # Frees their memory before the next try.
 
-    def _set_partition(self, sights: np.ndarray) -> None:
-        if not np.array_equal(sights.reshape(-1), self._partition.sights):
-            self._partition = Layout(sights.reshape(-1))
+    def _set_partition(self, players_seen: np.ndarray) -> None:
+        if not np.array_equal(players_seen.reshape(-1), self._partition.players_seen):
+            self._partition = Layout(players_seen.reshape(-1))
             self._space.forget_plan()
 
     def _input_table(self, kept: torch.Tensor, masked: torch.Tensor) -> Table:
-        layout, table = self._partition, self._space.table(self._partition, len(kept))
-        rows = layout.offsets[:-1] + np.outer([0, 1], layout.sights != 0)
+        layout = self._partition
+        table = self._space.table(layout, len(kept))
+        rows = layout.offsets[:-1] + np.outer([0, 1], layout.players_seen != 0)
         absent, present = self._space.planned(
             layout, lambda: torch.from_numpy(rows).to(kept.device)
         )
-        table.values[absent], table.values[present] = masked.flatten(1).T, kept.flatten(1).T
+        table.values[absent] = masked.flatten(1).T
+        table.values[present] = kept.flatten(1).T
         return table
 
     def _continue(
@@ -111,7 +124,7 @@ class SharedModel:
             if layout is None:
                 break
             width = max(_channels(stage.result), stage.operation.sources.shape[1])
-            if layout.rows * width > self._space.sizes.table and layout.sights.any():
+            if layout.rows * width > self._space.sizes.table and layout.players_seen.any():
                 bit = self._space.planned((_most_seen, layout), partial(_most_seen, layout))
                 for present in (0, bit):
                     half = bitmasks & bit == present
@@ -145,9 +158,9 @@ class SharedModel:
         steps = self._trace.steps[start:]
         widest = max(prod(value.shape or ()) for value in [*tables, *(s.result for s in steps)])
         room = self._space.sizes.dense // widest
-        size = self._batch_size or 1 << int(
-            np.log2(np.clip(room, 2, 1024 if self._is_cpu else 4096))
-        )
+        largest = _LARGEST_CPU_BATCH if self._is_cpu else _LARGEST_ACCELERATOR_BATCH
+        power_of_two = 1 << int(np.log2(np.clip(room, 2, largest)))
+        size = self._batch_size or power_of_two
         states = {
             value: self._space.planned(
                 (table.layout, bitmasks.tobytes()),
@@ -159,10 +172,8 @@ class SharedModel:
         def maps(value: Value, rows: slice) -> torch.Tensor:
             """Ordinary feature maps: channels last for a processor's kernels, and else first."""
             of_masks, column, first = states[value]
-            found, shape = (
-                tables[value].gather(of_masks[rows][:, column] + first),
-                value.shape or (),
-            )
+            found = tables[value].gather(of_masks[rows][:, column] + first)
+            shape = value.shape or ()
             if len(shape) == 1:
                 return found[:, 0]
             found = found.view(len(found), *shape[1:], shape[0]).permute(0, 3, 1, 2)
@@ -192,10 +203,10 @@ class SharedModel:
 
 def _layout(stage: Stage, inputs: Sequence[Layout], fixed: Fixed, masks: int) -> Layout | None:
     """The layout of the stage's result, or None if dense batches are cheaper from here."""
-    sights = stage.operation.sights(inputs, fixed)
-    if np.bitwise_count(sights).max() > _MOST_IN_SIGHT:
+    players_seen = stage.operation.players_seen(inputs, fixed)
+    if np.bitwise_count(players_seen).max() > _MOST_SEEN:
         return None
-    layout = Layout(sights)
+    layout = Layout(players_seen)
     return layout if stage.operation.pays(inputs, layout, masks) else None
 
 
@@ -214,5 +225,5 @@ def _channels(value: Value) -> int:
 
 def _most_seen(layout: Layout) -> int:
     """The bit of the player that the most rows see: fixing it repeats the least work."""
-    bits = [1 << player for player in range(int(layout.sights.max()).bit_length())]
-    return max(bits, key=lambda bit: int(layout.states[layout.sights & bit != 0].sum()))
+    bits = [1 << player for player in range(int(layout.players_seen.max()).bit_length())]
+    return max(bits, key=lambda bit: int(layout.states[layout.players_seen & bit != 0].sum()))

@@ -13,7 +13,7 @@ from torch.utils import _pytree as pytree
 from conceptlens.network.devices import batch_values
 
 PADDING = -1
-_FEWEST_ROWS = 256
+_FEWEST_ROWS = 256  # In a piece of work, however wide. By judgement, fewer do not repay a call.
 _T = TypeVar("_T")
 
 
@@ -37,8 +37,11 @@ class Sizes:
 
     @classmethod
     def of(cls, device: torch.device) -> Self:
+        """On an accelerator, multiples of a batch, so that they follow its memory."""
+        if device.type == "cpu":
+            return cls()
         unit = batch_values(device)
-        return cls() if device.type == "cpu" else cls(unit, 2 * unit, 2 * unit, 2 * unit, 12 * unit)
+        return cls(piece=unit, products=2 * unit, table=2 * unit, dense=2 * unit, plan=12 * unit)
 
     def halved(self) -> Self:
         return type(self)(*(size // 2 for size in astuple(self)))
@@ -58,19 +61,21 @@ class Layout:
     Positions are stored by ``groups``, and within each by how many players they see.
 
     Attributes:
-        sights: for each position, the bitmask of the players that it sees.
+        players_seen: for each position, the bitmask of the players that it sees.
         states: for each position, its number of rows.
         order: the positions as they are stored.
         offsets: each position's first row. The last entry, at ``PADDING``, is a row of zeros.
     """
 
-    def __init__(self, sights: np.ndarray, groups: np.ndarray | int = 0) -> None:
-        counts = np.bitwise_count(sights).astype(np.int64)
-        self.sights, self.states, self._kinds = sights, 1 << counts, 64 * groups + counts
-        self.order = np.argsort(self._kinds, kind="stable")
+    def __init__(self, players_seen: np.ndarray, groups: np.ndarray | int = 0) -> None:
+        counts = np.bitwise_count(players_seen).astype(np.int64)
+        self.players_seen = players_seen
+        self.states = 1 << counts
+        self._sort_keys = 64 * groups + counts  # A count of bits is under 64.
+        self.order = np.argsort(self._sort_keys, kind="stable")
         starts = np.append(0, np.cumsum(self.states[self.order]))
         self.rows = int(starts[-1])
-        self.offsets = np.full(len(sights) + 1, self.rows)
+        self.offsets = np.full(len(players_seen) + 1, self.rows)
         self.offsets[self.order] = starts[:-1]
 
     def rows_for(
@@ -78,10 +83,13 @@ class Layout:
     ) -> torch.Tensor:
         """For each row of ``reader``, the rows here of its ``sources`` ``(positions, taps)``."""
         index = torch.empty(reader.rows, sources.shape[1], dtype=torch.int32, device=device)
-        sights, changes = np.append(self.sights, 0), np.diff(reader._kinds[reader.order])
+        players_seen = np.append(self.players_seen, 0)
+        changes = np.diff(reader._sort_keys[reader.order])
         for positions in np.split(reader.order, np.flatnonzero(changes) + 1):
-            read, free = sources[positions], reader.sights[positions, None]
-            seen, moves = sights[read], [self.offsets[read]]
+            read = sources[positions]
+            free = reader.players_seen[positions, None]
+            seen = players_seen[read]
+            moves = [self.offsets[read]]
             for bit in _bits(fixed.present):
                 moves[0] += _stride(seen, bit)
             while free.any():
@@ -98,7 +106,7 @@ class Layout:
 
     def states_under(self, bitmasks: np.ndarray, device: torch.device) -> list[torch.Tensor]:
         """A position's row under a mask is ``states[mask, column[position]] + first[position]``."""
-        distinct, column = np.unique(self.sights, return_inverse=True)
+        distinct, column = np.unique(self.players_seen, return_inverse=True)
         states = np.zeros((len(bitmasks), len(distinct)), dtype=np.int32)
         for bit in _bits(int(np.bitwise_or.reduce(distinct))):
             states[bitmasks & bit != 0] += _stride(distinct, bit).astype(np.int32)
@@ -109,9 +117,11 @@ def _bits(bitmask: int) -> list[int]:
     return [1 << player for player in range(bitmask.bit_length()) if bitmask >> player & 1]
 
 
-def _stride(sights: np.ndarray, bit: int | np.ndarray) -> np.ndarray:
+def _stride(players_seen: np.ndarray, bit: int | np.ndarray) -> np.ndarray:
     """How many rows further on the state lies in which the player ``bit`` is present."""
-    return np.asarray((sights & bit != 0).astype(np.int64) << np.bitwise_count(sights & (bit - 1)))
+    return np.asarray(
+        (players_seen & bit != 0).astype(np.int64) << np.bitwise_count(players_seen & (bit - 1))
+    )
 
 
 @dataclass(frozen=True, eq=False)
@@ -130,7 +140,9 @@ class Workspace:
     """The memory for tables, and the plan: what depends on the partition but not on the image."""
 
     def __init__(self, like: torch.Tensor, sizes: Sizes) -> None:
-        self._like, self.device, self.sizes = like, like.device, sizes
+        self._like = like
+        self.device = like.device
+        self.sizes = sizes
         self._free: defaultdict[int, list[torch.Tensor]] = defaultdict(list)
         self._plan: dict[Hashable, Any] = {}
         self._room = sizes.plan
@@ -140,16 +152,20 @@ class Workspace:
         if key not in self._plan:
             built = build()
             parts = pytree.tree_leaves(built)
-            size = sum(8 * len(p.sights) if isinstance(p, Layout) else _values_in(p) for p in parts)
+            size = sum(
+                8 * len(p.players_seen) if isinstance(p, Layout) else _values_in(p) for p in parts
+            )
             if size > self._room:
                 self._room = 0  # What follows may be keyed by this, and would never be found.
                 return built
-            self._plan[key], self._room = built, self._room - size
+            self._plan[key] = built
+            self._room -= size
         found: _T = self._plan[key]
         return found
 
     def forget_plan(self) -> None:
-        self._plan, self._room = {}, self.sizes.plan
+        self._plan = {}
+        self._room = self.sizes.plan
 
     def index(
         self, table: Table, reader: Layout, sources: np.ndarray, fixed: Fixed
@@ -171,9 +187,10 @@ class Workspace:
         if not self._like.is_cpu:  # An accelerator's allocator reuses memory by itself.
             table = Table(layout, self._like.new_empty(size).view(-1, channels))
         else:
-            grade = (size - 1).bit_length()
-            free = self._free[grade] or self._free[grade + 1] or self._free[grade]
-            memory = free.pop() if free else self._like.new_empty(1 << grade)
+            # Memory comes in powers of two. A free block of the next size up will do.
+            power = (size - 1).bit_length()
+            free = self._free[power] or self._free[power + 1] or self._free[power]
+            memory = free.pop() if free else self._like.new_empty(1 << power)
             table = Table(layout, memory[:size].view(-1, channels))
             weakref.finalize(table, free.append, memory)
         table.values[-1].zero_()

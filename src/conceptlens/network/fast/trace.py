@@ -19,7 +19,9 @@ from torch.utils._python_dispatch import TorchDispatchMode
 
 from conceptlens.network.fast import kernels
 
-_TRACED_BATCH, _OTHER_BATCH = 3, 2
+# Two batch sizes show which integers follow the batch. Neither is 1, which would broadcast.
+_TRACED_BATCH = 3
+_OTHER_BATCH = 2
 _WITHOUT_EFFECT = {"dropout", "feature_dropout", "alpha_dropout", "contiguous", "detach", "alias"}
 _WITHOUT_BATCH_SIZE = ("conv2d", "pool2d", "batch_norm", "mean", "permute")
 
@@ -229,7 +231,8 @@ def _with_batch_size(step: Step, other: Step) -> Step:
 
 def _check_mutations(traced: Trace) -> None:
     """An in-place step must be visible only through its own result."""
-    storage, remaining = {traced.input: traced.input}, traced.uses()
+    storage = {traced.input: traced.input}
+    remaining = traced.uses()
     for step in traced.steps:
         remaining.subtract(step.inputs)
         first = step.args[0] if step.args else None

@@ -48,8 +48,12 @@ _ENDINGS = {
     "softmax": "probabilities",
     "log_softmax": "logits",
 }
-_ROUNDED_DECIMALS = (2, 3, 4, 5)
-_FLOAT32_ERROR = 2e-7
+# Probabilities sum to 1 within these: a judgement, well above the rounding of such a sum.
+_LEAST_SUM_TOLERANCE = 1e-5
+_EPSILONS_IN_A_SUM = 8
+_ROUNDED_DECIMALS = (2, 3, 4, 5)  # Finer rounding is of the order of that tolerance.
+_FLOAT32_ERROR = 2e-7  # Relative, for a decimal that is stored in float32, whose epsilon is 1.2e-7.
+_SLACK = 1e-6  # So that a sum that is off by exactly the most that rounding allows still passes.
 # However many the classes, a sum that is further from 1 than this is not put down to rounding.
 _MOST_LOST_TO_ROUNDING = 0.05
 
@@ -128,7 +132,8 @@ def choose_scorer(
     if task.count == 1 and network.outputs is None:
         # Asking for a class or for a probability says that the lone output is a classifier's.
         names = network.bundle.class_names or ()
-        is_class = target not in (None, 0, "0", *names[: len(names) == 1])
+        output_names = names if len(names) == 1 else ()
+        is_class = target not in (None, 0, "0", *output_names)
         is_class = is_class or (len(names) == 2 and target is not None)
         if is_class or score.endswith("probability"):
             task = task_of(network, output, rows, classifies=True, beside=beside)
@@ -147,7 +152,8 @@ def _decimal_rounding(values: torch.Tensor) -> float:
     for decimals in _ROUNDED_DECIMALS:
         scaled = values.cpu().double() * 10**decimals
         if torch.allclose(scaled, scaled.round(), rtol=_FLOAT32_ERROR, atol=0):
-            return min(values.shape[1] / 2 * 10.0**-decimals + 1e-6, _MOST_LOST_TO_ROUNDING)
+            worst = values.shape[1] / 2 * 10.0**-decimals
+            return min(worst + _SLACK, _MOST_LOST_TO_ROUNDING)
     return 0
 
 
@@ -164,7 +170,9 @@ def _inferred(network: Network, values: torch.Tensor) -> tuple[str, bool]:
         return "logits", True
     if network.ending:
         return _ENDINGS[network.ending], False
-    tolerance = max(1e-5, 8 * precision_of(values), _decimal_rounding(values))
+    tolerance = max(
+        _LEAST_SUM_TOLERANCE, _EPSILONS_IN_A_SUM * precision_of(values), _decimal_rounding(values)
+    )
     if in_range and ((values.sum(dim=1) - 1).abs() < tolerance).all():
         return "probabilities", True
     if network.estimator is not None:

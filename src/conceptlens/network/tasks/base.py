@@ -22,7 +22,8 @@ Score = str | ScoreFunction
 SCORES = ("log_odds", "logit", "probability", "log_probability", "output", "margin")
 # Stands for infinite log-odds where those are allowed. Its sigmoid is exactly 1.
 CERTAIN = 1e4
-_LEADING = 3
+_LEADING = 3  # The likeliest classes that a result keeps: the answer and its nearest rivals.
+_PROBABILITY_SLACK = 1e-6  # Rounding in float32 can take a probability this far outside [0, 1].
 
 
 def check_score(score: Score) -> None:
@@ -102,23 +103,26 @@ class Task(ABC):
         """Say how the outputs were read. Call it wherever a result depends on that."""
         if not self.is_inferred:
             return
-        if self.width == 1 and self.gives_probabilities:
-            reading, others = "class 1's probability", "logits or values"
-        elif self.width == 1:
-            reading, others = "class 1's logit", "probabilities or values"
-        elif self.independent and self.gives_probabilities:
-            reading, others = "probabilities, as they lie in [0, 1]", "multi_label_logits or values"
-        elif self.independent:
-            reading, others = "the logits of independent labels", "values"
-        elif self.gives_probabilities:
-            reading, others = "probabilities that sum to 1", "logits or values"
-        else:
-            reading = "the logits of one softmax"
-            others = "multi_label_logits, multi_label_probabilities or values"
+        reading, others = self._reading()
         note_assumption(
             f"The model does not say what its outputs are, so they were read as {reading}. "
             f"If that is wrong, set ModelBundle(outputs=) or --outputs to {others}."
         )
+
+    def _reading(self) -> tuple[str, str]:
+        """What the outputs are taken for, and what else the user could declare them to be."""
+        if self.width == 1 and self.gives_probabilities:
+            return "class 1's probability", "logits or values"
+        if self.width == 1:
+            return "class 1's logit", "probabilities or values"
+        if self.independent and self.gives_probabilities:
+            return "probabilities, as they lie in [0, 1]", "multi_label_logits or values"
+        if self.independent:
+            return "the logits of independent labels", "values"
+        if self.gives_probabilities:
+            return "probabilities that sum to 1", "logits or values"
+        others = "multi_label_logits, multi_label_probabilities or values"
+        return "the logits of one softmax", others
 
     def scorer(
         self,
@@ -189,7 +193,7 @@ class Scorer:
                 "The model's output contains NaN. Check its weights, and that it can take the "
                 "input and the baseline: a masked input may divide by zero."
             )
-        if self.task.gives_probabilities and (values - 0.5).abs().max() > 0.5 + 1e-6:
+        if self.task.gives_probabilities and (values - 0.5).abs().max() > 0.5 + _PROBABILITY_SLACK:
             raise ConceptLensError(
                 "The model's outputs were read as probabilities, but some lie outside [0, 1]. Set "
                 "ModelBundle(outputs=) or --outputs to logits or values."
@@ -216,13 +220,15 @@ class Scorer:
                 "against= compares two classes, or two single tokens, and this score has none to "
                 "compare. Leave it out."
             )
-        other, target = self.task.index(against), self.target
+        other = self.task.index(against)
+        target = self.target
         if other == target and is_chosen:
             raise ConceptLensError(
                 f"The target and against= are both {self.label(other)!r}. Give two classes."
             )
         if other == target:
-            target = int(first.topk(2).indices[int(first.argmax() == other)])
+            best, second = first.topk(2).indices.tolist()
+            target = second if first.argmax() == other else best
             note_assumption(
                 f"The model predicts “{self.label(other)}”, so its next choice is the target."
             )
@@ -230,17 +236,16 @@ class Scorer:
 
     def label(self, index: int) -> str:
         """What a reader calls a class."""
-        return (
-            self.task.name_of(index) or f"{'class' if self.task.has_classes else 'output'} {index}"
-        )
+        noun = "class" if self.task.has_classes else "output"
+        return self.task.name_of(index) or f"{noun} {index}"
 
     def leading(self, first: torch.Tensor) -> tuple[tuple[str, float], ...]:
-        """The likeliest classes of one row of a ``matrix``, then the ones explained: each's name
-        and probability."""
+        """Names and probabilities of a row's likeliest classes, then of the ones explained."""
         if not self.task.has_probabilities:
             return ()
         best = first.topk(min(_LEADING, len(first))).indices.tolist()
-        row, shown = self.task.widened(first[None]), [*best, self.target, self.against]
+        row = self.task.widened(first[None])
+        shown = [*best, self.target, self.against]
         return tuple(
             (self.label(k), float(self.task.scores(row, "probability", k)))
             for k in dict.fromkeys(shown)

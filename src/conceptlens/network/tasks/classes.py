@@ -25,14 +25,17 @@ def class_index(
         target = target.item()
     if isinstance(target, str):
         target = decoded(target)
-    if (index := own_label(target, labels)) is not None:
+    index = own_label(target, labels)
+    if index is not None:
         return index
     fitting = names if names and len(names) == count else ()
-    if isinstance(target, str) and (index := find_name(target, fitting)) is not None:
+    index = find_name(target, fitting) if isinstance(target, str) else None
+    if index is not None:
         return index
     if isinstance(target, str) and target.strip().isdecimal():
         target = int(target)
-    if isinstance(target, Integral) and 0 <= (index := int(target)) < count:
+    if isinstance(target, Integral) and 0 <= int(target) < count:
+        index = int(target)
         if fitting and fitting[index] != str(index) and all(map(str.isdecimal, fitting)):
             note_assumption(
                 f"The target {index} was taken as an index, not as a name, so it means the class "

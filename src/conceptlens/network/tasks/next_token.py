@@ -28,6 +28,7 @@ from conceptlens.readers.downloads import quiet_transformers
 from conceptlens.readers.heads import has_decoder
 from conceptlens.readers.inspection import unwrapped
 
+# In tokens. By judgement, a few sentences: each token of a reply lengthens every masked prompt.
 _LONGEST_REPLY = 64
 
 
@@ -95,18 +96,21 @@ class NextToken(Task):
     def _reply(self, prompt: Prompt) -> list[int]:
         """The model's own greedy reply, without the token that ends it."""
         assert prompt.tokens is not None
-        model, ids = unwrapped(self.bundle.model), prompt.tokens["input_ids"]
-        is_apart = has_decoder(model)
-        opening = ids.new_tensor([decoder_opening(self.bundle)]) if is_apart else ids
+        model = unwrapped(self.bundle.model)
+        ids = prompt.tokens["input_ids"]
+        is_encoder_decoder = has_decoder(model)
+        opening = ids.new_tensor([decoder_opening(self.bundle)]) if is_encoder_decoder else ids
         config = model.config.get_text_config()
-        room = (getattr(config, "max_position_embeddings", None) or 2**30) - opening.shape[1]
+        positions = getattr(config, "max_position_embeddings", None)
+        room = positions - opening.shape[1] if positions else _LONGEST_REPLY
         ends = [
             model.generation_config.eos_token_id,
             getattr(self.bundle.tokenizer, "eos_token_id", None),
         ]
         ends = [int(k) for each in ends if each is not None for k in np.ravel(each)]
         given = {"input_ids": ids, "attention_mask": torch.ones_like(ids)}
-        given |= {"decoder_input_ids": opening} if is_apart else {}
+        if is_encoder_decoder:
+            given["decoder_input_ids"] = opening
         with quiet_transformers():
             said = model.generate(
                 **{name: tokens.to(model.device) for name, tokens in given.items()},
@@ -137,7 +141,8 @@ class NextToken(Task):
                     f"There is no token {target}. Give the continuation as text."
                 )
             return [int(target)]
-        if (tokenizer := self.bundle.tokenizer) is None:
+        tokenizer = self.bundle.tokenizer
+        if tokenizer is None:
             raise ConceptLensError("The language model's tokenizer was not found. Give tokenizer=.")
         if not str(target).strip(" "):
             raise ConceptLensError("The continuation is empty. Give some text, or no target.")
@@ -155,7 +160,9 @@ class NextToken(Task):
 class Continuation(NextToken):
     """Several ``tokens`` in a row. All but the last are appended to each prompt."""
 
-    lengthens, has_classes, has_probabilities = True, False, False
+    lengthens = True
+    has_classes = False
+    has_probabilities = False
 
     def matrix(self, output: Output, rows: int) -> torch.Tensor:
         """``(rows, tokens)``: the log-odds of each token, given those before it."""
@@ -193,10 +200,12 @@ def _row_of(tokens: Sequence[int], device: torch.device) -> torch.Tensor:
 
 def _log_odds(logits: torch.Tensor, tokens: list[int]) -> torch.Tensor:
     """Of one token at each step, from ``(m, steps, vocabulary)``."""
-    said, wide = _row_of(tokens, logits.device), torch.promote_types(logits.dtype, torch.float32)
+    said = _row_of(tokens, logits.device)
+    wide = torch.promote_types(logits.dtype, torch.float32)
 
     def of_rows(rows: torch.Tensor) -> torch.Tensor:
-        rows, places = rows.to(wide), said.expand(len(rows), -1)[..., None]
+        rows = rows.to(wide)
+        places = said.expand(len(rows), -1)[..., None]
         others = rows.scatter(2, places, -torch.inf).logsumexp(dim=2)
         return in_double(rows.gather(2, places)[..., 0]) - in_double(others)
 
@@ -206,7 +215,8 @@ def _log_odds(logits: torch.Tensor, tokens: list[int]) -> torch.Tensor:
 
 
 def _score_of_steps(odds: torch.Tensor, name: str) -> torch.Tensor:
-    right, wrong = logsigmoid(odds), logsigmoid(-odds)
+    right = logsigmoid(odds)
+    wrong = logsigmoid(-odds)
     if name == "log_odds":
         # Any other text first differs at some step. Summing those never rounds 1 − p to 0.
         return right.sum(dim=1) - (right.cumsum(dim=1) - right + wrong).logsumexp(dim=1)

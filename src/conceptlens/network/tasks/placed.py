@@ -23,9 +23,9 @@ from conceptlens.network.tokens import NO_PROMPT, Prompt
 
 Logits = Callable[[Output], torch.Tensor]
 
-_LONGEST_ANSWER = 30
-_OUTSIDE = "O"
-_NOT_PLACED = (
+_LONGEST_ANSWER = 30  # In tokens: the usual max_answer_length for SQuAD.
+_OUTSIDE = "O"  # The label of a token that is in no entity.
+_NEEDS_FIXED_TOKENS = (
     "This model gives outputs for every token, so it is explained on one text at a time, with "
     "every token kept in its place. Use explain with Words, Phrases or Sentences and a mask token, "
     "or give score= a function from the model's output to one number per example."
@@ -53,16 +53,16 @@ class Choice(Softmax):
 
 
 @dataclass(frozen=True, kw_only=True)
-class _Placed(Task):
+class _PerToken(Task):
     @abstractmethod
     def _choice(self, output: Output, target: Target | None, prompt: Prompt) -> tuple[Choice, int]:
         """The choice that is explained, and the target among its columns."""
 
     def matrix(self, output: Output, rows: int) -> torch.Tensor:
-        raise ConceptLensError(_NOT_PLACED)
+        raise ConceptLensError(_NEEDS_FIXED_TOKENS)
 
     def scores(self, values: torch.Tensor, name: str, target: int) -> torch.Tensor:
-        raise ConceptLensError(_NOT_PLACED)
+        raise ConceptLensError(_NEEDS_FIXED_TOKENS)
 
     def scorer(
         self,
@@ -74,11 +74,11 @@ class _Placed(Task):
         prompt: Prompt = NO_PROMPT,
     ) -> Scorer:
         if not prompt.offsets:
-            raise ConceptLensError(_NOT_PLACED)
+            raise ConceptLensError(_NEEDS_FIXED_TOKENS)
         choice, index = self._choice(output, target, prompt)
         return Scorer(choice, choice.score_name(score), index)
 
-    def _among(
+    def _choice_between(
         self, prompt: Prompt, logits: Logits, names: list[str], find: Callable[[Target], int]
     ) -> Choice:
         return Choice(
@@ -92,7 +92,7 @@ class _Placed(Task):
 
 
 @dataclass(frozen=True, kw_only=True)
-class AnswerSpan(_Placed):
+class AnswerSpan(_PerToken):
     """Extractive question answering: P(span) = P(start) · P(end), over the context's tokens.
 
     The columns are the spans, likeliest first. The last holds all other pairs of start and end,
@@ -106,24 +106,27 @@ class AnswerSpan(_Placed):
                 "This model finds an answer in a context. Give (question, context), or --text "
                 "and --text-pair."
             )
-        places = [prompt.sides.index(None)] * (None in prompt.sides) + context
+        no_answer = [prompt.sides.index(None)] if None in prompt.sides else []
+        places = no_answer + context
         starts, ends = np.meshgrid(places, places, indexing="ij")
         is_span = (starts <= ends) & (ends < starts + _LONGEST_ANSWER)
         is_span &= np.isin(starts, context) & np.isin(ends, context)
-        spans, others = np.flatnonzero(is_span), np.flatnonzero(~is_span)
+        spans = np.flatnonzero(is_span)
+        others = np.flatnonzero(~is_span)
         order = _span_logits(places, spans, others, output)[0, :-1].argsort(descending=True)
         spans = spans[order.cpu().numpy()]
         names = [
             prompt.text[prompt.offsets[start][0] : prompt.offsets[end][1]]
             for start, end in zip(starts.flat[spans], ends.flat[spans], strict=True)
         ]
-        logits, find = partial(_span_logits, places, spans, others), partial(_find_span, names)
-        choice = self._among(prompt, logits, [*names, "no answer"], find)
+        logits = partial(_span_logits, places, spans, others)
+        find = partial(_find_span, names)
+        choice = self._choice_between(prompt, logits, [*names, "no answer"], find)
         return choice, 0 if target is None else find(target)
 
 
 @dataclass(frozen=True, kw_only=True)
-class TokenLabels(_Placed):
+class TokenLabels(_PerToken):
     """Token classification: the label of an entity's first token.
 
     A target is an entity as it is written, a label such as ``B-PER`` or ``PER``, or both, as in
@@ -154,7 +157,8 @@ class TokenLabels(_Placed):
             following = next((k for k, on in zip(later, goes_on, strict=True) if not on), None)
             stop = len(prompt.text) if following is None else prompt.offsets[following][0]
             entity = prompt.text[prompt.offsets[place][0] : stop].strip()
-        if (token := prompt.text[slice(*prompt.offsets[place])]) != entity:
+        token = prompt.text[slice(*prompt.offsets[place])]
+        if token != entity:
             note_assumption(f"The label of “{entity}” is read at its first token, “{token}”.")
         index = max(wanted or range(len(labels)), key=chances[place].__getitem__)
         if target is None and labels[chances[place].argmax()] == _OUTSIDE:
@@ -163,11 +167,11 @@ class TokenLabels(_Placed):
             )
         names = [f"{entity}: {label}" for label in labels]
         find = partial(class_index, count=len(labels), names=labels)
-        return self._among(prompt, partial(_logits_at, place), names, find), index
+        return self._choice_between(prompt, partial(_logits_at, place), names, find), index
 
 
 @dataclass(frozen=True, kw_only=True)
-class MaskedToken(_Placed):
+class MaskedToken(_PerToken):
     """A masked language model: the token that fills the one mask in the text."""
 
     def _choice(self, output: Output, target: Target | None, prompt: Prompt) -> tuple[Choice, int]:
@@ -179,10 +183,13 @@ class MaskedToken(_Placed):
                 f"This model fills in one blank, but the text has {len(places)} blanks. Write "
                 f"{tokenizer.mask_token} in it once."
             )
-        space = " " * prompt.text.partition(tokenizer.mask_token)[0].endswith(" ")
+        before = prompt.text.partition(tokenizer.mask_token)[0]
+        space = " " if before.endswith(" ") else ""
         names = self.names or [f"token {k}" for k in range(self.width)]
         find = partial(self._token, space)
-        choice = self._among(prompt, partial(_logits_at, int(places[0])), list(names), find)
+        choice = self._choice_between(
+            prompt, partial(_logits_at, int(places[0])), list(names), find
+        )
         return choice, int(choice.read(output, 1)[0].argmax()) if target is None else find(target)
 
     def _token(self, space: str, target: Target) -> int:
@@ -201,7 +208,7 @@ class MaskedToken(_Placed):
 
 def _in_place(logits: Logits, length: int, output: Output, rows: int) -> torch.Tensor:
     if output["logits" if "logits" in output else "start_logits"].shape[1] != length:
-        raise ConceptLensError(_NOT_PLACED)
+        raise ConceptLensError(_NEEDS_FIXED_TOKENS)
     return logits(output)
 
 
@@ -219,7 +226,9 @@ def _span_logits(
 
 def _find_span(names: list[str], target: Target) -> int:
     for spelt in (str, str.casefold):
-        if (wanted := spelt(str(target).strip())) in (known := [*map(spelt, names), "no answer"]):
+        wanted = spelt(str(target).strip())
+        known = [*map(spelt, names), "no answer"]
+        if wanted in known:
             return known.index(wanted)
     raise ConceptLensError(
         f"The answer {target!r} is not in the context, or is longer than {_LONGEST_ANSWER} tokens. "
@@ -251,13 +260,17 @@ def _entity_and_labels(
     entity, sign, label = str(target).rpartition("=")
     if sign and str(target) not in text:
         return entity.strip(), named(label) or [class_index(label, len(labels), labels)]
-    return ("", found) if (found := named(str(target))) else (str(target).strip(), [])
+    found = named(str(target))
+    if found:
+        return "", found
+    return str(target).strip(), []
 
 
 def _places_of(entity: str, prompt: Prompt) -> list[int]:
     starts = {start: k for k, (start, end) in enumerate(prompt.offsets) if start < end}
     written = re.finditer(rf"(?<![A-Za-z0-9]){re.escape(entity)}(?![A-Za-z0-9])", prompt.text)
-    if not (places := [starts[each.start()] for each in written if each.start() in starts]):
+    places = [starts[each.start()] for each in written if each.start() in starts]
+    if not places:
         raise ConceptLensError(
             f"The target {entity!r} is neither a label nor words of the text. "
             "Give an entity as it is written, a label, or both, as in Paris=LOC."

@@ -22,7 +22,8 @@ _HOW = (
 class Values(Task):
     """Quantities, each explained as it is. So is a lone output whose meaning is unknown."""
 
-    has_classes = has_probabilities = False
+    has_classes = False
+    has_probabilities = False
 
     def scores(self, values: torch.Tensor, name: str, target: int) -> torch.Tensor:
         return values[:, target]

@@ -12,13 +12,13 @@ from conceptlens.auditing.verdicts import Check, Repair
 from conceptlens.reporting import figures
 from conceptlens.reporting.figures import Bars
 from conceptlens.reporting.pictures import preview_entry
-from conceptlens.reporting.sections import Section
+from conceptlens.reporting.sections.base import Section
 from conceptlens.reporting.style import PALETTE
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
-_DRAWN = 15
+_DRAWN = 15  # Rows of a figure, as many as read well at its height.
 _ASSETS = ("discovery.css", "audit.css")
 
 
@@ -88,9 +88,7 @@ def repair(result: Repair) -> Section:
     accuracies = frame[frame["measure"] == "accuracy"].head(_DRAWN)
 
     def draw(axes: Axes) -> None:
-        for offset, (column, tone) in zip(
-            (-0.18, 0.18), {"before": "line", "after": "positive"}.items(), strict=True
-        ):
+        for offset, column, tone in ((-0.18, "before", "line"), (0.18, "after", "positive")):
             rows = np.arange(len(accuracies)) + offset
             axes.barh(rows, accuracies[column], 0.34, color=PALETTE[tone], label=column)
         axes.legend(frameon=False, loc="upper left", bbox_to_anchor=(1, 1))

@@ -25,20 +25,24 @@ from conceptlens.reporting.figures import (
     tidy,
 )
 from conceptlens.reporting.pictures import preview_entry
-from conceptlens.reporting.sections import Section
+from conceptlens.reporting.sections.base import Section
 from conceptlens.reporting.style import PALETTE, tone
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
     from matplotlib.figure import Figure
 
+# How much is shown, chosen by eye so that a page and a figure stay readable.
 _PAIRS = 15
 _MOST_NAMED = 40
-_MOST_COMPARED = 2000
 _DRAWN_SHARES = 12
 _LISTED_CLASSES = 30
 _CONCEPTS_WITH_EXAMPLES = 12
+_EXAMPLES = 4
 _PANELS_IN_A_ROW = 4
+
+_MOST_COMPARED = 2000  # The cosines take memory as the square of this.
+_LEAST_SPREAD = 1e-4  # Sensitivities that differ by a smaller share are put down to rounding.
 # A phone shows only the first few without scrolling.
 _FIRST_COLUMNS = ["concept", "layer", "effect", "q_value", "effect_low", "effect_high"]
 
@@ -76,7 +80,8 @@ def concepts(result: Concepts) -> Section:
 
 def tcav(result: TCAVResult) -> Section:
     """Each concept's effect beside those of random CAVs."""
-    effects, frame = result.effects, result.to_frame()
+    effects = result.effects
+    frame = result.to_frame()
     # (C, L, 2): the middle 95% of each null distribution.
     bands = np.moveaxis(np.quantile(result.null_effects, [0.025, 0.975], axis=-1), 0, -1)
     intervals = result.effect_intervals
@@ -138,11 +143,13 @@ def completeness(result: Completeness | ConceptSHAP) -> Section:
     """Completeness beside random directions, or its shares by concept."""
     shares = result if isinstance(result, ConceptSHAP) else None
     if isinstance(result, ConceptSHAP):
-        title, x = "ConceptSHAP", f"Share of a completeness of {result.score:.2f}"
+        title = "ConceptSHAP"
+        x = f"Share of a completeness of {result.score:.2f}"
         order = np.argsort(-result.values, kind="stable")
         rows = [(result.names[k], result.values[k], result.standard_errors[k]) for k in order]
     else:
-        title, x = "Completeness beside random directions", "Completeness"
+        title = "Completeness beside random directions"
+        x = "Completeness"
         rows = [("the concepts", result.score, result.standard_error)]
         rows += [(f"random set {k}", score, 0.0) for k, score in enumerate(result.random_scores, 1)]
     names, values, errors = zip(*rows[:_DRAWN_SHARES], strict=True)
@@ -178,8 +185,9 @@ def _by_class(result: ConceptSHAP) -> pd.DataFrame:
 
 def _verdicts(result: TCAVResult) -> pd.DataFrame:
     """A row of plain words for each concept, without the questions that were not asked."""
-    trusted, layers = result.significant & (result._doubts == ""), np.array(result.layers)
-    effects, holds, held = result.effects, result._holds_alone, result.conditional_q_values
+    trusted = result.significant & (result._doubts == "")
+    layers = np.array(result.layers)
+    effects = result.effects
 
     def at(words: str, where: np.ndarray) -> list[str]:
         return [f"{words} at {', '.join(layers[where])}"] if where.any() else []
@@ -190,15 +198,21 @@ def _verdicts(result: TCAVResult) -> pd.DataFrame:
         moves += at("lowers it", trusted[k] & (effects[k] < 0))
         moves += at("doubtful", result.significant[k] & ~trusted[k])
         row = {"Concept": name, "Effect on the score": "; ".join(moves) or "not significant"}
-        if trusted[k].any() and not np.isnan(held[k]).all():
-            remains = at("remains", trusted[k] & holds[k]) or ["not significant"]
+        if trusted[k].any() and not np.isnan(result.conditional_q_values[k]).all():
+            remains = at("remains", trusted[k] & result._holds_alone[k]) or ["not significant"]
             row["With the others held fixed"] = remains[0]
         if result.present is not None:
-            words = ("hardly", "yes") if result.sizes else ("no more than at random", "yes")
-            is_known = not result.sizes or (result.accuracies[k] >= POOR_ACCURACY).any()
-            row["In the inputs"] = words[int(result.present[k])] if is_known else "cannot tell"
+            row["In the inputs"] = _presence(result, k, bool(result.present[k]))
         rows.append(row)
     return pd.DataFrame(rows).fillna("")
+
+
+def _presence(result: TCAVResult, k: int, is_present: bool) -> str:
+    if result.sizes and not (result.accuracies[k] >= POOR_ACCURACY).any():
+        return "cannot tell"
+    if is_present:
+        return "yes"
+    return "hardly" if result.sizes else "no more than at random"
 
 
 def _draw_effects(result: TCAVResult, bands: np.ndarray, axis: Axis, figure: Figure) -> None:
@@ -206,7 +220,8 @@ def _draw_effects(result: TCAVResult, bands: np.ndarray, axis: Axis, figure: Fig
     from matplotlib.patches import Patch
 
     across = min(len(result.layers), _PANELS_IN_A_ROW)
-    down, rows = math.ceil(len(result.layers) / across), np.arange(len(result.names))
+    down = math.ceil(len(result.layers) / across)
+    rows = np.arange(len(result.names))
     figure.set_size_inches(max(2 + 2.6 * across, 7), 1 + down * (0.7 + 0.35 * len(rows)))
     effects = result.effects
     for column, layer in enumerate(result.layers):
@@ -238,11 +253,12 @@ def _examples(result: TCAVResult) -> list[dict[str, Any]]:
     strengths = np.nan_to_num(np.abs(result.effects))
     # Where the rest of the model is linear, all inputs tie and a ranking would be arbitrary.
     spreads = np.ptp(result.sensitivities, axis=-1)
-    varies = spreads > 1e-4 * np.abs(result.sensitivities).max(axis=-1)
+    varies = spreads > _LEAST_SPREAD * np.abs(result.sensitivities).max(axis=-1)
     galleries = []
     for row in strongest(strengths.max(axis=1), _CONCEPTS_WITH_EXAMPLES):
         column = np.where(varies[row], strengths[row], -1).argmax()
-        name, layer = result.names[row], result.layers[column]
+        name = result.names[row]
+        layer = result.layers[column]
         previews = result.input_previews if varies[row, column] else {}
         highest, lowest = (
             [previews[at] for at in positions if at in previews]
@@ -250,7 +266,7 @@ def _examples(result: TCAVResult) -> list[dict[str, Any]]:
         )
         size = f" (of {result.sizes[row]:,})" if result.sizes else ""
         strips = {
-            f"Examples{size}": result.concept_previews.get(name, ())[:4],
+            f"Examples{size}": result.concept_previews.get(name, ())[:_EXAMPLES],
             f"Inputs with the highest sensitivity at {layer}": highest,
             "Inputs with the lowest": lowest,
         }

@@ -10,28 +10,31 @@ import numpy as np
 
 from conceptlens.directions.importance.results.contrast import ModelContrast
 from conceptlens.reporting.figures import Bars, add_key, name_rows, panels, tidy
-from conceptlens.reporting.sections import Section
+from conceptlens.reporting.sections.base import Section
 from conceptlens.reporting.style import PALETTE
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
-_SHOWN = 24
+_SHOWN = 24  # Rows of a figure, as many as read well at its height.
 _MARKS = (("o", "positive", 9), ("D", "negative", 5))
 
 
 def model_contrast(result: ModelContrast) -> Section:
     """Each concept's importance in two models. The largest contrasts, in the caller's order."""
-    contrasts, errors = result.contrasts.ravel(), result.standard_errors.ravel()
+    contrasts = result.contrasts.ravel()
+    errors = result.standard_errors.ravel()
     shown = sorted(result._ranked()[:_SHOWN])
     places = list(product(result.names, result.layers))
     names = [" at ".join(places[k]) if result.tests else places[k][0] for k in shown]
     measure = "TCAV score" if result.tests else "Mean attribution inside the mask"
-    if result.tests and (counted := {"zero": "0", "half": "0.5"}.get(result.insignificant or "")):
+    counted = {"zero": "0", "half": "0.5"}.get(result.insignificant or "")
+    if result.tests and counted:
         measure += f", or {counted} if not significant"
 
     def draw(values: np.ndarray, title: str, x: str, axes: Axes) -> None:
-        pairs, rows = values.reshape(2, -1)[:, shown], np.arange(len(shown))
+        pairs = values.reshape(2, -1)[:, shown]
+        rows = np.arange(len(shown))
         axes.hlines(rows, *pairs, color=PALETTE["line"], linewidth=4)
         marks = [
             axes.plot(own, rows, shape, color=PALETTE[tone], markersize=size)[0]
@@ -42,7 +45,8 @@ def model_contrast(result: ModelContrast) -> Section:
         name_rows(axes, names)
         tidy(axes, title=title, x=x)
 
-    draws, effects = [partial(draw, result.scores, "Model contrast", measure)], []
+    draws = [partial(draw, result.scores, "Model contrast", measure)]
+    effects = []
     if result.tests:
         values = np.array([test.effects.ravel() for test in result.tests])
         passed = np.array([test.significant.ravel() for test in result.tests])

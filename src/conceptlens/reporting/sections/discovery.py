@@ -14,22 +14,21 @@ from conceptlens.reporting import figures
 from conceptlens.reporting.figures import LITERAL, Axis, Bars, Chart, Mark, Series, label, tidy
 from conceptlens.reporting.passages import lit_words
 from conceptlens.reporting.pictures import open_preview, picture_uri, preview_entry, spotlight
-from conceptlens.reporting.sections import Section
+from conceptlens.reporting.sections.base import Section
 from conceptlens.reporting.style import PALETTE, decimals_for, number
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
     from matplotlib.figure import Figure
 
+# How much is shown, chosen by eye so that a page and a figure stay readable.
 _IN_THE_GALLERY = 40
 _LEADING = 6
-_LEADING_IMPORTANCE = 0.1
 _PATCHES = 8
 _MINOR_PATCHES = 4
 _FIRINGS = 4
 _GROUPS = 6
-_FIRST_COLUMNS = ["concept", "importance", "q_value"]  # As many as a phone shows.
-_TELLING_SHARE = 0.25
+_SUGGESTED_NAMES = 3
 _DRAWN = 6
 _DRAWN_PATCHES = 6
 _DRAWN_PHRASES = 4
@@ -38,6 +37,13 @@ _FOR_A_PROPOSAL = 4
 _DRAWN_PROPOSALS = 40
 _CHANGED_FEATURES = 6
 _TRAJECTORIES = 3
+
+# By judgement: a concept of this importance gets a whole card even if it is not significant.
+_LEADING_IMPORTANCE = 0.1
+# By judgement: a share of inputs that moves less would draw a flat curve, so the score is drawn.
+_TELLING_SHARE = 0.25
+_LEAST_SHOWN_Q = 0.001  # The convention is to write a smaller one as "< 0.001".
+_FIRST_COLUMNS = ["concept", "importance", "q_value"]  # As many as a phone shows.
 _ORDERS: dict[str, tuple[str, tuple[Mark, str]]] = {
     "top": ("Top first", ("joined", "positive")),
     "random": ("Random", ("dashed", "muted")),
@@ -51,7 +57,8 @@ def discovery(result: Discovery) -> Section:
     joint = next((group for group in groups if len(group.players) > 1), None)
     listed = dict.fromkeys([*groups[:_GROUPS], *([joint] if joint else [])])
     leading, minor = _gallery(result)
-    frame, curves = result.to_frame(), _curves(result)
+    frame = result.to_frame()
+    curves = _curves(result)
     return Section(
         title="Which concepts does the model use?",
         content={
@@ -73,7 +80,8 @@ def discovery(result: Discovery) -> Section:
 
 def proposals(result: Proposals) -> Section:
     """Proposed directions, and a panel that turns one towards another."""
-    frame, previews = result.to_frame(), list(map(preview_entry, result.previews))
+    frame = result.to_frame()
+    previews = list(map(preview_entry, result.previews))
     furthest = np.argsort(-result.projections, axis=0)[:_FOR_A_PROPOSAL].T
     cards = [
         {**row, "passed": result.significant[k], "previews": [previews[at] for at in furthest[k]]}
@@ -133,7 +141,8 @@ def _draw_discovery(result: Discovery, curves: list[Chart], figure: Figure) -> N
     rows = sorted(figures.strongest(np.nan_to_num(result.drops, nan=np.inf), _DRAWN))
     top, *below = figures.strips(figure, 10, 0.9 + 0.75 * len(rows), *[2.9] * (len(curves) // 2))
     bars, examples = top.subplots(1, 2, width_ratios=[1, 1.35])
-    names = ["✓ " * bool(result.q_values[k] <= result.level) + result.names[k] for k in rows]
+    passed = result.q_values <= result.level
+    names = [f"✓ {result.names[k]}" if passed[k] else result.names[k] for k in rows]
     which = "Concepts" if len(rows) == len(drops) else f"The {len(rows)} strongest of {len(drops)}"
     x = f"Fall in the score if ablated (✓: q ≤ {result.level:g})"
     Bars(which, names, drops[rows], x=x).draw(bars)
@@ -161,7 +170,8 @@ def _draw_closest(axes: Axes, row: int, closest: tuple[bytes | str, ...]) -> Non
 def _completeness(result: Discovery) -> list[tuple[str, float]]:
     if result.completeness is None:
         return []
-    rows, random = [("These concepts", result.completeness)], result.random_completeness
+    rows = [("These concepts", result.completeness)]
+    random = result.random_completeness
     if random is not None and len(random):
         rows.append(("Random directions, mean", float(random.mean())))
         rows.append((f"Random directions, best of {len(random)}", float(random.max())))
@@ -185,9 +195,11 @@ def _curves(result: Discovery) -> list[Chart]:
 def _curve(title: str, x: str, shares: dict[str, Any], scores: dict[str, Any]) -> Chart:
     """The share of inputs that stay in the class, or the score if that share hardly moves."""
     if np.ptp(shares["top"]) >= _TELLING_SHARE:
-        orders, y = shares, Axis.linear("Share in the class", [0, 1])
+        orders = shares
+        y = Axis.linear("Share in the class", [0, 1])
     else:
-        orders, y = scores, Axis.linear("Mean score", [*scores.values()])
+        orders = scores
+        y = Axis.linear("Mean score", [*scores.values()])
     counts = np.arange(len(orders["top"]))
     series = [Series(name, counts, orders[key], *look) for key, (name, look) in _ORDERS.items()]
     return Chart(title, Axis.linear(x, counts, whole=True), y, series)
@@ -226,24 +238,32 @@ def _entry(result: Discovery, k: int) -> dict[str, Any]:
         "Selectivity": (result.selectivity[k], 2),
     }
     q = float(result.q_values[k])
-    maps, passages = [], []
+    maps = []
+    passages = []
     for firing in result.firings[k][:_FIRINGS]:
+        preview = result.input_previews.get(firing.input)
         if firing.words:
             passages.append(lit_words(firing.words, firing.heat))
-        elif isinstance(preview := result.input_previews.get(firing.input), bytes):
+        elif isinstance(preview, bytes):
             maps.append({"picture": picture_uri(spotlight(preview, firing.heat))})
     return {
         "name": result.names[k],
         "drop": float(result.drops[k]),
         "importance": float(np.clip(np.nan_to_num(result.importance[k]), 0, 1)),
         "significant": q <= result.level,
-        "q": None if math.isnan(q) else "< 0.001" if q < 0.001 else f"= {q:.2g}",
+        "q": _worded_q(q),
         "figures": {key: number(*each) for key, each in numbers.items() if not np.isnan(each[0])},
-        "suggestions": result.suggestions[k][:3],
+        "suggestions": result.suggestions[k][:_SUGGESTED_NAMES],
         "closest": [*map(preview_entry, result.closest[k][:_PATCHES])],
         "maps": maps,
         "passages": passages,
     }
+
+
+def _worded_q(q: float) -> str | None:
+    if math.isnan(q):
+        return None
+    return f"< {_LEAST_SHOWN_Q}" if q < _LEAST_SHOWN_Q else f"= {q:.2g}"
 
 
 def _code(result: Discovery) -> list[str]:
@@ -286,20 +306,24 @@ def _plane(result: Proposals) -> dict[str, Any]:
 
 def _trajectories(result: Dissection, k: int) -> dict[str, Any]:
     """A concept's strips of images or else its features' changes, and how the model follows."""
-    asked, reached = result.requested.mean(axis=0), result.reached[:, k]
+    asked = result.requested.mean(axis=0)
+    reached = result.reached[:, k]
     low, high = np.quantile(reached, [0.1, 0.9], axis=0)
     series = [
         Series("Middle 80%", np.r_[asked, asked[::-1]], np.r_[low, high[::-1]], "interval"),
         Series("Ideal", asked, asked, "dashed", "muted"),
         Series("Mean", asked, reached.mean(axis=0), "joined"),
     ]
-    x, y = Axis.linear("Requested probability", [0, 1]), Axis.linear("Model’s probability", [0, 1])
+    x = Axis.linear("Requested probability", [0, 1])
+    y = Axis.linear("Model’s probability", [0, 1])
     chart = Chart(f"Influence {result.influence[k]:z.2f}", x, y, series)
-    strips, changes = [], None
+    strips = []
+    changes = None
     if result.pictures is None:
         values = result.changes[k].ravel()
         largest = figures.strongest(values, _CHANGED_FEATURES)
-        names, unit = [result.features[at] for at in largest], "Mean change, in standard deviations"
+        names = [result.features[at] for at in largest]
+        unit = "Mean change, in standard deviations"
         changes = Bars(
             result.names[k], names, [round(float(v), 2) for v in values[largest]], x=unit
         )

@@ -25,31 +25,36 @@ from conceptlens.reporting.figures import (
     tidy,
 )
 from conceptlens.reporting.regions import REGION_ASSETS, region_key
-from conceptlens.reporting.sections import Section
+from conceptlens.reporting.sections.base import Section
 from conceptlens.reporting.style import PALETTE, abridged
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
     from matplotlib.figure import Figure
 
-_DRAWN_IN_DETAIL = 12
+_DRAWN_IN_DETAIL = 12  # Rows of a figure, as many as read well at its height.
 _MARKS = {KEEPS: ("keeps", "✓"), CHANGES: ("changes", "≈"), ARTEFACT: ("artefact", "✗")}
+_MARKERS = ("o", "s", "^", "D", "v")
 _COLOURS = (PALETTE["ink"], PALETTE["positive"], PALETTE["negative"], "#009e73", "#cc79a7")
 
 
 def baseline_comparison(result: BaselineComparison) -> Section:
     """One explanation's concepts under several baselines. Those of very many players come last."""
-    first, verdicts = result.explanation, result.verdicts
+    first = result.explanation
+    verdicts = result.verdicts
     is_broad = np.array([len(each.indices) > LONGEST_NAME for each in first.concepts], dtype=bool)
     order = np.argsort(is_broad, kind="stable")
     rows = [(short_name(first.concepts[k]), result.effects[k], verdicts[k]) for k in order]
     shown = rows[:_DRAWN_IN_DETAIL]
 
     def draw(axes: Axes) -> None:
-        offsets, marks = np.linspace(-0.2, 0.2, len(result.baselines)), []
+        offsets = np.linspace(-0.2, 0.2, len(result.baselines))
+        marks = []
         for k, effects in enumerate(result.effects[order[: len(shown)]].T):
-            colour, heights = _COLOURS[k % len(_COLOURS)], np.arange(len(shown)) + offsets[k]
-            marks += axes.plot(effects, heights, "os^Dv"[k % 5], color=colour, markersize=5)
+            colour = _COLOURS[k % len(_COLOURS)]
+            marker = _MARKERS[k % len(_MARKERS)]
+            heights = np.arange(len(shown)) + offsets[k]
+            marks += axes.plot(effects, heights, marker, color=colour, markersize=5)
         axes.axvline(0, color=PALETTE["muted"], linewidth=0.8)
         axes.grid(axis="y", color=PALETTE["line"])
         name_rows(axes, [f"{label(name, longest=36)} ({_MARKS[v][0]})" for name, _, v in shown])
@@ -78,24 +83,28 @@ def baseline_comparison(result: BaselineComparison) -> Section:
 
 def interaction_labels(result: InteractionLabels) -> Section:
     """The human concepts that an explanation's regions or words express."""
-    labelled, view = result.explanation, result.explanation.view
-    concepts, tags = _readable(labelled), scenes.tags_of(labelled.players)
+    labelled = result.explanation
+    view = labelled.view
+    concepts = _readable(labelled)
+    tags = scenes.tags_of(labelled.players)
     rows = [([*map(result._labelled_player, c.indices)], c.kind, c.effect) for c in concepts]
     found = result.p_values <= result.level
     evidence = [
         (labelled.players[p], result.names[k], result.strengths[p, k], result.p_values[p, k])
         for p, k in np.argwhere(found)
     ]
-    gallery = [
-        (name, places, passages.excerpt_of(view, places) if isinstance(view, TextView) else None)
-        for k, name in enumerate(result.names)
-        if (places := np.flatnonzero(found[:, k]).tolist())
-    ]
+    gallery = []
+    for k, name in enumerate(result.names):
+        places = np.flatnonzero(found[:, k]).tolist()
+        if places:
+            excerpt = passages.excerpt_of(view, places) if isinstance(view, TextView) else None
+            gallery.append((name, places, excerpt))
 
     shown = (concepts or list(labelled.concepts))[:_DRAWN_IN_DETAIL]
     pairs = zip(tags, result.by_player.values(), strict=True)
     badges = [": ".join([tag, *labels[:1]]) for tag, labels in pairs]
-    names, effects = [*map(result.reading, shown)], [each.effect for each in shown]
+    names = [result.reading(each) for each in shown]
+    effects = [each.effect for each in shown]
     bars = Bars("Concepts and what they express", names, effects, x=f"Effect on {labelled.subject}")
     return Section(
         title="What do these parts of the input express?",

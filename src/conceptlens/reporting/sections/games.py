@@ -7,16 +7,21 @@ from conceptlens.games.attribution.dividends import SALIENT_SHARE, Interactions
 from conceptlens.games.attribution.indices import TITLES, InteractionIndex
 from conceptlens.reporting.figures import Axis, Bars, Chart, Series, panels
 from conceptlens.reporting.regions import REGION_ASSETS, region_key
-from conceptlens.reporting.sections import Section
+from conceptlens.reporting.sections.base import Section
 
+# How much is shown, chosen by eye so that a page and a figure stay readable.
 _LISTED = 20
 _DRAWN = 12
 _CURVE_POINTS = 200
+_MOST_DOTS = 31  # A curve with more points is a plain line.
+
+_NEAR_THE_FLOOR = 100  # By judgement, a strength within this factor must be seen beside the floor.
 
 
 def interactions(result: Interactions) -> Section:
     """How sparse the dividends are, and how strong at each order."""
-    sparsity, orders = _sparsity_chart(result), order_chart(result)
+    sparsity = _sparsity_chart(result)
+    orders = order_chart(result)
     largest = _groups(result.to_frame(top=_LISTED))
     key = region_key(result.view, result.players, largest)
     return Section(
@@ -53,7 +58,7 @@ def order_chart(result: Interactions) -> Chart:
     """The mean |I(S)| at each order, above what rounding alone would give."""
     order, strength, floor = result.by_order()[["order", "strength", "floor"]].to_numpy().T
     # Reaching down to a distant floor on a logarithmic axis would flatten the curve.
-    near_floor = np.any((strength > 0) & (strength < 100 * floor))
+    near_floor = np.any((strength > 0) & (strength < _NEAR_THE_FLOOR * floor))
     axis = Axis.logarithmic if near_floor else Axis.linear
     series = [
         Series("Strength", order, strength, "joined"),
@@ -67,12 +72,16 @@ def _sparsity_chart(result: Interactions) -> Chart:
     """|I(S)| against its rank (Liu et al., Figure 1b), with the first ranks spread out."""
     curve = result.sparsity_curve()
     ranks = np.unique(np.geomspace(1, len(curve), _CURVE_POINTS).round().astype(int))
-    threshold, share = np.full(2, SALIENT_SHARE * curve[0]), f"{SALIENT_SHARE:.0%} of the largest"
+    threshold = np.full(2, SALIENT_SHARE * curve[0])
+    share = f"{SALIENT_SHARE:.0%} of the largest"
     series = [
-        Series("Dividends", ranks, curve[ranks - 1], "joined" if len(ranks) < 32 else "line"),
+        Series(
+            "Dividends", ranks, curve[ranks - 1], "joined" if len(ranks) <= _MOST_DOTS else "line"
+        ),
         Series(share, ranks[[0, -1]], threshold, "dashed", "muted"),
     ]
-    x, y = Axis.logarithmic("Rank", ranks), Axis.linear("|dividend|", [0, curve[0]])
+    x = Axis.logarithmic("Rank", ranks)
+    y = Axis.linear("|dividend|", [0, curve[0]])
     return Chart("Sparsity", x, y, series)
 
 

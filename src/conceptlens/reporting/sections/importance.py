@@ -13,12 +13,13 @@ from conceptlens.directions.importance.results.integrated import BASELINES, Inte
 from conceptlens.directions.importance.results.regression import RegressionConcepts
 from conceptlens.reporting.figures import LITERAL, Bars, label, panels, strips, strongest
 from conceptlens.reporting.pictures import overlay, picture_uri, preview_entry
-from conceptlens.reporting.sections import Section
+from conceptlens.reporting.sections.base import Section
 from conceptlens.reporting.style import PALETTE, number
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
+# How much is shown, chosen by eye so that a page and a figure stay readable.
 _MOST_RANKED = 30
 _SHOWN_INPUTS = 4
 _MAPS_IN_A_FIGURE = 5
@@ -31,8 +32,10 @@ def integrated_sensitivity(result: IntegratedSensitivity) -> Section:
     frame = result.to_frame().drop(columns="layer")
     if len(result.local) > 1:
         frame = frame.assign(lowest=result.local.min(axis=0), highest=result.local.max(axis=0))
-    rows, errors = strongest(result.values, _MOST_RANKED), result.standard_errors
-    names, values = [result.names[row] for row in rows], result.values[rows]
+    rows = strongest(result.values, _MOST_RANKED)
+    errors = result.standard_errors
+    names = [result.names[row] for row in rows]
+    values = result.values[rows]
     title = f"Integrated conceptual sensitivity at {result.layer}"
     x = f"Part of {result.subject}{'' if errors is None else ', ± one standard error'}"
     drawn = Bars(title, names, values, None if errors is None else errors[rows], x=x)
@@ -51,7 +54,8 @@ def integrated_sensitivity(result: IntegratedSensitivity) -> Section:
 
 def regression_concepts(result: RegressionConcepts) -> Section:
     """How well a layer holds each measure, and how the score follows it."""
-    names, layer = result.concepts.names, result.concepts.layer
+    names = result.concepts.names
+    layer = result.concepts.layer
     title = "Br score" if result.has_br else "Mean sensitivity"
     values = result.br if result.has_br else result.to_frame()["sensitivity"]
     relevance = Bars(title, names, values, x=f"For {result.subject}")
@@ -73,7 +77,8 @@ def basis_decomposition(result: BasisDecomposition) -> Section:
     chosen = list(result.chosen)
     names = [*(result.names[row] for row in chosen), "(residual)"]
     vector = "weight vector" if result.linear else "mean gradient (the head is not linear)"
-    title, x = f"The class at {result.layer}", f"Share of the {vector}"
+    title = f"The class at {result.layer}"
+    x = f"Share of the {vector}"
     values = [*result.shares[chosen], max(1 - result.explained, 0)]
     shares = Bars(title, names, values, x=x, longest=24)
 
@@ -95,7 +100,8 @@ def basis_decomposition(result: BasisDecomposition) -> Section:
 
 def causal_effect(result: CausalEffect) -> Section:
     """A concept's causal effect, beside the difference that is merely observed."""
-    effects, errors = result.effects[..., result._focus], result.standard_errors[..., result._focus]
+    effects = result.effects[..., result._focus]
+    errors = result.standard_errors[..., result._focus]
     methods = [METHODS[method] for method in result.methods]
     others = f"“{result.values[0]}”" if len(result.values) == 2 else "another value"
     titles = [f"Setting {result.concept} to “{row}” rather than {others}" for row in result.rows]
@@ -150,7 +156,8 @@ def _draw_basis(result: BasisDecomposition, shares: Bars, parts: Bars, figure: F
 
 def _maps(result: BasisDecomposition, at: int) -> list[tuple[str, np.ndarray]]:
     """A caption and a map for each chosen concept and the residual, each scaled to its own peak."""
-    names, heat = (*result.names, "(residual)"), result.heat_maps[at]
+    names = (*result.names, "(residual)")
+    heat = result.heat_maps[at]
     return [
         (
             f"{names[row]}: {number(heat[row].sum(), signed=True)}",
@@ -161,7 +168,8 @@ def _maps(result: BasisDecomposition, at: int) -> list[tuple[str, np.ndarray]]:
 
 
 def _gallery(result: BasisDecomposition, at: int) -> dict[str, Any]:
-    preview, tokens = result.previews[at], result.tokens.get(at)
+    preview = result.previews[at]
+    tokens = result.tokens.get(at)
     tiles = [{"caption": f"Input {at}", **preview_entry(preview)}]
     for caption, heat in _maps(result, at):
         if tokens:

@@ -11,7 +11,9 @@ from conceptlens.reporting import passages
 from conceptlens.reporting.figures import strongest
 from conceptlens.reporting.style import heat_classes
 
-_ROWS, _COLUMNS = 12, 14
+# Of the table between two sides, chosen by eye to fit a card.
+_ROWS = 12
+_COLUMNS = 14
 
 
 def text_of(view: View | None) -> TextView | None:
@@ -22,7 +24,8 @@ def text_of(view: View | None) -> TextView | None:
 
 def passage_of(result: Explanation) -> list[tuple[str, list[passages.Piece]]] | None:
     """Each message or side of the text, with its heading. Its players are the game's last."""
-    if (text := text_of(result.view)) is None:
+    text = text_of(result.view)
+    if text is None:
         return None
     sides = () if text.border is None else ((0, "first text"), (text.border, "second text"))
     return passages.blocks_of(text, text.roles or sides, len(result.players) - len(text.spans))
@@ -60,7 +63,8 @@ def verdicts(brief: Explanation) -> list[tuple[str, float]]:
 
 def answer_of(result: Explanation) -> dict[str, Any] | None:
     """What answer.js adds up for the words that the reader picks."""
-    if (answer := result.answer) is None:
+    answer = result.answer
+    if answer is None:
         return None
     return {
         "players": result.players,

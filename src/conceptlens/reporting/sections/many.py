@@ -17,29 +17,35 @@ from conceptlens.interactions.single.explanation import Explanation
 from conceptlens.interactions.single.wording import GOOD_FIDELITY
 from conceptlens.reporting.figures import Axis, Bars, label, name_rows, strips, tidy
 from conceptlens.reporting.regions import REGION_ASSETS, region_key
-from conceptlens.reporting.sections import Section
+from conceptlens.reporting.sections.base import Section
 from conceptlens.reporting.style import PALETTE, decimals_for, number
 from conceptlens.reporting.swarm import NO_SHADE, SHADES, Swarm, draw_swarms, is_shaded
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
-_DRAWN, _DRAWN_BELOW = 15, 6
+# How much is shown, chosen by eye so that a page and a figure stay readable.
+_DRAWN = 15
+_DRAWN_BELOW = 6
 _DRAWN_INPUTS = 500
 _LISTED_PLAYERS = 20
 _LISTED_CONCEPTS = 50
-_LISTED_INPUTS, _PICTURED_INPUTS = 200, 24
+_LISTED_INPUTS = 200
+_PICTURED_INPUTS = 24  # Fewer, since each embeds its picture.
+_CONCEPTS_OF_AN_INPUT = 3
 
 
 def explanations(result: Explanations) -> Section:
     """Many predictions: the players by importance, a gap, the interactions, and each input."""
-    overview, interactions = result._overview, result._interactions
+    overview = result._overview
+    interactions = result._interactions
     listed = interactions.head(_LISTED_CONCEPTS)
     importance = overview.importance.head(_LISTED_PLAYERS if result._is_aligned else 0)
     subject = overview.subject or "each input's own target"
     axis = Axis.linear(f"Effect on {subject}", [0, *overview.effects["effect"]])
     drawn = generator(0, "drawn inputs").permutation(len(result))[:_DRAWN_INPUTS]
-    swarms, players = [], []
+    swarms = []
+    players = []
     for name, size in importance.items():
         rows = overview.of(name)
         rows = rows if len(rows) <= _DRAWN_INPUTS else rows[rows["input"].isin(drawn)]
@@ -88,7 +94,7 @@ def explanations(result: Explanations) -> Section:
             "Model evaluations": sum(each.evaluations for each in result),
             "Seed": str(result[0].seed),
         },
-        assets=("many.css", *REGION_ASSETS * has_regions),
+        assets=("many.css", *REGION_ASSETS) if has_regions else ("many.css",),
         warns=result._warns,
     )
 
@@ -96,9 +102,11 @@ def explanations(result: Explanations) -> Section:
 def _draw(result: Explanations, swarms: list[Swarm], axis: Axis, figure: Figure) -> None:
     """The importance beside the swarms, and below them the gap and the interactions."""
     below = [_shares(result._gap, _DRAWN_BELOW)] if result._gap else []
-    if len(strongest := result._interactions.head(_DRAWN_BELOW)) or not swarms:
+    strongest = result._interactions.head(_DRAWN_BELOW)
+    if len(strongest) or not swarms:
         below.append(_leading(strongest))
-    counts = [len(swarms)] * bool(swarms) + [len(bars.names) for bars in below]
+    counts = [len(swarms)] if swarms else []
+    counts += [len(bars.names) for bars in below]
     parts = strips(figure, 11, *(1.1 + 0.34 * max(count, 2) for count in counts))
     if swarms:
         left, right = parts.pop(0).subplots(1, 2, sharey=True, width_ratios=(1, 2.5))
@@ -117,18 +125,19 @@ def _shares(gap: Gap, count: int) -> Bars:
     shown = gap.frame.head(count)
     higher, lower = (label(group, longest=16) for group in (gap.higher, gap.lower))
     title = f"The gap of {number(gap.size)} between “{higher}” and “{lower}”"
-    shares, errors = shown["share"].tolist(), shown["standard_error"].fillna(0).tolist()
+    shares = shown["share"].tolist()
+    errors = shown["standard_error"].fillna(0).tolist()
     return Bars(title, shown["player"].tolist(), shares, errors, x="Share ± standard error")
 
 
 def _leading(shown: pd.DataFrame) -> Bars:
     targets = list(shown["target"].unique())
-    names = [
-        label(str(row.concept), longest=36)
-        + f" → {label(str(row.target), longest=12)}" * (len(targets) > 1)
-        + f" ({row.found}/{row.possible})"
-        for row in shown.itertuples()
-    ]
+    names = []
+    for row in shown.itertuples():
+        name = label(str(row.concept), longest=36)
+        if len(targets) > 1:
+            name += f" → {label(str(row.target), longest=12)}"
+        names.append(f"{name} ({row.found}/{row.possible})")
     x = f"Mean effect on {targets[0] if len(targets) == 1 else 'the target'}"
     return Bars(
         "The strongest interactions (found/possible)", names, shown["effect"], x=x, longest=70
@@ -136,10 +145,12 @@ def _leading(shown: pd.DataFrame) -> Bars:
 
 
 def _strongest(result: Explanation) -> list[tuple[list[str], str, float]]:
-    """The players, kind and effect of three concepts. A column is named with its baseline."""
+    """The players, kind and effect of a few concepts. A column is named with its baseline."""
     names = result.players
-    if isinstance(view := result.view, TableView):
+    view = result.view
+    if isinstance(view, TableView):
         names = tuple(view.worded(k, name) for k, name in enumerate(names))
     readable = [each for each in expanded(result.concepts) if len(each.indices) <= LONGEST_NAME]
     readable.sort(key=lambda each: -abs(each.effect))
-    return [([names[k] for k in each.indices], each.kind, each.effect) for each in readable[:3]]
+    shown = readable[:_CONCEPTS_OF_AN_INPUT]
+    return [([names[k] for k in each.indices], each.kind, each.effect) for each in shown]

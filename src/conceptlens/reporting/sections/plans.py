@@ -8,7 +8,7 @@ import pandas as pd
 
 from conceptlens.plans.explain import PlanExplanation
 from conceptlens.reporting.figures import Axis, Chart, Series, panels
-from conceptlens.reporting.sections import Section
+from conceptlens.reporting.sections.base import Section
 from conceptlens.reporting.style import number
 
 
@@ -43,7 +43,8 @@ def _steps(actions: tuple[str, ...], costs: tuple[float, ...]) -> list[str]:
 
 
 def _cost_chart(result: PlanExplanation) -> Chart:
-    ours, theirs = np.cumsum([0.0, *result.plan_costs]), np.cumsum([0.0, *result.alternative_costs])
+    ours = np.cumsum([0.0, *result.plan_costs])
+    theirs = np.cumsum([0.0, *result.alternative_costs])
     name = "Alternative, until it fails" if math.isinf(theirs[-1]) else "Alternative"
     series = [
         Series("Plan", np.arange(len(ours)), ours, "line"),

@@ -13,16 +13,20 @@ from conceptlens.interactions.single import wording
 from conceptlens.interactions.single.explanation import Explanation
 from conceptlens.reporting import passages, scenes, whatif
 from conceptlens.reporting.figures import Axis, Bars, Chart, Series, strongest
-from conceptlens.reporting.sections import Section, language
+from conceptlens.reporting.sections import language
+from conceptlens.reporting.sections.base import Section
 from conceptlens.reporting.sections.explanations import beside_the_picture, short_name
 from conceptlens.reporting.sections.games import order_chart
 from conceptlens.reporting.style import decimals_for, heat_classes, number
 
+# How much is shown, chosen by eye so that a page and a figure stay readable.
 _GALLERY = 4
 _SCATTERED_MASKS = 600
-_SCATTERED_FLAGS = 30_000
+_FEWEST_SCATTERED_MASKS = 30
 _RANKED_PLAYERS = 5
 _RANKED_COLUMNS = 14
+
+_SCATTERED_FLAGS = 30_000  # The page holds a byte for each player of each scattered mask.
 
 Key = tuple[str, tuple[int, ...]]
 
@@ -30,12 +34,14 @@ Key = tuple[str, tuple[int, ...]]
 def explanation(result: Explanation) -> Section:
     """The page opens on the brief, and a slider moves through the other lengths."""
     result = result._labelled
-    steps, view = result._ladder(), result.view
+    steps = result._ladder()
+    view = result.view
     picture = view.image if isinstance(view, ImageTextView) else view
     drawn = len(result.players) - (len(view.text.spans) if isinstance(view, ImageTextView) else 0)
     shortest = result._shortener and result._shortener.shortest()
     start = [len(each.concepts) for each in steps].index(len((shortest or result).concepts))
-    brief, tags = steps[start], scenes.tags_of(result.players[:drawn])
+    brief = steps[start]
+    tags = scenes.tags_of(result.players[:drawn])
     concepts = {_key(c): c for step in (brief, *steps) for c in step.concepts}
     concepts |= {_key(c): c for c in brief.concepts}
     places = {key: place for place, key in enumerate(concepts)}
@@ -47,6 +53,9 @@ def explanation(result: Explanation) -> Section:
     unit = "score" if result.score == "custom" else result.score.replace("_", "-")
     text = view if isinstance(view, TextView) else None
     chart, masks = _fit_chart(brief, unit)
+    assets: tuple[str, ...] = ("inputs.css", "prediction.css", "whatif.js")
+    if result.answer is not None:
+        assets += ("answer.js",)
     return Section(
         title="Why this prediction?",
         content={
@@ -97,12 +106,7 @@ def explanation(result: Explanation) -> Section:
             "Method": result.method,
             "Model evaluations": result.evaluations,
         },
-        assets=(
-            "inputs.css",
-            "prediction.css",
-            "whatif.js",
-            *["answer.js"] * (result.answer is not None),
-        ),
+        assets=assets,
         warns=bool(result.concepts) and not brief.fidelity >= ENOUGH,
     )
 
@@ -139,7 +143,7 @@ def _step(result: Explanation, places: dict[Key, int]) -> dict[str, Any]:
 def _bars(brief: Explanation) -> Bars:
     doubts = [wording.doubt(brief, each) for each in brief.concepts]
     names = [
-        short_name(each) + f" ({doubt})" * bool(doubt)
+        f"{short_name(each)} ({doubt})" if doubt else short_name(each)
         for each, doubt in zip(brief.concepts, doubts, strict=True)
     ]
     errors = None if brief.sampling is None else [c.standard_error or 0 for c in brief.concepts]
@@ -152,7 +156,8 @@ def _bars(brief: Explanation) -> Bars:
 
 def _fit_chart(result: Explanation, unit: str) -> tuple[Chart | None, list[str]]:
     """The chart, and each point's mask, from which the page moves it."""
-    limit = min(_SCATTERED_MASKS, max(_SCATTERED_FLAGS // len(result.players), 30))
+    room = _SCATTERED_FLAGS // len(result.players)
+    limit = min(_SCATTERED_MASKS, max(room, _FEWEST_SCATTERED_MASKS))
     scored = whatif.scored_masks(result, limit=limit)
     if scored is None:
         return None, []
@@ -163,5 +168,6 @@ def _fit_chart(result: Explanation, unit: str) -> tuple[Chart | None, list[str]]
         Series("Held-out masks" if result.sampling else "Masked inputs", fitted, scores, "scatter"),
         Series("Perfect match", ends, ends, "dashed", "muted"),
     ]
-    x, y = Axis.linear("Concepts’ sum", ends), Axis.linear(f"Model’s {unit}", ends)
+    x = Axis.linear("Concepts’ sum", ends)
+    y = Axis.linear(f"Model’s {unit}", ends)
     return Chart("Fidelity", x, y, series), ["".join(np.where(m, "1", "0")) for m in masks]

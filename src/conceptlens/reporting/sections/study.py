@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
@@ -11,21 +12,23 @@ import numpy as np
 
 from conceptlens.interactions.study.result import FINAL, METRICS, Study, StudyComparison
 from conceptlens.reporting.figures import Axis, Chart, Mark, Series, add_key
-from conceptlens.reporting.sections import Section
+from conceptlens.reporting.sections.base import Section
 from conceptlens.reporting.style import PALETTE
 
 if TYPE_CHECKING:
     from matplotlib.artist import Artist
     from matplotlib.figure import Figure
 
-_NAMED_CHECKPOINTS = 7
-_CURVE_POINTS = 80
+_NAMED_CHECKPOINTS = 7  # As many as a key holds in a row.
+_CURVE_POINTS = 80  # Enough for a smooth line, of which there is one for each checkpoint.
 # Viridis without its faint yellow: it darkens steadily, so its order survives colour blindness.
 _RAMP = np.array([[160, 218, 57], [74, 193, 109], [31, 161, 135], [39, 127, 142], [54, 92, 141]])
 _MODEL_COLOURS = (PALETTE["positive"], "#e69f00", "#009e73", "#cc79a7", PALETTE["ink"], "#56b4e9")
 
-_FLOOR, _FLOOR_SQUARED = "Rounding floor", "Rounding floor²"
-_THEOREM, _INDEPENDENT = "Theorem 3", "Independent noise, 2ˢ"
+_FLOOR = "Rounding floor"
+_FLOOR_SQUARED = "Rounding floor²"
+_THEOREM = "Theorem 3"
+_INDEPENDENT = "Independent noise, 2ˢ"
 # For each metric, the title of its chart and of its axis.
 _TITLES = {
     "variance": ("Variance under noise", "Variance V"),
@@ -89,7 +92,8 @@ class _Trace:
 def study(result: Study | StudyComparison) -> Section:
     studies = result.studies if isinstance(result, StudyComparison) else {"": result}
     traces = _traces(result)
-    charts, frame = _charts(traces), result.to_frame().dropna(axis="columns", how="all")
+    charts = _charts(traces)
+    frame = result.to_frame().dropna(axis="columns", how="all")
     drawn = [series.name for series in charts["variance"].series] if "variance" in charts else []
     compared = isinstance(result, StudyComparison)
     settings = {name: _settings(each) for name, each in studies.items()}
@@ -120,14 +124,15 @@ def study(result: Study | StudyComparison) -> Section:
 
 def _draw(charts: list[Chart], figure: Figure) -> None:
     columns = 2 if len(charts) == 4 else 3
-    rows = -(-len(charts) // columns)
+    rows = math.ceil(len(charts) / columns)
     figure.set_size_inches(4.2 * columns, 0.5 + 3.3 * rows)
     shared: dict[str, Artist] = {}
     for place, chart in enumerate(charts, start=1):
         axes = figure.add_subplot(rows, columns, place)
         chart.draw(axes)
-        if crowded := axes.get_legend():
-            crowded.remove()
+        own_key = axes.get_legend()
+        if own_key:
+            own_key.remove()
         marks = {str(mark.get_label()): mark for mark in (*axes.lines, *axes.patches)}
         marks.pop("", None)
         keyed = {each.name: marks[each.name] for each in chart.series if each.name in marks}
@@ -148,7 +153,8 @@ def _traces(result: Study | StudyComparison) -> list[_Trace]:
             for k, (name, study) in enumerate(result.studies.items())
         ]
     earlier = result.checkpoints[:-1]
-    named, colours = np.linspace(0, len(earlier) - 1, _NAMED_CHECKPOINTS), _ramp(len(earlier))
+    named = np.linspace(0, len(earlier) - 1, _NAMED_CHECKPOINTS)
+    colours = _ramp(len(earlier))
     traces = [
         _Trace(name if k in named.round() else "", result, k, colours[k], final=False)
         for k, name in enumerate(earlier)
@@ -181,13 +187,16 @@ def _caveats(study: Study, *, alone: bool) -> Iterator[tuple[str, str]]:
 
 def _gaps(study: Study, name: str) -> Iterator[str]:
     counts = study.by_order[f"{name} left_out"]
-    final, earlier = int(counts[-1].sum()), int(counts[:-1].sum())
+    final = int(counts[-1].sum())
+    earlier = int(counts[:-1].sum())
     if final or earlier:
         unit = "Pairs of a sample and an order" if name == "similarity" else "Concepts"
         before = f", {earlier:,} over the earlier checkpoints" if earlier else ""
         yield f"{unit} left out: {final:,} in the final model{before}."
-    if gaps := np.flatnonzero(np.isnan(study.by_order[name][-1])).tolist():
-        yield f"No value at order{'s' * (len(gaps) > 1)} {', '.join(str(k + 1) for k in gaps)}."
+    gaps = np.flatnonzero(np.isnan(study.by_order[name][-1])).tolist()
+    if gaps:
+        orders = "orders" if len(gaps) > 1 else "order"
+        yield f"No value at {orders} {', '.join(str(k + 1) for k in gaps)}."
 
 
 def _settings(study: Study) -> dict[str, object]:
@@ -241,7 +250,7 @@ def _metric_chart(metric: str, traces: Sequence[_Trace]) -> Chart:
         values = np.append(values, reach)
     values = np.concatenate([values, *(guide.y for guide in guides)])
     title, name = _TITLES[metric]
-    ends = [0, metric == "similarity"]
+    ends = [0, 1] if metric == "similarity" else [0]
     y = Axis.logarithmic(name, values) if log else Axis.linear(name, np.append(values, ends))
     series: list[Series] = []
     if spread is not None:
@@ -282,7 +291,8 @@ def _guides(metric: str, traces: Sequence[_Trace]) -> list[Series]:
     if metric == "mean":
         return [Series(_FLOOR, orders, floor, "dashed", "muted")]
     guides = [Series(_FLOOR_SQUARED, orders, floor**2, "dashed", "muted")]
-    study, start = traces[0].study, traces[0].values("variance")[0]
+    study = traces[0].study
+    start = traces[0].values("variance")[0]
     if start > 0:
         doubling = start * 2.0 ** (orders - 1)
         guides.append(Series(_INDEPENDENT, orders, doubling, "dashed", "negative"))
@@ -302,7 +312,9 @@ def _lines(trace: _Trace, values: np.ndarray, axis: Axis) -> Iterator[Series]:
 
 
 def _line(trace: _Trace, x: np.ndarray, y: np.ndarray, *, dots: bool = False) -> Series:
-    mark: Mark = "joined" if dots else "line" if trace.final else "thin"
+    mark: Mark = "line" if trace.final else "thin"
+    if dots:
+        mark = "joined"
     return Series(trace.name, x, y, mark, colour=trace.colour)
 
 
@@ -315,7 +327,8 @@ def _bands(
     for k, run in enumerate(_runs(np.isfinite(low + high + middle))):
         x = run + 1.0
         if len(run) == 1:
-            x, run = x + np.array([-0.1, 0.1]), run.repeat(2)
+            x = x + np.array([-0.1, 0.1])
+            run = run.repeat(2)
         outline = np.append(low[run], high[run][::-1]).clip(axis.low, axis.high)
         yield Series("" if k else name, np.append(x, x[::-1]), outline, mark, colour=trace.colour)
 
@@ -341,7 +354,8 @@ def _histogram(traces: Sequence[_Trace]) -> Chart:
     series = []
     for trace in traces:
         shares = 100 * trace.study.histogram[trace.row]
-        x, y = np.linspace(0, 1, len(shares) + 1).repeat(2), np.pad(shares.repeat(2), 1)
+        x = np.linspace(0, 1, len(shares) + 1).repeat(2)
+        y = np.pad(shares.repeat(2), 1)
         series += [Series("", x, y, "spread", colour=trace.colour), _line(trace, x, y)]
     heights = Axis.linear("Dividends (%)", np.concatenate([each.y for each in series]))
     sizes = Axis.linear("|dividend| / largest", [0, 1])

@@ -7,25 +7,31 @@ import numpy as np
 from conceptlens.core.text import printable
 from conceptlens.reporting.figures import Axis, Bars, Chart, Series, panels
 from conceptlens.reporting.pictures import preview_entry
-from conceptlens.reporting.sections import Section
+from conceptlens.reporting.sections.base import Section
 from conceptlens.trainable.bottleneck.results import BottleneckPrediction, InterventionCurve
 from conceptlens.trainable.bottleneck.vocabulary import Vocabulary
 from conceptlens.trainable.leakage_result import Leakage
 
-_CLASSES_SHOWN, _CONCEPTS_DRAWN = 5, 12
+# How much is shown, chosen by eye so that a page and a figure stay readable.
+_CLASSES_SHOWN = 5
+_CONCEPTS_DRAWN = 12
 
 
 def bottleneck_prediction(result: BottleneckPrediction) -> Section:
     """One prediction, whose concepts the reader can correct."""
-    vocabulary, frame = Vocabulary(result.concepts), result.to_frame()
-    frame["options"], frame["start"] = vocabulary.options, [u.start for u in vocabulary.units]
+    vocabulary = Vocabulary(result.concepts)
+    frame = result.to_frame()
+    frame["options"] = vocabulary.options
+    frame["start"] = [units.start for units in vocabulary.units]
     frame["size"] = [units.stop - units.start for units in vocabulary.units]
     order = np.argsort(-result.logits, kind="stable")[:_CLASSES_SHOWN]
     likeliest = [result.classes[k] for k in order]
     classes = Bars("Classes", likeliest, result.probabilities[order], x="Probability", longest=20)
-    column, x = "probability", "Probability"
+    column = "probability"
+    x = "Probability"
     if result.weight is not None:
-        column, x = "effect", f"Part of the gap in logits to {likeliest[1]}"
+        column = "effect"
+        x = f"Part of the gap in logits to {likeliest[1]}"
     drawn = frame.dropna(subset=column).sort_values(column, key=abs, ascending=False)
     names = (drawn["concept"] + ": " + drawn["predicted"])[:_CONCEPTS_DRAWN]
     concepts = Bars("Concepts", names, drawn[column][:_CONCEPTS_DRAWN], x=x, longest=32)
@@ -46,7 +52,8 @@ def bottleneck_prediction(result: BottleneckPrediction) -> Section:
 def intervention_curve(result: InterventionCurve) -> Section:
     """Accuracy against the number of concepts corrected."""
     counts = np.arange(len(result.uncertain))
-    uncertain, random = 100 * result.uncertain, 100 * result.random.mean(axis=0)
+    uncertain = 100 * result.uncertain
+    random = 100 * result.random.mean(axis=0)
     series = [
         Series("Most uncertain first", counts, uncertain, "line"),
         Series("Random order", counts, random, "dashed", "muted"),
@@ -65,7 +72,8 @@ def intervention_curve(result: InterventionCurve) -> Section:
 def leakage(result: Leakage) -> Section:
     """The accuracy that concept activations add to the true concepts."""
     frame = result.to_frame()[1:]
-    names, gains = list(frame["features"]), 100 * frame["leakage"]
+    names = list(frame["features"])
+    gains = 100 * frame["leakage"]
     margins = 100 * frame["high"] - gains
     x = "Points of accuracy beyond the true concepts, with 95% intervals"
     return Section(
