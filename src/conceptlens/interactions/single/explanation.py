@@ -59,7 +59,8 @@ class Explanation(Attributions, ScoreResult):
         concepts: strongest first. The intercept plus all their effects is ``prediction``.
         players: a unique name for each part of the input.
         intercept: the score of the fully masked input.
-        prediction: the score with every player present.
+        prediction: the score with every player present. Any cell that ``Patches`` leaves out is
+            masked in it, as in every score.
         fidelity: R² of the concepts' sum against the model, over all masks or, when they were
             sampled, over uniform ones that the fit never saw.
         evaluations: how many masked inputs were evaluated. For a model with two encoders, such as
@@ -110,7 +111,8 @@ class Explanation(Attributions, ScoreResult):
     @cached_property
     def interactions(self) -> Interactions | None:
         """The exact dividends of all players; None if masks were sampled, or past 25 players."""
-        active, n = self.active_interactions, len(self.players)
+        active = self.active_interactions
+        n = len(self.players)
         if active is None or n > MOST_EXACT_PLAYERS:
             return None
         active = replace(active, view=self.view)
@@ -128,7 +130,8 @@ class Explanation(Attributions, ScoreResult):
         model is not run again. Each concept has a ``stability``; below 0.5 it is marked "not firm".
         """
         check_count("max_concepts", max_concepts)
-        if (shortener := self._shortener) is None:
+        shortener = self._shortener
+        if shortener is None:
             return self
         return self._with(*shortener.with_stability([shortener.shortest(max_concepts)]))
 
@@ -154,7 +157,8 @@ class Explanation(Attributions, ScoreResult):
     def _decomposition(self) -> Decomposition:
         if self.interactions is not None:
             return self.interactions._decomposition()
-        if (active := self.active_interactions) is not None:
+        active = self.active_interactions
+        if active is not None:
             places = self._active
             terms = tuple(
                 InteractiveConcept._of(places[list(indices_of(mask))], "and", value, self.players)
@@ -207,16 +211,12 @@ class Explanation(Attributions, ScoreResult):
         if not unit or names == self.players:
             return self
         active = self.active_interactions
-        return replace(
-            self,
-            players=names,
-            concepts=tuple(
-                replace(c, players=tuple(names[k] for k in c.indices)) for c in self.concepts
-            ),
-            active_interactions=None
-            if active is None
-            else replace(active, players=tuple(names[k] for k in self._active)),
+        if active is not None:
+            active = replace(active, players=tuple(names[k] for k in self._active))
+        concepts = tuple(
+            replace(each, players=tuple(names[k] for k in each.indices)) for each in self.concepts
         )
+        return replace(self, players=names, concepts=concepts, active_interactions=active)
 
     @property
     def _active(self) -> np.ndarray:
@@ -237,7 +237,8 @@ class Explanation(Attributions, ScoreResult):
 
     def _ladder(self) -> list[Self]:
         """An explanation of each length, from one concept to all. The brief is among them."""
-        if (shortener := self._shortener) is None:
+        shortener = self._shortener
+        if shortener is None:
             return [self]
         return [*map(self._with, shortener.with_stability(shortener.ladder()))]
 
@@ -246,8 +247,10 @@ class Explanation(Attributions, ScoreResult):
         short = replace(
             self, concepts=renumbered(fit.concepts, self._active), fidelity=fit.fidelity
         )
-        if (sampling := self.sampling) is None:
+        sampling = self.sampling
+        if sampling is None:
             return short
-        masks, truth = sampling.coalitions[sampling.held_out], sampling.values[sampling.held_out]
+        masks = sampling.coalitions[sampling.held_out]
+        truth = sampling.values[sampling.held_out]
         local = near_the_full_input(masks[:, self._active], truth, short.predict(masks))
         return replace(short, sampling=replace(sampling, **local))
