@@ -169,6 +169,9 @@ CALLS = {
     "label_interactions": lambda s: cl.label_interactions(
         s.model, s.x[0], cl.explain(s.model, s.x[0], **GRID), concepts=s.concepts, reference=s.x
     ),
+    "measure_concepts": lambda s: cl.measure_concepts(
+        s.model, s.x[:16], tcav(s, layers="1", pooling="mean"), measures=["ics"], random=s.random
+    ),
     "model_contrast": lambda s: cl.model_contrast(
         s.model, copy.deepcopy(s.model), s.x[:8], concepts=s.sets, random=s.random, shuffles=19
     ),

@@ -48,6 +48,15 @@ def test_a_subset_of_classes_that_was_numbered_anew():
     assert set(matched(answering(6), ["0", "1", "5"] * 12, [0, 1, 5] * 12).indices) == {0, 1, 5}
 
 
+def test_labels_are_not_blamed_for_a_model_that_no_order_helps():
+    truth = np.repeat(range(10), 30)
+    predicted = np.full(300, 9)
+    predicted[:12] = 1
+    predicted[30:42] = 0
+    assert better_outputs(truth, predicted, factor=2, among_own=False) == {0: 1, 1: 0}
+    assert matched(answering(10), list(map(str, predicted)), truth).indices.tolist() == [*truth]
+
+
 def test_names_in_the_wrong_order():
     with pytest.raises(cl.ConceptLensError, match="name the outputs dog,cat"):
         matched(answering(2, ("cat", "dog")), ["0", "1"] * 12, ["dog", "cat"] * 12)

@@ -154,12 +154,12 @@ class LastLayer:
                 "weight normalisation, so new ones would be overwritten. Make them permanent "
                 "first, as with torch.nn.utils.prune.remove."
             )
-        places = {each.data_ptr() for each in own}
+        places = {_place_of(each) for each in own}
         tied = [
             name or "the model"
             for name, module in self._root.named_modules()
             if module is not self.module
-            and any(each.data_ptr() in places for each in module.parameters(recurse=False))
+            and any(_place_of(each) in places for each in module.parameters(recurse=False))
         ]
         if tied:
             raise ConceptLensError(
@@ -238,3 +238,8 @@ def _solved(
     with torch.enable_grad():
         optimizer.step(loss)
     return (start + change).numpy(force=True)
+
+
+def _place_of(weights: torch.Tensor) -> int:
+    """The same for tied weights. A tensor that wraps others has no address of its own."""
+    return weights.data_ptr() or id(weights)

@@ -229,7 +229,9 @@ def _refuse_other_order(
     by_name = matching.basis == "name"
     factor = _FACTOR_BY_NAME if by_name else _FACTOR_BY_POSITION
     moves = better_outputs(classes, predicted, factor=factor, among_own=by_name)
-    if not moves:
+    better = np.array([moves.get(output, output) for output in classes.tolist()])
+    # An order under which the model is still at chance is not one that would fit.
+    if not moves or not is_above_chance(better, predicted):
         return
     names = real_names(task.names)
     label_of = {output: label for label, output in matching.outputs.items()}
@@ -237,7 +239,6 @@ def _refuse_other_order(
         f"{label_of[old]!r} is output {new}" + (f" (“{names[new]}”)" if names else "")
         for old, new in moves.items()
     ]
-    better = np.array([moves.get(output, output) for output in classes.tolist()])
     fitting = {moves.get(output, output): str(label) for output, label in label_of.items()}
     remedy = "Correct the labels, or name the outputs, in order, with class_names= (--class-names)."
     if task.count == len(fitting) <= _LONGEST_ADVICE:
