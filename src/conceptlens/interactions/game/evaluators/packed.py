@@ -19,6 +19,8 @@ from conceptlens.network.network import Network
 from conceptlens.network.oracle import check_batches
 from conceptlens.network.outputs import output_matrix
 
+_Form = tuple[object, ...]
+
 
 class Packed(Evaluator):
     """Looks outputs up in a batch that ``pack`` has run for several games together."""
@@ -64,8 +66,8 @@ def pack(network: Network, group: Sequence[Masker]) -> None:
 
 def packs(network: Network, maskers: Sequence[Masker]) -> Iterator[list[Masker]]:
     """Two or more inputs of one form whose masks all fit one batch."""
-    alike: dict[Hashable, list[Masker]] = defaultdict(list)
-    room: dict[Hashable, int] = {}
+    alike: dict[_Form, list[Masker]] = defaultdict(list)
+    room: dict[_Form, int] = {}
     for masker in maskers:
         ends = full_and_empty(len(masker.players))
         is_apart = masker.hidden_state or masker.first_tower is not None
@@ -100,7 +102,7 @@ def _every_mask(masker: Masker) -> Batch:
     return masker(masker.with_inert(every_coalition(len(masker.active))))
 
 
-def _form(batch: Batch) -> Hashable:
+def _form(batch: Batch) -> _Form:
     """Equal for batches that can be joined with no padding and no change of type."""
 
     def form(leaf: Any) -> Hashable:
