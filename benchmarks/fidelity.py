@@ -1,14 +1,13 @@
 """Fidelity of the default explanation on real models: ``python -m benchmarks.fidelity``."""
 
 from collections.abc import Iterator
-from itertools import islice
 
 import numpy as np
 import torch
 from sklearn.neural_network import MLPClassifier
 
 import conceptlens as cl
-from conceptlens.games.choice.brief import ENOUGH
+from conceptlens.games.brief.shortener import ENOUGH
 from experiments.datasets import DEFAULT_FOLDER, census, locate, sst2
 
 SENTIMENT = "hf:distilbert/distilbert-base-uncased-finetuned-sst-2-english"
@@ -53,7 +52,7 @@ def measures(e: cl.Explanation) -> list[float]:
 
 def _best(e: cl.Explanation, count: int) -> float:
     """The fidelity of at most ``count`` concepts, each of them named."""
-    return max(fit.fidelity for fit in islice(e._shortener._refits(), count))
+    return max(e._shortener.fit(limit).fidelity for limit in range(1, count + 1))
 
 
 if __name__ == "__main__":

@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from conceptlens.games.choice.table import fit_table
+from conceptlens.games.exact.fit import fit_table
 from conceptlens.games.terms import concept_sum, expanded
 from tests.literal import all_coalitions, as_terms, planted_values
 

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from conceptlens.games.choice.table import fit_table, tabulate_concepts
+from conceptlens.games.exact.fit import fit_table, tabulate_concepts
 
 VALUES = """
 -1.2460642183990032 -1.2460787674150444 -1.2458621508862004 -1.2459093700232557 -1.2457508694577362

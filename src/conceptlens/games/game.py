@@ -11,7 +11,10 @@ from conceptlens.core.errors import ConceptLensError, check_count, check_names, 
 from conceptlens.core.progress import track
 from conceptlens.games.transform import coalitions_of
 
+# A table of 2²⁵ scores takes 256 MiB, and a transform holds several copies.
 MOST_EXACT_PLAYERS = 25
+# Beyond this, the number of evaluations is too long to write out in a message.
+_MOST_PLAYERS_WRITTEN_OUT = 60
 
 Player = int | str
 
@@ -22,7 +25,8 @@ class Game:
     def __init__(
         self, players: tuple[str, ...], function: Callable[[np.ndarray], npt.ArrayLike]
     ) -> None:
-        self.players, self.function = players, function
+        self.players = players
+        self.function = function
 
     def __call__(self, coalitions: np.ndarray) -> np.ndarray:
         values = np.asarray(self.function(coalitions))
@@ -53,8 +57,9 @@ def check_enumerable(players: int) -> None:
     """Refuse a game that is too large to tabulate, before anything is allocated."""
     if players > MOST_EXACT_PLAYERS:
         cost = f"2^{players} evaluations"
-        if players <= 60:
-            cost = f"2^{players} = {1 << players:,} evaluations and {2 ** (players - 27):,.1f} GiB"
+        if players <= _MOST_PLAYERS_WRITTEN_OUT:
+            gibibytes = np.dtype(np.float64).itemsize * 2**players / 2**30
+            cost = f"2^{players} = {1 << players:,} evaluations and {gibibytes:,.1f} GiB"
         raise ConceptLensError(
             f"Exact dividends of {players} players need {cost}; the limit is "
             f"{MOST_EXACT_PLAYERS} players. Group the players, or sample masks within a budget: "

@@ -8,6 +8,7 @@ import numpy as np
 
 Kind = Literal["and", "or", "others"]
 
+# A concept of more players is named by their number, since a list would not fit on a line.
 LONGEST_NAME = 12
 
 

@@ -10,6 +10,8 @@ import numpy.typing as npt
 
 # A block of 2¹⁵ float64 values stays in the processor's cache through all its passes.
 _BLOCK_BITS = 15
+# NumPy is slow on rows of under eight values, so the first players run down the columns instead.
+_PLAYERS_WITH_SHORT_ROWS = 3
 
 
 def mobius(values: npt.ArrayLike) -> np.ndarray:
@@ -54,7 +56,8 @@ def bitmask_of(indices: Iterable[int]) -> int:
 
 def indices_of(bitmask: int) -> tuple[int, ...]:
     """The players in a bitmask, in ascending order."""
-    remaining, indices = int(bitmask), []
+    remaining = int(bitmask)
+    indices = []
     while remaining:
         indices.append((remaining & -remaining).bit_length() - 1)
         remaining &= remaining - 1
@@ -76,6 +79,5 @@ def _transform(table: npt.ArrayLike, combine: np.ufunc, *, into: int) -> np.ndar
 
 def _pass(flat: np.ndarray, player: int, combine: np.ufunc, into: int) -> None:
     halves = flat.reshape(-1, 2, 1 << player)
-    # NumPy is slow on short rows, so the first players run down the columns instead.
-    order = "F" if player < 3 else "C"
+    order = "F" if player < _PLAYERS_WITH_SHORT_ROWS else "C"
     combine(halves[:, into], halves[:, 1 - into], out=halves[:, into], order=order)

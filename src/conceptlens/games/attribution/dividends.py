@@ -14,6 +14,7 @@ from conceptlens.core.errors import ConceptLensError, check_count
 from conceptlens.core.result import Result
 from conceptlens.core.version import versions
 from conceptlens.games.attribution.exports import Attributions, Decomposition
+from conceptlens.games.attribution.indices import SHOWN_GROUPS
 from conceptlens.games.game import (
     Game,
     Player,
@@ -26,6 +27,7 @@ from conceptlens.games.game import (
 from conceptlens.games.terms import InteractiveConcept, r_squared
 from conceptlens.games.transform import bitmask_of, indices_of, mobius, orders, subset_sums
 
+# The paper's threshold for a salient dividend, as a share of the largest.
 SALIENT_SHARE = 0.05
 
 
@@ -94,8 +96,11 @@ class Interactions(Attributions, Result):
         set. There is one row per count, with the columns ``count``, ``rmse``, ``max_error`` and
         ``r2``. I(∅) is always kept.
         """
-        values, rows = self.values, []
-        for count in [self._count_salient(SALIENT_SHARE)] if counts is None else counts:
+        if counts is None:
+            counts = [self._count_salient(SALIENT_SHARE)]
+        values = self.values
+        rows = []
+        for count in counts:
             kept = np.append(0, self._strongest(check_count("count", count, least=0)))
             truncated = np.zeros_like(self.dividends)
             truncated[kept] = self.dividends[kept]
@@ -150,7 +155,7 @@ class Interactions(Attributions, Result):
         return Decomposition(float(self.dividends[0]), self.dividends)
 
     def _shown_frame(self) -> pd.DataFrame:
-        return self.to_frame(top=10)
+        return self.to_frame(top=SHOWN_GROUPS)
 
     def _count_salient(self, threshold: float) -> int:
         if not 0 <= threshold < 1:
@@ -243,7 +248,8 @@ def _players_of_table(values: np.ndarray, players: int | Sequence[str] | None) -
 
 
 def _names_for(n: int, players: int | Sequence[str]) -> tuple[str, ...]:
-    if len(names := player_names(players)) != n:
+    names = player_names(players)
+    if len(names) != n:
         raise ConceptLensError(
             f"The game has {n} players, not {len(names)}. "
             "Give players= with one distinct name for each, and 2**n values for n players."

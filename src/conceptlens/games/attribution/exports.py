@@ -47,8 +47,10 @@ class Attributions(ABC):
                 (Faith-Shap). With ``order=1`` each is the Shapley value.
         """
         check_choice("index", kind, indices.TITLES)
-        game, n = self._decomposition(), len(self.players)
-        if (order := check_count("order", order)) > n:
+        game = self._decomposition()
+        n = len(self.players)
+        order = check_count("order", order)
+        if order > n:
             raise ConceptLensError(
                 f"order is {order}, which is more than the number of players. Give order up to {n}."
             )
@@ -97,7 +99,8 @@ class Attributions(ABC):
             order = 1 if index in indices.SHARES else min(2, n)
         if check_count("order", order) > 1 and index in indices.SHARES:
             raise ConceptLensError(f"{index} has order 1 only. Leave order out, or give FSII.")
-        shapiq, game = import_extra("shapiq", purpose="to_shapiq"), self._decomposition()
+        shapiq = import_extra("shapiq", purpose="to_shapiq")
+        game = self._decomposition()
         if index in indices.SHARES:
             values = self.shapley() if index == "SV" else self.banzhaf()
             scores: dict[tuple[int, ...], float] = {(k,): float(values[k]) for k in range(n)}

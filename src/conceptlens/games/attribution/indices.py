@@ -23,7 +23,10 @@ from conceptlens.games.game import Player, positions_of
 from conceptlens.games.terms import InteractiveConcept
 from conceptlens.games.transform import orders, superset_sums
 
+# Each group is a row of a table and a key of a dictionary, so more would exhaust the memory.
 MOST_GROUPS = 1_000_000
+# A printed result shows the strongest groups, as many as pandas shows of a long table.
+SHOWN_GROUPS = 10
 
 TITLES = {"SII": "Shapley interaction", "STII": "Shapley-Taylor", "FSII": "Faith-Shap"}
 # What each of a concept's t players gets of its effect, be it an AND or an OR. Shapley shares it
@@ -92,7 +95,7 @@ class InteractionIndex(Result):
         return f"{finding} It is estimated from concepts with fidelity {self.fidelity:.3f} (R²)."
 
     def _shown_frame(self) -> pd.DataFrame:
-        return self.to_frame(top=10)
+        return self.to_frame(top=SHOWN_GROUPS)
 
     @cached_property
     def _by_group(self) -> dict[tuple[int, ...], float]:
@@ -117,7 +120,8 @@ def index_of_dividends(
 ) -> list[tuple[np.ndarray, np.ndarray]]:
     """For each size from 1 to ``order``, all groups ``(m, size)`` and their values ``(m,)``."""
     _check_size(_count_groups(n, order), order)
-    sizes, found = orders(n), []
+    sizes = orders(n)
+    found = []
     for s in range(1, order + 1):
         weights = np.zeros(n + 1)
         weights[s:] = [float(_and_weight(kind, s, t, order)) for t in range(s, n + 1)]
@@ -136,11 +140,13 @@ def index_of_concepts(
     count = sum(_count_groups(len(concept.indices), order) for concept in concepts)
     _check_size(min(count, _count_groups(n, order)), order)
     found = []
-    for s in range(1, min(order, max((len(each.indices) for each in concepts), default=0)) + 1):
+    widest = max((len(each.indices) for each in concepts), default=0)
+    for s in range(1, min(order, widest) + 1):
         totals: dict[tuple[int, ...], float] = {}
         for concept in concepts:
             weight = _and_weight if concept.kind == "and" else _or_weight
-            if (t := len(concept.indices)) >= s:
+            t = len(concept.indices)
+            if t >= s:
                 share = concept.effect * float(weight(kind, s, t, order))
                 for group in combinations(concept.indices, s):
                     totals[group] = totals.get(group, 0.0) + share

@@ -18,10 +18,33 @@ from scipy import linalg
 from conceptlens.games.terms import InteractiveConcept, Kind
 from conceptlens.games.transform import bitmask_of, indices_of
 
-# A candidate with less than this share of its norm outside the chosen terms' span adds nothing.
+# A candidate with less than this share of its norm outside the chosen terms' span adds nothing:
+# that much is what rounding leaves of a projection.
 _IN_SPAN = 1e-9
+# An inverse with entries so large has lost twelve of float64's sixteen digits.
 _SINGULAR = 1e12
+# A swap is sought among so many of the best candidates, which bounds its time.
 _SWAP_CANDIDATES = 1024
+# A swap must gain this share of the penalty: half of what an OR costs more than an AND, so that
+# an equal AND replaces an OR, but rounding swaps nothing.
+_LEAST_SWAP_GAIN = 0.005
+# Rounding could make the moves cycle, so each place gets at most so many.
+_MOVES_PER_PLACE = 4
+# Some terms pay only together, so the search first overshoots its limit by at least so many.
+_LEAST_OVERSHOOT = 8
+# When a term is rewritten as a sum of others, smaller coefficients are rounding.
+_LEAST_COEFFICIENT = 1e-4
+# So is a weight that the rewriting shrinks to this share.
+_VANISHED_SHARE = 1e-5
+# Costs are sums of decimal fractions, which can differ by rounding alone.
+_COST_TOLERANCE = 1e-9
+
+# A convention: a term of four players is about twice as hard to read as a single player.
+_COST_PER_PLAYER = 0.3
+# Wider terms are shown by their size alone, so they cost no more.
+_MOST_CHARGED_PLAYERS = 10
+# Only enough to break a tie in favour of the AND.
+_COST_OF_OR = 0.01
 
 
 class Term(NamedTuple):
@@ -31,13 +54,24 @@ class Term(NamedTuple):
     is_or: bool = False
 
     @property
+    def order(self) -> int:
+        """The number of players."""
+        return self.bitmask.bit_count()
+
+    @property
     def cost(self) -> float:
         """How hard it is to read: more for each player, and a little more for an OR."""
-        return 1 + 0.3 * min(self.bitmask.bit_count() - 1, 10) + 0.01 * self.is_or
+        cost = 1 + _COST_PER_PLAYER * min(self.bitmask.bit_count() - 1, _MOST_CHARGED_PLAYERS)
+        return cost + _COST_OF_OR if self.is_or else cost
 
     @property
     def is_single(self) -> bool:
         return self.bitmask.bit_count() == 1
+
+    @property
+    def twin(self) -> "Term":
+        """The term of the other kind with the same players."""
+        return term(self.bitmask, not self.is_or)
 
     def concept(self, effect: float, names: Sequence[str]) -> InteractiveConcept:
         """The term with its effect and its players' names."""
@@ -91,9 +125,9 @@ class Pool:
     def without(self, terms: Iterable[Term]) -> "Pool":
         return replace(self, banned=self.banned.union(terms))
 
-    def beyond(self, base: Sequence[Term] = ()) -> "Pool":
-        """What a constant and ``base`` leave of each term and of y (Frisch and Waugh, 1933)."""
-        places = [self.positions[each] for each in base]
+    def beyond(self, given: Sequence[Term] = ()) -> "Pool":
+        """What a constant and ``given`` leave of each term and of y (Frisch and Waugh, 1933)."""
+        places = [self.positions[each] for each in given]
         # A term is 0 or 1, so its mean is its norm.
         rows = np.array([self.norms, *map(self.products, places)])
         gram = np.column_stack([np.append(1, self.norms[places]), rows[:, places]])
@@ -101,7 +135,8 @@ class Pool:
         factor = np.linalg.cholesky(gram[np.ix_(kept, kept)])
         right = np.column_stack([rows, np.append(self.mean, self.correlations[places])])[kept]
         within = linalg.solve_triangular(factor, right, lower=True, check_finite=False)
-        parts, explained = within[:, :-1], within[:, -1]
+        parts = within[:, :-1]
+        explained = within[:, -1]
         return replace(
             self,
             norms=self.norms - np.einsum("km,km->m", parts, parts),
@@ -117,6 +152,8 @@ class Selection:
 
     def __init__(self, pool: Pool, start: Iterable[Term] = ()) -> None:
         self.pool = pool
+        # The costliest step of a move, kept until the chosen terms change.
+        self._projected: tuple[np.ndarray, np.ndarray, np.ndarray] | None = None
         wanted = [pool.positions[each] for each in start]
         if not wanted and pool.total is not None:
             errors = pool.total**2 * pool.norms - 2 * pool.total * pool.correlations
@@ -155,9 +192,11 @@ class Selection:
 
     def improve(self, *, limit: int, penalty: float, swaps: bool = True) -> None:
         """Overshoot, prune, then add, drop and swap terms until no single move helps."""
-        self.grow(limit=limit + max(limit // 2, 8), penalty=penalty / 2)
+        self.grow(limit=limit + max(limit // 2, _LEAST_OVERSHOOT), penalty=penalty / 2)
         self.prune(limit=limit, penalty=penalty)
-        for _ in range(4 * limit if swaps else 0):
+        if not swaps:
+            return
+        for _ in range(_MOVES_PER_PLACE * limit):
             if not (self._swap(penalty) or self._simplify(penalty)):
                 break
             self.prune(limit=limit, penalty=penalty)
@@ -218,7 +257,7 @@ class Selection:
         costs = self.pool.costs
         benefit -= (self.losses() - penalty * costs[self._chosen])[:, None] + penalty * costs[near]
         slot, candidate = np.unravel_index(benefit.argmax(), benefit.shape)
-        if benefit[slot, candidate] <= 0.005 * penalty:
+        if benefit[slot, candidate] <= _LEAST_SWAP_GAIN * penalty:
             return False
         self._replace(int(slot), int(near[candidate]))
         return True
@@ -226,36 +265,39 @@ class Selection:
     def _simplify(self, penalty: float) -> bool:
         """Rewrite nearly the same function at a lower cost, as a + b − (a AND b) is (a OR b)."""
         coefficients, outside, _ = self._projections()
-        costs, negligible = (
-            self.pool.costs,
-            np.maximum(1e-5 * np.abs(self.weights), np.sqrt(penalty)),
-        )
+        costs = self.pool.costs
+        negligible = np.maximum(_VANISHED_SHARE * np.abs(self.weights), np.sqrt(penalty))
         spanned = np.flatnonzero(outside <= _IN_SPAN * self.pool.norms)
         for candidate in np.setdiff1d(spanned, self._chosen):
             parts = coefficients[1:, candidate]
-            for slot in np.flatnonzero(np.abs(parts) > 1e-4):
+            for slot in np.flatnonzero(np.abs(parts) > _LEAST_COEFFICIENT):
                 left = self.weights - parts * self.weights[slot] / parts[slot]
                 freed = np.abs(left) <= negligible
-                if costs[self._chosen][freed].sum() > costs[candidate] + 1e-9:
+                if costs[self._chosen][freed].sum() > costs[candidate] + _COST_TOLERANCE:
                     self._replace(int(slot), int(candidate))
                     return True
         return False
 
     def _projections(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """For each candidate: its coefficients in the span, its norm outside, ⟨it, residual⟩."""
+        if self._projected is not None:
+            return self._projected
         rows = self._rows
         coefficients = self._inverse @ rows
         outside = self.pool.norms - np.einsum("km,km->m", rows, coefficients)
         # Known exactly, where rounding could let a term enter twice.
-        coefficients[1:, self._chosen], outside[self._chosen] = np.eye(len(self._chosen)), 0
-        return coefficients, outside, self.pool.correlations - self._solution @ rows
+        coefficients[1:, self._chosen] = np.eye(len(self._chosen))
+        outside[self._chosen] = 0
+        self._projected = coefficients, outside, self.pool.correlations - self._solution @ rows
+        return self._projected
 
     @staticmethod
     def _gains(outside: np.ndarray, residual: np.ndarray, norms: np.ndarray) -> np.ndarray:
         return residual**2 / np.where(outside > _IN_SPAN * (1 + norms), outside, np.inf)
 
     def _replace(self, slot: int, position: int | None) -> None:
-        before, entering = dict(vars(self)), [] if position is None else [position]
+        before = dict(vars(self))
+        entering = [] if position is None else [position]
         self._chosen = [*self._chosen[:slot], *entering, *self._chosen[slot + 1 :]]
         rows = self._rows[: slot + 1], *map(self.pool.products, entering), self._rows[slot + 2 :]
         self._rows = np.vstack(rows)
@@ -271,9 +313,11 @@ class Selection:
         self.pool = self.pool.without([self.pool.terms[position]])
 
     def _solve(self) -> None:
+        self._projected = None
         system = np.zeros((len(self._rows),) * 2)
         system[:, 1:] = self._rows[:, self._chosen]
-        system[0, 0], system[1:, 0] = 1 - self._pinned, self._pinned
+        system[0, 0] = 1 - self._pinned
+        system[1:, 0] = self._pinned
         self._right = np.append(self.pool.total or 0, self.pool.correlations[self._chosen])
         self._inverse = np.linalg.inv(system)
         self._solution = np.linalg.solve(system, self._right)
@@ -281,7 +325,8 @@ class Selection:
 
 def _independent(gram: np.ndarray) -> list[int]:
     """The positions of the vectors that lie outside the span of those before them."""
-    factor, kept = np.zeros(gram.shape), []
+    factor = np.zeros(gram.shape)
+    kept = []
     for k in range(len(gram)):
         column = gram[k:, k] - factor[k:, :k] @ factor[k, :k]
         if column[0] > _IN_SPAN * (1 + gram[k, k]):
@@ -307,14 +352,6 @@ def players_in(terms: Iterable[Term]) -> int:
 
 def neighbours(terms: Iterable[Term], players: int) -> set[Term]:
     """The terms of either kind that differ from one of ``terms`` by at most one player."""
-    bitmasks = {
-        each.bitmask ^ flip for each in terms for flip in (0, *(1 << k for k in range(players)))
-    }
+    flips = [0, *(1 << k for k in range(players))]
+    bitmasks = {each.bitmask ^ flip for each in terms for flip in flips}
     return {term(bitmask, is_or) for bitmask in bitmasks - {0} for is_or in (False, True)}
-
-
-def strongest_first(concepts: Iterable[InteractiveConcept]) -> tuple[InteractiveConcept, ...]:
-    """Concepts by falling magnitude of effect, and the others last."""
-    return tuple(
-        sorted(concepts, key=lambda each: (each.kind == "others", -abs(each.effect), each.indices))
-    )

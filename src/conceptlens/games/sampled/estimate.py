@@ -14,19 +14,34 @@ from conceptlens.games.sampled.sampling import Sampler
 from conceptlens.games.terms import InteractiveConcept, concept_sum, expanded, r_squared
 from conceptlens.games.transform import full_and_empty
 
+# The two sets of tests and the two ends take a third of this.
 SMALLEST_BUDGET = 64
+# A mask is near the full input if it keeps this share of the players. The manual states it.
+NEAR_FULL = 0.8
 
+# Tests take masks from the fit, so they get just enough for a rough figure at a budget of 1,000:
+# 80 masks for the fidelity, and 60 for the correction of the Shapley values.
 _UNIFORM_TEST_SHARE = 0.08
 _SHAPLEY_TEST_SHARE = 0.06
+# A variance from fewer masks says next to nothing.
 _FEWEST_TESTS = 10
+# Masks times players. The fit holds them as floats, which is 800 MB.
 _MOST_FLAGS = 10**8
+# The budget that an error advises: the usual ten observations for each single player, and some for
+# the tests and the interactions.
+_ADVISED_MASKS_PER_PLAYER = 10
+_ADVISED_FURTHER_MASKS = 200
+# A trial is tested on a small part of its sample, which below this is too noisy to stop on.
 _SMALLEST_STAGE = 600
+# The next three are shares of the variance, and conventions that the manual states.
+# A fit with less error is good enough to stop on, once it no longer improves.
 _GOOD_ENOUGH = 0.01
+# A smaller change does not show in a fidelity of three decimals.
 _NO_REAL_GAIN = 0.001
 # With every place for a concept taken, their number limits the fit more than the sample does.
 _SMALL_GAIN = 0.03
+# No standard error is under this share of the largest score, since solving the fit rounds.
 _ROUNDING = 1e-9
-NEAR_FULL = 0.8
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -73,7 +88,8 @@ def check_budget(budget: int, players: int) -> None:
         )
     least = max(SMALLEST_BUDGET, players // 2)
     if budget < least:
-        remedy = f"at least {least}, and {10 * players + 200:,} or more for a useful answer"
+        advised = _ADVISED_MASKS_PER_PLAYER * players + _ADVISED_FURTHER_MASKS
+        remedy = f"at least {least}, and {advised:,} or more for a useful answer"
         if 1 << players <= 2 * least:
             remedy = f"{1 << players}, which covers every mask"
         raise ConceptLensError(
@@ -95,7 +111,8 @@ def estimate(
     order run. The sample is doubled twice, unless a smaller one already settles the fit. Where
     something large happens only near an end, every mask beside that end is run.
     """
-    n, budget = len(names), min(budget, 1 << len(names))
+    n = len(names)
+    budget = min(budget, 1 << n)
     sampler = Sampler(n, seed)
     # Drawn first, so that the masks for fitting avoid them.
     draws = sampler.for_shapley(max(int(_SHAPLEY_TEST_SHARE * budget), _FEWEST_TESTS))
@@ -103,45 +120,27 @@ def estimate(
     uniform = sampler.uniform(max(int(_UNIFORM_TEST_SHARE * budget), _FEWEST_TESTS))
     tests = np.vstack([uniform, extremes])
     record = _Record(run, tests)
-    available = budget - 2 - len(tests)
-    # The last trial comes early enough for the masks beside one end or both to follow it.
-    last = available - (2 * n if 6 * n <= available else n if 2 * n <= available else 0)
+    trial = _sample_in_stages(record, sampler, available=budget - 2 - len(tests), limit=limit)
+    concepts: tuple[InteractiveConcept, ...] = ()
+    if trial is not None:
+        concepts = fit_sample(record.sample, trial, names, limit=limit, seed=seed)
 
-    trial, probed = None, set[bool]()
-    stages = [size for size in (available // 4, available // 2) if _SMALLEST_STAGE <= size < last]
-    for size in (*stages, last):
-        record.add(sampler.for_fitting(max(size - record.spent, 0)))
-        if record.sample.variance == 0:
-            break
-        earlier, start = trial, trial.terms if trial else ()
-        trial = try_directly(record.sample, limit=limit, start=start)
-        while (ends := trial.unsettled - probed) and record.spent + n <= available:
-            probes = beside_end(n, is_full=max(ends))
-            record.add(sampler.unused(probes))
-            record.release(probes)
-            probed.add(max(ends))
-            trial = try_directly(record.sample, limit=limit, start=trial.terms)
-        if size < last and _is_settled(earlier, trial, record.sample.variance, limit):
-            break
-    else:
-        record.add(sampler.for_fitting(available - record.spent))
-    concepts = (
-        () if trial is None else fit_sample(record.sample, trial, names, limit=limit, seed=seed)
-    )
-
-    scores, unseen = record.scores, record.held_out[2 : 2 + len(tests)]
-    truth, predicted = scores[2 : 2 + len(tests)], concept_sum(scores[1], concepts, tests)
-    correction, errors = _shapley_of_residual(
-        draws, (truth - predicted)[len(uniform) :][drawn.ravel()]
-    )
-    doubt = max(_misplaced(concepts, record.sample, probed), _ROUNDING * np.abs(scores).max())
+    scores = record.scores
+    test_rows = slice(2, 2 + len(tests))
+    unseen = record.held_out[test_rows]
+    truth = scores[test_rows]
+    predicted = concept_sum(scores[1], concepts, tests)
+    residual_of_draws = (truth - predicted)[len(uniform) :][drawn.ravel()]
+    correction, errors = _shapley_of_residual(draws, residual_of_draws)
+    misplaced = _misplaced(concepts, record.sample, record.probed_ends)
+    least_error = max(misplaced, _ROUNDING * np.abs(scores).max())
     sampling = Sampling(
         coalitions=record.coalitions,
         values=scores,
         held_out=record.held_out,
         **near_the_full_input(tests[unseen], truth[unseen], predicted[unseen]),
         shapley=player_values(expanded(concepts), n, "SV") + correction,
-        shapley_errors=errors.clip(min=doubt),
+        shapley_errors=errors.clip(min=least_error),
         uniform_tests=int(unseen[: len(uniform)].sum()),
     )
     typical = np.flatnonzero(unseen[: len(uniform)])
@@ -155,7 +154,11 @@ class _Record:
     """The masks so far: the full one, the empty one, those held out, then those for fitting."""
 
     def __init__(self, run: Callable[[np.ndarray], np.ndarray], tests: np.ndarray) -> None:
-        self._run, self.scores, self.spent = run, np.zeros(2), 0
+        self._run = run
+        self.scores = np.zeros(2)
+        self.spent = 0
+        # True stands for the full end.
+        self.probed_ends: set[bool] = set()
         self.coalitions = np.vstack([full_and_empty(tests.shape[1]), tests])
         self.held_out = np.arange(len(self.coalitions)) >= 2
         self._released: set[bytes] = set()
@@ -180,6 +183,43 @@ class _Record:
         rows = rows[np.argsort(is_late, kind="stable")]
         full, empty = self.scores[:2]
         return Sample(self.coalitions[rows], self.scores[rows] - empty, full - empty)
+
+
+def _sample_in_stages(
+    record: _Record, sampler: Sampler, *, available: int, limit: int
+) -> Trial | None:
+    """Run up to ``available`` masks for fitting. The last trial; None if all scored alike."""
+    n = record.coalitions.shape[1]
+    last = available - _kept_for_ends(n, available)
+    stages = [size for size in (available // 4, available // 2) if _SMALLEST_STAGE <= size < last]
+    trial = None
+    for size in (*stages, last):
+        record.add(sampler.for_fitting(max(size - record.spent, 0)))
+        if record.sample.variance == 0:
+            return trial
+        earlier = trial
+        trial = try_directly(record.sample, limit=limit, start=earlier.terms if earlier else ())
+        while trial.unsettled - record.probed_ends and record.spent + n <= available:
+            is_full = max(trial.unsettled - record.probed_ends)
+            probes = beside_end(n, is_full=is_full)
+            record.add(sampler.unused(probes))
+            record.release(probes)
+            record.probed_ends.add(is_full)
+            trial = try_directly(record.sample, limit=limit, start=trial.terms)
+        if size < last and _is_settled(earlier, trial, record.sample.variance, limit):
+            return trial
+    record.add(sampler.for_fitting(available - record.spent))
+    return trial
+
+
+def _kept_for_ends(players: int, available: int) -> int:
+    """The masks that the last trial leaves, so that those beside the ends can follow it.
+
+    Both ends may take a third of the masks, and one end half of them.
+    """
+    if 2 * players <= available / 3:
+        return 2 * players
+    return players if players <= available / 2 else 0
 
 
 def _misplaced(concepts: Sequence[InteractiveConcept], sample: Sample, probed: set[bool]) -> float:

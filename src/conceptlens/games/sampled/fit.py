@@ -1,16 +1,16 @@
 """Concepts for sampled coalitions, each with its standard error and its stability."""
 
-from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from itertools import compress
 
 import numpy as np
 
 from conceptlens.core.seeding import generator
-from conceptlens.games.choice.evidence import NEGLIGIBLE, SLIGHT, WORTHWHILE
-from conceptlens.games.choice.policy import choose, within_limit
-from conceptlens.games.choice.selection import Pool, Selection, Term, free_fit
+from conceptlens.games.choice.concepts import concepts_of, with_stabilities
+from conceptlens.games.choice.evidence import NEGLIGIBLE_ERROR, SLIGHT_ERROR, WORTHWHILE_GAIN
+from conceptlens.games.choice.policy import choose
+from conceptlens.games.choice.selection import Pool, Term
+from conceptlens.games.choice.stability import left_out_rows, stabilities
 from conceptlens.games.sampled.ends import beside_end, is_rare, unsettled_ends
 from conceptlens.games.sampled.masks import Masks, Smoothed
 from conceptlens.games.sampled.sampling import Sampler
@@ -18,10 +18,12 @@ from conceptlens.games.sampled.search import Design
 from conceptlens.games.sampled.smoother import Smoother
 from conceptlens.games.terms import InteractiveConcept
 
-_RESAMPLES = 10
-_DROPPED_SHARE = 1 / 3
+# The share of the sample on which a trial is tested: a conventional size for a validation split.
 _TRIAL_SHARE = 0.15
+# Several times the usual sample, so that the choice among terms is not left to the draw.
 _SMOOTHED_COALITIONS = 8192
+# A close fit with so few interactions is the model's own form, which smoothing would only blur.
+_FEW_INTERACTIONS = 2
 
 
 @dataclass(frozen=True)
@@ -58,7 +60,8 @@ class Trial:
 
     def of_wide(self, coalitions: np.ndarray) -> np.ndarray:
         """The wide terms' sum on coalitions ``(m, n)``."""
-        return np.asarray([*self.wide.values()] @ Design(coalitions).columns([*self.wide]))
+        columns = Design(coalitions).columns(list(self.wide))
+        return np.asarray(list(self.wide.values()) @ columns)
 
 
 def try_directly(sample: Sample, *, limit: int, start: Sequence[Term]) -> Trial:
@@ -67,18 +70,18 @@ def try_directly(sample: Sample, *, limit: int, start: Sequence[Term]) -> Trial:
     rest = sample.part(slice(tested, None))
     selection = choose(Masks(rest.coalitions, rest.target, rest.total, start), limit)
     design = Design(sample.coalitions)
-    columns, weights = design.columns(selection.terms), selection.weights.tolist()
-    residual, rare = sample.target - selection.weights @ columns, is_rare(columns)
+    columns = design.columns(selection.terms)
+    weights = dict(zip(selection.terms, selection.weights.tolist(), strict=True))
+    residual = sample.target - selection.weights @ columns
+    rare = is_rare(columns)
     return Trial(
         selection.terms,
         tested,
         error=float(np.mean(residual[:tested] ** 2)),
-        is_exact=bool(np.mean(residual**2) <= NEGLIGIBLE * sample.variance),
+        is_exact=bool(np.mean(residual**2) <= NEGLIGIBLE_ERROR * sample.variance),
         is_supported=not rare.any(),
         unsettled=unsettled_ends(sample.coalitions, residual, selection, rare),
-        wide={
-            t: w for t, w in zip(selection.terms, weights, strict=True) if design.ends.locates(t)
-        },
+        wide={each: weight for each, weight in weights.items() if design.ends.locates(each)},
     )
 
 
@@ -86,54 +89,36 @@ def fit_sample(
     sample: Sample, trial: Trial, names: Sequence[str], *, limit: int, seed: int
 ) -> tuple[InteractiveConcept, ...]:
     """Fit the sample itself if that predicts better, and otherwise a smooth model of it."""
-    size, rng = len(sample.target), generator(seed, "resamples")
-    dropped = [rng.permutation(size)[: int(_DROPPED_SHARE * size)] for _ in range(_RESAMPLES)]
+    size = len(sample.target)
+    left_out = left_out_rows(size, generator(seed, "resamples"))
     # A smooth model would blur a step that only a few masks show.
     smooth = replace(sample, target=sample.target - trial.of_wide(sample.coalitions))
     smoother = _better_smoother(smooth, trial)
     if smoother is None:
         masks = Masks(sample.coalitions, sample.target, sample.total, trial.terms)
         selection = choose(masks, limit)
-        kept = (sample.part(np.setdiff1d(np.arange(size), rows)) for rows in dropped)
-        pools = [_pool_of(part, selection.pool.terms) for part in kept]
-        noise = trial.error
+        parts = (sample.part(np.delete(np.arange(size), rows)) for rows in left_out)
+        disturbed = [_pool_of(part, selection.pool.terms) for part in parts]
+        error = trial.error
     else:
         ends = {not each.is_or for each in trial.wide}
         drawn = Sampler(len(names), seed + 1).like_fitting(_SMOOTHED_COALITIONS)
         coalitions = np.vstack([drawn, *(beside_end(len(names), is_full=end) for end in ends)])
-        targets = smoother.predict(coalitions, dropped) + trial.of_wide(coalitions)
+        targets = smoother.predict(coalitions, left_out) + trial.of_wide(coalitions)
         unseen = _left_out_error(smoother, smooth, size)
         masks = Smoothed(coalitions, targets[0], sample.total, trial.terms, noise=unseen / size)
         selection = choose(masks, limit)
-        pools = masks.design.pools(selection.pool.terms, targets[1:], sample.total)
-        noise = selection.error + unseen
-    reappearances = Counter(
-        each for pool in pools for each in _chosen_anew(pool, selection, masks, limit)
-    )
-    errors = np.sqrt(noise * selection.variances() / size)
-    concepts = [
-        replace(
-            each.concept(weight, names),
-            standard_error=float(error),
-            stability=reappearances[each] / _RESAMPLES,
-        )
-        for each, weight, error in zip(selection.terms, selection.weights, errors, strict=True)
-    ]
-
-    def with_doubts(others: InteractiveConcept) -> InteractiveConcept:
-        summed = {Term(1 << k) for k in others.indices}
-        which = np.array([each in summed for each in selection.terms])
-        counts = [reappearances[each] for each in summed]
-        error = float(np.sqrt(noise * selection.variance_of_sum(which) / size))
-        return replace(others, standard_error=error, stability=float(np.mean(counts)) / _RESAMPLES)
-
-    return tuple(with_doubts(c) if c.shares else c for c in within_limit(concepts, limit))
+        disturbed = masks.design.pools(selection.pool.terms, targets[1:], sample.total)
+        error = selection.error + unseen
+    concepts = concepts_of(selection, names, limit, noise=error / size)
+    return with_stabilities(concepts, stabilities(selection, masks, disturbed, limit))
 
 
 def _better_smoother(sample: Sample, trial: Trial) -> Smoother | None:
-    if trial.error <= WORTHWHILE * sample.variance or np.ptp(sample.target) == 0:
+    if trial.error <= WORTHWHILE_GAIN * sample.variance or np.ptp(sample.target) == 0:
         return None
-    if trial.error <= SLIGHT * sample.variance and sum(not t.is_single for t in trial.terms) <= 2:
+    interactions = sum(not each.is_single for each in trial.terms)
+    if trial.error <= SLIGHT_ERROR * sample.variance and interactions <= _FEW_INTERACTIONS:
         return None
     smoother = Smoother(sample.coalitions, sample.target)
     return smoother if _left_out_error(smoother, sample, trial.tested) < trial.error else None
@@ -146,18 +131,3 @@ def _left_out_error(smoother: Smoother, sample: Sample, rows: int) -> float:
 
 def _pool_of(sample: Sample, terms: Sequence[Term]) -> Pool:
     return Design(sample.coalitions).pools(terms, sample.target[None], sample.total)[0]
-
-
-def _chosen_anew(pool: Pool, first: Selection, masks: Masks, limit: int) -> list[Term]:
-    """The terms that a refit holds, among those that ``first`` could choose from."""
-    pool, price = pool.without(first.pool.banned), masks.price(first.error)
-    if len(first.terms) <= limit:
-        selection = Selection(pool)
-        selection.improve(limit=limit, penalty=price)
-        return selection.expressed()
-    singles = [each for each in first.terms if each.is_single]
-    selection = Selection(pool.beyond(singles))
-    selection.improve(limit=len(first.terms) - len(singles), penalty=price)
-    fit = free_fit(pool, first.terms)
-    firm = compress(fit.terms, fit.losses() > masks.chance(first.error))
-    return [*(each for each in firm if each.is_single), *set(selection.expressed()) - {*singles}]

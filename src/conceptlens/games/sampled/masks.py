@@ -5,7 +5,7 @@ from itertools import compress
 
 import numpy as np
 
-from conceptlens.games.choice.evidence import NEGLIGIBLE, WORTHWHILE, Evidence, by_chance
+from conceptlens.games.choice.evidence import NEGLIGIBLE_ERROR, Evidence, by_chance
 from conceptlens.games.choice.selection import (
     Pool,
     Selection,
@@ -18,11 +18,16 @@ from conceptlens.games.choice.selection import (
 from conceptlens.games.sampled.search import Design, search
 from conceptlens.games.transform import bitmask_of
 
+# All the single players are fitted if that leaves a tenth of the masks to measure the error.
+_MOST_PLAYERS_PER_MASK = 0.9
+# Otherwise only the strongest are. They were picked on these masks, so they must leave most free.
+_MASKS_PER_PICKED_PLAYER = 4
+# A fit takes time in the cube of its terms.
 _MOST_SINGLES = 1000
-# Of so few players, every term is a candidate.
+# Of so few players, every term is a candidate: there are about 500.
 _FEW_PLAYERS = 8
-# An effect of this many times the error shows at an end that some player does matter.
-_CLEAR = 4
+# Noise hardly ever moves the score of an end by so many of its standard deviations.
+_DEVIATIONS_OF_A_CLEAR_EFFECT = 4
 
 
 class Masks(Evidence):
@@ -34,13 +39,20 @@ class Masks(Evidence):
     def __init__(
         self, coalitions: np.ndarray, target: np.ndarray, total: float, start: Sequence[Term] = ()
     ) -> None:
-        self.design, self.target, self.players = Design(coalitions), target, coalitions.shape[1]
+        self.design = Design(coalitions)
+        self.target = target
+        self.players = coalitions.shape[1]
         self.variance = float(np.append(target, [0, total]).var())
-        self.floor = NEGLIGIBLE * self.variance
-        self._total, self._start = total, start
-        room = self.players if self.players < 0.9 * len(target) else len(target) // 4
+        self.floor = NEGLIGIBLE_ERROR * self.variance
+        self._total = total
+        self._start = start
+
+        room = self.players
+        if self.players >= _MOST_PLAYERS_PER_MASK * len(target):
+            room = len(target) // _MASKS_PER_PICKED_PLAYER
         slopes = np.abs((target - target.mean()) @ coalitions)
-        self.base = singles_of(bitmask_of(np.argsort(-slopes)[: min(room, _MOST_SINGLES)]))
+        strongest = np.argsort(-slopes)[: min(room, _MOST_SINGLES)]
+        self.singles = singles_of(bitmask_of(strongest))
 
     def pool(self, terms: Iterable[Term]) -> Pool:
         return self.design.pools(sorted(terms), self.target[None], self._total)[0]
@@ -48,79 +60,78 @@ class Masks(Evidence):
     def residual(self, fit: Selection) -> np.ndarray:
         return np.asarray(self.target - fit.weights @ self.design.columns(fit.terms))
 
-    def chance(self, error: float) -> float:
-        return by_chance(error, len(self.target), self.players)
+    def search(self, limit: int, *, beyond_singles: bool = False) -> Selection:
+        """Grow the terms that beat chance, and then make each pay its price.
 
-    def price(self, error: float) -> float:
-        worthwhile = self.floor if error <= self.floor else WORTHWHILE * self.variance
-        return max(self._price_in_search(error, ()), worthwhile)
-
-    def search(self, limit: int, *, beyond: bool = False) -> Selection:
-        base = self.base if beyond else []
-        # A start with more terms than places is mostly single players, which are quickly found.
-        start = [each for each in self._start if len(self._start) <= limit or not each.is_single]
+        Beyond the singles, chance alone decides: among hundreds of players, a real interaction
+        explains too little of the variance to pay.
+        """
+        given = self.singles if beyond_singles else []
+        start = self._start
+        if len(start) > limit:  # It is mostly single players, which are quickly found again.
+            start = [each for each in start if not each.is_single]
+        # What the given terms take from the error does not make the noise any smaller.
+        inflation = len(self.target) / (len(self.target) - len(given))
         selection = search(
             self.design,
             self.target,
             self._total,
             limit=limit,
-            penalty=lambda error: self._price_in_search(error, base),
+            penalty=lambda error: self.chance(inflation * error),
             start=start,
-            base=base,
+            given=given,
         )
-        if beyond:
+        if beyond_singles:
             return selection
         selection.improve(limit=limit, penalty=self.price(selection.error))
-        return self._of_read_players(selection, limit)
+        return self._among_read_players(selection, limit)
 
-    def _price_in_search(self, error: float, base: Sequence[Term]) -> float:
-        """A term must beat what the best of all the candidates would gain from noise alone."""
-        masks = len(self.target) - len(base)
-        return max(float(2 * np.log(10 * self.players)) * error / masks, self.floor)
-
-    def _of_read_players(self, selection: Selection, limit: int) -> Selection:
+    def _among_read_players(self, selection: Selection, limit: int) -> Selection:
         """Search again among the players that demonstrably matter, if any other was used.
 
         An unread player makes a term fire less often, which helps a poor fit to meet the ends.
         """
-        terms, everyone = selection.terms, (1 << self.players) - 1
-        read = self._read(terms, max(self.chance(selection.error), self.floor))
-        clear = _CLEAR * np.sqrt(max(selection.error, self.floor))
+        terms = selection.terms
+        read = self._read_players(terms, self.least_gain_of_player(selection.error))
+        if not read or not players_in(terms) & ~read:
+            return selection
+
+        everyone = (1 << self.players) - 1
+        clear = _DEVIATIONS_OF_A_CLEAR_EFFECT * np.sqrt(max(selection.error, self.floor))
         # Who belongs to such a term is not known, and leaving it out would distort the rest.
         unlocated = {
             each
             for each, weight in zip(terms, selection.weights, strict=True)
             if each.bitmask == everyone and abs(weight) > clear
         }
-        if not read or not players_in(terms) & ~read:
-            return selection
-        allowed = {*_within([*selection.pool.terms, Term(read), Term(read, True)], read)}
+        allowed = set(_within([*selection.pool.terms, Term(read), Term(read, True)], read))
         if read.bit_count() <= _FEW_PLAYERS:
             for single in singles_of(read):
                 allowed |= {term(each.bitmask | single.bitmask, each.is_or) for each in allowed}
-            allowed |= {term(each.bitmask, not each.is_or) for each in allowed}
-        unread = {*singles_of(everyone & ~read)}
+            allowed |= {each.twin for each in allowed}
+        unread = set(singles_of(everyone & ~read))
         pool = self.pool(allowed | unlocated | unread).without(unread)
         other = Selection(pool, [*_within(terms, read), *unlocated])
         other.improve(limit=limit, penalty=self.price(selection.error))
         other.improve(limit=limit, penalty=self.price(other.error))
         return other
 
-    def _read(self, terms: list[Term], least: float) -> int:
-        """The bitmask of the players that gain ``least``, within the terms or beside them."""
+    def _read_players(self, terms: list[Term], least_gain: float) -> int:
+        """The bitmask of the players that gain enough, within the terms or beside them."""
         everyone = (1 << self.players) - 1
         terms = [each for each in terms if each.bitmask != everyone]
-        singles, read = singles_of(everyone), players_in(terms)
+        read = players_in(terms)
+        error = self.free_fit(terms).error
         # One at a time, since two unread players can each seem needed to undo the other.
         for single in singles_of(read):
             fewer = _within(terms, read ^ single.bitmask)
-            if self._error(fewer) <= self._error(terms) + least:
-                terms, read = fewer, read ^ single.bitmask
-        fit = free_fit(self.pool({*singles, *terms}), terms)
-        return read | players_in(compress(fit.pool.terms, fit.gains() > least))
-
-    def _error(self, terms: list[Term]) -> float:
-        return free_fit(self.pool({self.base[0], *terms}), terms).error
+            error_without = self.free_fit(fewer).error
+            if error_without <= error + least_gain:
+                terms = fewer
+                error = error_without
+                read ^= single.bitmask
+        fit = free_fit(self.pool({*singles_of(everyone), *terms}), terms)
+        return read | players_in(compress(fit.pool.terms, fit.gains() > least_gain))
 
 
 class Smoothed(Masks):
@@ -138,14 +149,9 @@ class Smoothed(Masks):
         super().__init__(coalitions, target, total, start)
         self._noise = noise
 
-    def chance(self, error: float) -> float:
-        return by_chance(self._noise, 1, self.players)
-
-    def price(self, error: float) -> float:
-        return WORTHWHILE * self.variance / 2
-
-    def _price_in_search(self, error: float, base: Sequence[Term]) -> float:
-        return self.price(error)
+    def least_gain_of_player(self, error: float) -> float:
+        # However many masks it scores, the model knows no more of a player than its sample did.
+        return max(by_chance(self._noise, self.players), self.floor)
 
 
 def _within(terms: Iterable[Term], players: int) -> list[Term]:

@@ -7,6 +7,7 @@ import numpy as np
 from conceptlens.core.seeding import generator
 
 # The share of fitted coalitions that keep any fraction of the players, not about half of them.
+# It is small, because fidelity is measured on uniform masks.
 _SPREAD_SHARE = 0.1
 
 
@@ -14,7 +15,8 @@ class Sampler:
     """Boolean coalitions ``(m, n)``, never the empty or the full one."""
 
     def __init__(self, players: int, seed: int) -> None:
-        self._players, self._rng = players, generator(seed, "coalitions")
+        self._players = players
+        self._rng = generator(seed, "coalitions")
         self._used = {np.packbits([state] * players).tobytes() for state in (False, True)}
 
     def for_shapley(self, count: int) -> np.ndarray:

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterable, Sequence
 from functools import cache
+from math import ceil
 
 import numpy as np
 
@@ -9,10 +10,27 @@ from conceptlens.games.choice.selection import Pool, Selection, Term, free_fit, 
 from conceptlens.games.sampled.ends import Ends, is_rare, is_wide
 from conceptlens.games.transform import indices_of
 
+# These sizes trade the reach of a round against its time. They are judgements.
+# The candidates that a round gains by adding one player to a term.
 _EXTENSIONS = 800
+# The best of those are also tried in the other kind, AND for OR.
+_TWINS = 200
+# The very best are extended in the next round even if not chosen, as a step to a longer term.
 _PROMISING_PARENTS = 60
+# The first round has no terms to extend, and hands on this many single players, evenly spaced.
+_FIRST_PARENTS = 200
+# A longer term fires on under one uniform mask in 4,096, too seldom to show whom it lacks.
 _LONGEST_PARENT = 12
+# A term grows by one player in a round, so this leaves a few rounds beyond the longest.
 _ROUNDS = 16
+# The first rounds only gather pairs and triples, so they neither swap terms nor end the search.
+_GATHERING_ROUNDS = 3
+# A long term is reached by way of several shorter ones, so early rounds have twice the places
+# and so many more.
+_SPARE_PLACES = 20
+# Terms are unpacked so many at a time, which bounds the memory.
+_TERMS_AT_ONCE = 64
+_WORD_BITS = 64
 
 
 class Design:
@@ -21,10 +39,10 @@ class Design:
     def __init__(self, coalitions: np.ndarray) -> None:
         self.size, self.players = coalitions.shape
         self._signs = np.where(coalitions, np.float32(1), np.float32(-1))
-        padded = np.pad(coalitions.T, ((0, 0), (0, -self.size % 64)))
+        padded = np.pad(coalitions.T, ((0, 0), (0, -self.size % _WORD_BITS)))
         self._present = np.ascontiguousarray(np.packbits(padded, axis=1)).view(np.uint64)
         self.ends = Ends(coalitions)
-        self._known: dict[Term, np.ndarray] = {}
+        self._bits_of: dict[Term, np.ndarray] = {}
 
     def columns(self, terms: Sequence[Term]) -> np.ndarray:
         """Where each term fires, ``(terms, m)``."""
@@ -33,7 +51,8 @@ class Design:
     def pools(self, terms: Sequence[Term], targets: np.ndarray, total: float) -> list[Pool]:
         """A pool of ``terms`` for each row of ``targets``; they share their inner products."""
         words = np.ascontiguousarray(self._bits(terms).T)
-        pieces = (terms[start : start + 64] for start in range(0, len(terms), 64))
+        starts = range(0, len(terms), _TERMS_AT_ONCE)
+        pieces = (terms[start : start + _TERMS_AT_ONCE] for start in starts)
         correlations = np.vstack([self.columns(piece) @ targets.T for piece in pieces]) / self.size
         norms = np.bitwise_count(words).sum(axis=0, dtype=np.uint32) / self.size
 
@@ -63,10 +82,10 @@ class Design:
 
     def _bits(self, terms: Sequence[Term]) -> np.ndarray:
         for each in terms:
-            if each not in self._known:
+            if each not in self._bits_of:
                 combine = np.bitwise_or if each.is_or else np.bitwise_and
-                self._known[each] = combine.reduce(self._present[list(indices_of(each.bitmask))])
-        bits = np.array([self._known[each] for each in terms], dtype=np.uint64)
+                self._bits_of[each] = combine.reduce(self._present[list(indices_of(each.bitmask))])
+        bits = np.array([self._bits_of[each] for each in terms], dtype=np.uint64)
         return bits.reshape(len(terms), self._present.shape[1])
 
 
@@ -78,41 +97,49 @@ def search(
     limit: int,
     penalty: Callable[[float], float],
     start: Sequence[Term],
-    base: Sequence[Term],
+    given: Sequence[Term],
 ) -> Selection:
     """Grow terms player by player towards ``target`` ``(m,)``, with weights that sum to ``total``.
 
-    ``penalty`` maps the present mean squared error to the price of a term. With ``base``, the terms
-    fit only what those single players and a constant cannot, and their weights are free.
+    ``penalty`` maps the present mean squared error to the price of a term. The terms fit only what
+    the ``given`` ones and a constant cannot, if there are any, and then their weights are free.
     """
     singles = [Term(1 << player) for player in range(design.players)]
     # Between the ends these two are constants, which free the fit from the ends' extreme scores.
     whole = [term((1 << design.players) - 1, is_or) for is_or in (False, True)]
-    chosen, promising = list(start), singles[:0]
-    residual, of_narrow, error = target, target, float(target.var())
+    chosen = list(start)
+    promising: list[Term] = []
+    residual = residual_of_narrow = target
+    error = float(target.var())
     for turn in range(_ROUNDS):
         parents = _parents([*chosen, *promising])
         grown = design.extensions(parents, residual) if parents else []
-        turned = [term(each.bitmask, not each.is_or) for each in (*chosen, *grown[:200])]
-        wide = design.ends.wide_terms(residual) | design.ends.wide_terms(of_narrow)
-        terms = {*singles, *whole, *chosen, *(term(*each) for each in parents), *grown, *turned}
-        pool = design.pools(sorted(terms | wide), target[None], total)[0]
-        selection = Selection(pool.beyond(base) if base else pool, chosen)
+        terms = {*singles, *whole, *chosen, *grown}
+        terms |= {term(*each) for each in parents}
+        terms |= {each.twin for each in (*chosen, *grown[:_TWINS])}
+        terms |= design.ends.wide_terms(residual) | design.ends.wide_terms(residual_of_narrow)
+        pool = design.pools(sorted(terms), target[None], total)[0]
+
+        selection = Selection(pool.beyond(given) if given else pool, chosen)
         price = penalty(error)
         before = selection.objective(price)
-        # Room to spare, since a long term is reached by way of several shorter ones.
-        selection.improve(
-            limit=limit if turn >= _ROUNDS // 2 else 2 * limit + 20, penalty=price, swaps=turn > 2
-        )
-        chosen, error = selection.terms, selection.error
-        fit = free_fit(pool, [*base, *chosen]) if base else selection
+        places = limit if turn >= _ROUNDS // 2 else 2 * limit + _SPARE_PLACES
+        is_gathering = turn < _GATHERING_ROUNDS
+        selection.improve(limit=places, penalty=price, swaps=not is_gathering)
+        chosen = selection.terms
+        error = selection.error
+        has_gained = selection.objective(price) <= before - price
+        has_price_halved = penalty(error) <= price / 2
+        if not (is_gathering or has_gained or has_price_halved):
+            break
+
+        fit = free_fit(pool, [*given, *chosen]) if given else selection
         columns = design.columns(fit.terms)
         residual = target - fit.weights @ columns
-        is_narrow = [not is_wide(each) for each in fit.terms]
-        of_narrow = target - (fit.weights * is_narrow * ~is_rare(columns)) @ columns
-        promising = grown[:_PROMISING_PARENTS] or singles[:: -(-len(singles) // 200)]
-        if turn > 2 and selection.objective(price) > before - price and penalty(error) > price / 2:
-            break
+        is_narrow = np.array([not is_wide(each) for each in fit.terms], dtype=bool)
+        narrow_weights = np.where(is_narrow & ~is_rare(columns), fit.weights, 0)
+        residual_of_narrow = target - narrow_weights @ columns
+        promising = grown[:_PROMISING_PARENTS] or singles[:: ceil(len(singles) / _FIRST_PARENTS)]
     selection.improve(limit=limit, penalty=penalty(error))
     return selection
 
@@ -121,7 +148,7 @@ def _parents(terms: Iterable[Term]) -> list[Term]:
     """The terms, and each with one player fewer. A single player can grow into either kind."""
     parents = set()
     for each in terms:
-        if each.bitmask.bit_count() <= _LONGEST_PARENT:
+        if each.order <= _LONGEST_PARENT:
             shorter = {each.bitmask & ~(1 << k) for k in indices_of(each.bitmask)} - {0}
             for bitmask in {each.bitmask, *shorter}:
                 kinds = (False, True) if bitmask.bit_count() == 1 else (each.is_or,)

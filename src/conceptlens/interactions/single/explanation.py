@@ -12,13 +12,12 @@ from conceptlens.core.errors import ConceptLensError, check_count
 from conceptlens.core.result import ScoreResult
 from conceptlens.games.attribution.dividends import Interactions
 from conceptlens.games.attribution.exports import Attributions, Decomposition
-from conceptlens.games.choice.brief import (
+from conceptlens.games.brief.shortener import (
     BRIEF_CONCEPTS,
     Fit,
-    SampleShortener,
     Shortener,
-    TableShortener,
 )
+from conceptlens.games.brief.sources import SampleShortener, TableShortener
 from conceptlens.games.game import MOST_EXACT_PLAYERS
 from conceptlens.games.sampled.estimate import Sampling, near_the_full_input
 from conceptlens.games.terms import (

@@ -7,7 +7,7 @@ import numpy as np
 
 from conceptlens.core.notes import note_assumption, with_notes
 from conceptlens.games.attribution.dividends import Interactions, rounding_of
-from conceptlens.games.choice.table import fit_table, tabulate_concepts
+from conceptlens.games.exact.fit import fit_table, tabulate_concepts
 from conceptlens.games.sampled.estimate import estimate
 from conceptlens.games.terms import InteractiveConcept, r_squared, renumbered
 from conceptlens.games.transform import full_and_empty, mobius
@@ -20,7 +20,8 @@ from conceptlens.network.tasks import Scorer
 @with_notes
 def explain_table(game: ModelGame, *, limit: int, seed: int) -> Explanation:
     """The exact explanation, from the values of all coalitions."""
-    (table, scorer), names = game.finite(game.table()), game.players
+    table, scorer = game.finite(game.table())
+    names = game.players
     coarse = game.coarse_rounding(table)
     rounding = coarse or rounding_of(table, scorer.task.precision)
     concepts = fit_table(table, names, limit=limit, rounding=rounding)
@@ -52,13 +53,15 @@ def explain_sample(game: ModelGame, *, budget: int, limit: int, seed: int) -> Ex
     found = estimate(run, game.players, budget=budget, limit=limit, seed=seed)
     _note_others(found.concepts)
     scores, scorer = game.finite(np.concatenate(values))
-    shapley = np.zeros((2, len(game.masker.players)))
-    shapley[:, game.masker.active] = found.sampling.shapley, found.sampling.shapley_errors
+    shapley = np.zeros(len(game.masker.players))
+    shapley[game.masker.active] = found.sampling.shapley
+    errors = np.zeros(len(game.masker.players))
+    errors[game.masker.active] = found.sampling.shapley_errors
     sampling = replace(
         found.sampling,
         coalitions=game.masker.with_inert(found.sampling.coalitions),
-        shapley=shapley[0],
-        shapley_errors=shapley[1],
+        shapley=shapley,
+        shapley_errors=errors,
     )
     return _explanation(
         game,

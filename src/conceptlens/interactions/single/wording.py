@@ -9,7 +9,7 @@ from scipy.special import expit
 
 from conceptlens.core.text import listed
 from conceptlens.games.attribution.dividends import Interactions
-from conceptlens.games.choice.brief import ENOUGH
+from conceptlens.games.brief.shortener import ENOUGH
 from conceptlens.games.sampled.estimate import Sampling
 from conceptlens.games.terms import LONGEST_NAME, InteractiveConcept
 from conceptlens.inputs.masking.players import MASKED

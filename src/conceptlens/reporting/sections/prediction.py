@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from conceptlens.games.choice.brief import ENOUGH
+from conceptlens.games.brief.shortener import ENOUGH
 from conceptlens.games.terms import InteractiveConcept
 from conceptlens.inputs.views import ImageTextView, TableView, TextView
 from conceptlens.interactions.single import wording
