@@ -19,8 +19,8 @@ from conceptlens.inputs.types import Inputs, Tokenizer
 from conceptlens.network.network import Network
 from conceptlens.readers.bundle import Model
 
-# The inputs that a concept is added to, of its class and of the others. If its effect on them
-# varies by as much as the whole gap, the standard error is still under half the default threshold.
+# The inputs that a concept is added to, of its class and of the others. If its effect varies by as
+# much as the whole gap, the standard error of each mean is still under half the default threshold.
 _EDITED_INPUTS = 128
 # A class's recall must exceed its rate of false alarms by this much (Youden's J), or a pass means
 # nothing. It is low, since a weak model is no broken one.
