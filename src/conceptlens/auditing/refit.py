@@ -181,6 +181,11 @@ class LastLayer:
         return torch.allclose(own, found, rtol=tolerance, atol=10 * tolerance)
 
 
+def _place_of(parameter: torch.Tensor) -> int:
+    """Equal for tied weights. A tensor that only wraps another has no memory, so its id serves."""
+    return parameter.data_ptr() or id(parameter)
+
+
 def _refitted(
     old: Weights, rows: np.ndarray, classes: np.ndarray, shifts: list[np.ndarray], *, has_bias: bool
 ) -> Weights:

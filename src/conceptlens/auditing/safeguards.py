@@ -135,7 +135,10 @@ def _accuracy(logits: np.ndarray, classes: np.ndarray) -> float:
 
 
 def _normalisations(images: np.ndarray) -> list[Normalisation]:
-    """The usual ones, and two steps of centring with no change of scale."""
+    """The usual ones, and two steps of centring with no change of scale.
+
+    The usual ones all change the scale, and miss a model that was trained on shifted pixels.
+    """
     usual = usual_normalisations([*torch.from_numpy(images)])
     centring = [((round(share * float(images.mean()), 3),), (1.0,)) for share in (0.5, 1)]
     return [*usual, *centring]
