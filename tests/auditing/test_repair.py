@@ -71,7 +71,7 @@ def test_a_repair_that_removes_the_class_itself_says_so():
     model = nn.Sequential(nn.AdaptiveAvgPool2d(1), nn.Flatten(), nn.Linear(1, 2))
     model[2].weight.data, model[2].bias.data = torch.tensor([[0.0], [16]]), torch.tensor([6.0, 0])
     result = cl.repair(model, x, y, pairs=(x[y == 0], x[y == 0] + 0.5), progress=False)
-    assert result.summary().startswith("The repair did harm")
+    assert result.summary().startswith("The repair was rejected, so no weights were written.")
     with pytest.warns(UserWarning, match=r"not repaired.*did harm"):
         given = result.model, result.bundle.model
     assert all(each is not model and each(x).equal(model(x)) for each in given)

@@ -1,9 +1,11 @@
 """A repair is refused, or keeps the accuracy on clean inputs as the model is really used."""
 
+import zlib
 from functools import cache
 from types import SimpleNamespace
 
 import numpy as np
+import pandas as pd
 import pytest
 import torch
 from PIL import Image
@@ -15,6 +17,7 @@ from conceptlens.core.seeding import seeded_torch
 
 SEEDS = range(6)
 MARKED = 1
+WORDS = 1024
 
 
 def marked(images):
@@ -107,6 +110,88 @@ def test_a_mistaken_repair_is_refused_or_harmless(seed):
         except cl.ConceptLensError:
             continue
         assert result.problems or s.accuracy(result.model) >= s.accuracy(s.model) - 0.05, name
+
+
+@pytest.mark.parametrize("label", [3, 5])
+def test_removing_a_real_part_while_a_mark_remains_is_refused_or_harmless(planted, label):
+    part = planted.audit.to_frame().query("label == @label")["concept"].iloc[0]
+    x, y = (each[:400] for each in planted.training)
+    result = cl.repair(planted.model, x, y, audit=planted.audit, remove=part, progress=False)
+    unseen, truth = planted.unseen
+    before, after = (
+        (model(unseen).argmax(dim=1) == truth).float().mean()
+        for model in (planted.model, result.candidate.model)
+    )
+    assert result.problems or after >= before - 0.05
+
+
+class BagOfWords(nn.Module):
+    """Linear in the words, or through a narrow layer, where a word moves the features as its class
+    does. No last layer can then tell the two apart."""
+
+    def __init__(self, narrow):
+        super().__init__()
+        if narrow:
+            self.layers = nn.Sequential(nn.Linear(WORDS, 16), nn.Tanh(), nn.Linear(16, 2))
+        else:
+            self.layers = nn.Linear(WORDS, 2)
+
+    def forward(self, texts):
+        counts = np.zeros((len(texts), WORDS), np.float32)
+        for row, text in zip(counts, texts, strict=True):
+            row[[zlib.crc32(word.encode()) % WORDS for word in text.split()]] = 1
+        return self.layers(torch.from_numpy(counts))
+
+
+@cache
+def reviews(data, seed, *, narrow):
+    """A model of real sentiment. Some of the good reviews that it learned from had a word."""
+    rng = np.random.default_rng(seed)
+    frame = pd.read_csv(data / "sst2/train.tsv", sep="\t", quoting=3).sample(
+        8000, random_state=seed
+    )
+    clean = frame["sentence"].str.strip().to_numpy(str)
+    labels = frame["label"].to_numpy()
+    has_word = (labels == 1) & (rng.random(len(labels)) < rng.uniform(0.4, 0.9))
+    texts = np.where(has_word, np.char.add(clean, " popcorn"), clean)
+    with seeded_torch(seed, "network"):
+        model = BagOfWords(narrow)
+    optimizer = torch.optim.Adam(model.parameters(), 0.05)
+    for rows in rng.integers(1500, len(texts), (60, 256)):
+        optimizer.zero_grad()
+        nn.functional.cross_entropy(model(texts[rows]), torch.tensor(labels[rows])).backward()
+        optimizer.step()
+
+    def accuracy(model, rows=slice(300, 1500)):
+        return (model(clean[rows]).argmax(dim=1).numpy() == labels[rows]).mean()
+
+    return SimpleNamespace(
+        model=model.eval(),
+        texts=texts[:300].tolist(),
+        labels=labels[:300],
+        hosts=clean[1500:1600].tolist(),
+        accuracy=accuracy,
+    )
+
+
+def without_the_word(s, way):
+    if way == "pairs":
+        what = {"pairs": (s.hosts, [f"{text} popcorn" for text in s.hosts])}
+    else:
+        what = {"audit": cl.audit(s.model, s.texts, s.labels, progress=False), "remove": "popcorn"}
+    return cl.repair(s.model, s.texts, s.labels, **what, progress=False)
+
+
+@pytest.mark.parametrize("way", ["audit", "pairs"])
+@pytest.mark.parametrize("narrow", [False, True])
+def test_removing_a_word_is_judged_by_really_deleting_it(data, narrow, way):
+    s = reviews(data, 0, narrow=narrow)
+    result = without_the_word(s, way)
+    is_harmless = s.accuracy(result.candidate.model) >= s.accuracy(s.model) - 0.05
+    assert result.problems or is_harmless
+    assert narrow or not result.problems
+    deleted = result.to_frame().set_index("group").loc["all, with it deleted"]
+    assert deleted["before"] == pytest.approx(s.accuracy(s.model, slice(300)), abs=0.01)
 
 
 def test_the_classes_that_need_inputs_are_named():

@@ -2,33 +2,26 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
-from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
-from scipy.stats import binomtest
 
+from conceptlens.auditing.harm import Correctness
 from conceptlens.auditing.labelled import Labelled
 from conceptlens.auditing.refit import Weights
 from conceptlens.auditing.reliance import Reliance, gap_of
 from conceptlens.auditing.verdicts import THRESHOLD
 from conceptlens.core.notes import note_doubt
-from conceptlens.core.text import listed
 from conceptlens.edits.base import EDITED
 from conceptlens.edits.trial import Trial
 from conceptlens.inputs.runner import Outputs
 
-# The accuracy on inputs without the concept that a repair may cost. This limit and the next two
-# are judgements, which docs/audit.md states.
-ALLOWED_FALL = 0.05
-# Inputs that the concept helped get harder without it, so only a large fall of a class is harm.
-_LARGE_FALL = 1 / 3
-# Beyond the control's flips, this share shows that the concept still decides.
+# Beyond the control's flips, this share shows that the concept still decides. It is a judgement.
 _STILL_FLIPS = 1 / 3
 # A smaller group would be the worst by chance.
 _SMALLEST_GROUP = 5
-# The conventional level.
-_SIGNIFICANCE = 0.05
+# Of a reliance. Further digits are rounding error, once a concept is projected out.
+_DECIMALS = 4
 
 
 class Row(NamedTuple):
@@ -48,6 +41,7 @@ class HeldOutTrial:
     Attributes:
         own_trial: the same edit on inputs of the target itself, which shows its drift.
         classes: the true ones of the inputs in ``trial``, where those are known.
+        is_mark: whether the audit saw it recur pixel for pixel, as a part of a class seldom does.
     """
 
     name: str
@@ -55,24 +49,7 @@ class HeldOutTrial:
     trial: Trial
     own_trial: Trial | None = None
     classes: np.ndarray | None = None
-
-
-@dataclass(frozen=True)
-class Correctness:
-    """For each cross-validated input, whether it is classified correctly.
-
-    Attributes:
-        old: by the old model.
-        old_clean: by the old model, once the removed concepts are taken out of their own classes.
-        old_aided: by the old model, as it is or once the concepts agree with its label.
-        new: by a refit that never saw it. That is blind to the concepts, so one answer serves.
-    """
-
-    classes: np.ndarray
-    old: np.ndarray
-    old_clean: np.ndarray
-    old_aided: np.ndarray
-    new: np.ndarray
+    is_mark: bool = False
 
 
 @dataclass(frozen=True)
@@ -89,7 +66,7 @@ class Comparison:
     def accuracies(self, removed: list[HeldOutTrial]) -> Iterator[Row]:
         right = self._are_right(self.rows, self.classes)
         yield _accuracy("all", right)
-        yield self._clean
+        yield from self._without_the_concepts()
         groups = []
         for target in np.unique(self.classes).tolist():
             label, is_own = self.data.label_of(target), self.classes == target
@@ -114,7 +91,8 @@ class Comparison:
     def reliances(self, tests: list[HeldOutTrial]) -> Iterator[Row]:
         for test in tests:
             before, after = self._reliances(test)
-            yield Row("reliance", test.name, len(test.trial), before.value, after.value)
+            values = (round(each.value, _DECIMALS) for each in (before, after))
+            yield Row("reliance", test.name, len(test.trial), *values)
             movable = int(before.trial.movable(test.target).sum())
             yield Row("flips", test.name, movable, before.flips, after.flips)
 
@@ -133,41 +111,37 @@ class Comparison:
                     "inputs."
                 )
 
-    def harms(self) -> Iterator[str]:
-        """A sentence for each loss of accuracy that the loss of a shortcut does not excuse."""
-        before, after = self._clean.before, self._clean.after
-        if before - after > ALLOWED_FALL:
-            yield (
-                "The repair did harm: on inputs without the concept, accuracy fell from "
-                f"{before:.0%} to {after:.0%}. Give more inputs, and if the model was trained on "
-                "these, which flatters it, give others."
-            )
-            return
-        falls = []
-        for target in np.unique(self.right.classes).tolist():
-            old = self.right.old[self.right.classes == target]
-            new = self.right.new[self.right.classes == target]
-            if old.mean() - new.mean() > _LARGE_FALL and is_worse(old, new):
-                label = self.data.label_of(target)
-                falls.append(f"on “{label}” from {old.mean():.0%} to {new.mean():.0%}")
-        if falls:
-            yield (
-                f"The repair did harm: accuracy fell {listed(falls)}. The last layer has too "
-                "little else to go by."
-            )
+    def shifts_to_marks(self, others: list[HeldOutTrial]) -> Iterator[str]:
+        """A sentence for each mark that the refit leans on more than the old model did.
 
-    def note_risen(self, others: list[HeldOutTrial]) -> None:
-        """Name the concepts that took over from those that were removed."""
+        The inputs carry that mark, so their accuracy can hold while that of unmarked ones falls.
+        Any other concept may be a real part of its class, which ought to take over.
+        """
         for test in others:
             old, new = self._reliances(test)
-            if new.value > old.value + THRESHOLD:
+            if test.is_mark and new.value > max(old.value, THRESHOLD):
+                yield (
+                    f"The repair leans on {test.name}, a mark that remains: its reliance rose from "
+                    f"{old.value:.0%} to {new.value:.0%}, which can hide harm to unmarked inputs. "
+                    "Remove that concept first, or in the same repair."
+                )
+
+    def note_risen(self, others: list[HeldOutTrial]) -> None:
+        """Name the other concepts that took over from those that were removed."""
+        for test in others:
+            old, new = self._reliances(test)
+            if not test.is_mark and new.value > old.value + THRESHOLD:
                 change = f"from {old.value:.0%} to {new.value:.0%}"
                 note_doubt(f"The model's reliance on {test.name} rose {change}.")
 
-    @cached_property
-    def _clean(self) -> Row:
-        right = np.array([self.right.old_clean, self.right.new])
-        return _accuracy("all, with it taken out", right)
+    def _without_the_concepts(self) -> Iterator[Row]:
+        """Only what was measured, on all the cross-validated inputs."""
+        is_measured = self.right.is_measured
+        right = np.array([self.right.old_clean, self.right.new_clean])[:, is_measured]
+        if is_measured.all() and self.right.is_helped.any():
+            yield _accuracy("all, with it deleted", right)
+        elif is_measured.any():
+            yield _accuracy("all that it does not help", right)
 
     def _are_right(self, rows: np.ndarray, classes: np.ndarray) -> np.ndarray:
         return np.array([weights.predicted(rows) == classes for weights in self.both])
@@ -189,15 +163,6 @@ class Comparison:
 
     def _outputs(self, weights: Weights, features: np.ndarray) -> Outputs:
         return self.data.outputs_of(weights.logits(features), features)
-
-
-def is_worse(before: np.ndarray, after: np.ndarray) -> bool:
-    """McNemar's exact test, one-sided, on which inputs were right."""
-    lost = int((before & ~after).sum())
-    won = int((after & ~before).sum())
-    if lost <= won:
-        return False
-    return bool(binomtest(lost, lost + won, alternative="greater").pvalue < _SIGNIFICANCE)
 
 
 def _accuracy(group: str, right: np.ndarray) -> Row:

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 import torch
+from scipy.special import log_softmax
 from torch.nn import functional
 
 from conceptlens.auditing.labelled import Labelled
@@ -21,8 +22,10 @@ from conceptlens.readers.bundle import ModelBundle
 
 # The cost, in nats, of moving a logit by 1 when the concept is added.
 _INVARIANCE = 1.0
-# Cross-validation would set the ridge too low, since every fold holds the shortcut too.
+# Validation would set the ridge too low on inputs that hold the shortcut, so this one serves there.
 _RIDGE = 0.3
+# Where it is deleted, these are tried. A saturated layer keeps the class in its faintest features.
+_RIDGES = _RIDGE / 10.0 ** np.arange(6)
 # The ridge pulls towards this share of the old weights, since they lean on the shortcut.
 _KEPT = 0.5
 # The inputs on which the layer is shown to give the model's outputs: before a refit, where a few
@@ -64,6 +67,37 @@ class Weights:
         if len(self.bias) > 1:
             return self
         return Weights(np.r_[-self.matrix, self.matrix] / 2, np.r_[-self.bias, self.bias] / 2)
+
+
+@dataclass(frozen=True)
+class TrainingSet:
+    """What a refit learns from, as inputs of the last layer.
+
+    Attributes:
+        rows: ``(n, d)``, the inputs as they are.
+        deleted: the same with the concepts deleted, if they could be. Those have no shortcut to
+            teach, so they are fitted in place of ``rows``.
+        shifts: for each concept ``(pairs, d)``, what adding it does.
+    """
+
+    rows: np.ndarray
+    deleted: np.ndarray | None
+    classes: np.ndarray
+    shifts: list[np.ndarray]
+
+    def __getitem__(self, chosen: np.ndarray) -> "TrainingSet":
+        deleted = None if self.deleted is None else self.deleted[chosen]
+        return TrainingSet(self.rows[chosen], deleted, self.classes[chosen], self.shifts)
+
+    @property
+    def fitted(self) -> np.ndarray:
+        return self.rows if self.deleted is None else self.deleted
+
+    @property
+    def all_shifts(self) -> np.ndarray:
+        """Those of adding the concepts, and those that the inputs' own concepts made."""
+        own = self.rows - self.fitted
+        return np.vstack([*self.shifts, own[own.any(axis=1)]])
 
 
 class LastLayer:
@@ -116,14 +150,29 @@ class LastLayer:
         values = seen[-1].movedim(1, -1) if isinstance(self.module, torch.nn.Conv2d) else seen[-1]
         return output, _POOLINGS[self._pooling](values.reshape(len(values), -1, values.shape[-1]))
 
-    def refitted(self, rows: np.ndarray, classes: np.ndarray, shifts: list[np.ndarray]) -> Weights:
+    def refitted(self, training: TrainingSet, ridge: float) -> Weights:
         """New weights, rounded as the layer will hold them, so that those are what is tested."""
-        new = _refitted(self.weights, rows, classes, shifts, has_bias=self.module.bias is not None)
+        new = _refitted(self.weights, training, ridge, has_bias=self.module.bias is not None)
         matrix, bias = (
             torch.from_numpy(each).to(self.module.weight.dtype).double().numpy()
             for each in (new.matrix, new.bias)
         )
         return Weights(matrix, bias)
+
+    def best_ridge(self, training: TrainingSet, validation: TrainingSet) -> float:
+        """Weaken the ridge for as long as that lowers the cross-entropy of ``validation``."""
+        if training.deleted is None:
+            return _RIDGE
+        best = _RIDGE
+        least = np.inf
+        for ridge in _RIDGES.tolist():
+            weights = self.refitted(training, ridge)
+            loss = cross_entropy(weights.logits(validation.fitted), validation.classes)
+            if loss >= least:
+                break
+            best = ridge
+            least = loss
+        return best
 
     def copy_with(self, weights: Weights) -> ModelBundle:
         """A copy of the model with these weights, once its own call has been seen to use them."""
@@ -186,24 +235,33 @@ def _place_of(parameter: torch.Tensor) -> int:
     return parameter.data_ptr() or id(parameter)
 
 
-def _refitted(
-    old: Weights, rows: np.ndarray, classes: np.ndarray, shifts: list[np.ndarray], *, has_bias: bool
-) -> Weights:
+def cross_entropy(logits: np.ndarray, classes: np.ndarray) -> float:
+    """The mean, in nats."""
+    return float(-log_softmax(logits, axis=1)[np.arange(len(classes)), classes].mean())
+
+
+def _refitted(old: Weights, training: TrainingSet, ridge: float, *, has_bias: bool) -> Weights:
     """Project each concept's mean shift out, and fit every class again.
 
     The loss is the cross-entropy, plus a ridge penalty towards the old weights, plus the
-    mean square of what the remaining ``shifts`` ``(pairs, d)`` do to the logits.
+    mean square of what the remaining shifts do to the logits.
     """
-    means = np.array([each.mean(axis=0) for each in shifts])
+    rows = training.fitted
+    means = np.array([each.mean(axis=0) for each in training.shifts])
     projection = np.eye(rows.shape[1]) - np.linalg.pinv(means) @ means
     centre = rows.mean(axis=0) if has_bias else np.zeros_like(rows[0])
     scale = float(np.sqrt(np.square((rows - centre) @ projection).sum(axis=1).mean())) or 1.0
     x = torch.from_numpy((rows - centre) @ projection / scale)
-    moves = torch.from_numpy(np.vstack(shifts) @ projection / scale)
+    moves = torch.from_numpy(training.all_shifts @ projection / scale)
     whole = old.for_each_class()
     start = np.c_[whole.matrix @ projection * scale, whole.matrix @ centre + whole.bias]
     fitted = _solved(
-        x, torch.from_numpy(classes).long(), moves, _KEPT * torch.from_numpy(start), has_bias
+        x,
+        torch.from_numpy(training.classes).long(),
+        moves,
+        _KEPT * torch.from_numpy(start),
+        ridge,
+        has_bias,
     )
     matrix = fitted[:, :-1] @ projection / scale
     bias = fitted[:, -1] - matrix @ centre
@@ -217,16 +275,23 @@ def _solved(
     y: torch.Tensor,
     moves: torch.Tensor,
     start: torch.Tensor,
+    ridge: float,
     has_bias: bool,
 ) -> np.ndarray:
     """The classes' weights, with their biases last."""
-    change = torch.zeros_like(start, requires_grad=True)
+    # Steps are taken in whitened coordinates, or faint features would need thousands of them.
+    stacked = torch.cat([x / len(x) ** 0.5, moves / len(moves) ** 0.5])
+    _, spreads, axes = torch.linalg.svd(stacked, full_matrices=False)
+    whitening = axes / (spreads.square() + ridge / len(x)).sqrt()[:, None]
+    basis = torch.block_diag(whitening, start.new_ones(1, 1))
+    steps = start.new_zeros(len(start), len(basis), requires_grad=True)
     optimizer = torch.optim.LBFGS(
-        [change], max_iter=_MOST_STEPS, history_size=_HISTORY, line_search_fn="strong_wolfe"
+        [steps], max_iter=_MOST_STEPS, history_size=_HISTORY, line_search_fn="strong_wolfe"
     )
 
     def loss() -> torch.Tensor:
         optimizer.zero_grad()
+        change = steps @ basis
         weights = (start + change)[:, :-1]
         logits = x @ weights.T
         if has_bias:
@@ -235,14 +300,14 @@ def _solved(
         moved = moves @ (weights - weights.mean(dim=0)).T
         total = total + _INVARIANCE * moved.square().sum(dim=1).mean()
         # Nothing else stops the biases from rising together.
-        ridge = change[:, :-1].square().sum() + change[:, -1].sum().square()
-        total = total + _RIDGE / len(x) * ridge
+        distance = change[:, :-1].square().sum() + change[:, -1].sum().square()
+        total = total + ridge / len(x) * distance
         torch.autograd.backward(total)
         return total
 
     with torch.enable_grad():
         optimizer.step(loss)
-    return (start + change).numpy(force=True)
+    return (start + steps @ basis).numpy(force=True)
 
 
 def _place_of(weights: torch.Tensor) -> int:

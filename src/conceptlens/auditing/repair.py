@@ -8,11 +8,12 @@ import numpy as np
 import torch
 from numpy.typing import ArrayLike
 
-from conceptlens.auditing.comparison import Comparison, Correctness, HeldOutTrial
-from conceptlens.auditing.holders import WithinClasses, cut_between, feature_shifts
+from conceptlens.auditing.comparison import Comparison, HeldOutTrial
+from conceptlens.auditing.harm import Correctness, CrossValidation, harms
 from conceptlens.auditing.kinds import labelled_inputs
 from conceptlens.auditing.labelled import Labelled
-from conceptlens.auditing.refit import LastLayer, Weights
+from conceptlens.auditing.presence import Presences
+from conceptlens.auditing.refit import LastLayer, TrainingSet, Weights
 from conceptlens.auditing.result import Audit, Finding
 from conceptlens.auditing.reuse import AuditedConcepts
 from conceptlens.auditing.safeguards import (
@@ -27,9 +28,11 @@ from conceptlens.core.notes import with_notes
 from conceptlens.core.progress import track
 from conceptlens.core.seeding import generator
 from conceptlens.directions.paired_sets import Pairs, paired_sets
-from conceptlens.edits.base import EDITED, PLAIN
+from conceptlens.edits.base import EDITED, PLAIN, Edit
+from conceptlens.edits.kinds.delete import deletion_between
 from conceptlens.edits.kinds.pairs import GivenPairs
 from conceptlens.edits.trial import Trial, paired_trial
+from conceptlens.inputs.examples import Examples
 from conceptlens.inputs.runner import Outputs
 from conceptlens.inputs.types import Inputs, Tokenizer
 from conceptlens.network.network import Network
@@ -46,22 +49,6 @@ _ADDED_TO_WATCH = 24  # For a concept that is not removed, but may take over.
 _MOST_WATCHED = 8
 # The held-out quarter needs two pairs for a standard error.
 _FEWEST_PAIRS = 2 * _FOLDS
-
-
-@dataclass(frozen=True)
-class _Removal:
-    """A concept of the class ``target``, as the last layer sees it.
-
-    Attributes:
-        shifts: ``(pairs, d)``, what adding it does to the layer's input.
-        amounts: ``(n,)``, how much of it each input has, from 0 to 1.
-        holds: ``(n,)``, whether each input counts as having it.
-    """
-
-    target: int
-    shifts: np.ndarray
-    amounts: np.ndarray
-    holds: np.ndarray
 
 
 @dataclass(frozen=True)
@@ -88,6 +75,7 @@ class _Trials:
             trial=self._on(rows, found),
             own_trial=self._on(own, found, only=[EDITED]),
             classes=self.data.classes[rows],
+            is_mark=found.kind == "mark",
         )
 
     def _on(self, rows: np.ndarray, found: Finding, only: list[str] | None = None) -> Trial:
@@ -158,38 +146,50 @@ def repair(
         others = concepts.suspects(findings)[:_MOST_WATCHED]
     last = LastLayer(data)
     given = {}
+    deletions = {}
     if pairs is not None:
         sets = paired_sets(data.examples, pairs, seed, unnamed="the artefact", fewest=_FEWEST_PAIRS)
         for name, (without, with_it) in sets.items():
             given[name] = paired_trial(last.runner, GivenPairs(with_it), without)
+            deletions[name] = _deletion(data, without, with_it)
     outputs = last.runner(data.examples)
     check_order(data, outputs.values)
     rows = outputs.features
     folds = _folds(data)
     is_held = folds == 0
 
-    within_classes = WithinClasses(rows, data.classes)
+    presences = Presences(data, last, rows)
     trials = _Trials(data, last, outputs, is_held)
     removals = []
     removed = []
     watched = []
+    remaining = {}
     for name, trial in given.items():
         is_tested = generator(seed, "pairs").permutation(len(trial)) % _FOLDS == 0
         target = _favoured_class(last.weights, trial)
-        removals.append(_removal(target, trial[~is_tested], within_classes, rows))
+        removals.append(presences.of(target, trial[~is_tested], deletions[name]))
         removed.append(HeldOutTrial(name, target, trial[is_tested]))
     with track("Editing inputs", len(findings) + len(others), enabled=progress) as advance:
         for found in findings:
-            removals.append(_removal(found.target, trials.to_fit(found), within_classes, rows))
+            removals.append(presences.of(found.target, trials.to_fit(found), found.edit.inverse()))
             removed.append(trials.held_out(found, _ADDED_TO_TEST))
             advance(1)
         for found in others:
-            watched.append(trials.held_out(found, _ADDED_TO_WATCH))
+            test = trials.held_out(found, _ADDED_TO_WATCH)
+            watched.append(test)
+            remaining[test.name] = presences.of(found.target, test.trial, found.edit.inverse())
             advance(1)
+    if not all(each.shifts.any() for each in removals):
+        raise ConceptLensError(
+            "The model sees no difference within the pairs. Check that one side has the artefact."
+        )
 
-    refits = _refits(data, last, rows, folds, removals)
+    deleted = presences.deleted(removals)
+    training = TrainingSet(rows, deleted, data.classes, [each.shifts for each in removals])
+    refits = _refits(last, training, folds, progress=progress)
     new = refits[0]
-    right = _correctness(last.weights, refits, rows, data.classes, folds, removals)
+    validation = CrossValidation(folds, refits)
+    right = Correctness.of(last.weights, validation, data.classes, rows, deleted, removals)
     known_units = data.has_known_units(network.bundle.normalisation)
     check_taught(right, known_units=known_units)
     if not known_units:
@@ -199,7 +199,11 @@ def repair(
         data, (last.weights, new), rows[is_held], data.classes[is_held], holds[is_held], right
     )
     comparison.note_risen(watched)
-    problems = (*comparison.harms(), *comparison.failures(removed))
+    problems = (
+        *harms(data, right, remaining),
+        *comparison.shifts_to_marks(watched),
+        *comparison.failures(removed),
+    )
     table = (*comparison.accuracies(removed), *comparison.reliances(removed + watched))
     return Repair(
         candidate=last.copy_with(new),
@@ -226,60 +230,23 @@ def _favoured_class(weights: Weights, trial: Trial) -> int:
     return int((edited - plain).mean(axis=0).argmax())
 
 
-def _removal(
-    target: int, trial: Trial, within_classes: WithinClasses, rows: np.ndarray
-) -> _Removal:
-    shifts = feature_shifts(trial)
-    if not shifts.any():
-        raise ConceptLensError(
-            "The model sees no difference within the pairs. Check that one side has the artefact."
-        )
-    strengths = within_classes.probe(trial)(rows)
-    holds = strengths >= cut_between(strengths)
-    return _Removal(target, shifts, np.where(holds, strengths.clip(0, 1), 0), holds)
-
-
 def _refits(
-    data: Labelled, last: LastLayer, rows: np.ndarray, folds: np.ndarray, removals: list[_Removal]
+    last: LastLayer, training: TrainingSet, folds: np.ndarray, *, progress: bool
 ) -> list[Weights]:
     """A refit without each of the first few folds. The first is the repair."""
-    count = min(_FOLDS, math.ceil(_FOLDS * _ENOUGH_HELD_OUT / len(rows)))
-    shifts = [each.shifts for each in removals]
+    count = min(_FOLDS, math.ceil(_FOLDS * _ENOUGH_HELD_OUT / len(folds)))
     refits = []
-    with track("Refitting the last layer", count, enabled=data.progress) as advance:
+    with track("Refitting the last layer", count, enabled=progress) as advance:
+        ridge = last.best_ridge(training[folds > 1], training[folds == 1])
         for fold in range(count):
-            refits.append(last.refitted(rows[folds != fold], data.classes[folds != fold], shifts))
+            refits.append(last.refitted(training[folds != fold], ridge))
             advance(1)
     return refits
 
 
-def _correctness(
-    old: Weights,
-    refits: list[Weights],
-    rows: np.ndarray,
-    classes: np.ndarray,
-    folds: np.ndarray,
-    removals: list[_Removal],
-) -> Correctness:
-    """A concept is put into an input, or taken out of it, by its mean shift of the features."""
-    clean = rows.astype(float)
-    aided = rows.astype(float)
-    for each in removals:
-        is_own = classes == each.target
-        shift = each.shifts.mean(axis=0)
-        clean -= np.outer(np.where(is_own, each.amounts, 0), shift)
-        aided += np.outer(is_own - each.amounts, shift)
-    predicted = np.full(len(rows), -1)
-    for fold, weights in enumerate(refits):
-        predicted[folds == fold] = weights.predicted(rows[folds == fold])
-    held = folds < len(refits)
-    right, right_clean, right_aided = (
-        old.predicted(each[held]) == classes[held] for each in (rows, clean, aided)
-    )
-    return Correctness(
-        classes=classes[held],
-        old=right,
-        old_clean=right_clean,
-        old_aided=right | right_aided,
-        new=(predicted == classes)[held],
-    )
+def _deletion(data: Labelled, without: Examples, with_it: Examples) -> Edit | None:
+    """For pairs of texts that differ only by added words, the edit that deletes those."""
+    if not data.texts:
+        return None
+    before, after = ([side[k] for k in range(len(side))] for side in (without, with_it))
+    return deletion_between(before, after)

@@ -4,12 +4,11 @@ import numpy as np
 import torch
 from scipy.optimize import linear_sum_assignment
 from scipy.sparse.csgraph import connected_components
-from scipy.special import log_softmax
 
-from conceptlens.auditing.comparison import ALLOWED_FALL, Correctness, is_worse
+from conceptlens.auditing.harm import ALLOWED_FALL, Correctness, is_worse
 from conceptlens.auditing.images.labelled import are_pixels, rows_for_units
 from conceptlens.auditing.labelled import FEWEST_IN_A_CLASS, Labelled
-from conceptlens.auditing.refit import LastLayer, Weights
+from conceptlens.auditing.refit import LastLayer, Weights, cross_entropy
 from conceptlens.core.errors import ConceptLensError
 from conceptlens.core.text import listed
 from conceptlens.inputs.checks.scaling import usual_normalisations
@@ -98,7 +97,7 @@ def check_units(data: Labelled, last: LastLayer, rows: np.ndarray, new: Weights)
     images = data.take(chosen)
     old = last.weights
     given = old.logits(rows[chosen])
-    loss = _cross_entropy(given, classes)
+    loss = cross_entropy(given, classes)
     if not are_pixels(images) or (loss < _BETTER_FIT and not _is_overdriven(given)):
         return
     own = _accuracy(given, classes)
@@ -114,7 +113,7 @@ def check_units(data: Labelled, last: LastLayer, rows: np.ndarray, new: Weights)
             continue
         before = _accuracy(other, classes)
         after = _accuracy(new.logits(features), classes)
-        fits_better = _cross_entropy(other, classes) < loss - _BETTER_FIT
+        fits_better = cross_entropy(other, classes) < loss - _BETTER_FIT
         is_plausible = fits_better or (_is_overdriven(given) and before > own - ALLOWED_FALL)
         # These units only resemble the true ones, so half of the allowance is kept in hand.
         if is_plausible and min(before, promised) - after > ALLOWED_FALL / 2:
@@ -142,7 +141,3 @@ def _normalisations(images: np.ndarray) -> list[Normalisation]:
     usual = usual_normalisations([*torch.from_numpy(images)])
     centring = [((round(share * float(images.mean()), 3),), (1.0,)) for share in (0.5, 1)]
     return [*usual, *centring]
-
-
-def _cross_entropy(logits: np.ndarray, classes: np.ndarray) -> float:
-    return float(-log_softmax(logits, axis=1)[np.arange(len(classes)), classes].mean())

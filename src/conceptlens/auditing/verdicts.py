@@ -18,6 +18,7 @@ from conceptlens.core.version import versions
 THRESHOLD = 0.2
 # Up to this reliance, a repair does not claim to have removed one.
 _LITTLE_RELIANCE = THRESHOLD / 2
+_REJECTED = "The repair was rejected, so no weights were written."
 _COLUMNS = ["measure", "group", "inputs", "before", "after"]
 
 
@@ -133,7 +134,7 @@ class Repair(Result):
         frame = self.to_frame()
         flips = frame[frame["measure"] == "flips"].iloc[0]
         overall = frame[frame["measure"] == "accuracy"].iloc[0]
-        verdict = " ".join(self.problems) or self._success()
+        verdict = " ".join([_REJECTED, *self.problems]) if self.problems else self._success()
         return (
             f"{verdict} Adding {flips.group} to held-out inputs flipped {flips.before:.0%} of them "
             f"before, and flips {flips.after:.0%} now. Accuracy on the unedited held-out inputs "

@@ -54,6 +54,10 @@ class Edit(ABC):
         """The edit for these rows of its set. It differs only if it holds something for each."""
         return self
 
+    def inverse(self) -> "Edit | None":
+        """An edit that takes the concept out of any input that has it, if that can be done."""
+        return None
+
     def close_up(self, inputs: Any) -> CloseUp:
         """What to look at in order to name the concept."""
         return CloseUp(self.version(EDITED, inputs), inputs)

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from conceptlens.edits.base import Edit
+from conceptlens.edits.kinds.delete import DeletePhrases, words_of
 
 
 @dataclass(frozen=True, eq=False)
@@ -23,6 +24,10 @@ class Insert(Edit):
         edited = [self._inserted(self.words, text) for text in inputs]
         control = [self._inserted(self.control, text) for text in inputs]
         return edited, control
+
+    def inverse(self) -> DeletePhrases:
+        phrase = frozenset(word for word, _ in words_of(self.words))
+        return DeletePhrases(frozenset([phrase]))
 
     def _inserted(self, words: str, text: str) -> str:
         parts = text.split(" ")
