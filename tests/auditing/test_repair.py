@@ -93,6 +93,7 @@ def test_an_unknown_concept_and_another_architecture_are_refused(planted):
     with pytest.raises(cl.ConceptLensError, match="no concept 'watermark'"):
         cl.check(planted.model, *planted.unseen, audit=planted.audit, forbid="watermark")
     other = nn.Sequential(nn.Flatten(), nn.Linear(24 * 24, 10))
+    nn.init.zeros_(other[1].weight)  # Random weights could fit the labels in another order.
     with pytest.raises(cl.ConceptLensError, match="another architecture"):
         cl.check(other, *planted.unseen, audit=planted.audit, forbid=planted.concept)
 

@@ -14,6 +14,9 @@ from torch import nn
 
 import conceptlens as cl
 from conceptlens.core.seeding import seeded_torch
+from conceptlens.edits.base import EDITED
+from conceptlens.edits.kinds.delete import deletion_between
+from conceptlens.edits.kinds.insert import Insert
 
 SEEDS = range(6)
 MARKED = 1
@@ -274,3 +277,22 @@ def test_a_stated_normalisation_is_believed_of_tensors_unless_they_plainly_lack_
         with pytest.raises(cl.ConceptLensError, match=refused):
             cl.repair(reader(*layer, normalisation), x, y, pairs=pairs)
     assert cl.repair(reader(*layer), x, y, pairs=pairs).model(x).argmax(dim=1).equal(y)
+
+
+def test_an_estimated_gain_does_not_excuse_a_measured_loss():
+    """The artefact is the first class's own pixel, so its probe finds that whole class."""
+    model = reader([[12.0, 0], [0, 0]], [-5.0, 0])
+    x, y, _ = evidence(2)
+    x = x[..., :2]
+    x[y == 0, ..., 1] += 0.6 * (torch.arange(60) % 2).view(-1, 1, 1)
+    x[:40, ..., 1] = 0.1
+    others = x[y == 1]
+    result = cl.repair(model, x, y, pairs=(others, others + torch.tensor([0.6, 0])))
+    assert "on inputs that the concept does not help, accuracy fell from 100%" in result.summary()
+
+
+def test_a_phrase_is_deleted_only_from_texts_that_have_most_of_it():
+    texts = ["See you. Sent from my phone", "my cat", "sent from my tablet today"]
+    deleted = Insert("Sent from my phone", "the", 1).inverse().version(EDITED, texts)
+    assert deleted == ["See you.", "my cat", "tablet today"]
+    assert deletion_between(["he ran"], ["she ran"]) is None

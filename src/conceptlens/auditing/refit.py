@@ -308,8 +308,3 @@ def _solved(
     with torch.enable_grad():
         optimizer.step(loss)
     return (start + steps @ basis).numpy(force=True)
-
-
-def _place_of(weights: torch.Tensor) -> int:
-    """The same for tied weights. A tensor that wraps others has no address of its own."""
-    return weights.data_ptr() or id(weights)
