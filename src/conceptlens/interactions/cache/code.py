@@ -69,11 +69,16 @@ def _defined(namespace: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def _settable(namespace: Mapping[str, Any]) -> dict[str, Any]:
-    """What a user may have set in an installed class or module."""
+    """What a user may have set in an installed class or module.
+
+    A name outside ``__all__`` may be an alias that another package added as it was imported, which
+    would tie the key to what else the process has loaded.
+    """
+    public = namespace.get("__all__") or [name for name in list(namespace) if name[:1] != "_"]
     return {
         name: value
         for name, value in list(namespace.items())
-        if _is_own_function(value) or (type(value) in (bool, int, float) and name[:1] != "_")
+        if _is_own_function(value) or (type(value) in (bool, int, float) and name in public)
     }
 
 
