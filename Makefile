@@ -7,10 +7,17 @@ PYTEST := -m pytest --numprocesses 2 --dist loadfile
 CORE_TESTS := core games inputs layers edits interactions directions discovery auditing interplay \
 	trainable plans storage reporting cli test_api.py test_docstrings.py test_theory.py
 
-.PHONY: demo test test-oldest lint docs bench
+# The files of each part that train no network and load no pretrained model.
+QUICK_TESTS := core inputs layers edits plans synthetic storage/test_format1.py test_extending.py \
+	test_imports.py
+
+.PHONY: demo test-quick test test-oldest lint docs bench
 
 demo: .venv/.installed
 	$(BIN)/conceptlens demo
+
+test-quick: .venv/.installed-dev
+	$(ONE_THREAD) $(BIN)/python $(PYTEST) $(addprefix tests/,$(QUICK_TESTS))
 
 test: .venv/.installed-dev
 	$(ONE_THREAD) $(BIN)/python $(PYTEST)
