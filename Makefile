@@ -7,9 +7,11 @@ PYTEST := -m pytest --numprocesses 2 --dist loadfile
 CORE_TESTS := core games inputs layers edits interactions directions discovery auditing interplay \
 	trainable plans storage reporting cli test_api.py test_docstrings.py test_theory.py
 
-# The files of each part that train no network and load no pretrained model.
-QUICK_TESTS := core inputs layers edits plans synthetic storage/test_format1.py test_extending.py \
-	test_imports.py
+# The parts whose tests are fast, and the main tests of the others.
+QUICK_TESTS := core inputs layers edits plans synthetic readers storage test_extending.py \
+	test_imports.py test_theory.py games/test_dividends.py games/test_exact_fit.py \
+	interactions/single/test_explain.py directions/test_tcav.py discovery/test_discover.py \
+	auditing/test_privacy.py
 
 .PHONY: demo test-quick test test-oldest lint docs bench
 

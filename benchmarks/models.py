@@ -1,6 +1,7 @@
 """The models and inputs of the speed rows. Those with random weights need no download or data."""
 
 from collections.abc import Callable
+from dataclasses import replace
 from functools import partial
 
 import numpy as np
@@ -76,7 +77,8 @@ def images(bundle: cl.ModelBundle, count: int) -> torch.Tensor:
         return torch.stack([picture_to_input(bundle, read_image(file)) for file in files])
     side = 32 if bundle.name == "resnet20" else 224
     pictures = (noise(seed).resize((side, side)) for seed in range(count))
-    return (torch.stack([picture_to_input(bundle, each) for each in pictures]) - 0.45) / 0.225
+    normalised = replace(bundle, normalisation=((0.45,), (0.225,)))
+    return torch.stack([picture_to_input(normalised, each) for each in pictures])
 
 
 def noise(seed: int) -> Image.Image:

@@ -242,12 +242,14 @@ def test_a_field_named_target_is_left_out_only_with_a_note(bert):
     assert "not 'target'" in read(bert, pd.DataFrame({"source": SECONDS, "target": FIRSTS}))[1][0]
 
 
-def test_what_cannot_be_told_apart_is_refused(bert, tmp_path):
+def test_what_cannot_be_told_apart_is_refused(bert):
     with pytest.raises(cl.ConceptLensError, match="batches of pairs"):
         cl.explain_many(bert, list(DataLoader(PAIRS, batch_size=2)))
+
+
+def test_json_lines_are_a_table_and_no_lines_of_text(bert, tmp_path):
     (file := tmp_path / "texts.jsonl").write_text('{"text": "good dog"}\n')
-    with pytest.raises(cl.ConceptLensError, match="read_json"):
-        cl.explain_many(bert, file)
+    assert cl.explain_many(bert, file)[0].players == ("good", "dog")
 
 
 def test_every_chunk_of_a_reference_counts():
