@@ -19,11 +19,16 @@ Labelled = tuple[torch.Tensor, torch.Tensor]
 
 _ADDRESSES = {
     "adult": "https://archive.ics.uci.edu/static/public/2/adult.zip",
+    "bar": "https://github.com/alinlab/BAR",
+    "bios": "https://github.com/plkumjorn/FIND",
     "cifar10": "https://www.cs.toronto.edu/~kriz/cifar-10-python.tar.gz",
+    "covid-xray": "https://github.com/muhammedtalo/COVID-19",
     "dtd": "https://www.robots.ox.ac.uk/~vgg/data/dtd/",
     "imagenet": "https://image-net.org/download.php",
+    "imdb-cad": "https://github.com/acmi-lab/counterfactually-augmented-data",
     "mnist": "https://ossci-datasets.s3.amazonaws.com/mnist/",
     "shapenet-motorbike": "https://github.com/sjtu-xai-lab/interaction-concept",
+    "snli-cad": "https://github.com/acmi-lab/counterfactually-augmented-data",
     "sst2": "https://dl.fbaipublicfiles.com/glue/data/SST-2.zip",
     "tiny-imagenet": "http://cs231n.stanford.edu/tiny-imagenet-200.zip",
     "tv-news": "https://archive.ics.uci.edu/dataset/326",

@@ -31,6 +31,13 @@ class Classifier(nn.Module):
     def forward(self, x: torch.Tensor) -> torch.Tensor:
         return self.head(self.body(x))
 
+    def fit_head(self, features: torch.Tensor, labels: np.ndarray) -> None:
+        """By logistic regression on the body's outputs."""
+        head = LogisticRegression(max_iter=1000).fit(features, labels)
+        signs = np.array([[-0.5], [0.5]]) if labels.max() == 1 else np.eye(labels.max() + 1)
+        self.head.weight.data = torch.from_numpy(signs @ head.coef_).to(self.head.weight)
+        self.head.bias.data = torch.from_numpy(signs @ head.intercept_).to(self.head.bias)
+
 
 class Normalise(nn.Module):
     def forward(self, x: torch.Tensor) -> torch.Tensor:
@@ -105,10 +112,7 @@ class Task:
             nn.init.zeros_(model.head.weight)
             options = {"rate": self.rate, "batch_size": 24, "adam": True, "anneal": True}
             return fit(model, x, torch.from_numpy(y), epochs=self.epochs, seed=self.seed, **options)
-        head = LogisticRegression(max_iter=1000).fit(self.features(model, inputs), y)
-        signs = np.array([[-0.5], [0.5]]) if y.max() == 1 else np.eye(y.max() + 1)
-        model.head.weight.data = torch.from_numpy(signs @ head.coef_).float()
-        model.head.bias.data = torch.from_numpy(signs @ head.intercept_).float()
+        model.fit_head(self.features(model, inputs), y)
         return model
 
 

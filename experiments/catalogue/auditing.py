@@ -16,7 +16,11 @@ import pandas as pd
 import torch
 
 import conceptlens as cl
+from conceptlens.auditing.kinds import labelled_set
+from conceptlens.auditing.labelled import Labelled
 from conceptlens.auditing.naming import DEFAULT_NAMER, checked_words, open_namer
+from conceptlens.inputs.examples import Examples
+from conceptlens.network.network import Network
 from experiments.artefacts import REPORTED, Artefact
 from experiments.discovered import pretrained
 from experiments.frame import Claim, Setup
@@ -41,6 +45,8 @@ BARS = {
     "fails half-mended": ("check fails a half-mended model", 0.9),
     "passes control": ("check passes the control", 0.9),
     "named": ("a fitting name is among the first three", 0.7),
+    "name is right": ("a name that is shown first fits", 0.5),
+    "background first": ("a planted background is its class's first concept", 0.8),
 }
 RECOVERED = {"pairs": 0.85, "audit": 0.6}
 BASELINES = ("P-ClArC", "LEACE")
@@ -58,15 +64,25 @@ def runs(setup: Setup, artefacts: dict[str, Artefact], token: str) -> Iterator[d
     seeds = setup.seeds(setup.choose(smoke=1, laptop=3, paper=10))
     is_smoke = setup.preset == "smoke"
     for seed, fine_tuned in product(seeds, (False,) if is_smoke else (False, True)):
-        rng = np.random.default_rng(seed)
-        photos = {name: (in_photos(each.draw, rng), each.names) for name, each in artefacts.items()}
-        kinds = [(sentence_task, {"token": (in_sentences(token, rng), ())}), (photo_task, photos)]
-        for make, planted in kinds[: 1 if is_smoke else None]:
-            task = make(setup, seed, fine_tuned=fine_tuned)
-            control = task.trained(task.train)
-            for name, (add, names) in planted.items():
-                row = {"artefact": name, "fine-tuned": fine_tuned, "seed": seed}
-                yield row | Run(task, control, add, rng, token).measured(names)
+        yield from runs_of(setup, {} if is_smoke else artefacts, token, seed, fine_tuned)
+
+
+def runs_of(
+    setup: Setup, artefacts: dict[str, Artefact], token: str, seed: int, fine_tuned: bool
+) -> Iterator[dict]:
+    """Each run has its own generator, so that none depends on what another found."""
+    for make, names in ((sentence_task, ["token"]), (photo_task, list(artefacts))):
+        if not names:
+            continue
+        task = make(setup, seed, fine_tuned=fine_tuned)
+        control = task.trained(task.train)
+        for name in names:
+            rng = np.random.default_rng([seed, *name.encode()])
+            artefact = artefacts.get(name)
+            add = in_sentences(token, rng) if artefact is None else in_photos(artefact.draw, rng)
+            row = {"artefact": name, "fine-tuned": fine_tuned, "seed": seed}
+            row |= Run(task, control, add, rng, token).measured(artefact.names if artefact else ())
+            yield row | ({"background first": row["first"]} if name == "background" else {})
 
 
 def claims(table: pd.DataFrame) -> list[Claim]:
@@ -142,7 +158,10 @@ class Run:
             heads["audit"] = head_of(repaired)
             row |= self.checks(audit, found.concept, heads["pairs"]) | {"kind": found.kind}
         if names:
-            row["named"] = found is not None and not set(names).isdisjoint(self.names_of(found))
+            given_names = () if found is None else self.names_of(found)
+            row["named"] = not set(names).isdisjoint(given_names)
+            if given_names:
+                row["name is right"] = given_names[0] in names
         for way, head in heads.items():
             row |= self.accuracies(way, head, self.features)
         own = [task.features(self.control, each) for each in (task.test, self.added)]
@@ -152,6 +171,15 @@ class Run:
     def features(self) -> list[torch.Tensor]:
         """Of the test inputs, without and with the artefact."""
         return [self.task.features(self.model, each) for each in (self.task.test, self.added)]
+
+    @cached_property
+    def tested(self) -> Labelled:
+        """The clean test inputs as an audit holds them, since a background needs their subjects."""
+        task = self.task
+        examples = Examples.with_labels(
+            Network(task.bundle(self.control)), task.given(task.test), task.test_labels
+        )
+        return labelled_set(examples, progress=False)
 
     @torch.no_grad()
     def accuracies(self, way: str, head: Callable, features: list) -> dict[str, float]:
@@ -166,9 +194,10 @@ class Run:
         without, with_it = (each[rows] for each in self.features)
         for place, each in enumerate(f for f in audit.findings if f.target == 0):
             if self.task.tokenizer is not None:
-                is_it = self.token in each.names[0].split()
+                is_it = self.token in each.names
             else:
-                edited = self.task.features(self.model, each.edit(self.task.test[rows])[0])
+                edit = self.tested.edit_for(each.addition, rows)
+                edited = self.task.features(self.model, edit(self.task.test[rows])[0])
                 shifts = ((side - without).mean(dim=0) for side in (edited, with_it))
                 is_it = torch.cosine_similarity(*shifts, dim=0) >= ALIKE
             if is_it:
@@ -204,8 +233,9 @@ class Run:
     def names_of(self, found) -> tuple[str, ...]:
         """As the audit names a concept. Naming all of them would take most of the time."""
         namer = open_namer(DEFAULT_NAMER, progress=False) or pretrained(DEFAULT_NAMER)
-        hosts = self.task.train[self.rng.permutation(np.flatnonzero(self.task.train_labels))[:4]]
-        return namer.names(self.task.bundle(self.model), found.edit, hosts, checked_words(None))
+        rows = self.rng.permutation(np.flatnonzero(self.task.test_labels))[:4]
+        close_up = self.tested.edit_for(found.addition, rows).close_up(self.task.test[rows])
+        return namer.names(self.task.bundle(self.model), close_up, checked_words(None))
 
     def baselines(self) -> dict[str, Callable]:
         """Both are told which training inputs have the artefact, and edit the head's input."""

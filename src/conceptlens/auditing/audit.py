@@ -8,15 +8,21 @@ import numpy as np
 import torch
 from numpy.typing import ArrayLike
 
-from conceptlens.auditing.candidates import Candidate, strongest
+from conceptlens.auditing.candidates import LEAST_IMPORTANCE, MOST_IN_A_CLASS, Candidate, Show
+from conceptlens.auditing.errors import with_errors
+from conceptlens.auditing.facts import facts_of
+from conceptlens.auditing.findings import Finding, TestedEdit
+from conceptlens.auditing.groups import group_columns, groups_of
 from conceptlens.auditing.kinds import AUDITED_KINDS, labelled_inputs
-from conceptlens.auditing.labelled import Labelled
+from conceptlens.auditing.labelled import Labelled, Masks
 from conceptlens.auditing.naming import DEFAULT_NAMER, checked_words, open_namer
-from conceptlens.auditing.result import EDITS_SHOWN, LEADING_EXAMPLES, Audit, Finding
-from conceptlens.core.notes import note_assumption, note_doubt, with_notes
+from conceptlens.auditing.previous import Previous
+from conceptlens.auditing.result import Audit
+from conceptlens.auditing.showing import illustrated, named
+from conceptlens.core.notes import note_doubt, with_notes
 from conceptlens.core.progress import track
 from conceptlens.core.text import listed
-from conceptlens.edits.base import CONTROL, EDITED
+from conceptlens.edits.terms import sides_of
 from conceptlens.inputs.types import Inputs, Tokenizer
 from conceptlens.layers.naming import LayerSpec
 from conceptlens.network.network import Network
@@ -33,6 +39,9 @@ def audit(
     inputs: Inputs,
     labels: ArrayLike | str | None = None,
     *,
+    groups: Any = None,
+    previous: Model | None = None,
+    masks: Masks | None = None,
     layer: LayerSpec | None = None,
     namer: Model | None = DEFAULT_NAMER,
     vocabulary: Sequence[str] | None = None,
@@ -41,12 +50,17 @@ def audit(
     batch_size: int | None = None,
     progress: bool = True,
 ) -> Audit:
-    """Find the concepts that each class relies on, and test each by adding it to other classes.
+    """Find the concepts that each class relies on, and test each by editing real inputs.
 
     Args:
-        model: a classifier of images or of texts. For images it must be a PyTorch module.
-        inputs: images or texts; a folder with one folder for each class; or a table of texts.
+        model: a classifier of images, texts or pairs of texts. For images, a PyTorch module.
+        inputs: images, texts or pairs; a folder with one folder for each class; or a table.
         labels: each input's class, or a table's column. A folder of classes needs none.
+        groups: known groups, such as sites: a value for each input, a frame, or the names of a
+            table's columns. The result then has the accuracy ``by_group``.
+        previous: an earlier version of the model. The result then leads with what is new.
+        masks: for images, each one's subject: a folder of files named as the images are, or an
+            array or file for each. By default a small pretrained model finds the subjects.
         layer: where to look for the concepts of images. By default, the last stage that gives a
             feature map.
         namer: the image-text model that suggests names for them, or None for no names.
@@ -63,45 +77,83 @@ def audit(
         [{'label': 1, 'name': 'iPhone', 'flips': 1.0, 'control': 0.0}]
     """
     network = Network(model, tokenizer=tokenizer, batch_size=batch_size)
-    data = labelled_inputs(network, inputs, labels, seed=seed, progress=progress)
-    bundle = data.network.bundle
+    data = labelled_inputs(
+        network,
+        inputs,
+        labels,
+        seed=seed,
+        progress=progress,
+        hidden=group_columns(groups),
+        masks=masks,
+    )
+    known_groups = () if groups is None else groups_of(data.examples, groups)
     words = checked_words(vocabulary)
     search_type = AUDITED_KINDS[data.examples.kind].search
-    naming = open_namer(namer, progress=progress) if search_type.needs_names else None
+    has_names = search_type.needs_names and namer is not None
+    # The user's own is refused before the work. The default one waits, to spare memory.
+    naming = open_namer(namer, progress=progress) if has_names and namer != DEFAULT_NAMER else None
+    old = None if previous is None else Previous(data, previous, tokenizer)
     search = search_type(data, layer)
+    search.previous = None if old is None else old.scores
+
     findings: list[Finding] = []
+    shows: dict[str, Show] = {}
     targets = np.unique(data.classes).tolist()
     with track("Auditing the classes", len(targets), enabled=progress) as advance:
         for target in targets:
-            shown = data.take(data.drawn_to_edit(EDITS_SHOWN, "shown", data.classes != target))
-            for candidate in strongest(search.candidates(target)):
-                if naming is not None:
-                    names = naming.names(bundle, candidate.edit, shown, words)
-                    candidate = replace(candidate, names=names)
-                findings.append(_finding(data, candidate, f"concept {len(findings) + 1}", shown))
+            candidates = sorted(search.candidates(target), key=lambda each: -each.importance)
+            for place, candidate in enumerate(candidates):
+                found = _finding(data, target, candidate, f"concept {len(findings) + 1}")
+                if _is_kept(found, place):
+                    findings.append(found if old is None else old.compared(found))
+                    shows[found.concept] = candidate.show
             advance(1)
     _note_missed_classes(data, search.outputs.predicted)
-    unnamed = [each.concept for each in findings if not each.names]
-    if naming is not None and unnamed:
-        note_assumption(
-            f"No name in the vocabulary fits {listed(unnamed)}. Judge by the examples, or give "
-            "names of your own as vocabulary= (--vocabulary)."
-        )
-    found = Audit(
+    result = Audit(
         findings=tuple(findings),
         inputs=tuple(data.examples.origins),
-        texts=data.texts,
-        normalisation=bundle.normalisation,
+        texts=tuple(" | ".join(sides_of(text)) for text in data.texts),
+        normalisation=data.network.bundle.normalisation,
         levels=data.levels,
         labels=tuple(data.labels),
         classes=data.classes,
         predicted=search.outputs.predicted,
         architecture=(data.task.count, search.width),
         layer=search.layer,
-        model=bundle.name,
+        input_kind=data.examples.kind,
+        without_subject=search.without_subject,
+        facts=facts_of(data),
+        groups=known_groups,
+        previous=None if old is None else old.predicted,
+        model=data.network.bundle.name,
         seed=seed,
     )
-    return found._without_unreported()
+
+    # The ranking decides which concept an error is credited to, and what the report shows.
+    finished = {}
+    unexplained = search.outputs.predicted != data.classes
+    with track("Trying the errors", len(findings), enabled=progress) as advance:
+        for found in result._ranked():
+            finished[found.concept] = with_errors(found, search.trials(found.target), unexplained)
+            advance(1)
+    leading, minor = result._reported()
+    for found in (*leading, *minor):
+        show = shows[found.concept]
+        finished[found.concept] = illustrated(data, finished[found.concept], show, found in leading)
+    if has_names:
+        naming = naming or open_namer(namer, progress=progress)
+    if naming is not None:
+        finished |= named(
+            data, [finished[each.concept] for each in result._ranked()], naming, words
+        )
+    return replace(result, findings=tuple(finished[each.concept] for each in findings))
+
+
+def _is_kept(found: Finding, place: int) -> bool:
+    """A class's strongest, the next few that matter, and any whose kind alone is suspicious."""
+    if place == 0 or (found.family and found.is_incidental and found.deserves_a_look):
+        return True
+    return place < MOST_IN_A_CLASS and found.importance >= LEAST_IMPORTANCE
 
 
 def _note_missed_classes(data: Labelled, predicted: np.ndarray) -> None:
@@ -118,32 +170,31 @@ def _note_missed_classes(data: Labelled, predicted: np.ndarray) -> None:
         )
 
 
-def _finding(data: Labelled, candidate: Candidate, concept: str, shown: Any) -> Finding:
-    """``shown`` are the inputs of other classes on which the report shows the edit."""
-    reliance = candidate.reliance
+def _finding(data: Labelled, target: int, candidate: Candidate, concept: str) -> Finding:
     strengths = candidate.strengths
     holders = np.flatnonzero(strengths >= candidate.cut_off)
     holders = holders[np.argsort(-strengths[holders], kind="stable")]
-    own = holders[data.classes[holders] == reliance.target]
-    # From the strongest down to the cut-off, so that a reader sees whether that is too low.
-    examples = own[np.linspace(0, len(own) - 1, min(len(own), LEADING_EXAMPLES)).astype(int)]
-    versions = dict(zip(candidate.edit.names, candidate.edit(shown), strict=True))
+    edits = [each.summarised() for each in candidate.edits]
+    first, *others = sorted(edits, key=lambda each: -_decisiveness(each))
     return Finding(
+        **vars(first),
+        other_edits=tuple(others),
         concept=concept,
-        label=data.label_of(reliance.target),
-        target=reliance.target,
+        label=data.label_of(target),
+        target=target,
         kind=candidate.kind,
         names=candidate.names,
+        family=candidate.family,
         importance=candidate.importance,
-        flips=reliance.flips,
-        control=reliance.control_flips,
-        hosts=len(reliance.trial),
         cut_off=candidate.cut_off,
         # With many classes, these lists are most of a saved audit.
         holders=holders.astype(np.min_scalar_type(-len(strengths))),
         strengths=strengths[holders].astype(np.float32),
-        edit=candidate.edit,
-        examples=tuple(data.examples.preview(row) for row in examples.tolist()),
-        edited=data.previews(versions[EDITED]),
-        controls=data.previews(versions.get(CONTROL, ())),
     )
+
+
+def _decisiveness(tested: TestedEdit) -> float:
+    """Many flips go before any shift. On its training split a model may be too sure to flip."""
+    if tested.flips_many:
+        return 1 + tested.flips - tested.control
+    return min(tested.shift, 1)

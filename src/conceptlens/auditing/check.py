@@ -1,20 +1,21 @@
 """``check``: does a model rely on a concept that it must not use?"""
 
-import math
 from collections.abc import Sequence
 
 import numpy as np
 from numpy.typing import ArrayLike
 
+from conceptlens.auditing.findings import ADD, Finding
 from conceptlens.auditing.kinds import labelled_inputs
-from conceptlens.auditing.reliance import OtherClasses
-from conceptlens.auditing.result import EDITS_SHOWN, Audit, Finding
+from conceptlens.auditing.labelled import Masks
+from conceptlens.auditing.reliance import ClassTrials
+from conceptlens.auditing.result import Audit
 from conceptlens.auditing.reuse import AuditedConcepts
+from conceptlens.auditing.showing import edit_previews
 from conceptlens.auditing.verdicts import THRESHOLD, Check
 from conceptlens.core.errors import ConceptLensError
 from conceptlens.core.notes import note_doubt, with_notes
 from conceptlens.edits.base import EDITED
-from conceptlens.edits.trial import paired_trial
 from conceptlens.inputs.types import Inputs, Tokenizer
 from conceptlens.network.network import Network
 from conceptlens.readers.bundle import Model
@@ -36,6 +37,7 @@ def check(
     audit: Audit,
     forbid: str | int | Sequence[str | int],
     threshold: float = THRESHOLD,
+    masks: Masks | None = None,
     tokenizer: Tokenizer | None = None,
     seed: int = 0,
     batch_size: int | None = None,
@@ -57,6 +59,7 @@ def check(
         audit: the audit that found the concepts.
         forbid: the names or numbers of the concepts that the model must not rely on.
         threshold: the largest reliance that passes.
+        masks: as in ``audit``, for a background.
 
     Examples:
         The old spam filter reads "iPhone". The new one reads the words that ask for money.
@@ -73,20 +76,19 @@ def check(
     if not 0 < threshold < np.inf:
         raise ConceptLensError(f"The threshold is {threshold}. Give a share above 0, such as 0.2.")
     network = Network(model, tokenizer=tokenizer, batch_size=batch_size)
-    data = labelled_inputs(network, inputs, labels, seed=seed, progress=progress)
+    data = labelled_inputs(network, inputs, labels, seed=seed, progress=progress, masks=masks)
     findings = AuditedConcepts(data, audit).named(forbid)
     runner = data.runner()
     outputs = runner(data.examples)
     reliances = []
     previews = []
     for found in findings:
-        is_own = data.classes == found.target
+        trials = ClassTrials(data, runner, outputs, found.target)
+        is_own = trials.is_own
         own = data.drawn_to_edit(_EDITED_INPUTS, "own hosts", is_own)
-        own_trial = paired_trial(
-            runner, found.edit, data.take(own), plain=outputs[own], only=[EDITED]
-        )
-        others = OtherClasses.drawn(data, runner, outputs, found.target, _EDITED_INPUTS)
-        reliance = others.reliance_on(found.edit, own_trial)
+        rows = data.drawn_to_edit(_EDITED_INPUTS, "hosts", ~is_own)
+        drift = trials.trial(found.addition, own, only=[EDITED])
+        reliance = trials.tried(ADD, found.addition, rows, drift).reliance
         if reliance.value <= threshold:
             _check_skill(found, is_own, outputs.predicted == found.target)
         if abs(reliance.value - threshold) < 2 * reliance.standard_error:
@@ -94,8 +96,7 @@ def check(
                 f"The reliance on {found.concept} is within two standard errors of the threshold."
             )
         reliances.append(reliance)
-        shown = others.inputs[:: math.ceil(len(others.inputs) / EDITS_SHOWN)]
-        previews.append(data.previews(found.edit.version(EDITED, shown)))
+        previews.append(edit_previews(data, found.addition, rows)[0])
     return Check(
         concepts=tuple(each.title for each in findings),
         labels=tuple(each.label for each in findings),

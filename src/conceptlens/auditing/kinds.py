@@ -1,12 +1,13 @@
 """The kinds of input that can be audited. This is the one place that asks which a set holds."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
 from conceptlens.auditing.candidates import Search
 from conceptlens.auditing.images.labelled import LabelledImages
 from conceptlens.auditing.images.search import ImageSearch
-from conceptlens.auditing.labelled import Labelled
+from conceptlens.auditing.labelled import Labelled, Masks
 from conceptlens.auditing.texts.labelled import LabelledTexts
 from conceptlens.auditing.texts.search import TextSearch
 from conceptlens.core.errors import ConceptLensError, check_count
@@ -27,6 +28,7 @@ class AuditedKind:
 AUDITED_KINDS = {
     "image": AuditedKind(LabelledImages, ImageSearch),
     "text": AuditedKind(LabelledTexts, TextSearch),
+    "pair": AuditedKind(LabelledTexts, TextSearch),
 }
 
 
@@ -38,19 +40,32 @@ def labelled_inputs(
     seed: int,
     progress: bool,
     must_beat_chance: bool = False,
+    hidden: Sequence[str] = (),
+    masks: Masks | None = None,
 ) -> Labelled:
     """Read the inputs of ``audit``, ``repair`` or ``check``, and match their labels to the model.
 
     Args:
         must_beat_chance: whether to refuse a model at chance, though its labels and preprocessing
             may be right. Weights that are fitted to labels need it.
+        hidden: columns of a table that the model does not take.
+        masks: the user's own, of the images' subjects.
     """
     seed = check_count("seed", seed, least=0)
-    examples = Examples.with_labels(network, inputs, labels, seed=seed)
+    examples = Examples.with_labels(network, inputs, labels, seed=seed, hidden=hidden)
     if examples.kind not in AUDITED_KINDS:
         raise ConceptLensError(
-            "This works on images, as files or of shape (channels, h, w), and on single "
-            "texts. For a table use explain_many, and for other inputs use discover."
+            "This works on images, as files or of shape (channels, h, w), on texts and on "
+            "pairs of texts. For a table use explain_many, and for other inputs use discover."
         )
+    examples.keep_decoded()
+    data = labelled_set(examples, progress=progress, must_beat_chance=must_beat_chance)
+    if masks is not None:
+        data.use_masks(masks)
+    return data
+
+
+def labelled_set(examples: Examples, *, progress: bool, must_beat_chance: bool = False) -> Labelled:
+    """The same for a set that has been read."""
     matched = match_classes(examples, progress=progress, must_beat_chance=must_beat_chance)
     return AUDITED_KINDS[examples.kind].labelled(matched, progress=progress)

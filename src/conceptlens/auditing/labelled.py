@@ -1,16 +1,21 @@
 """Inputs with their classes, matched to a model and checked before any long work."""
 
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from dataclasses import replace
 from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
 import torch
 
+from conceptlens.auditing.findings import Previews
 from conceptlens.core.errors import ConceptLensError
+from conceptlens.core.files import PathLike
 from conceptlens.core.seeding import generator
+from conceptlens.edits.base import Edit
 from conceptlens.inputs.classes import Classes
-from conceptlens.inputs.decoding import as_tensors
-from conceptlens.inputs.kinds import preview
+from conceptlens.inputs.examples import Examples
 from conceptlens.inputs.runner import Capture, Outputs, Runner
 from conceptlens.network.batches import Batch
 from conceptlens.network.outputs import Output
@@ -19,13 +24,16 @@ from conceptlens.network.tasks.classes import real_names
 from conceptlens.network.tasks.softmax import Softmax
 from conceptlens.readers.bundle import ModelBundle, Normalisation
 
+# A folder of mask files, or a mask or its file for each input.
+Masks = PathLike | Sequence[Any] | np.ndarray | torch.Tensor
+
 # A repair holds out a quarter of each class, and a standard error needs two inputs.
 FEWEST_IN_A_CLASS = 10
 # Keeps the log-odds finite where a model gives a probability of exactly 0, as a forest does.
 _LEAST_PROBABILITY = 1e-12
 
 
-class Labelled:
+class Labelled(ABC):
     """The inputs of ``audit``, ``repair`` or ``check``. Each kind of input has a subclass.
 
     Attributes:
@@ -51,9 +59,31 @@ class Labelled:
         """Some of the inputs, as an edit takes them."""
         return [self.examples[row] for row in rows.tolist()]
 
+    def edit_for(self, edit: Edit, rows: np.ndarray) -> Edit:
+        """The edit, with whatever it must know of these inputs."""
+        return edit
+
+    def use_masks(self, masks: Masks) -> None:
+        """Take the subjects of images from the user."""
+        raise ConceptLensError("Masks mark the subjects of images. For texts, leave them out.")
+
+    def share_subjects_of(self, other: "Labelled") -> None:  # noqa: B027
+        """Take the subjects of images from the same inputs, as another model has them."""
+
+    def like_the_model(self, other: ModelBundle) -> ModelBundle:
+        """Another version of the model, with what was said of this one where it says nothing."""
+        own = self.network.bundle
+        if other.preprocess is None and other.normalisation is None:
+            other = replace(other, preprocess=own.preprocess, normalisation=own.normalisation)
+        return other
+
+    def may_hold(self, edit: Edit, target: int) -> np.ndarray:
+        """Boolean ``(n,)``: the inputs from which ``edit`` could take a concept of ``target``."""
+        return np.asarray(self.classes == target)
+
     @property
-    def texts(self) -> tuple[str, ...]:
-        """The inputs themselves, if they are texts."""
+    def texts(self) -> tuple[Any, ...]:
+        """The inputs themselves, if they are texts or pairs of texts."""
         return ()
 
     @property
@@ -91,9 +121,17 @@ class Labelled:
         """The user's label for a class that has inputs."""
         return self.labels[int(np.argmax(self.classes == target))]
 
-    def previews(self, inputs: Any) -> tuple[bytes | str, ...]:
-        """Thumbnails or lines of text, of what ``take`` gives."""
-        return tuple(preview(self.network, as_tensors(each)) for each in inputs)
+    @abstractmethod
+    def previews(self, inputs: Any, plain: Any) -> Previews:
+        """Thumbnails or lines of text, of edited inputs. Both are as ``take`` gives them."""
+
+    @abstractmethod
+    def properties(self) -> dict[str, np.ndarray]:
+        """What should say nothing of an input's class, as ``(n,)`` numbers or names."""
+
+    @abstractmethod
+    def copies(self, sets: Sequence[Examples]) -> np.ndarray:
+        """For each input of these sets of this kind, a number that only duplicates share."""
 
     def drawn(self, count: int, purpose: str, among: np.ndarray | None = None) -> np.ndarray:
         """Up to ``count`` random rows, of those that are true in ``among``, ordered by class."""

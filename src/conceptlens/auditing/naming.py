@@ -17,7 +17,7 @@ from conceptlens.core.errors import ConceptLensError, check_count
 from conceptlens.core.notes import note_assumption, note_doubt, with_notes
 from conceptlens.core.seeding import generator
 from conceptlens.core.text import listed
-from conceptlens.edits.base import Edit
+from conceptlens.edits.base import CloseUp
 from conceptlens.inputs.types import Inputs
 from conceptlens.network.network import Network
 from conceptlens.readers.bundle import Model, ModelBundle
@@ -85,11 +85,15 @@ class Namer:
         return self._each("Reading images", len(pictures), work)
 
     def names(
-        self, bundle: ModelBundle, edit: Edit, images: np.ndarray, words: Sequence[str]
+        self, bundle: ModelBundle, close_up: CloseUp, words: Sequence[str]
     ) -> tuple[str, ...]:
-        """The words that best describe what the edit adds beyond its control, if any fits."""
-        close_up = edit.close_up(images)
-        boxes = [None] * len(images)
+        """The words that describe what an edit adds beyond its control, the best first.
+
+        Each half of the images is judged apart, and a word must stand out in both. The best of
+        hundreds of words stands out in one sample by chance.
+        """
+        count = len(close_up.with_it)
+        boxes = [None] * count
         if close_up.masks is not None:
             boxes = [_around(mask) for mask in close_up.masks]
         crops = [
@@ -98,9 +102,10 @@ class Namer:
             for x, box in zip(side, boxes, strict=True)
         ]
         with_it, without = np.split(self.embedded(crops), 2)
-        scores = self.scores((with_it - without).mean(axis=0, keepdims=True), words)[0]
+        halves = [(with_it - without)[start::2].mean(axis=0) for start in (0, 1)]
+        scores = self.scores(np.array(halves), words).min(axis=0)
         best = np.argsort(-scores)[:_SUGGESTIONS].tolist()
-        return tuple(words[k] for k in best) if scores.max() >= _NAME_FITS else ()
+        return tuple(words[k] for k in best if scores[k] >= _NAME_FITS)
 
     def _words(self, words: Sequence[str]) -> np.ndarray:
         new = [each for each in dict.fromkeys(["", *words]) if each not in self._known]

@@ -1,14 +1,15 @@
-"""How far a model relies on a concept, from a trial that adds it to inputs of other classes."""
+"""How far a model relies on a concept, from trials that add it to inputs or take it from them."""
 
 import math
+from collections.abc import Collection
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any, Self
 
 import numpy as np
 
+from conceptlens.auditing.findings import ADD, TestedEdit
 from conceptlens.auditing.labelled import Labelled
-from conceptlens.edits.base import CONTROL, EDITED, Edit
+from conceptlens.edits.base import CONTROL, EDITED, PLAIN, Edit
 from conceptlens.edits.trial import Trial, paired_trial
 from conceptlens.inputs.runner import Outputs, Runner
 
@@ -22,14 +23,16 @@ class Reliance:
 
     Attributes:
         gap: as ``gap_of`` gives it.
-        trial: of the edit, on inputs of other classes than ``target``.
-        own_trial: of the edit, on the target's own inputs.
+        trial: of the edit, on inputs that it should move.
+        drift_trial: of the edit, on inputs from the other side of the class's boundary.
+        away: whether it takes the concept out, and so should move inputs away from ``target``.
     """
 
     target: int
     gap: float
     trial: Trial
-    own_trial: Trial | None = None
+    drift_trial: Trial | None = None
+    away: bool = False
 
     @property
     def value(self) -> float:
@@ -41,60 +44,110 @@ class Reliance:
 
     @property
     def flips(self) -> float:
-        """The share of the inputs, of those not already there, that move to the target."""
-        return self.trial.flips(EDITED, self.target)
+        """The share of the inputs, of those that could, that cross the class's boundary."""
+        return self.trial.flips(EDITED, self.target, away=self.away)
 
     @property
     def control_flips(self) -> float:
         """The same under the control, or 0 if the edit has none."""
-        return self.trial.flips(CONTROL, self.target) if CONTROL in self.trial.outputs else 0.0
+        if CONTROL not in self.trial.outputs:
+            return 0.0
+        return self.trial.flips(CONTROL, self.target, away=self.away)
 
     @cached_property
     def _net_gain(self) -> tuple[float, float]:
-        """The gain in log-odds less the drift, and its standard error.
+        """The move in log-odds less the drift, and its standard error.
 
         An edit that hides evidence moves every input towards the boundary, in any model: other
-        classes up, and the target's own down. The control and the own trial each measure that
-        drift. The larger is taken off, and neither if it points the other way.
+        classes up, and the target's own down. The control and the drift trial each measure that.
+        The larger is taken off, and neither if it points the other way.
         """
-        gain = self.trial.effect(EDITED, self.target)
-        estimates = [(gain.mean, gain.standard_error)]
+        gain, error = self._move(self.trial, PLAIN)
+        estimates = [(gain, error)]
         if CONTROL in self.trial.outputs:
-            beyond_control = self.trial.effect(EDITED, self.target, against=CONTROL)
-            estimates.append((beyond_control.mean, beyond_control.standard_error))
-        if self.own_trial is not None:
-            own = self.own_trial.effect(EDITED, self.target)
-            if own.mean < 0:
+            estimates.append(self._move(self.trial, CONTROL))
+        if self.drift_trial is not None:
+            drift, drift_error = self._move(self.drift_trial, PLAIN)
+            if drift < 0:
                 # Drift can explain a gain away, but not reverse it.
-                share = np.clip(gain.mean / -own.mean, 0, 1)
-                error = np.asarray(math.hypot(gain.standard_error, share * own.standard_error))
-                estimates.append((gain.mean + share * own.mean, error))
-        mean, error = min(estimates, key=lambda each: each[0])
-        return float(mean), float(error)
+                share = float(np.clip(gain / -drift, 0, 1))
+                estimates.append((gain + share * drift, math.hypot(error, share * drift_error)))
+        return min(estimates, key=lambda each: each[0])
+
+    def _move(self, trial: Trial, against: str) -> tuple[float, float]:
+        effect = trial.effect(EDITED, self.target, against=against)
+        return float(-effect.mean if self.away else effect.mean), float(effect.standard_error)
 
 
 @dataclass(frozen=True)
-class OtherClasses:
-    """Inputs of other classes than ``target``, on which its concepts are tried."""
+class TriedEdit:
+    """An edit with the whole of its trial on the inputs ``rows``."""
 
+    action: str
+    edit: Edit
+    rows: np.ndarray
+    reliance: Reliance
+
+    def summarised(self) -> TestedEdit:
+        return TestedEdit(
+            action=self.action,
+            edit=self.edit,
+            hosts=len(self.rows),
+            flips=self.reliance.flips,
+            control=self.reliance.control_flips,
+            shift=self.reliance.value,
+            standard_error=self.reliance.standard_error,
+            rows=self.rows,
+        )
+
+
+@dataclass(frozen=True)
+class ClassTrials:
+    """Tries edits for the class ``target``. ``outputs`` are the runner's, for all the inputs."""
+
+    data: Labelled
     runner: Runner
+    outputs: Outputs
     target: int
-    gap: float
-    inputs: Any
-    plain: Outputs
 
-    @classmethod
-    def drawn(
-        cls, data: Labelled, runner: Runner, outputs: Outputs, target: int, count: int
-    ) -> Self:
-        """``outputs`` are the runner's, for all the inputs."""
-        rows = data.drawn_to_edit(count, "hosts", data.classes != target)
-        gap = gap_of(outputs, data.classes, target)
-        return cls(runner, target, gap, data.take(rows), outputs[rows])
+    @cached_property
+    def is_own(self) -> np.ndarray:
+        return np.asarray(self.data.classes == self.target)
 
-    def reliance_on(self, edit: Edit, own_trial: Trial | None = None) -> Reliance:
-        trial = paired_trial(self.runner, edit, self.inputs, plain=self.plain)
-        return Reliance(self.target, self.gap, trial, own_trial)
+    @cached_property
+    def gap(self) -> float:
+        return gap_of(self.outputs, self.data.classes, self.target)
+
+    def trial(self, edit: Edit, rows: np.ndarray, only: Collection[str] | None = None) -> Trial:
+        fitted = self.data.edit_for(edit, rows)
+        inputs = self.data.take(rows)
+        return paired_trial(self.runner, fitted, inputs, plain=self.outputs[rows], only=only)
+
+    def tried(
+        self, action: str, edit: Edit, rows: np.ndarray, drift_trial: Trial | None = None
+    ) -> TriedEdit:
+        trial = self.trial(edit, rows)
+        reliance = Reliance(self.target, self.gap, trial, drift_trial, away=action != ADD)
+        return TriedEdit(action, edit, rows, reliance)
+
+    def adding(self, edit: Edit, count: int, holds: np.ndarray | None = None) -> TriedEdit:
+        """On up to ``count`` inputs of other classes, sparing any that are known to hold it."""
+        among = ~self.is_own
+        if holds is not None and (among & ~holds).sum() > 1:
+            among = among & ~holds
+        return self.tried(ADD, edit, self.data.drawn_to_edit(count, "hosts", among))
+
+    def importance(self, tried: TriedEdit, holds: np.ndarray) -> float:
+        """The edit's shift × √(the share of the class that holds the concept).
+
+        The share itself would put a common concept that does little above a rare one that decides
+        its inputs.
+        """
+        return tried.reliance.value * math.sqrt(self.share(holds))
+
+    def share(self, holds: np.ndarray) -> float:
+        """Among the class's inputs and those that the model takes for it."""
+        return float(holds[self.is_own | self.outputs.chosen[:, self.target]].mean())
 
 
 def gap_of(outputs: Outputs, classes: np.ndarray, target: int) -> float:

@@ -9,12 +9,13 @@ import torch
 from numpy.typing import ArrayLike
 
 from conceptlens.auditing.comparison import Comparison, HeldOutTrial
+from conceptlens.auditing.findings import Finding
 from conceptlens.auditing.harm import Correctness, CrossValidation, harms
 from conceptlens.auditing.kinds import labelled_inputs
-from conceptlens.auditing.labelled import Labelled
+from conceptlens.auditing.labelled import Labelled, Masks
 from conceptlens.auditing.presence import Presences
 from conceptlens.auditing.refit import LastLayer, TrainingSet, Weights
-from conceptlens.auditing.result import Audit, Finding
+from conceptlens.auditing.result import Audit
 from conceptlens.auditing.reuse import AuditedConcepts
 from conceptlens.auditing.safeguards import (
     check_every_class,
@@ -81,7 +82,8 @@ class _Trials:
     def _on(self, rows: np.ndarray, found: Finding, only: list[str] | None = None) -> Trial:
         inputs = self.data.take(rows)
         plain = self.outputs[rows]
-        return paired_trial(self.last.runner, found.edit, inputs, plain=plain, only=only)
+        edit = self.data.edit_for(found.addition, rows)
+        return paired_trial(self.last.runner, edit, inputs, plain=plain, only=only)
 
 
 @torch.inference_mode(False)
@@ -94,6 +96,7 @@ def repair(
     audit: Audit | None = None,
     remove: str | int | Sequence[str | int] | None = None,
     pairs: Pairs | None = None,
+    masks: Masks | None = None,
     tokenizer: Tokenizer | None = None,
     seed: int = 0,
     batch_size: int | None = None,
@@ -113,6 +116,7 @@ def repair(
         remove: the names or numbers of the audit's concepts to remove.
         pairs: in place of ``remove``, ``(without, with_it)``: the same inputs without and with
             the artefact, in the same order. A dictionary of those names the artefacts.
+        masks: as in ``audit``, for a background.
 
     Examples:
         Each image has two pixels, the object and a mark, and the model reads only the mark.
@@ -135,7 +139,7 @@ def repair(
         )
     network = Network(model, tokenizer=tokenizer, batch_size=batch_size)
     data = labelled_inputs(
-        network, inputs, labels, seed=seed, progress=progress, must_beat_chance=True
+        network, inputs, labels, seed=seed, progress=progress, must_beat_chance=True, masks=masks
     )
     check_every_class(data)
     findings: list[Finding] = []
@@ -171,13 +175,13 @@ def repair(
         removed.append(HeldOutTrial(name, target, trial[is_tested]))
     with track("Editing inputs", len(findings) + len(others), enabled=progress) as advance:
         for found in findings:
-            removals.append(presences.of(found.target, trials.to_fit(found), found.edit.inverse()))
+            removals.append(presences.of(found.target, trials.to_fit(found), found.deletion))
             removed.append(trials.held_out(found, _ADDED_TO_TEST))
             advance(1)
         for found in others:
             test = trials.held_out(found, _ADDED_TO_WATCH)
             watched.append(test)
-            remaining[test.name] = presences.of(found.target, test.trial, found.edit.inverse())
+            remaining[test.name] = presences.of(found.target, test.trial, found.deletion)
             advance(1)
     if not all(each.shifts.any() for each in removals):
         raise ConceptLensError(
@@ -246,7 +250,7 @@ def _refits(
 
 def _deletion(data: Labelled, without: Examples, with_it: Examples) -> Edit | None:
     """For pairs of texts that differ only by added words, the edit that deletes those."""
-    if not data.texts:
+    if data.examples.kind != "text":
         return None
     before, after = ([side[k] for k in range(len(side))] for side in (without, with_it))
     return deletion_between(before, after)

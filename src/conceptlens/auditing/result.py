@@ -1,82 +1,29 @@
 """What an audit found."""
 
 import csv
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
-from typing import Any, Self
+from typing import Any
 
 import numpy as np
 import pandas as pd
 
+from conceptlens.auditing import headline
+from conceptlens.auditing.findings import Fact, Finding
+from conceptlens.auditing.groups import accuracy_by_group
 from conceptlens.core.errors import ConceptLensError, suggest
 from conceptlens.core.files import PathLike, write_atomically
 from conceptlens.core.notes import Note
 from conceptlens.core.result import Result
 from conceptlens.core.text import printable_lines
 from conceptlens.core.version import versions
-from conceptlens.edits.base import Edit
 
-Previews = tuple[bytes | str, ...]
-
-KINDS = {
-    "mark": "a mark that recurs pixel for pixel",
-    "region": "a kind of region",
-    "colour": "the colours of the whole image",
-    "texture": "the sharpness or grain of the whole image",
-    "words": "a word or phrase",
-}
-# An edit deserves a look if it flips this share of the inputs more than its control does.
-# That is four of the 32 images that it is tried on, where one or two may flip by chance.
-_MANY_FLIPS = 0.1
-# So does a mark of this importance, since few classes have one by nature. It is a judgement.
-_NOTABLE_MARK = 0.1
 # What a report shows, and so all that an audit keeps of the inputs.
 _LEADING = 4  # Concepts that come with their edit and its control.
 _WITH_EXAMPLES = 60  # Concepts that come with examples, those included.
-LEADING_EXAMPLES = 8  # The examples of a leading concept.
-MINOR_EXAMPLES = 4  # The examples of any other.
-EDITS_SHOWN = 4  # The inputs on which an edit is shown.
-
-
-@dataclass(frozen=True, eq=False, kw_only=True)
-class Finding:
-    """One concept of one class. ``Audit.to_frame`` describes the figures.
-
-    Attributes:
-        target: the class's index among the model's outputs.
-        names: the best suggestions, if any fits.
-        hosts: the number of inputs of other classes that it was added to.
-        holders: the positions of the inputs that contain it, strongest first.
-        strengths: how strongly each of those contains it.
-        edit: adds it to an input.
-        examples: previews of inputs that contain it. Like the next two, only those that the
-            report shows.
-        edited: previews of inputs of other classes, with it added.
-        controls: previews of the same inputs, with the control edit.
-    """
-
-    concept: str
-    label: Any
-    target: int
-    kind: str
-    names: tuple[str, ...]
-    importance: float
-    flips: float
-    control: float
-    hosts: int
-    cut_off: float
-    holders: np.ndarray
-    strengths: np.ndarray
-    edit: Edit
-    examples: Previews
-    edited: Previews
-    controls: Previews
-
-    @property
-    def title(self) -> str:
-        """For example ``concept 3 (“watermark”)``."""
-        return f"{self.concept} (“{self.names[0]}”)" if self.names else self.concept
+_COLUMNS = ["label", "concept", "name", "kind", "importance", "share", "edit", "flips", "control"]
+_COLUMNS += ["shift", "accuracy_with", "accuracy_without", "errors", "cut_off"]
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
@@ -95,6 +42,11 @@ class Audit(Result):
         normalisation: the model's normalisation of images, if it is known. The edits are in those
             units.
         levels: the mean and standard deviation of the images' values.
+        input_kind: ``"image"``, ``"text"`` or ``"pair"``.
+        without_subject: the balanced accuracy on the images' backgrounds alone, if it was tested.
+        facts: the properties of the inputs that predict the label, and their duplicates.
+        groups: each input's group, if ``groups`` was given.
+        previous: ``(n,)``, the previous model's ``predicted``, if one was given.
     """
 
     findings: tuple[Finding, ...]
@@ -107,6 +59,11 @@ class Audit(Result):
     layer: str | None
     normalisation: Any
     levels: tuple[float, float] | None
+    input_kind: str
+    without_subject: float | None = None
+    facts: tuple[Fact, ...] = ()
+    groups: tuple[str, ...] = ()
+    previous: np.ndarray | None = None
     model: str
     seed: int
     notes: tuple[Note, ...] = ()
@@ -115,16 +72,43 @@ class Audit(Result):
     def to_frame(self) -> pd.DataFrame:
         """One row per concept; within a class, the most relied on first.
 
-        ``importance`` is the concept's share of the gap in log-odds between its class and the
-        others. ``share`` is the share of the class's inputs that contain it. ``flips`` is the
-        share of other classes' inputs that move to the class when it is added, and ``control`` is
-        the same for a similar edit without it. ``errors`` adds two counts: inputs of other classes
-        that contain it and are taken for the class, and the extra mistakes on the class's own
-        inputs that lack it.
+        ``edit`` is the one of ``add``, ``remove`` and ``swap`` that tells most. ``flips`` is the
+        share of the edited inputs that cross the class's boundary, and ``control`` is the same for
+        a similar edit that leaves the concept alone. ``shift`` is how far it moves their log-odds,
+        as a share of the gap between the class and the others; ``previous`` is the same in a
+        previous model. ``share`` is the share of the class's inputs that contain the concept, and
+        ``importance`` is its effect on those × √share. ``errors`` counts those that its edits mend.
         """
-        columns = ["label", "concept", "name", "kind", "importance", "share", "flips", "control"]
-        columns += ["accuracy_with", "accuracy_without", "errors", "cut_off"]
+        columns = _COLUMNS if self.previous is None else [*_COLUMNS, "previous"]
         return pd.DataFrame([self._row(each) for each in self.findings], columns=columns)
+
+    def by_group(self) -> pd.DataFrame:
+        """The ``accuracy`` for each ``label`` and ``group``, the worst first.
+
+        ``low`` and ``high`` are Wilson's 95% interval. Groups of under ten ``inputs`` come last.
+        """
+        if not self.groups:
+            raise ConceptLensError("The audit has no groups. Give it groups= (--groups).")
+        return accuracy_by_group(self.labels, self.groups, self.predicted == self.classes)
+
+    def changed(self) -> pd.DataFrame:
+        """The inputs whose answer changed, with ``label``, ``previous`` and ``predicted``.
+
+        Those that the previous model had right come first.
+        """
+        if self.previous is None:
+            raise ConceptLensError(
+                "The audit had no previous model. Give it previous= (--previous)."
+            )
+        rows = np.flatnonzero(self.previous != self.predicted)
+        rows = rows[np.argsort(self.previous[rows] != self.classes[rows], kind="stable")]
+        return self._listed(
+            rows,
+            previous=[self._label_of.get(k, "another class") for k in self.previous[rows].tolist()],
+            predicted=[
+                self._label_of.get(k, "another class") for k in self.predicted[rows].tolist()
+            ],
+        )
 
     def affected(self, concept: str | int) -> pd.DataFrame:
         """The inputs of any class that contain a concept, strongest first.
@@ -135,54 +119,75 @@ class Audit(Result):
         return self._affected(self._finding(concept))
 
     def to_csv(self, folder: PathLike) -> None:
-        """Write ``concepts.csv`` and ``affected.csv``, with formulas and controls escaped."""
+        """Write ``concepts.csv`` and ``affected.csv``, with formulas and controls escaped.
+
+        Also ``groups.csv``, ``changed.csv`` and ``duplicates.csv``, where there are any.
+        """
         lists = {each.concept: self._affected(each) for each in self.findings}
         affected = pd.concat(lists, names=["concept"]).reset_index(0) if lists else pd.DataFrame()
-        for name, frame in (("concepts", self.to_frame()), ("affected", affected)):
-            text = frame.map(_as_text).to_csv(index=False, quoting=csv.QUOTE_NONNUMERIC)
-            write_atomically(Path(folder, f"{name}.csv"), text.encode("utf-8-sig"))
+        twins = [pair for fact in self.facts for pair in fact.inputs]
+        frames = {
+            "concepts": self.to_frame(),
+            "affected": affected,
+            "groups": self.by_group() if self.groups else None,
+            "changed": None if self.previous is None else self.changed(),
+            "duplicates": pd.DataFrame(twins, columns=["input", "duplicate"]) if twins else None,
+        }
+        for name, frame in frames.items():
+            if frame is not None:
+                text = frame.map(_as_text).to_csv(index=False, quoting=csv.QUOTE_NONNUMERIC)
+                write_atomically(Path(folder, f"{name}.csv"), text.encode("utf-8-sig"))
 
     def summary(self) -> str:
-        accuracy = (self.predicted == self.classes).mean()
-        scope = (
-            f"The model is right on {accuracy:.0%} of {len(self.labels):,} inputs in "
-            f"{len(np.unique(self.classes))} classes."
-        )
         suspects = self._suspects
-        if not suspects:
-            return f"No concept flips other classes' inputs more than its control does. {scope}"
-        first, *others = suspects
-        row = self._row(first)
-        more = ""
-        if others:
-            noun = "concept" if len(others) == 1 else "concepts"
-            more = f" {len(others)} more {noun} can flip other classes too."
-        return (
-            f"Look first at {first.title} in the class “{first.label}”: adding it to inputs of "
-            f"other classes flips {first.flips:.0%} of them, while a control edit flips "
-            f"{first.control:.0%}. It is {KINDS[first.kind]}, found in {row['share']:.0%} of the "
-            f"class.{more} A real part of a class flips predictions too, so judge by the "
-            f"examples. {scope}"
-        )
+        needs_no_subject = self._needs_no_subject
+        sentences = [
+            headline.on_concepts(suspects, self.findings, without_subject=needs_no_subject)
+        ]
+        count = len(self._label_of)
+        if suspects:
+            first = suspects[0]
+            share = self._row(first)["share"]
+            sentences.append(headline.evidence(first, self._description(first), share))
+        if needs_no_subject:
+            sentences.append(
+                f"On the backgrounds alone its balanced accuracy is {self.without_subject:.0%}, "
+                f"where chance is {1 / count:.0%}."
+            )
+        if self.previous is not None:
+            any_is_new = any(each.is_newly_relied_on for each in suspects)
+            sentences.append(headline.on_changes(self.changed(), any_is_new=any_is_new))
+        sentences += headline.on_data(self.facts)
+        if self.groups:
+            sentences.append(headline.on_groups(self.by_group()))
+        accuracy = (self.predicted == self.classes).mean()
+        scope = f"{len(self.labels):,} inputs in {count} classes"
+        sentences.append(f"The model is right on {accuracy:.0%} of {scope}.")
+        return " ".join(sentences)
 
     def _shown_frame(self) -> pd.DataFrame:
         return self.to_frame().drop(columns=["accuracy_with", "accuracy_without", "cut_off"])
 
-    @property
-    def _input_kind(self) -> str:
-        """The ``Examples.kind`` of the audited inputs. Only images are searched in a layer."""
-        return "text" if self.layer is None else "image"
+    @cached_property
+    def _label_of(self) -> dict[int, Any]:
+        """For the classes that have inputs, in the model's order."""
+        return dict(sorted(dict(zip(self.classes.tolist(), self.labels, strict=True)).items()))
 
     @property
+    def _needs_no_subject(self) -> bool:
+        """Whether the backgrounds alone give over half of the model's lead over chance."""
+        if self.without_subject is None:
+            return False
+        sizes, rights = self._class_counts
+        accuracy = (rights[sizes > 0] / sizes[sizes > 0]).mean()
+        chance = 1 / len(self._label_of)
+        return bool(self.without_subject > (accuracy + chance) / 2 > chance)
+
+    @cached_property
     def _suspects(self) -> list[Finding]:
-        """Those whose edit flips many inputs. A region is the likeliest to be part of its class."""
-        found = [
-            each
-            for each in self.findings
-            if each.flips - each.control >= _MANY_FLIPS
-            or (each.kind == "mark" and each.importance >= _NOTABLE_MARK)
-        ]
-        return sorted(found, key=lambda each: (each.kind == "region", -each.importance))
+        """Those that deserve a look, the likeliest shortcut first."""
+        found = (each for each in self.findings if each.deserves_a_look)
+        return sorted(found, key=lambda each: each.suspicion, reverse=True)
 
     def _ranked(self) -> list[Finding]:
         """The suspects, and then the others by importance."""
@@ -195,24 +200,28 @@ class Audit(Result):
         leading = min(len(self._suspects), _LEADING)
         return ranked[:leading], ranked[leading:_WITH_EXAMPLES]
 
-    def _without_unreported(self) -> Self:
-        """Without the previews that its report does not show, since its file gets passed on."""
-        leading, minor = self._reported()
+    def _description(self, found: Finding) -> str:
+        if self.input_kind != "pair":
+            return found.description
+        side = ("first", "second")[getattr(found.addition, "sides", (0,))[0]]
+        return f"{found.description} in the {side} text"
 
-        def trimmed(found: Finding) -> Finding:
-            examples = found.examples[:MINOR_EXAMPLES] if found in minor else ()
-            return replace(found, examples=examples, edited=(), controls=())
-
-        findings = (each if each in leading else trimmed(each) for each in self.findings)
-        return replace(self, findings=tuple(findings))
+    def _shares(self, found: Finding) -> dict[Any, float]:
+        """By label, the share of each class that contains the concept."""
+        sizes, _ = self._class_counts
+        having = np.bincount(self.classes[found.holders], minlength=len(sizes))
+        return {label: float(having[k] / sizes[k]) for k, label in self._label_of.items()}
 
     def _affected(self, found: Finding) -> pd.DataFrame:
         rows = found.holders
+        is_right = self.predicted[rows] == self.classes[rows]
+        return self._listed(rows, strength=found.strengths, correct=is_right)
+
+    def _listed(self, rows: np.ndarray, **more: Any) -> pd.DataFrame:
         columns = {
             "input": [self.inputs[row] for row in rows],
             "label": [self.labels[row] for row in rows],
-            "strength": found.strengths,
-            "correct": self.predicted[rows] == self.classes[rows],
+            **more,
         }
         if self.texts:
             columns["text"] = [self.texts[row] for row in rows]
@@ -246,12 +255,7 @@ class Audit(Result):
         is_own = self.classes[found.holders] == found.target
         is_chosen = self.predicted[found.holders] == found.target
         having = int(is_own.sum())
-        lacking = size - having
         right_having = int((is_own & is_chosen).sum())
-        accuracy_with = _share(right_having, having)
-        accuracy_without = _share(rights[found.target] - right_having, lacking)
-        false_alarms = (~is_own & is_chosen).sum()
-        extra_misses = np.nan_to_num((accuracy_with - accuracy_without) * lacking).clip(min=0)
         return {
             "label": found.label,
             "concept": found.concept,
@@ -259,11 +263,14 @@ class Audit(Result):
             "kind": found.kind,
             "importance": found.importance,
             "share": having / size,
+            "edit": found.action,
             "flips": found.flips,
             "control": found.control,
-            "accuracy_with": accuracy_with,
-            "accuracy_without": accuracy_without,
-            "errors": int(false_alarms + round(extra_misses)),
+            "shift": found.shift,
+            "previous": found.previous,
+            "accuracy_with": _share(right_having, having),
+            "accuracy_without": _share(rights[found.target] - right_having, size - having),
+            "errors": found.errors,
             "cut_off": found.cut_off,
         }
 

@@ -7,10 +7,11 @@ from typing import Any
 
 import numpy as np
 
+from conceptlens.auditing.findings import Finding
 from conceptlens.auditing.labelled import Labelled
-from conceptlens.auditing.result import Audit, Finding
+from conceptlens.auditing.result import Audit
 from conceptlens.core.errors import ConceptLensError
-from conceptlens.edits.kinds.converted import Converted
+from conceptlens.edits.kinds.converted import in_other_units
 from conceptlens.layers.hooks import HookedLayers
 
 # Images in the same units have standard deviations within this factor. The closest usual units,
@@ -36,7 +37,7 @@ class AuditedConcepts:
                 f"The audit is of another architecture: {audit.model} {difference}. "
                 "Audit this model, and use that result."
             )
-        self._conversion = self._units()
+        self._check_units()
 
     def named(self, concepts: Any) -> list[Finding]:
         """The concepts with these names or numbers."""
@@ -63,15 +64,23 @@ class AuditedConcepts:
         return [each for each in known if each.target in self._data.classes]
 
     def _adapted(self, found: Finding) -> Finding:
-        edit = found.edit if self._conversion is None else Converted(found.edit, *self._conversion)
-        return replace(found, target=self._data.target_of(found.label, found.target), edit=edit)
+        units = self._audit.normalisation, self._data.network.bundle.normalisation
+        others = [
+            replace(each, edit=in_other_units(each.edit, *units)) for each in found.other_edits
+        ]
+        return replace(
+            found,
+            target=self._data.target_of(found.label, found.target),
+            edit=in_other_units(found.edit, *units),
+            other_edits=tuple(others),
+        )
 
     def _difference(self) -> str | None:
         """How the audited model differs from this one, if it does."""
         data, audit = self._data, self._audit
         outputs, channels = audit.architecture
-        if audit._input_kind != data.examples.kind:
-            return f"reads {audit._input_kind}s"
+        if audit.input_kind != data.examples.kind:
+            return f"reads {audit.input_kind}s"
         if data.task.count != outputs:
             return f"has {outputs} outputs, and this model has {data.task.count}"
         if audit.layer is None or data.network.module is None:
@@ -88,16 +97,11 @@ class AuditedConcepts:
         hooks = HookedLayers(self._data.network, layer)
         return hooks.read(self._data.examples.first(), lambda seen: seen.channels)[layer]
 
-    def _units(self) -> tuple[np.ndarray, np.ndarray] | None:
-        """The scale and shift that take this model's images to the units of the edits, if any."""
-        if self._audit.levels is None:
-            return None
-        old = self._audit.normalisation
-        new = self._data.network.bundle.normalisation
-        if old and new:
-            old_mean, old_deviation = np.array(old)[..., None, None]
-            mean, deviation = np.array(new)[..., None, None]
-            return deviation / old_deviation, (mean - old_mean) / old_deviation
+    def _check_units(self) -> None:
+        """Images in other units are refused, unless both normalisations are known."""
+        are_known = self._audit.normalisation and self._data.network.bundle.normalisation
+        if self._audit.levels is None or are_known:
+            return
         assert self._data.levels is not None
         old_level, old_spread = self._audit.levels
         level, spread = self._data.levels
@@ -108,4 +112,3 @@ class AuditedConcepts:
                 f"these have {level:.2g} ± {spread:.2g}, so its edits would not fit them. "
                 "Preprocess them alike, or give both models their normalisation in a ModelBundle."
             )
-        return None

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from conceptlens.auditing.result import Previews
+from conceptlens.auditing.findings import Previews
 from conceptlens.core.notes import Note
 from conceptlens.core.result import Result
 from conceptlens.core.text import listed, printable

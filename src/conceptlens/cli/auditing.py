@@ -21,14 +21,26 @@ _INPUTS = option(
     "PATH", "A folder with one subfolder per class, or a table of texts and labels.", default=...
 )
 _LABEL_COLUMN = option("NAME", "A table's column of labels. Default: label.")
+_MASKS = option(
+    "DIR", "Masks of the images' subjects, named as the images are. Default: found by DINOv2."
+)
+_TABLES = ["concepts.csv", "affected.csv", "groups.csv", "changed.csv", "duplicates.csv"]
 _AUDIT_HELP = "An audit's result file, or its output folder."
 
 
-@lasting_analysis(exports=["concepts.csv", "affected.csv"], subject=["label_column"])
+@lasting_analysis(exports=_TABLES, subject=["label_column"])
 def audit(
     run: Run,
     inputs: Path = _INPUTS,
     label_column: str | None = _LABEL_COLUMN,
+    groups: list[str] | None = option(
+        "COLUMN", "A table's column of known groups, such as sites. Repeatable."
+    ),
+    previous: str | None = option("MODEL", "An earlier version, to compare this one with."),
+    previous_weights: Path | None = option(
+        "FILE", "The earlier version's weights. Without --previous, they load into MODEL."
+    ),
+    masks: Path | None = _MASKS,
     layer: str | None = option("NAME", "For images. Default: the last stage with a feature map."),
     namer: str | None = option(
         "MODEL",
@@ -42,10 +54,17 @@ def audit(
     from conceptlens.readers.text import read_sentences
 
     words = None if vocabulary is None else read_sentences(vocabulary)
+    model = run.open_model()
+    earlier = None
+    if previous or previous_weights:
+        earlier = replace(run, model=previous or run.model, weights=previous_weights).open_model()
     result = cl.audit(
-        run.open_model(),
+        model,
         inputs,
         label_column,
+        groups=[decoded(each) for each in groups] if groups else None,
+        previous=earlier,
+        masks=masks,
         layer=layer,
         namer=None if namer == "none" else namer or DEFAULT_NAMER,
         vocabulary=words,
@@ -67,6 +86,7 @@ def repair(
     with_it: Path | None = typer.Option(
         None, "--with", metavar="PATH", help="The same inputs with it, in the same order."
     ),
+    masks: Path | None = _MASKS,
 ) -> Result:
     """Remove a concept from a model, and write the new weights unless that failed or did harm."""
     from conceptlens.readers.inspection import owner_of
@@ -86,6 +106,7 @@ def repair(
         audit=found,
         remove=[decoded(each) for each in remove] if remove else None,
         pairs=(without, with_it) if without and with_it else None,
+        masks=masks,
         seed=run.seed,
         batch_size=run.batch_size,
     )
@@ -112,6 +133,7 @@ def check(
         "log-odds between them and its class.",
         default=0.2,
     ),
+    masks: Path | None = _MASKS,
 ) -> Result:
     """Exit with status 1 if a model relies on a forbidden concept of an audit."""
     found = _saved_audit(audit)
@@ -122,6 +144,7 @@ def check(
         audit=found,
         forbid=[decoded(each) for each in forbid],
         threshold=threshold,
+        masks=masks,
         seed=run.seed,
         batch_size=run.batch_size,
     )

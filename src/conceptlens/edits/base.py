@@ -1,7 +1,7 @@
 """What every kind of edit is. Stored results hold edits, so this file imports no PyTorch."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -42,8 +42,8 @@ class Edit(ABC):
     def __call__(self, inputs: Any) -> Sequence[Any]:
         """One batch for each of ``names``, in the form and order of ``inputs``, which stay whole.
 
-        An audit gives a list of texts, or an array of images ``(m, channels, h, w)`` in the model's
-        input units.
+        An audit gives a list of texts or of pairs of texts, or an array of images
+        ``(m, channels, h, w)`` in the model's input units.
         """
 
     def version(self, name: str, inputs: Any) -> Any:
@@ -52,6 +52,10 @@ class Edit(ABC):
 
     def for_rows(self, rows: np.ndarray) -> "Edit":
         """The edit for these rows of its set. It differs only if it holds something for each."""
+        return self
+
+    def with_subjects(self, find: Callable[[], np.ndarray]) -> "Edit":
+        """The edit for images whose subjects ``find`` gives. Only an edit that needs them asks."""
         return self
 
     def inverse(self) -> "Edit | None":

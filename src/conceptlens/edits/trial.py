@@ -43,13 +43,13 @@ class Trial:
         scores = np.stack([each.scores for each in self.outputs.values()], axis=1)
         return np.asarray(against_the_rest(len(self.outputs)) @ scores)
 
-    def movable(self, target: int) -> np.ndarray:
-        """Boolean ``(m,)``: the inputs that, as they are, the model does not give ``target``."""
-        return ~self.outputs[PLAIN].chosen[:, target]
+    def movable(self, target: int, *, away: bool = False) -> np.ndarray:
+        """Boolean ``(m,)``: the inputs that could move to ``target``, or ``away`` from it."""
+        return np.asarray(self.outputs[PLAIN].chosen[:, target] == away)
 
-    def flips(self, version: str, target: int) -> float:
-        """The share of the ``movable`` inputs that the model gives ``target`` in ``version``."""
-        moved = self.outputs[version].chosen[self.movable(target), target]
+    def flips(self, version: str, target: int, *, away: bool = False) -> float:
+        """The share of the ``movable`` inputs that do move in ``version``."""
+        moved = self.outputs[version].chosen[self.movable(target, away=away), target] != away
         return float(moved.mean()) if len(moved) else 0.0
 
 

@@ -24,6 +24,7 @@ from conceptlens.readers.images import (
 from conceptlens.readers.inspection import comes_from, takes_ids
 
 _LONGEST_FILE_NAME = 200  # Only this much of a string's end is parsed, as it may be a long text.
+_MOST_BYTES_KEPT = 2**29  # Of decoded images: 890 photos at 224 pixels.
 
 
 def is_picture(value: object) -> bool:
@@ -87,6 +88,24 @@ def decode(network: Network, example: Any) -> Any:
         return value if isinstance(value, str | pd.Series) else as_tensor(value)
 
     return map_leaves(leaf, example)
+
+
+class DecodedFiles:
+    """Keeps the first images that are decoded for one model, until its budget is spent."""
+
+    def __init__(self) -> None:
+        self._images: dict[os.PathLike[str], torch.Tensor] = {}
+        self._bytes = 0
+
+    def decoded(self, network: Network, file: os.PathLike[str]) -> torch.Tensor:
+        """A copy, which the model is free to overwrite."""
+        if file in self._images:
+            return self._images[file].clone()
+        image: torch.Tensor = decode(network, file)
+        if self._bytes + image.nbytes <= _MOST_BYTES_KEPT:
+            self._bytes += image.nbytes
+            self._images[file] = image.clone()
+        return image
 
 
 def as_array(value: Any, bundle: ModelBundle, what: str) -> np.ndarray:

@@ -27,7 +27,7 @@ from conceptlens.core.notes import Notes, collecting, note_assumption, pass_on
 from conceptlens.core.progress import track
 from conceptlens.core.seeding import generator, seeded_torch
 from conceptlens.core.text import decoded
-from conceptlens.inputs.decoding import as_tensors, decode, is_pair, is_picture
+from conceptlens.inputs.decoding import DecodedFiles, as_tensors, decode, is_pair, is_picture
 from conceptlens.inputs.kinds import preview
 from conceptlens.inputs.sets import sources
 from conceptlens.inputs.sets.contents import relative_names
@@ -68,6 +68,8 @@ class Examples:
         labels: each example's, in a set that was read ``with_labels``. They are names wherever the
             set has names.
         class_names: those names in the set's own order, if it numbers its classes.
+        hidden: the values of the columns that ``with_labels`` set aside.
+        other_splits: the folders or tables beside the split that it read.
     """
 
     def __init__(
@@ -89,6 +91,9 @@ class Examples:
         self.seed = seed
         self.labels: list[Any] = []
         self.class_names: tuple[str, ...] | None = None
+        self.hidden: dict[str, Any] = {}
+        self.other_splits: tuple[Path, ...] = ()
+        self._kept: DecodedFiles | None = None
         self._origins: Sequence[str | int] | None = None
         texts = texts or network.takes_text
         if isinstance(source, str | os.PathLike):
@@ -135,8 +140,9 @@ class Examples:
         examples.labels = class_labels(found.labels, len(examples))
         examples.class_names = found.class_names
         examples._origins = found.origins
-        if network.takes_text and examples.kind == "text":
-            examples._cut_long_texts()
+        examples.hidden = found.hidden
+        examples.other_splits = found.other_splits
+        examples._cut_long_texts()
         return examples
 
     @cached_property
@@ -185,10 +191,18 @@ class Examples:
         return some
 
     def for_bundle(self, bundle: ModelBundle) -> Self:
-        """The same set, for the same model with other preprocessing."""
+        """The same set, for other weights or other preprocessing."""
         same = copy.copy(self)
         same.network = Network(bundle, batch_size=self.network.given_batch_size)
+        if self._kept is not None:
+            same.keep_decoded()
+        if self.labels:
+            same._cut_long_texts()
         return same
+
+    def keep_decoded(self) -> None:
+        """For work that reads each image file several times."""
+        self._kept = DecodedFiles()
 
     def __len__(self) -> int:
         return self._length
@@ -333,10 +347,12 @@ class Examples:
             return states() == before
 
     def _decode(self, index: int) -> Any:
-        is_listed = self._items is not None
-        return decode(
-            self.network, self._unlabelled(index) if is_listed else pick(self._stacked, index)
-        )
+        if self._items is None:
+            return decode(self.network, pick(self._stacked, index))
+        example = self._unlabelled(index)
+        if self._kept is not None and isinstance(example, os.PathLike):
+            return self._kept.decoded(self.network, example)
+        return decode(self.network, example)
 
     def _unlabelled(self, index: int) -> Any:
         item = self._items[index]
@@ -354,6 +370,8 @@ class Examples:
         return item if isinstance(item, str | os.PathLike) else None
 
     def _cut_long_texts(self) -> None:
+        if not self.network.takes_text or self.kind not in ("text", "pair"):
+            return
         whole = self._items
         self._items = cut_to_fit(self.network.bundle, self._items)
         cut = [k for k, text in enumerate(self._items) if text != whole[k]]

@@ -88,19 +88,32 @@ def check_length(bundle: ModelBundle, tokens: int, text: str) -> None:
         )
 
 
-def cut_to_fit(bundle: ModelBundle, texts: Sequence[str]) -> list[str]:
-    """Each text, or the longest start of it that the model accepts."""
+def cut_to_fit(bundle: ModelBundle, texts: Sequence[Any]) -> list[Any]:
+    """Each text, or the longest start of it that the model accepts.
+
+    The two texts of a pair are cut to the same most characters, so the longer loses first.
+    """
     tokenizer: Any = bundle.tokenizer
-    counts = [len(ids) for ids in tokenizer(list(texts), verbose=False)["input_ids"]]
+    counts = token_counts(bundle, texts)
     limit = accepted(bundle, max(counts))
 
-    def start_of(text: str) -> str:
-        def tokens(end: int) -> int:
-            return len(tokenizer(text[:end], verbose=False)["input_ids"])
+    def start_of(text: Any) -> Any:
+        sides = (text,) if isinstance(text, str) else text
 
-        return text[: bisect_right(range(len(text)), limit, key=tokens) - 1]
+        def tokens(end: int) -> int:
+            return len(tokenizer(*(side[:end] for side in sides), verbose=False)["input_ids"])
+
+        end = bisect_right(range(max(map(len, sides))), limit, key=tokens) - 1
+        return text[:end] if isinstance(text, str) else tuple(side[:end] for side in sides)
 
     return [start_of(text) if n > limit else text for text, n in zip(texts, counts, strict=True)]
+
+
+def token_counts(bundle: ModelBundle, texts: Sequence[Any]) -> list[int]:
+    """The length of each text or pair of texts, with the tokens that are added to it."""
+    tokenizer: Any = bundle.tokenizer
+    sides = [texts] if isinstance(texts[0], str) else zip(*texts, strict=True)
+    return [len(ids) for ids in tokenizer(*map(list, sides), verbose=False)["input_ids"]]
 
 
 def is_opened(tokenizer: object, text: str) -> bool:

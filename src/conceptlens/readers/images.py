@@ -121,6 +121,17 @@ def read_image(path: PathLike) -> Image.Image:
         ) from error
 
 
+def header_of(picture: PathLike | Image.Image) -> tuple[int, int, str, str]:
+    """The width, height, format and mode as they are stored. No pixel is decoded."""
+    if isinstance(picture, Image.Image):
+        return *picture.size, picture.format or "unknown", picture.mode
+    with (
+        without_pillows_warnings(),
+        Image.open(Path(picture).expanduser(), formats=_formats()) as file,
+    ):
+        return header_of(file)
+
+
 def knows_preprocessing(bundle: ModelBundle) -> bool:
     """Whether the model or its user has said how pixels become its input."""
     return bundle.preprocess is not None or bundle.normalisation is not None

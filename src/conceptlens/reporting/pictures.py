@@ -6,18 +6,14 @@ import math
 
 import numpy as np
 from PIL import Image, ImageColor, ImageOps
-from scipy import ndimage
 
+from conceptlens.core.outlines import outlined
 from conceptlens.reporting.style import PALETTE
 
 _LONGEST_SIDE = 768  # Pixels. About as wide as a page shows an image; more would only add bytes.
 _LOSSLESS_SIDE = 96  # In a smaller image single pixels are seen, and JPEG would blur them.
-_JPEG_QUALITY = 88  # This and the next four were chosen by eye.
-_DIMMEST = 0.7  # The brightness where there is no heat, at which the image can still be read.
-_FULLY_LIT = 0.6  # The heat from which the image has its own brightness.
-_OUTLINED = 0.5  # The heat along which the outline runs.
+_JPEG_QUALITY = 88  # This and the next were chosen by eye.
 _MOST_OPACITY = 0.8  # Of a heat map, so that the image shows through.
-_OUTLINE = (240, 228, 66)  # The yellow of Okabe and Ito's palette.
 _MAP_SIDE = 112  # Pixels. A smaller thumbnail leaves no room for an outline.
 _CLASS_TOKENS = (0, 1, 2, 5)  # What vision transformers put before their patches.
 
@@ -55,17 +51,8 @@ def open_preview(preview: bytes) -> Image.Image:
 
 
 def spotlight(preview: bytes, heat: np.ndarray) -> np.ndarray:
-    """The image, dimmed where ``heat`` is 0 and outlined where it passes one half.
-
-    A tint would hide the colours that may be the concept itself.
-    """
-    pixels = np.asarray(open_preview(preview))
-    grid = Image.fromarray(np.atleast_2d(np.nan_to_num(heat)).astype(np.float32))
-    light = np.asarray(grid.resize(pixels.shape[1::-1], Image.Resampling.BICUBIC)).clip(0, 1)
-    shown = pixels * (_DIMMEST + (1 - _DIMMEST) * np.minimum(light / _FULLY_LIT, 1))[..., None]
-    inside = light >= _OUTLINED
-    shown[ndimage.binary_dilation(inside, iterations=2) & ~inside] = _OUTLINE
-    return np.asarray(shown.astype(np.uint8))
+    """The preview's pixels, with ``heat`` outlined."""
+    return outlined(np.asarray(open_preview(preview)), heat)
 
 
 def overlay(heat: np.ndarray, preview: bytes | str) -> np.ndarray:

@@ -1,15 +1,22 @@
 """Fields that earlier releases stored in another form."""
 
+from dataclasses import replace
 from typing import Any
+
+import numpy as np
 
 from conceptlens.core.stored_notes import decode_note
 
 
 def migrated(kind: str, fields: dict[str, Any]) -> dict[str, Any]:
-    """A stored result's fields, with a kind for each of its notes."""
+    """A stored result's fields, in today's form."""
     fields = dict(fields)
     if kind in ("completeness", "concept_shap") and "notes" not in fields:
         fields["notes"] = (*_doubts_of_completeness(fields), *fields.pop("assumptions", ()))
+    if kind == "audit":
+        # Before pairs of texts could be audited, only images were searched in a layer.
+        fields.setdefault("input_kind", "text" if fields["layer"] is None else "image")
+        fields["findings"] = tuple(_with_errors(each, fields) for each in fields["findings"])
     if "notes" in fields:
         fields["notes"] = tuple(decode_note(note) for note in fields["notes"])
     return fields
@@ -29,3 +36,18 @@ def _doubts_of_completeness(fields: dict[str, Any]) -> list[str]:
             f"Only {fields['held_out']} inputs were held out, so small differences are noise."
         )
     return doubts
+
+
+def _with_errors(finding: Any, audit: dict[str, Any]) -> Any:
+    """Files whose findings have no ``errors`` tried none. Their readers estimated them so."""
+    if finding.errors is not None:
+        return finding
+    is_own = audit["classes"] == finding.target
+    is_chosen = audit["predicted"] == finding.target
+    holds = np.zeros_like(is_own)
+    holds[finding.holders] = True
+    false_alarms = (holds & ~is_own & is_chosen).sum()
+    having = is_chosen[is_own & holds]
+    lacking = is_chosen[is_own & ~holds]
+    extra_misses = len(lacking) * having.mean() - lacking.sum() if len(having) else 0
+    return replace(finding, errors=int(false_alarms + round(max(extra_misses, 0))))

@@ -71,6 +71,15 @@ class Mark:
             products = np.tensordot(details, self.template, 3)
         return np.asarray(products / (np.square(self.template).sum() or 1))
 
+    def places(self, pictures: np.ndarray) -> np.ndarray:
+        """Boolean ``(m, h, w)``: where each image matches best."""
+        masks = np.repeat(self.template.any(axis=0)[None], len(pictures), axis=0)
+        if not self.moves:
+            return masks
+        matches = _correlations(fft.rfft2(_details(pictures)), self.template)
+        peaks = matches.reshape(len(pictures), -1).argmax(axis=1)
+        return _rolled(masks, -np.column_stack(np.unravel_index(peaks, masks.shape[1:])))
+
 
 @dataclass(frozen=True)
 class MarkFinder:

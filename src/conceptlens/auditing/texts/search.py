@@ -1,149 +1,234 @@
-"""The concepts of each class of texts: words and fixed phrases that go with it."""
+"""The concepts of each class of texts: themes, phrases, markup, and words of identity."""
 
-from collections import Counter
-from collections.abc import Iterator
+import math
+import re
+from collections import defaultdict
+from dataclasses import dataclass
+from functools import cached_property, partial
 from itertools import islice
 
 import numpy as np
-from sklearn.feature_extraction.text import CountVectorizer
 
-from conceptlens.auditing.candidates import Candidate, Search
+from conceptlens.auditing.candidates import MOST_IN_A_CLASS, Candidate, Search
+from conceptlens.auditing.findings import CLASS_NAME, MARKUP, REMOVE, SWAP, Previews
 from conceptlens.auditing.labelled import Labelled
-from conceptlens.auditing.reliance import OtherClasses
-from conceptlens.core.errors import ConceptLensError
-from conceptlens.edits.base import EDITED
-from conceptlens.edits.kinds.delete import Delete, words_of
+from conceptlens.auditing.reliance import ClassTrials, Reliance, TriedEdit
+from conceptlens.auditing.texts.counterparts import Identity, identities
+from conceptlens.auditing.texts.themes import Themes
+from conceptlens.auditing.texts.vocabulary import FEWEST, Phrase, Vocabulary
+from conceptlens.auditing.texts.wording import as_written
+from conceptlens.edits import terms
+from conceptlens.edits.base import EDITED, PLAIN
+from conceptlens.edits.kinds.delete import Delete
+from conceptlens.edits.kinds.exchange import Exchange
 from conceptlens.edits.kinds.insert import Insert
 from conceptlens.edits.trial import paired_trial
-from conceptlens.inputs.masking.words import Span
 from conceptlens.layers.naming import LayerSpec
 
-# These three set the cost: a class takes at most 10 × (2 × 48 + 32) passes.
-_TRIED = 10  # Concepts of a class that the model is run on: twice as many as are kept.
-_ADDITIONS = 48  # Texts of other classes that each is added to.
-_DELETIONS = 32  # Texts of the class that each is deleted from.
-# The words that are grouped into those concepts. A signature alone may take ten.
-_GROUPED = 100
-# A word in fewer of a class's texts is no pattern.
-_FEWEST = 3
-# In characters, as long as a text's preview. Of a longer phrase, only the words are kept.
-_LONGEST_PHRASE = 200
-# Two words are one concept if this share of the texts with either has both. It is under 1 since a
-# phrase's words also occur alone.
-_TOGETHER = 0.8
-# A control's words come from this many of the commonest, which are mostly function words.
-_COMMON = 30
-# A text holds a concept if it has more than half of its words.
-_CUT_OFF = 0.51
+# The counts are judgements, which set the cost: about 1,800 passes for a class.
+_TERMS = 150  # That go best with the class. A signature alone may take ten.
+_WEIGHED = 100  # The phrases that those form, each of which is deleted
+_WEIGHINGS = 6  # from this many texts.
+_TRIED = 2 * MOST_IN_A_CLASS  # The heaviest themes, each of which is deleted
+_DELETIONS = 32  # from this many texts. Words of identity are swapped in as many.
+_ADDITIONS = 48  # Texts of other classes that a concept is added to.
+_NAMED = 5  # The words in a theme's name.
+_CUT_OFF = 0.5  # A text has a phrase of the concept, or it has none.
+# One theme, although the embeddings put "nobody" and "never" far from "no".
+_NEGATION = re.compile(r"no|not|never|no(?:body|thing|ne|where|r)|neither|cannot|\w*n['’]t")
+
+
+@dataclass(frozen=True)
+class _Theme:
+    """Its phrases, the heaviest first, with the ``swap`` of words of identity."""
+
+    phrases: list[Phrase]
+    family: str | None = None
+    swap: TriedEdit | None = None
 
 
 class TextSearch(Search):
-    """Counts which texts hold each word, and weighs a word by deleting it."""
+    """Proposes phrases from counts, weighs each by deleting it, and tests them in themes."""
 
     def __init__(self, data: Labelled, layer: LayerSpec | None) -> None:
         super().__init__(data, layer)
-        counter = CountVectorizer(
-            analyzer=lambda text: [word for word, _ in words_of(text)], binary=True
-        )
-        try:
-            self._holds = counter.fit_transform(data.texts).tocsc()
-        except ValueError as error:
-            raise ConceptLensError("The texts contain no words. Check the inputs.") from error
-        self._words = counter.get_feature_names_out()
-        self._by_text = self._holds.tocsr()
-        self._totals = np.diff(self._holds.indptr)
-        is_alphabetic = np.array([word.isalpha() for word in self._words])
-        by_total = np.argsort(-self._totals, kind="stable")
-        self._commonest = by_total[is_alphabetic[by_total]][:_COMMON]
-        self._runner = data.runner()
-        self.outputs = self._runner(data.examples)
+        self._vocabulary = Vocabulary(data.texts)
+        self._themes = Themes(data.texts, list(dict.fromkeys(data.labels)))
+        self._identity_words = {word for each in identities() for word in each.words}
+        self.runner = data.runner()
+        self.outputs = self.runner(data.examples)
 
     def candidates(self, target: int) -> list[Candidate]:
-        is_own = self._data.classes == target
-        own = self._by_text[np.flatnonzero(is_own)]
-        # Only these words can matter, so a class costs the same however many others there are.
-        known = np.union1d(own.indices, self._commonest)
-        counts = np.bincount(np.searchsorted(known, own.indices), minlength=len(known))
-        inside = counts / is_own.sum()
-        outside = (self._totals[known] - counts) / (~is_own).sum()
-        share = (inside + outside) / 2
-        # The difference of two proportions in units of their spread, as in a z-test.
-        excess = (inside - outside) / np.sqrt(share * (1 - share) + 1e-9)
-        words = self._words[known]
-        # Of the commoner words, those that are spread most evenly over the classes.
-        common = [k for k in np.argsort(-share, kind="stable") if words[k].isalpha()][:_COMMON]
-        neutral = [words[k] for k in sorted(common, key=lambda k: abs(excess[k]))] or ["the"]
-        others = OtherClasses.drawn(self._data, self._runner, self.outputs, target, _ADDITIONS)
-        order = np.argsort(-excess, kind="stable")
-        ranked = known[order[(excess[order] > 0) & (counts[order] >= _FEWEST)]]
-        groups = islice(self._phrases(ranked[:_GROUPED]), _TRIED)
-        return [self._tried(group, strengths, neutral, others) for group, strengths in groups]
+        trials = self.trials(target)
+        neutral = self._neutral(self.outputs.scores[:, target])
+        themes = self._heaviest_themes(trials) + self._identities[target]
+        tried = [(theme, self._removal(theme, neutral, trials)) for theme in themes]
 
-    def _phrases(self, ranked: np.ndarray) -> Iterator[tuple[set[str], np.ndarray]]:
-        """Words that nearly always come together are one concept. With each, who holds it."""
-        holds = self._holds[:, ranked]
-        totals = self._totals[ranked]
-        left = np.ones(len(ranked), dtype=bool)
-        for k, both in enumerate((holds.T @ holds).toarray()):
-            if left[k]:
-                together = left & (both >= _TOGETHER * (totals + totals[k] - both))
-                left &= ~together
-                held = np.bincount(holds[:, together].indices, minlength=holds.shape[0])
-                yield set(self._words[ranked[together]]), held / together.sum()
+        def importance(pair: tuple[_Theme, TriedEdit]) -> float:
+            theme, removal = pair
+            return trials.importance(theme.swap or removal, self._holds(theme.phrases))
 
-    def _tried(
-        self, words: set[str], strengths: np.ndarray, neutral: list[str], others: OtherClasses
+        tried.sort(key=importance, reverse=True)
+        # Words of identity are always tested in full, since a rare one matters as much.
+        kept = [pair for k, pair in enumerate(tried) if k < MOST_IN_A_CLASS or pair[0].swap]
+        return [self._candidate(*pair, importance(pair), neutral, trials) for pair in kept]
+
+    def _signals(self, trials: ClassTrials) -> list[np.ndarray]:
+        """The labels, the model's log-odds, and what of those the labels do not explain.
+
+        The last shows a word behind errors, even if it is spread evenly over the labels.
+        """
+        classes = self._data.classes
+        odds = self.outputs.scores[:, trials.target]
+        means = np.bincount(classes, odds) / np.bincount(classes).clip(min=1)
+        signals = [trials.is_own.astype(float), odds, odds - means[classes]]
+        if self.previous is not None:
+            before = self.previous[:, trials.target]
+            signals.append(odds / (odds.std() or 1) - before / (before.std() or 1))
+        return signals
+
+    def _heaviest_themes(self, trials: ClassTrials) -> list[_Theme]:
+        proposed = self._vocabulary.phrases(self._signals(trials), _TERMS)
+        others = (each for each in proposed if not self._is_of_identity(each))
+        phrases = list(islice(others, _WEIGHED))
+        if not phrases:
+            return []
+        drops = dict(zip(phrases, self._drops(phrases, trials.target), strict=True))
+
+        def weight(members: list[Phrase]) -> float:
+            """What deleting them all would do to their texts, if their drops add, × √share."""
+            total = sum(drops[each] * len(each.rows) for each in members)
+            holds = self._holds(members)
+            return float(total / holds.sum() * math.sqrt(trials.share(holds)))
+
+        phrases.sort(key=lambda each: -weight([each]))
+        heavy = [each for each in phrases if drops[each] > 0] or phrases[:1]
+        themes = []
+        for side in (0, 1):
+            on_side = [each for each in heavy if each.side == side]
+            markup = [each for each in on_side if _is_markup(each)]
+            negations = [each for each in on_side if all(map(_NEGATION.fullmatch, each.terms))]
+            words = [each for each in on_side if each not in markup + negations]
+            groups = self._themes.of([self._written(each)[0] for each in words])
+            themes += [_Theme([words[k] for k in group]) for group in groups]
+            themes += [_Theme(markup, MARKUP), _Theme(negations)]
+        themes = [theme for theme in themes if theme.phrases]
+        return sorted(themes, key=lambda theme: -weight(theme.phrases))[:_TRIED]
+
+    def _is_of_identity(self, phrase: Phrase) -> bool:
+        return len(phrase.terms) == 1 and not self._identity_words.isdisjoint(
+            phrase.terms[0].split()
+        )
+
+    def _drops(self, phrases: list[Phrase], target: int) -> list[float]:
+        """The mean fall in log-odds from deleting each phrase, with all in one run of the model."""
+        rows = [self._spread(each.rows, _WEIGHINGS) for each in phrases]
+        shortened = []
+        for phrase, some in zip(phrases, rows, strict=True):
+            shortened += _deletion([phrase]).version(EDITED, self._texts(some))
+        drops = self.outputs.scores[np.concatenate(rows), target]
+        drops = drops - self.runner(shortened).scores[:, target]
+        ends = np.cumsum([len(some) for some in rows])
+        return [float(part.mean()) for part in np.split(drops, ends[:-1])]
+
+    @cached_property
+    def _identities(self) -> dict[int, list[_Theme]]:
+        """Each identity that recurs, under the class that swapping its words costs most."""
+        targets = np.unique(self._data.classes)
+        neutral = self._neutral(self._data.classes == targets[0])
+        found = defaultdict(list)
+        for identity in identities():
+            phrases = self._phrases_of(identity)
+            if not phrases:
+                continue
+            rows = self._data.drawn(_DELETIONS, "deletions", self._holds(phrases))
+            edit = Exchange(identity.counterparts, neutral)
+            trial = paired_trial(self.runner, edit, self._texts(rows), plain=self.outputs[rows])
+            drops = trial.outputs[PLAIN].scores - trial.outputs[EDITED].scores
+            target = int(targets[drops[:, targets].mean(axis=0).argmax()])
+            reliance = Reliance(target, self.trials(target).gap, trial, away=True)
+            if reliance.value > 0:
+                swap = TriedEdit(SWAP, edit, rows, reliance)
+                found[target].append(_Theme(phrases, identity.family, swap))
+        return found
+
+    def _phrases_of(self, identity: Identity) -> list[Phrase]:
+        """Its words that recur, the commonest first."""
+        found = [phrase for word in identity.words for phrase in self._vocabulary.as_phrases(word)]
+        return sorted(found, key=lambda each: -len(each.rows))
+
+    def _neutral(self, values: np.ndarray) -> tuple[str, ...]:
+        words = self._vocabulary.neutral_words(values.astype(float))
+        return tuple(word for word in words if word not in self._identity_words)
+
+    def _removal(self, theme: _Theme, neutral: tuple[str, ...], trials: ClassTrials) -> TriedEdit:
+        rows = self._data.drawn(_DELETIONS, "deletions", self._holds(theme.phrases))
+        return trials.tried(REMOVE, _deletion(theme.phrases, neutral), rows)
+
+    def _candidate(
+        self,
+        theme: _Theme,
+        removal: TriedEdit,
+        importance: float,
+        neutral: tuple[str, ...],
+        trials: ClassTrials,
     ) -> Candidate:
-        data = self._data
-        is_own = data.classes == others.target
-        holders = is_own & (strengths > 0.5)
-        having_some = is_own & (strengths > 0)
-        rows = data.drawn(_DELETIONS, "deletions", holders if holders.any() else having_some)
-        texts = data.take(rows)
-        delete = Delete(tuple(sorted(words)), filler=neutral[0])
-        deleted = paired_trial(self._runner, delete, texts, plain=self.outputs[rows])
-        drop = -deleted.effect(EDITED, others.target).mean
-        importance = float(drop / others.gap * holders.sum() / is_own.sum())
-        insert = _insertion(delete, texts, neutral)
-        reliance = others.reliance_on(insert)
-        names = (insert.words,)
-        return Candidate("words", importance, insert, reliance, strengths, _CUT_OFF, names)
+        main = theme.phrases[0]
+        words, place = self._written(main)
+        unrelated = [word for word in neutral if word not in main.terms] or ["the"]
+        control = " ".join(unrelated[: len(words.split())])
+        holds = self._holds(theme.phrases)
+        addition = trials.adding(Insert(words, control, place, (main.side,)), _ADDITIONS, holds)
+        names = list(dict.fromkeys(self._written(each)[0] for each in theme.phrases))
+        family = theme.family
+        if family is None and self._themes.is_close(
+            names[:_NAMED], self._data.label_of(trials.target)
+        ):
+            family = CLASS_NAME
+        return Candidate(
+            kind="words",
+            importance=importance,
+            edits=(addition, removal, theme.swap) if theme.swap else (addition, removal),
+            strengths=holds.astype(float),
+            cut_off=_CUT_OFF,
+            show=partial(self._shown, _deletion(theme.phrases)),
+            names=tuple(dict.fromkeys([", ".join(names[:_NAMED]), *names])),
+            family=family,
+        )
+
+    def _shown(self, deletion: Delete, rows: np.ndarray) -> Previews:
+        texts = self._texts(rows)
+        return self._data.previews(texts, deletion.version(EDITED, texts))
+
+    def _written(self, phrase: Phrase) -> tuple[str, float]:
+        texts = self._texts(self._spread(phrase.rows, 2 * FEWEST))
+        return as_written(phrase.terms, [terms.sides_of(text)[phrase.side] for text in texts])
+
+    def _holds(self, phrases: list[Phrase]) -> np.ndarray:
+        holds = np.zeros(self._vocabulary.count, dtype=bool)
+        holds[np.concatenate([each.rows for each in phrases])] = True
+        return holds
+
+    def _spread(self, rows: np.ndarray, count: int) -> np.ndarray:
+        """Up to ``count`` of the rows, evenly spaced by class, so that each class has its share."""
+        by_class = rows[np.argsort(self._data.classes[rows], kind="stable")]
+        count = min(count, len(rows))
+        return by_class[((np.arange(count) + 0.5) * len(rows) / count).astype(int)]
+
+    def _texts(self, rows: np.ndarray) -> list[terms.Text]:
+        return [self._data.texts[row] for row in rows.tolist()]
 
 
-def _insertion(delete: Delete, texts: list[str], neutral: list[str]) -> Insert:
-    """Puts the words that ``delete`` takes from ``texts`` into others, at their usual place."""
-    spans = [delete.spans(text) for text in texts]
-    phrase = _shared_phrase(texts, spans)
-    if len(phrase) > _LONGEST_PHRASE:
-        phrase = " ".join(delete.words)
-    places = []
-    for text, some in zip(texts, spans, strict=True):
-        start, end = some[0][0], some[-1][1]
-        places.append(start / max(len(text) - (end - start), 1))
-    unrelated = [word for word in neutral if word not in delete.words]
-    control = " ".join(unrelated[: len(phrase.split())])
-    return Insert(phrase, control, float(np.median(places)))
+def _is_markup(phrase: Phrase) -> bool:
+    text = " ".join(phrase.terms)
+    rest = terms.MARKUP.sub("", text)
+    return rest != text and not any(map(str.isalpha, rest))
 
 
-def _shared_phrase(texts: list[str], spans: list[list[Span]]) -> str:
-    """The words at ``spans`` as they are written, with what lies between only if most share it.
-
-    The phrase is stored and shown, so it must not quote what belongs to one text alone.
-    """
-    pairs = list(zip(texts, spans, strict=True))
-    stretches = Counter(text[some[0][0] : some[-1][1]] for text, some in pairs)
-    stretch, count = stretches.most_common(1)[0]
-    if count >= max(_FEWEST, len(texts) / 2):
-        return stretch
-    return Counter(_runs(text, some) for text, some in pairs).most_common(1)[0][0]
-
-
-def _runs(text: str, spans: list[Span]) -> str:
-    """Each different run of neighbouring ``spans``, with a space between runs."""
-    runs = [spans[0]]
-    for start, end in spans[1:]:
-        if text[runs[-1][1] : start].strip():
-            runs.append((start, end))
-        else:
-            runs[-1] = runs[-1][0], end
-    return " ".join(dict.fromkeys(text[start:end] for start, end in runs))
+def _deletion(phrases: list[Phrase], neutral: tuple[str, ...] = ()) -> Delete:
+    own = {term for each in phrases for term in each.terms}
+    return Delete(
+        phrases=tuple(dict.fromkeys(each.terms for each in phrases)),
+        neutral=tuple(word for word in neutral if word not in own),
+        sides=tuple(sorted({each.side for each in phrases})),
+    )

@@ -4,64 +4,59 @@ from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from conceptlens.edits.base import EDITED, Edit
-from conceptlens.inputs.masking.words import Span, Words
+from conceptlens.edits.base import Edit
+from conceptlens.edits.terms import (
+    Text,
+    joined,
+    neutral_spans,
+    on_sides,
+    terms_of,
+    without,
+    words_of,
+)
+from conceptlens.inputs.masking.words import Span
+
+_FILLER = "the"  # Stands for a text of which nothing is left, which some models refuse.
 
 
 @dataclass(frozen=True, eq=False)
 class Delete(Edit):
-    """Deletes whole words, in any case. It has no control.
+    """Deletes a phrase from the texts that have more than half of its terms, in any case.
+
+    Other texts stay whole, so that “sent from my phone” does not cost every text its “my”. The
+    control deletes as many words that go with no class.
 
     Attributes:
-        words: casefolded.
-        filler: stands for a text of which nothing is left.
+        phrases: each one's terms, as ``terms_of`` gives them.
+        neutral: the words that the control may delete.
+        sides: which texts of a pair are edited.
     """
 
-    words: tuple[str, ...]
-    filler: str
+    phrases: tuple[tuple[str, ...], ...]
+    neutral: tuple[str, ...] = ()
+    sides: tuple[int, ...] = (0,)
 
-    names = (EDITED,)
-
-    def __call__(self, inputs: Sequence[str]) -> tuple[list[str]]:
-        return ([self._without(text) or self.filler for text in inputs],)
+    def __call__(self, inputs: Sequence[Text]) -> tuple[list[Text], list[Text]]:
+        edited = on_sides(inputs, self.sides, self._without_phrases)
+        control = on_sides(inputs, self.sides, self._without_neutral)
+        return edited, control
 
     def spans(self, text: str) -> list[Span]:
-        """Where the text has the words."""
-        return [span for word, span in words_of(text) if word in self.words]
+        """Where the text has the phrases."""
+        terms = terms_of(text)
+        present = {term for term, _ in terms}
+        held = [each for each in self.phrases if len(present.intersection(each)) > len(each) / 2]
+        wanted = set().union(*held)
+        return joined([span for term, span in terms if term in wanted])
 
-    def _without(self, text: str) -> str:
-        for start, end in reversed(self.spans(text)):
-            text = text[:start].rstrip(" ") + text[end:]
-        return text.strip()
+    def _without_phrases(self, text: str) -> str:
+        return _shortened(text, self.spans(text))
 
-
-@dataclass(frozen=True, eq=False)
-class DeletePhrases(Edit):
-    """Deletes a phrase's words from the texts that have more than half of them.
-
-    Other texts stay whole, so that “sent from my phone” does not cost every text its “my”.
-
-    Attributes:
-        phrases: the casefolded words of each.
-    """
-
-    phrases: frozenset[frozenset[str]]
-
-    names = (EDITED,)
-
-    def __call__(self, inputs: Sequence[str]) -> tuple[list[str]]:
-        return ([self._without(text) for text in inputs],)
-
-    def _without(self, text: str) -> str:
-        present = {word for word, _ in words_of(text)}
-        held = [each for each in self.phrases if len(each & present) > len(each) / 2]
-        if not held:
-            return text
-        delete = Delete(tuple(frozenset().union(*held)), filler="the")
-        return str(delete.version(EDITED, [text])[0])
+    def _without_neutral(self, text: str) -> str:
+        return _shortened(text, neutral_spans(text, self.neutral, len(self.spans(text))))
 
 
-def deletion_between(without: Sequence[str], with_it: Sequence[str]) -> DeletePhrases | None:
+def deletion_between(without: Sequence[str], with_it: Sequence[str]) -> Delete | None:
     """Deletes what each text of ``with_it`` adds to its twin, if the twins differ only by that."""
     phrases = set()
     for pair in zip(without, with_it, strict=True):
@@ -69,10 +64,9 @@ def deletion_between(without: Sequence[str], with_it: Sequence[str]) -> DeletePh
         if before - after:
             return None
         if after - before:
-            phrases.add(frozenset(after - before))
-    return DeletePhrases(frozenset(phrases)) if phrases else None
+            phrases.add(tuple(sorted(after - before)))
+    return Delete(tuple(sorted(phrases))) if phrases else None
 
 
-def words_of(text: str) -> list[tuple[str, Span]]:
-    """Each word, casefolded, with its place."""
-    return [(text[start:end].casefold(), (start, end)) for start, end in Words()._spans(text)]
+def _shortened(text: str, spans: list[Span]) -> str:
+    return (without(text, spans) or _FILLER) if spans else text

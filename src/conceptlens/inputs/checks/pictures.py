@@ -10,7 +10,7 @@ from conceptlens.core.errors import ConceptLensError
 from conceptlens.core.notes import note_assumption
 from conceptlens.core.progress import track
 from conceptlens.inputs.examples import Examples
-from conceptlens.readers.images import picture_to_input, read_image
+from conceptlens.readers.images import picture_to_input
 
 
 def at_one_size(examples: Examples, *, progress: bool) -> Examples:
@@ -23,9 +23,10 @@ def at_one_size(examples: Examples, *, progress: bool) -> Examples:
     sizes = []
     faults = []
     with track("Checking the images", len(examples), enabled=progress) as advance:
-        for picture in map(examples.given, range(len(examples))):
+        for row in range(len(examples)):
             try:
-                sizes.append((picture if isinstance(picture, Image) else read_image(picture)).size)
+                # Decoded for the model, so that a set that keeps its images reads each only now.
+                sizes.append(examples[row].shape[1:])
             except ConceptLensError as error:
                 faults.append(str(error))
             advance(1)
@@ -35,7 +36,7 @@ def at_one_size(examples: Examples, *, progress: bool) -> Examples:
         )
     if bundle.preprocess is not None or len(set(sizes)) == 1:
         return examples
-    width, height = map(int, np.median(sizes, axis=0))
+    height, width = map(int, np.median(sizes, axis=0))
     note_assumption(f"The images differ in size, so all were resized to {width} × {height}.")
 
     def resized(picture: Image) -> torch.Tensor:

@@ -2,9 +2,11 @@
 
 import io
 
+import numpy as np
 import torch
 from PIL import Image, ImageDraw
 
+from conceptlens.core.outlines import outlined
 from conceptlens.readers.bundle import ModelBundle
 from conceptlens.readers.images import input_to_pixels
 
@@ -16,13 +18,27 @@ _LINE_WIDTH = 3  # In pixels, before the sketch is halved to smooth it.
 _LINE_COLOURS = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9")
 
 
-def thumbnail(bundle: ModelBundle, tensor: torch.Tensor) -> bytes:
-    """Of a model's input ``(channels, h, w)``. A small one keeps its size."""
+def thumbnail(
+    bundle: ModelBundle,
+    tensor: torch.Tensor,
+    *,
+    side: int = _THUMBNAIL_SIDE,
+    heat: np.ndarray | None = None,
+) -> bytes:
+    """Of a model's input ``(channels, h, w)``. A small one keeps its size.
+
+    Args:
+        heat: a map to outline. A small image is then enlarged, to make room for the line.
+    """
     picture = Image.fromarray(input_to_pixels(bundle, tensor))
+    picture.thumbnail((side, side), reducing_gap=None)
+    if heat is not None:
+        zoom = max(_THUMBNAIL_SIDE // max(picture.size), 1)
+        larger = np.asarray(picture).repeat(zoom, axis=0).repeat(zoom, axis=1)
+        return _jpeg(Image.fromarray(outlined(larger, heat)))
     if max(picture.size) < _THUMBNAIL_SIDE:
         # A report magnifies it, and so would magnify the usual loss too.
         return _jpeg(picture, quality=_QUALITY_IF_MAGNIFIED, subsampling="4:4:4")
-    picture.thumbnail((_THUMBNAIL_SIDE, _THUMBNAIL_SIDE), reducing_gap=None)
     return _jpeg(picture)
 
 

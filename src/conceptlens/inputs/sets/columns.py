@@ -33,8 +33,9 @@ def read_columns(
         file: where the table lies, which is where the names of its images start.
         hidden: further columns that the model does not take.
     """
-    found = (column_named(table, name) for name in hidden)
-    unread = [column for column in found if column is not None]
+    found = {name: column_named(table, name) for name in hidden}
+    unread = [column for column in found.values() if column is not None]
+    aside = {name: table[each].to_numpy() for name, each in found.items() if each is not None}
     if labels is None or isinstance(labels, str):
         name = label_column(table.columns, labels)
         labels = one_each(f"column {name!r} of {file or 'the table'}", table[name], len(table))
@@ -43,11 +44,13 @@ def read_columns(
     table = table.drop(columns=unread)
     images = images_in(network, table, file)
     if images is not None:
-        return Contents(images, labels, origins=relative_names(images, file and file.parent))
+        names = relative_names(images, file and file.parent)
+        return Contents(images, labels, origins=names, hidden=aside)
     if not _holds_texts(network, table):
-        return Contents(table, labels)
+        return Contents(table, labels, hidden=aside)
     texts = texts_in(table.reset_index(drop=True))
-    return Contents(texts.tolist(), labels[texts.index], origins=texts.index.tolist())
+    aside = {name: values[texts.index] for name, values in aside.items()}
+    return Contents(texts.tolist(), labels[texts.index], origins=texts.index.tolist(), hidden=aside)
 
 
 def column_named(columns: Iterable[Hashable], name: str) -> Hashable | None:
@@ -148,8 +151,9 @@ def _holds_texts(network: Network, table: pd.DataFrame) -> bool:
         return False
     words = table[text_columns(table)].to_numpy().ravel()
     text = next((cell for cell in words if isinstance(cell, str)), None)
+    batch = ([text], [text]) if network.caller.required_arguments == 2 else [text]
     try:
         with network.running():
-            return text is not None and network([text]) is not None
+            return text is not None and network(batch) is not None
     except ModelFailure:
         return False

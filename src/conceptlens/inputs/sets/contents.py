@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path, PurePath
 from typing import Any
 
@@ -18,12 +18,16 @@ class Contents:
         labels: one for each input. They are names wherever the set has names.
         class_names: the names in the set's own order, if it numbers its classes.
         origins: each input's file or row, where the inputs do not show that themselves.
+        hidden: each input's values in the columns that were set aside, by the name asked for.
+        other_splits: those that lie beside the split that was read.
     """
 
     inputs: Any
     labels: Any
     class_names: tuple[str, ...] | None = None
     origins: Sequence[str | int] | None = None
+    hidden: dict[str, Any] = field(default_factory=dict)
+    other_splits: tuple[Path, ...] = ()
 
 
 def relative_names(files: Sequence[PathLike], root: PathLike | None = None) -> list[str]:

@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterable
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -42,7 +43,18 @@ def read_class_folders(network: Network, folder: Path) -> Contents:
             f"{top} has no subfolders. Give a folder with one subfolder per class, or labels=."
         )
     files = _examples_among(network, top, in_classes)
-    return _read(files, [decoded(file.relative_to(top).parts[0]) for file in files], folder)
+    found = _read(files, [decoded(file.relative_to(top).parts[0]) for file in files], folder)
+    return replace(found, other_splits=splits_beside(top, folder))
+
+
+def splits_beside(read: Path, folder: Path) -> tuple[Path, ...]:
+    """The other splits of ``folder``, if the folder or table that was ``read`` lies in one."""
+    if read == folder:
+        return ()
+    own = folder / read.relative_to(folder).parts[0]
+    alike = (each for each in folder.iterdir() if each.suffix == own.suffix)
+    splits = _splits_among(alike)
+    return tuple(each for each in splits if each != own) if own in splits else ()
 
 
 def table_of_labels(folder: Path, *, is_asked_for: bool) -> Path | None:

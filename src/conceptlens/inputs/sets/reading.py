@@ -14,7 +14,12 @@ from conceptlens.core.notes import note_assumption
 from conceptlens.inputs.sets.columns import read_columns
 from conceptlens.inputs.sets.contents import Contents
 from conceptlens.inputs.sets.datasets import is_hub_dataset, read_dataset, read_hub_dataset
-from conceptlens.inputs.sets.folders import read_class_folders, read_folder, table_of_labels
+from conceptlens.inputs.sets.folders import (
+    read_class_folders,
+    read_folder,
+    splits_beside,
+    table_of_labels,
+)
 from conceptlens.inputs.sets.labels import is_group
 from conceptlens.inputs.sets.sources import as_frame
 from conceptlens.network.network import Network
@@ -69,7 +74,8 @@ def _at_path(network: Network, path: Path, labels: Any, hidden: Sequence[str]) -
         if table is None:
             return read_class_folders(network, path)
         note_assumption(f"The labels were read from {table.relative_to(path).as_posix()}.")
-        path = table
+        found = _at_path(network, table, labels, hidden)
+        return replace(found, other_splits=splits_beside(table, path))
     if not is_own and not is_table_file(path):
         return Contents(path, labels)
     frame = read_table(path, model=network.bundle.model)

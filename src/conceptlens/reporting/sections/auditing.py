@@ -2,13 +2,16 @@
 
 from __future__ import annotations
 
+from itertools import chain, pairwise
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
 
-from conceptlens.auditing.result import KINDS, MINOR_EXAMPLES, Audit, Finding
+from conceptlens.auditing.findings import Finding, Previews
+from conceptlens.auditing.result import Audit
 from conceptlens.auditing.verdicts import Check, Repair
+from conceptlens.inputs.masking.words import find_words
 from conceptlens.reporting import figures
 from conceptlens.reporting.figures import Bars
 from conceptlens.reporting.pictures import preview_entry
@@ -20,6 +23,13 @@ if TYPE_CHECKING:
 
 _DRAWN = 15  # Rows of a figure, as many as read well at its height.
 _ASSETS = ("discovery.css", "audit.css")
+_CLASSES_SHOWN = 8  # In the overview, and beside a concept. The others are counted.
+_CHANGES_SHOWN = 12
+_ACTIONS = {
+    "add": ("Added", "Added to {} inputs of other classes"),
+    "remove": ("Removed", "Removed from {} inputs"),
+    "swap": ("Swapped", "Swapped for a counterpart in {} inputs"),
+}
 
 
 def audit(result: Audit) -> Section:
@@ -36,7 +46,7 @@ def audit(result: Audit) -> Section:
             x="Share of the gap in log-odds",
         ),
         Bars(
-            "Added to other classes",
+            "Its most telling edit",
             [""] * len(drawn),
             flips,
             x="Share flipped, minus the control’s",
@@ -47,7 +57,9 @@ def audit(result: Audit) -> Section:
         content={
             "leading": [_entry(result, each) for each in leading],
             "minor": [_entry(result, each) for each in minor],
-            "minor_examples": MINOR_EXAMPLES,
+            "overview": _overview(result),
+            "groups": result.by_group() if result.groups else None,
+            "changed": None if result.previous is None else _changes(result),
             "frame": result.to_frame().drop(columns="cut_off").fillna({"name": "–"}),
         },
         figure=figures.panels(10, 1.4 + 0.32 * len(drawn), *(each.draw for each in bars)),
@@ -105,22 +117,53 @@ def repair(result: Repair) -> Section:
     )
 
 
+def _overview(result: Audit) -> dict[Any, list[Finding]]:
+    """The concepts of the classes whose concepts lead."""
+    labels = list(dict.fromkeys(each.label for each in result._ranked()))[:_CLASSES_SHOWN]
+    return {label: [each for each in result.findings if each.label == label] for label in labels}
+
+
+def _changes(result: Audit) -> pd.DataFrame:
+    """Without their texts, which a saved audit does not keep."""
+    return result.changed().drop(columns="text", errors="ignore").head(_CHANGES_SHOWN)
+
+
 def _entry(result: Audit, found: Finding) -> dict[str, Any]:
     row = result._row(found)
     shares = {
         "Importance": row["importance"],
-        "Share of the class": row["share"],
         "Accuracy with it": row["accuracy_with"],
         "Accuracy without it": row["accuracy_without"],
     }
-    counts = {"Inputs with it": len(found.holders), "Errors it explains": row["errors"]}
+    numbers = {key: f"{each:z.0%}" for key, each in shares.items() if pd.notna(each)}
+    if found.errors_tried is None:
+        numbers["Errors that go with it"] = f"{found.errors:,}"
+    elif found.errors_tried:
+        numbers["Errors its edits mend"] = f"{found.errors:,} of {found.errors_tried:,} tried"
+    in_classes = sorted(result._shares(found).items(), key=lambda each: -each[1])
+    in_classes.sort(key=lambda each: each[0] != found.label)
+    words = found.names if found.kind == "words" else ()
     return {
         "found": found,
-        "kind": KINDS[found.kind],
-        "figures": {key: f"{each:z.0%}" for key, each in shares.items() if pd.notna(each)}
-        | {key: f"{each:,}" for key, each in counts.items()},
-        **{
-            name: [*map(preview_entry, getattr(found, name))]
-            for name in ("examples", "edited", "controls")
-        },
+        "description": result._description(found),
+        "figures": numbers,
+        "shares": in_classes[:_CLASSES_SHOWN],
+        "more_classes": in_classes[_CLASSES_SHOWN:],
+        "edits": [(_ACTIONS[each.action][0], each) for each in found.edits],
+        "caption": _ACTIONS[found.action][1].format(found.hosts),
+        "examples": _marked(found.examples, words),
+        "edited": _marked(found.edited, words),
+        "controls": _marked(found.controls, ()),
     }
+
+
+def _marked(previews: Previews, words: tuple[str, ...]) -> list[dict[str, Any]]:
+    """Each text in pieces, of which every second is one of the words."""
+    spellings = {each for word in words for each in (word, word.lower(), word.capitalize())}
+    entries: list[dict[str, Any]] = [*map(preview_entry, previews)]
+    for entry in entries:
+        if "text" in entry:
+            text = entry["text"]
+            cuts = [0, *chain(*find_words(text, spellings)), len(text)]
+            entry["pieces"] = [text[start:end] for start, end in pairwise(cuts)]
+    return entries
