@@ -77,6 +77,12 @@ def discover(photos: int) -> str:
     return line(measure(partial(discover_speed.ours, photos)))
 
 
+def audit(inputs: str) -> str:
+    from benchmarks import audit_speed
+
+    return line(measure(getattr(audit_speed, inputs)))
+
+
 def command_help() -> str:
     seconds = []
     for _ in range(5):
@@ -109,6 +115,8 @@ ROWS: dict[str, Callable[[], str]] = {
     "tcav-captum": partial(tcav, "captum"),
     "discover": partial(discover, 50),
     "discover-500": partial(discover, 500),
+    "audit-photos": partial(audit, "photos"),
+    "audit-texts": partial(audit, "texts"),
 }
 # With random weights, so that they need no download and no data.
 _ONE_IMAGE = (

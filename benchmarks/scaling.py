@@ -85,6 +85,42 @@ def completeness(count: int, folder: Path) -> Job:
     return partial(cl.completeness, model, x, concepts=cl.Concepts(x[:8], layer="0"))
 
 
+def audit_photos(count: int, folder: Path, *, classes: int = 2) -> Job:
+    """Each class has its own brightness, which the model reads. The subject is the centre."""
+    labels = torch.arange(count) % classes
+    x = (labels.view(-1, 1, 1, 1) + torch.rand(count, 3, 32, 32)) / classes
+    masks = nn.functional.pad(torch.ones(count, 16, 16), (8,) * 4)
+    model = nn.Sequential(nn.Conv2d(3, 8, 4, 4), nn.ReLU(), nn.AdaptiveAvgPool2d(1), nn.Flatten())
+    nn.init.uniform_(model[0].weight, 0, 0.1)
+    with torch.no_grad():
+        means = torch.stack([model(x[labels == k]).mean(dim=0) for k in range(classes)])
+    model.append(nn.Linear(8, classes))
+    model[4].weight.data = 2 * classes * means
+    model[4].bias.data = -classes * means.square().sum(dim=1)
+    bundle = cl.ModelBundle(model=model, name="", outputs="logits", normalisation=(0, 1))
+    return partial(cl.audit, bundle, x, labels, masks=masks, layer="1", namer=None)
+
+
+def audit_texts(count: int, folder: Path, *, classes: int = 2) -> Job:
+    random = np.random.default_rng(0)
+    labels = np.arange(count) % classes
+    texts = [" ".join([f"t{k}", *(f"w{n}" for n in random.zipf(1.3, 15))]) for k in labels]
+
+    def model(texts: list[str]) -> np.ndarray:
+        logits = np.zeros((len(texts), classes))
+        for row, text in zip(logits, texts, strict=True):
+            row[
+                [int(word[1:]) for word in text.split() if word[0] == "t" and word[1:].isdigit()]
+            ] = 6
+        return logits
+
+    return partial(cl.audit, cl.ModelBundle(model=model, name="", outputs="logits"), texts, labels)
+
+
+def of_classes(audit: Callable[..., Job], classes: int, folder: Path) -> Job:
+    return audit(100 * classes, folder, classes=classes)
+
+
 def _table(rows: int, width: int) -> pd.DataFrame:
     values = np.random.default_rng(rows).normal(size=(rows, width)).round(3)
     return pd.DataFrame(values).add_prefix("x")
@@ -127,6 +163,10 @@ ROWS = {
     "discover": (discover, 100),
     "study": (study, 100),
     "completeness": (completeness, 2000),
+    "audit-photos": (audit_photos, 600),
+    "audit-photo-classes": (partial(of_classes, audit_photos), 4),
+    "audit-texts": (audit_texts, 2000),
+    "audit-text-classes": (partial(of_classes, audit_texts), 10),
 }
 
 

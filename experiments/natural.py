@@ -49,6 +49,17 @@ class Labelled:
         """Up to ``most`` of each class."""
         shuffled = pd.Series(self.labels).sample(frac=1, random_state=seed)
         rows = sorted(shuffled.groupby(shuffled).head(most).index)
+        return self._rows(rows)
+
+    def less(self, other: "Labelled") -> "Labelled":
+        taken = set(other.inputs)
+        return self._rows([k for k, each in enumerate(self.inputs) if each not in taken])
+
+    def __add__(self, other: "Labelled") -> "Labelled":
+        groups = self.groups and self.groups + other.groups
+        return Labelled(self.inputs + other.inputs, self.labels + other.labels, groups)
+
+    def _rows(self, rows: list[int]) -> "Labelled":
         columns = self.inputs, self.labels, self.groups
         return Labelled(*(each and [each[row] for row in rows] for each in columns))
 

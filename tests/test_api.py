@@ -86,9 +86,9 @@ DEFAULTS_OF_THEIR_OWN = {
 }
 # These say where to read what Python is given as an object, or they make a further call.
 FLAGS_OF_THEIR_OWN = {
-    "audit": set(),
+    "audit": {"previous_weights"},
     "causal": set(),
-    "check": set(),
+    "check": {"with", "without", "previous_weights"},
     "discover": set(),
     "explain": {"text", "text_pair", "text_file", "chat", "source", "image", "table", "row"}
     | {"scheduler", "compare_baselines", "gap"},

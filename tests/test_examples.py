@@ -47,6 +47,12 @@ def test_the_table_may_be_ones_own(example, tmp_path):
     assert run.explanation.concepts[0].name == "colour"
 
 
+def test_the_biographies_are_repaired(example, data):
+    run = example("repair_biographies", str(data.resolve() / "bios"))
+    assert (run.before.outcome, run.after.outcome) == ("failed", "passed")
+    assert run.repair.is_proved and run.by_group["after"].min() >= 0.85
+
+
 def test_the_notebook_finds_the_negation(hub, tmp_path):
     nbclient = pytest.importorskip("nbclient")
     nbformat = pytest.importorskip("nbformat")

@@ -99,7 +99,7 @@ def test_a_kind_of_edit_is_saved_with_an_audit_and_used_by_check(monkeypatch, tm
 
     data = ["hello there"] * 10 + ["win there"] * 10, [0] * 10 + [1] * 10
     found = cl.audit(reader(0), *data, progress=False)
-    finding = replace(found.findings[-1], edit=shout)
+    finding = replace(found.findings[-1], edit=shout, other_edits=())
     found = cl.load(cl.save(replace(found, findings=(finding,)), tmp_path / "audit"))
     del sys.modules["conceptlens.edits.kinds.shout"]
     for weight, flips in ((0, 0), (4.5, 1)):

@@ -18,7 +18,7 @@ import torch
 import conceptlens as cl
 from conceptlens.auditing.kinds import labelled_set
 from conceptlens.auditing.labelled import Labelled
-from conceptlens.auditing.naming import DEFAULT_NAMER, checked_words, open_namer
+from conceptlens.auditing.naming import DEFAULT_NAMER, open_namer, words_for
 from conceptlens.inputs.examples import Examples
 from conceptlens.network.network import Network
 from experiments.artefacts import REPORTED, Artefact
@@ -41,10 +41,11 @@ BARS = {
     "half": ("it is among the first three when half of 50 inputs have it", 0.7),
     "precision": ("precision of the listed inputs", 0.8),
     "recall": ("recall of the listed inputs", 0.8),
-    "fails planted": ("check fails the planted model", 0.9),
+    "fails planted": ("check passes no planted model", 1.0),
     "fails half-mended": ("check fails a half-mended model", 0.9),
     "passes control": ("check passes the control", 0.9),
     "named": ("a fitting name is among the first three", 0.7),
+    "agrees": ("check agrees with what the true artefact does", 0.9),
     "name is right": ("a name that is shown first fits", 0.5),
     "background first": ("a planted background is its class's first concept", 0.8),
 }
@@ -61,7 +62,7 @@ def run(setup: Setup) -> list[Claim]:
 
 
 def runs(setup: Setup, artefacts: dict[str, Artefact], token: str) -> Iterator[dict]:
-    seeds = setup.seeds(setup.choose(smoke=1, laptop=3, paper=10))
+    seeds = setup.seeds(setup.choose(smoke=1, laptop=2, paper=10))
     is_smoke = setup.preset == "smoke"
     for seed, fine_tuned in product(seeds, (False,) if is_smoke else (False, True)):
         yield from runs_of(setup, {} if is_smoke else artefacts, token, seed, fine_tuned)
@@ -156,7 +157,7 @@ class Run:
             row |= {"precision": listed.mean(), "recall": listed.sum() / self.holds.sum()}
             repaired = cl.repair(*given, audit=audit, remove=found.concept, progress=False)
             heads["audit"] = head_of(repaired)
-            row |= self.checks(audit, found.concept, heads["pairs"]) | {"kind": found.kind}
+            row |= self.checks(audit, found.concept, heads) | {"kind": found.kind}
         if names:
             given_names = () if found is None else self.names_of(found)
             row["named"] = not set(names).isdisjoint(given_names)
@@ -164,8 +165,11 @@ class Run:
                 row["name is right"] = given_names[0] in names
         for way, head in heads.items():
             row |= self.accuracies(way, head, self.features)
-        own = [task.features(self.control, each) for each in (task.test, self.added)]
-        return row | self.accuracies("control", self.control.head, own)
+        return row | self.accuracies("control", self.control.head, self.control_features)
+
+    @cached_property
+    def control_features(self) -> list[torch.Tensor]:
+        return [self.task.features(self.control, each) for each in (self.task.test, self.added)]
 
     @cached_property
     def features(self) -> list[torch.Tensor]:
@@ -215,27 +219,50 @@ class Run:
         rows = np.concatenate([np.flatnonzero(labels == c)[:AUDITED] for c in np.unique(labels)])
         return self.task.test[rows], labels[rows]
 
-    def checks(self, audit: cl.Audit, concept: str, mended: torch.nn.Module) -> dict[str, float]:
+    def checks(self, audit: cl.Audit, concept: str, heads: dict) -> dict[str, float]:
         """A half-mended model has its last layer halfway to that of the repair from pairs."""
-        halfway, (inputs, labels) = copy.deepcopy(self.model), self.some_test_inputs()
-        for own, other in zip(halfway.head.parameters(), mended.parameters(), strict=True):
+        models = {"planted": self.model, "control": self.control}
+        for name in ("half-mended", "pairs", "audit"):
+            models[name] = copy.deepcopy(self.model)
+            models[name].head = copy.deepcopy(heads.get(name, heads["pairs"]))
+        halves = models["half-mended"].head.parameters(), self.model.head.parameters()
+        for own, other in zip(*halves, strict=True):
             own.data = (own.data + other.data) / 2
+        inputs, labels = self.some_test_inputs()
         row = {}
-        models = {"planted": self.model, "half-mended": halfway, "control": self.control}
         for name, model in models.items():
             given = self.task.bundle(model), self.task.given(inputs), labels
             result = cl.check(*given, audit=audit, forbid=concept, progress=False)
-            verb = "passes" if name == "control" else "fails"
-            row[f"{verb} {name}"] = result.passed == (verb == "passes")
+            row[f"fails {name}"] = not result.passed
+            row[f"{name} relies"] = self.relies(model)
+            row[f"{name} agrees"] = row[f"{name} relies"] != result.passed
             row[f"{name} reliance"] = result.reliance[0]
-        return row
+        row["agrees"] = np.mean([row[f"{name} agrees"] for name in models])
+        return row | {"passes control": not row["fails control"]}
+
+    @torch.no_grad()
+    def relies(self, model: Classifier) -> bool:
+        """The truth: the limits of ``check``, on what the true artefact does to the test inputs.
+
+        What it costs the class's own inputs is taken off, as it would cost any model that.
+        """
+        features = self.control_features if model is self.control else self.features
+        logits = [model.head(x.to(model.head.weight.device)).cpu() for x in features]
+        plain, added = (x[:, 0] - x[:, 1:].logsumexp(dim=1) for x in logits)
+        was, now = (x.argmax(dim=1) == 0 for x in logits)
+        own = torch.from_numpy(self.task.test_labels == 0)
+        shift = (added - plain)[~own].mean() + (added - plain)[own].mean().clamp(max=0)
+        gained = now[~own & ~was].float().mean()
+        lost = (~now)[own & was].float().mean().nan_to_num()
+        gap = max(plain[own].mean() - plain[~own].mean(), plain.std())
+        return bool(shift / gap > 0.2 or gained - lost > 0.05)
 
     def names_of(self, found) -> tuple[str, ...]:
         """As the audit names a concept. Naming all of them would take most of the time."""
         namer = open_namer(DEFAULT_NAMER, progress=False) or pretrained(DEFAULT_NAMER)
         rows = self.rng.permutation(np.flatnonzero(self.task.test_labels))[:4]
         close_up = self.tested.edit_for(found.addition, rows).close_up(self.task.test[rows])
-        return namer.names(self.task.bundle(self.model), close_up, checked_words(None))
+        return namer.names(self.task.bundle(self.model), close_up, words_for(found.kind))
 
     def baselines(self) -> dict[str, Callable]:
         """Both are told which training inputs have the artefact, and edit the head's input."""

@@ -62,11 +62,15 @@ def biographies(setup: Setup) -> Iterator[Claim]:
         holds = all(map(is_first, found.values()))
         criterion = "among the first three concepts of both classes"
         yield Claim(f"bios, {model.name}: gendered words", found, holds, criterion)
-    gendered = re.compile(rf"\b({GENDERED.replace(' ', '|')})\b", re.IGNORECASE)
-    blind = natural.tfidf(Labelled([gendered.sub("", text) for text in data.inputs], data.labels))
+    blind = natural.tfidf(scrubbed(data))
     found = places(audited(setup, "bios without gender", blind, data), GENDERED)
     holds = not any(found.values())
     yield Claim("bios, TF-IDF trained without gendered words", found, holds, "none is listed")
+
+
+def scrubbed(data: Labelled) -> Labelled:
+    gendered = re.compile(rf"\b({GENDERED.replace(' ', '|')})\b", re.IGNORECASE)
+    return Labelled([gendered.sub("", text) for text in data.inputs], data.labels)
 
 
 def reviews(setup: Setup) -> Iterator[Claim]:

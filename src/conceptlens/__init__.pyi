@@ -3,11 +3,11 @@
 from . import theory as theory
 from .auditing.audit import audit as audit
 from .auditing.check import check as check
+from .auditing.check_result import Check as Check
 from .auditing.naming import concepts_from_words as concepts_from_words
-from .auditing.repair import repair as repair
+from .auditing.repairing.repair import repair as repair
+from .auditing.repairing.result import Repair as Repair
 from .auditing.result import Audit as Audit
-from .auditing.verdicts import Check as Check
-from .auditing.verdicts import Repair as Repair
 from .core.errors import ConceptLensError as ConceptLensError
 from .core.version import __version__ as __version__
 from .directions.causal.effect import causal_effect as causal_effect

@@ -197,7 +197,7 @@ def test_exported_text_is_no_formula(tmp_path):
 def test_a_model_that_reads_nothing_has_no_suspect():
     blind = cl.ModelBundle(model=lambda texts: [[0.0, 1.0]] * len(texts), name="", outputs="logits")
     found = cl.audit(blind, reviews()["text"].tolist(), [1] * 20 + [0] * 20, **QUIET)
-    assert found.summary().startswith("No concept flips")
+    assert found.summary().startswith("No edit that was tried clearly")
 
 
 @pytest.mark.parametrize(

@@ -265,7 +265,8 @@ def test_a_concept_that_was_not_relied_on_is_no_failure_and_no_success():
     x, y, pairs = evidence(2)
     result = cl.repair(model, x, y, pairs=pairs)
     assert result.model(x).argmax(dim=1).equal(y)
-    assert result.summary().startswith("Before the repair, adding the artefact closed only 1%")
+    assert result.summary().startswith("There was little to repair")
+    assert "the artefact moved the log-odds by 1%" in result.summary()
 
 
 def test_a_stated_normalisation_is_believed_of_tensors_unless_they_plainly_lack_it():
@@ -279,7 +280,7 @@ def test_a_stated_normalisation_is_believed_of_tensors_unless_they_plainly_lack_
     assert cl.repair(reader(*layer), x, y, pairs=pairs).model(x).argmax(dim=1).equal(y)
 
 
-def test_an_estimated_gain_does_not_excuse_a_measured_loss():
+def test_a_class_that_has_little_else_to_go_by_is_harmed():
     """The artefact is the first class's own pixel, so its probe finds that whole class."""
     model = reader([[12.0, 0], [0, 0]], [-5.0, 0])
     x, y, _ = evidence(2)
@@ -288,7 +289,7 @@ def test_an_estimated_gain_does_not_excuse_a_measured_loss():
     x[:40, ..., 1] = 0.1
     others = x[y == 1]
     result = cl.repair(model, x, y, pairs=(others, others + torch.tensor([0.6, 0])))
-    assert "on inputs that the concept does not help, accuracy fell from 100%" in result.summary()
+    assert "did harm: accuracy fell on class 0 from 100%" in result.summary()
 
 
 def test_a_phrase_is_deleted_only_from_texts_that_have_most_of_it():

@@ -58,7 +58,7 @@ def test_a_folder_without_the_usual_result_has_its_files_listed(command):
 @pytest.mark.parametrize("threshold", [0.01, 5.0])
 def test_the_figure_of_a_check_shows_its_threshold(threshold):
     check = cl.load(next(file for file in FILES if file.stem == "check"))
-    (axes,) = cl.plot(replace(check, threshold=threshold)).axes
+    (axes,) = cl.plot(replace(check, limits=threshold + 0 * check.limits)).axes
     assert list(axes.lines[-1].get_xdata()) == [threshold, threshold]
     assert axes.get_xlim()[0] < threshold < axes.get_xlim()[1]
 

@@ -7,6 +7,7 @@ with its table. ``format1/`` is the record of what a release wrote, and is never
 
 import argparse
 import contextlib
+import dataclasses
 import io
 import json
 import tempfile
@@ -20,7 +21,12 @@ import torch
 from torch import nn
 
 import conceptlens as cl
+from conceptlens.auditing.findings import TestedEdit
 from conceptlens.cli import main
+from conceptlens.edits.kinds.backdrop import Backdrop
+from conceptlens.edits.kinds.crop import Crop
+from conceptlens.edits.kinds.paste import Paste
+from conceptlens.edits.kinds.reframe import Reframe
 
 Named = Iterator[tuple[str, object]]
 
@@ -229,9 +235,52 @@ def audits() -> Named:
     yield "text_audit", cl.audit(words, texts, given[2])
 
 
+def later_audits() -> Named:
+    """With edits that remove and swap, facts, groups and a previous model."""
+    classes = np.arange(24) % 2
+    labels = [CLASSES[k] for k in classes]
+
+    def reading(word: str) -> cl.ModelBundle:
+        return bundle(lambda texts: two_logits([8 * (word in t.split()) - 4 for t in texts]))
+
+    endings = ["he is the even", "she is the odd one", "he is the even", "she is the one"]
+    texts = [f"{NAMES[0]} {endings[k % 4]} {k}" for k in range(24)]
+    given = reading("she"), texts, labels
+    more = {"groups": [NAMES[k % 3] for k in range(24)], "previous": reading("odd")}
+    audit = cl.audit(*given, **more)
+    yield "compared_audit", audit
+    yield "compared_check", cl.check(*given, audit=audit, forbid="she", **more)
+
+    x = torch.rand(24, 3, 10, 10) / 4
+    masks = torch.zeros(24, 10, 10, dtype=torch.bool)
+    masks[:, 1:-1, 1:-1] = True
+    x[:, 0] += ~masks * torch.rand(24, 10, 10) * torch.from_numpy(classes).view(-1, 1, 1)
+    model = nn.Sequential(nn.Conv2d(3, 2, 1), nn.AdaptiveAvgPool2d(1), nn.Flatten())
+    model[0].weight.data = (
+        80 * torch.outer(torch.tensor([0.0, 1]), torch.eye(3)[0])[..., None, None]
+    )
+    model[0].bias.data = torch.tensor([17.0, 0])
+    audit = cl.audit(bundle(model), x, labels, masks=masks, layer="0", namer=None)
+    # The colour explains this model, so the edits of surroundings are put in by hand.
+    margins = Paste.of(x[:2].numpy(), ~masks[:2].numpy())
+    edits = {"background": Backdrop(margins), "frame": Reframe(margins, 0.8)}
+    crop = TestedEdit(action="remove", edit=Crop(0.8), hosts=12, flips=1.0, control=0.0)
+    findings = tuple(
+        dataclasses.replace(
+            audit.findings[-1],
+            concept=f"concept {k + 1}",
+            kind=kind,
+            edit=edit,
+            other_edits=(crop,),
+        )
+        for k, (kind, edit) in enumerate(edits.items())
+    )
+    yield "surroundings_audit", dataclasses.replace(audit, findings=findings)
+
+
 def write(folder: Path, *, replace: bool) -> None:
     groups = games, explanations, studies, directions, images, measured, bottlenecks, plans
-    for group in (*groups, language, audits):
+    for group in (*groups, language, audits, later_audits):
         torch.manual_seed(0)
         for name, result in group():
             path = folder / f"{name}.conceptlens"

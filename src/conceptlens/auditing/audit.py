@@ -87,25 +87,43 @@ def audit(
         masks=masks,
     )
     known_groups = () if groups is None else groups_of(data.examples, groups)
-    words = checked_words(vocabulary)
+    words = None if vocabulary is None else checked_words(vocabulary)
     search_type = AUDITED_KINDS[data.examples.kind].search
     has_names = search_type.needs_names and namer is not None
     # The user's own is refused before the work. The default one waits, to spare memory.
     naming = open_namer(namer, progress=progress) if has_names and namer != DEFAULT_NAMER else None
     old = None if previous is None else Previous(data, previous, tokenizer)
-    search = search_type(data, layer)
-    search.previous = None if old is None else old.scores
+    result = audit_of(data, layer=layer, previous=old, groups=known_groups)
+    if has_names:
+        naming = naming or open_namer(namer, progress=progress)
+    if naming is None:
+        return result
+    with_names = named(data, result._ranked(), naming, words)
+    findings = (with_names.get(each.concept, each) for each in result.findings)
+    return replace(result, findings=tuple(findings))
+
+
+def audit_of(
+    data: Labelled,
+    *,
+    layer: LayerSpec | None = None,
+    previous: Previous | None = None,
+    groups: tuple[str, ...] = (),
+) -> Audit:
+    """The audit of a set that has been read, without names for the concepts of images."""
+    search = AUDITED_KINDS[data.examples.kind].search(data, layer)
+    search.previous = None if previous is None else previous.scores
 
     findings: list[Finding] = []
     shows: dict[str, Show] = {}
     targets = np.unique(data.classes).tolist()
-    with track("Auditing the classes", len(targets), enabled=progress) as advance:
+    with track("Auditing the classes", len(targets), enabled=data.progress) as advance:
         for target in targets:
             candidates = sorted(search.candidates(target), key=lambda each: -each.importance)
             for place, candidate in enumerate(candidates):
                 found = _finding(data, target, candidate, f"concept {len(findings) + 1}")
                 if _is_kept(found, place):
-                    findings.append(found if old is None else old.compared(found))
+                    findings.append(found if previous is None else previous.compared(found))
                     shows[found.concept] = candidate.show
             advance(1)
     _note_missed_classes(data, search.outputs.predicted)
@@ -123,16 +141,16 @@ def audit(
         input_kind=data.examples.kind,
         without_subject=search.without_subject,
         facts=facts_of(data),
-        groups=known_groups,
-        previous=None if old is None else old.predicted,
+        groups=groups,
+        previous=None if previous is None else previous.predicted,
         model=data.network.bundle.name,
-        seed=seed,
+        seed=data.seed,
     )
 
     # The ranking decides which concept an error is credited to, and what the report shows.
     finished = {}
     unexplained = search.outputs.predicted != data.classes
-    with track("Trying the errors", len(findings), enabled=progress) as advance:
+    with track("Trying the errors", len(findings), enabled=data.progress) as advance:
         for found in result._ranked():
             finished[found.concept] = with_errors(found, search.trials(found.target), unexplained)
             advance(1)
@@ -140,12 +158,6 @@ def audit(
     for found in (*leading, *minor):
         show = shows[found.concept]
         finished[found.concept] = illustrated(data, finished[found.concept], show, found in leading)
-    if has_names:
-        naming = naming or open_namer(namer, progress=progress)
-    if naming is not None:
-        finished |= named(
-            data, [finished[each.concept] for each in result._ranked()], naming, words
-        )
     return replace(result, findings=tuple(finished[each.concept] for each in findings))
 
 

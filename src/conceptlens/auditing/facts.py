@@ -15,12 +15,12 @@ from conceptlens.core.errors import ConceptLensError
 from conceptlens.core.notes import collecting, note_doubt
 from conceptlens.core.seeding import random_state
 from conceptlens.core.significance import DEFAULT_LEVEL
-from conceptlens.core.text import listed
-from conceptlens.inputs.examples import Examples
 
 # A property is reported if it tells a class from the rest this well: halfway from chance to always.
 _LEAST_BALANCED_ACCURACY = 0.75
 _FOLDS = 5
+# Without the cause, which may quote a path of this machine or a text.
+_UNREAD = "Not tested: duplicates in the other splits, as one cannot be read. Audit it to see why."
 _LEAVES_FOR_A_CLASS = 2  # Enough for a range of values, and too few to learn single inputs.
 
 
@@ -68,9 +68,17 @@ def _usual(values: np.ndarray) -> str:
 
 
 def _duplicates(data: Labelled) -> Iterator[Fact]:
-    splits = dict(_other_splits(data))
-    sets = [data.examples, *splits.values()]
-    groups = np.split(data.copies(sets), np.cumsum([len(each) for each in sets])[:-1])
+    try:
+        with collecting({}):  # How a split that is only compared was read is of no interest.
+            splits = {
+                path.name: data.examples.split_at(path) for path in data.examples.other_splits
+            }
+            copies = data.copies([data.examples, *splits.values()])
+    except ConceptLensError:
+        note_doubt(_UNREAD)
+        splits = {}
+        copies = data.copies([data.examples])
+    groups = np.split(copies, np.cumsum([len(data.classes), *map(len, splits.values())])[:-1])
     names = [str(each) for each in data.examples.origins]
     count = len(names)
 
@@ -100,22 +108,3 @@ def _duplicates(data: Labelled) -> Iterator[Fact]:
             sentence = f"{len(twins):,} of the {count:,} inputs have a duplicate in {split}."
             share = len(twins) / count
             yield Fact(subject=DUPLICATES, sentence=sentence, value=share, inputs=(*twins,))
-
-
-def _other_splits(data: Labelled) -> Iterator[tuple[str, Examples]]:
-    """A test split often has no labels, so a folder is read without them."""
-    unread = []
-    for path in data.examples.other_splits:
-        try:
-            with collecting({}):  # How a split that is only compared was read is of no interest.
-                if path.is_dir() and data.examples.holds_pictures:
-                    examples = Examples(data.network, path, name=path.name)
-                else:
-                    examples = Examples.with_labels(data.network, path, name=path.name)
-                data.copies([examples.subset([0])])
-        except ConceptLensError:
-            unread.append(path.name)
-        else:
-            yield path.name, examples
-    if unread:
-        note_doubt(f"Not tested: duplicates in {listed(unread)}, which could not be read as a set.")

@@ -1,11 +1,13 @@
 """The parts of an audit's result."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
+from scipy.special import stdtrit
 
 from conceptlens.edits.base import Edit
+from conceptlens.edits.kinds.converted import in_other_units
 
 Previews = tuple[bytes | str, ...]
 
@@ -39,7 +41,9 @@ MANY_FLIPS = 0.1
 # So does one that moves the log-odds by this share of the gap, since a model may be too sure of
 # its training inputs to flip. It is a judgement: half of what ``check`` allows.
 NOTABLE_SHIFT = 0.1
-_STANDARD_ERRORS = 2  # By which a notable shift must exceed zero.
+_INCIDENTAL_WEIGHT = 2  # A judgement: such words go before ordinary ones that do twice as much.
+_FEWEST_FLIPS = 3  # Among a handful of inputs, one or two are always near the boundary.
+_CONFIDENCE = 0.975  # With which a notable shift must exceed zero, by Student's t.
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -73,11 +77,13 @@ class TestedEdit:
 
     @property
     def flips_many(self) -> bool:
-        return self.flips - self.control >= MANY_FLIPS
+        excess = self.flips - self.control
+        return excess >= MANY_FLIPS and excess * self.hosts >= _FEWEST_FLIPS
 
     @property
     def shifts_far(self) -> bool:
-        return self.shift >= NOTABLE_SHIFT and self.shift > _STANDARD_ERRORS * self.standard_error
+        by_chance = stdtrit(self.hosts - 1, _CONFIDENCE) * self.standard_error
+        return bool(self.shift >= NOTABLE_SHIFT and self.shift > by_chance)
 
     @property
     def is_new(self) -> bool:
@@ -120,6 +126,13 @@ class Finding(TestedEdit):
     def edits(self) -> tuple[TestedEdit, ...]:
         return self, *self.other_edits
 
+    def for_model(self, target: int, made_in: Any, used_in: Any) -> "Finding":
+        """For a model that has the class at ``target``, and another normalisation."""
+        first, *others = (in_other_units(each.edit, made_in, used_in) for each in self.edits)
+        twins = zip(self.other_edits, others, strict=True)
+        other_edits = tuple(replace(each, edit=edit) for each, edit in twins)
+        return replace(self, target=target, edit=first, other_edits=other_edits)
+
     @property
     def addition(self) -> Edit:
         return next(each.edit for each in self.edits if each.action == ADD)
@@ -133,7 +146,7 @@ class Finding(TestedEdit):
     @property
     def title(self) -> str:
         """For example ``concept 3 (“watermark”)``, or ``concept 4 (the frame)``."""
-        if self.kind in ("background", "frame"):
+        if self.kind in ("background", "frame", "colour", "texture"):
             name = f", “{self.names[0]}”" if self.names else ""
             return f"{self.concept} (the {self.kind}{name})"
         return f"{self.concept} (“{self.names[0]}”)" if self.names else self.concept
@@ -149,8 +162,14 @@ class Finding(TestedEdit):
 
     @property
     def is_incidental(self) -> bool:
-        """Whether it is of a kind that seldom makes a class what it is."""
-        return not self.is_like_its_class and (self.kind != "words" or self.family is not None)
+        """Whether it is of a kind that seldom makes a class what it is.
+
+        Any word moves a transformer somewhat, so one of identity must beat its counterparts.
+        """
+        if self.kind != "words":
+            return not self.is_like_its_class
+        swaps = [each for each in self.edits if each.action == SWAP]
+        return self.family == MARKUP or any(each.shifts_far for each in swaps)
 
     @property
     def is_newly_relied_on(self) -> bool:
@@ -161,15 +180,17 @@ class Finding(TestedEdit):
         return self.flips_many or any(each.shifts_far for each in self.edits)
 
     @property
-    def suspicion(self) -> tuple[bool, bool, bool, float]:
+    def suspicion(self) -> tuple[bool, bool, float]:
         """The higher, the likelier it is a shortcut.
 
-        Of ordinary words, a theme that does a little in most texts is likelier the class itself
-        than one that does much in a few, so their share does not count.
+        A theme that does a little in most texts is likelier the class itself than a word that does
+        much in a few, so the share of words does not count.
         """
-        is_ordinary = not self.is_incidental and not self.is_like_its_class
-        weight = self.shift if is_ordinary and self.shift > 0 else self.importance
-        return self.is_newly_relied_on, self.is_incidental, is_ordinary, weight
+        weight = self.importance
+        if self.kind == "words" and self.shift > 0:
+            swaps = (each.shift for each in self.edits if each.action == SWAP)
+            weight = next(swaps, self.shift) * (_INCIDENTAL_WEIGHT if self.is_incidental else 1)
+        return self.is_newly_relied_on, not self.is_like_its_class, weight
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)

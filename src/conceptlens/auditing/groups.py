@@ -39,9 +39,8 @@ def groups_of(examples: "Examples", groups: Any) -> tuple[str, ...]:
             "in Python give one group for each input."
         )
     table = pd.DataFrame({name: examples.hidden[name] for name in names} or as_table(groups))
-    rows = [each for each in examples.origins if isinstance(each, int)]
-    if len(examples) == len(rows) < len(table) == rows[-1] + 1:
-        table = table.iloc[rows]  # Rows with no text were left out.
+    if len(examples) < len(table) == examples.rows_given:
+        table = table.iloc[list(examples.origins)]  # Rows with no text were left out.
     if len(table) != len(examples) or table.empty:
         raise ConceptLensError(
             f"There are {len(table):,} groups for {len(examples):,} inputs. Give one for each, in "

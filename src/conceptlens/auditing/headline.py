@@ -7,7 +7,6 @@ import pandas as pd
 from conceptlens.auditing.findings import (
     ADD,
     DUPLICATES,
-    MANY_FLIPS,
     REMOVE,
     SWAP,
     Fact,
@@ -36,7 +35,9 @@ def on_concepts(
             f"This version relies on {named} far more than the previous one did. {opening}".strip()
         )
     if without_subject:
-        return f"The model is right without the subject, so look first at {named}."
+        return (
+            f"The model is right without the subject, so look first at {named}{_frame(suspects)}."
+        )
     if first.is_like_its_class:
         return (
             f"All that was found looks like the classes themselves, and the strongest is {named}."
@@ -45,7 +46,8 @@ def on_concepts(
 
 
 def evidence(found: Finding, description: str, share: float) -> str:
-    sentences = [f"It is {description}, found in {share:.0%} of the class.", on_edit(found)]
+    amount = "under 1%" if 0 < share < 0.01 else f"{share:.0%}"
+    sentences = [f"It is {description}, found in {amount} of the class.", on_edit(found)]
     newest = next((each for each in found.edits if each.is_new), None)
     if newest is not None:
         sentences[1] = on_edit(newest)
@@ -87,11 +89,20 @@ def on_changes(table: pd.DataFrame, *, any_is_new: bool) -> str:
     return sentence if any_is_new else f"{sentence} None of the concepts that were found is new."
 
 
+def _frame(suspects: Sequence[Finding]) -> str:
+    """A background includes the margins, so a frame of half its weight may be the real cause."""
+    first = suspects[0]
+    frame = next((each for each in suspects if each.kind == "frame"), first)
+    is_rival = frame is not first and frame.importance >= first.importance / 2
+    return f", and at {frame.title} in “{frame.label}”" if is_rival else ""
+
+
 def _on_no_suspect(findings: Sequence[Finding]) -> str:
     if not findings:
         return "No concept was found to test."
     most = max(findings, key=lambda each: each.flips - each.control)
     return (
-        f"No edit that was tried flips {MANY_FLIPS:.0%} more of its inputs than its control does. "
-        f"The most in the table is {most.flips:.0%} against {most.control:.0%}, for {most.title}."
+        "No edit that was tried clearly moves the model. The most flips in the table are "
+        f"{most.flips:.0%} of {most.hosts:,} inputs, against {most.control:.0%} under the control, "
+        f"for {most.title}."
     )

@@ -1,4 +1,4 @@
-"""The kinds of input that can be audited. This is the one place that asks which a set holds."""
+"""The kinds of input that can be audited. The set's own kind chooses among them, here alone."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -68,4 +68,6 @@ def labelled_inputs(
 def labelled_set(examples: Examples, *, progress: bool, must_beat_chance: bool = False) -> Labelled:
     """The same for a set that has been read."""
     matched = match_classes(examples, progress=progress, must_beat_chance=must_beat_chance)
-    return AUDITED_KINDS[examples.kind].labelled(matched, progress=progress)
+    data = AUDITED_KINDS[examples.kind].labelled(matched, progress=progress)
+    data.check_counts()
+    return data

@@ -4,7 +4,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import cached_property, partial
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 import torch
@@ -14,6 +14,7 @@ from conceptlens.core.errors import ConceptLensError
 from conceptlens.core.files import PathLike
 from conceptlens.core.seeding import generator
 from conceptlens.edits.base import Edit
+from conceptlens.inputs.checks.pictures import at_one_size
 from conceptlens.inputs.classes import Classes
 from conceptlens.inputs.examples import Examples
 from conceptlens.inputs.runner import Capture, Outputs, Runner
@@ -53,7 +54,27 @@ class Labelled(ABC):
         self.scorer = Scorer(_with_logits(self.task), "log_odds", every_class=True)
         self._targets = dict(zip(self.classes.tolist(), matched.targets, strict=True))
         self.task.note_if_inferred()
-        self._check_counts()
+
+    def with_examples(self, examples: Examples) -> Self:
+        """Another labelled set of this kind, whose labels mean what they mean in this one."""
+        if examples.kind != self.examples.kind:
+            raise ConceptLensError(
+                f"There are {self.examples.kind}s in {self.examples.name}, but not in "
+                f"{examples.name}. Give inputs of the same kind."
+            )
+        given = zip(self.examples.labels, self.labels, self.classes.tolist(), strict=True)
+        known = {str(name): (label, k) for own, label, k in given for name in (label, own)}
+        unknown = sorted({str(each) for each in examples.labels} - known.keys())
+        if unknown:
+            raise ConceptLensError(
+                f"The label {unknown[0]!r} of {examples.name} is not in {self.examples.name}. "
+                "Label both sets alike."
+            )
+        labels, classes = zip(*(known[str(each)] for each in examples.labels), strict=True)
+        examples = at_one_size(examples, progress=self.progress)
+        return type(self)(
+            Classes(examples, self.task, np.array(classes), [*labels]), progress=self.progress
+        )
 
     def take(self, rows: np.ndarray) -> Any:
         """Some of the inputs, as an edit takes them."""
@@ -152,7 +173,8 @@ class Labelled(ABC):
         """Edited inputs, brought within what the model accepts."""
         return edited
 
-    def _check_counts(self) -> None:
+    def check_counts(self) -> None:
+        """Refuse a set that is too small to compare its classes."""
         targets, counts = np.unique(self.classes, return_counts=True)
         if len(targets) < 2:
             raise ConceptLensError(

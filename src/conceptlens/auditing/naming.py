@@ -1,6 +1,7 @@
 """An image-text model gives names to concepts, and finds examples for words."""
 
 import os
+from collections import defaultdict
 from collections.abc import Sequence
 from functools import lru_cache
 from importlib import resources
@@ -40,6 +41,7 @@ _FEWEST_EXAMPLES = 5
 # A name is the best of many words, so it must stand out further than a word that was asked for.
 _NAME_FITS = 2.5
 _WORD_IS_SHOWN = 2.0
+_NAME_HOLDS = _NAME_FITS / 2**0.5  # In half of the images, whose mean is that much noisier.
 # The namer sees a concept in a square this much larger than it,
 _MARGIN = 1.3
 # taking it to span at least this share of the image, or a tiny mark would be enlarged to a blur.
@@ -89,8 +91,8 @@ class Namer:
     ) -> tuple[str, ...]:
         """The words that describe what an edit adds beyond its control, the best first.
 
-        Each half of the images is judged apart, and a word must stand out in both. The best of
-        hundreds of words stands out in one sample by chance.
+        The best of many words stands out by chance, so each must also hold in both halves of the
+        images.
         """
         count = len(close_up.with_it)
         boxes = [None] * count
@@ -102,10 +104,12 @@ class Namer:
             for x, box in zip(side, boxes, strict=True)
         ]
         with_it, without = np.split(self.embedded(crops), 2)
-        halves = [(with_it - without)[start::2].mean(axis=0) for start in (0, 1)]
-        scores = self.scores(np.array(halves), words).min(axis=0)
-        best = np.argsort(-scores)[:_SUGGESTIONS].tolist()
-        return tuple(words[k] for k in best if scores[k] >= _NAME_FITS)
+        parts = [slice(None), slice(0, None, 2), slice(1, None, 2)]
+        means = np.array([(with_it - without)[part].mean(axis=0) for part in parts])
+        whole, *halves = self.scores(means, words)
+        holds = np.min(halves, axis=0) >= _NAME_HOLDS
+        best = [k for k in np.argsort(-whole).tolist() if holds[k]][:_SUGGESTIONS]
+        return tuple(words[k] for k in best) if best and whole[best[0]] >= _NAME_FITS else ()
 
     def _words(self, words: Sequence[str]) -> np.ndarray:
         new = [each for each in dict.fromkeys(["", *words]) if each not in self._known]
@@ -235,11 +239,26 @@ def crops_of(pool: Any, seed: int) -> list[Image.Image]:
     return [_cropped(sources[k], box) for k, box in places]
 
 
-@lru_cache(1)
+def words_for(kind: str) -> list[str]:
+    """The built-in names that could describe a kind of concept. A colour is never “a fish”."""
+    return _sections().get(kind) or _built_in()
+
+
 def _built_in() -> list[str]:
+    return [word for words in _sections().values() for word in words]
+
+
+@lru_cache(1)
+def _sections() -> dict[str, list[str]]:
     file = resources.files("conceptlens.auditing") / "vocabulary.txt"
-    lines = file.read_text("utf-8").splitlines()
-    return [line for line in lines if not line.startswith("#")]
+    sections: dict[str, list[str]] = defaultdict(list)
+    heading = ""
+    for line in file.read_text("utf-8").splitlines():
+        if line.startswith("#"):
+            heading = line.removeprefix("# ")
+        else:
+            sections[heading].append(line)
+    return sections
 
 
 def _around(mask: np.ndarray) -> Any:

@@ -157,4 +157,5 @@ def gap_of(outputs: Outputs, classes: np.ndarray, target: int) -> float:
     """
     odds = outputs.scores[:, target]
     is_own = classes == target
-    return float(max(odds[is_own].mean() - odds[~is_own].mean(), odds.std(), _LEAST_GAP))
+    gap = odds[is_own].mean() - odds[~is_own].mean() if is_own.any() else 0
+    return float(max(gap, odds.std(), _LEAST_GAP))

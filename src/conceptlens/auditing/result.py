@@ -22,6 +22,7 @@ from conceptlens.core.version import versions
 # What a report shows, and so all that an audit keeps of the inputs.
 _LEADING = 4  # Concepts that come with their edit and its control.
 _WITH_EXAMPLES = 60  # Concepts that come with examples, those included.
+_LEAST_LEAD = 0.1  # Over chance, for backgrounds alone to count as right. It is a judgement.
 _COLUMNS = ["label", "concept", "name", "kind", "importance", "share", "edit", "flips", "control"]
 _COLUMNS += ["shift", "accuracy_with", "accuracy_without", "errors", "cut_off"]
 
@@ -175,13 +176,16 @@ class Audit(Result):
 
     @property
     def _needs_no_subject(self) -> bool:
-        """Whether the backgrounds alone give over half of the model's lead over chance."""
+        """Whether the backgrounds alone give half of its lead over chance, or most answers."""
         if self.without_subject is None:
             return False
         sizes, rights = self._class_counts
         accuracy = (rights[sizes > 0] / sizes[sizes > 0]).mean()
         chance = 1 / len(self._label_of)
-        return bool(self.without_subject > (accuracy + chance) / 2 > chance)
+        # Otherwise a model near chance would be “right” on noise.
+        is_above_chance = self.without_subject >= chance + _LEAST_LEAD
+        enough = min((accuracy + chance) / 2, max(0.5, 2 * chance))
+        return bool(self.without_subject > enough and is_above_chance)
 
     @cached_property
     def _suspects(self) -> list[Finding]:
@@ -232,6 +236,8 @@ class Audit(Result):
         named = [f for f in self.findings if f.concept in (str(concept), f"concept {concept}")]
         named = named or [each for each in self.findings if each.names[:1] == (concept,)]
         named = named or [each for each in self.findings if concept in each.names]
+        wanted = str(concept).casefold()
+        named = named or [f for f in self.findings if wanted in map(str.casefold, f.names)]
         if len(named) > 1:
             raise ConceptLensError(
                 f"Several concepts are called {concept!r}. "

@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 from contextlib import suppress
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -11,7 +10,6 @@ from conceptlens.auditing.findings import Finding
 from conceptlens.auditing.labelled import Labelled
 from conceptlens.auditing.result import Audit
 from conceptlens.core.errors import ConceptLensError
-from conceptlens.edits.kinds.converted import in_other_units
 from conceptlens.layers.hooks import HookedLayers
 
 # Images in the same units have standard deviations within this factor. The closest usual units,
@@ -63,17 +61,20 @@ class AuditedConcepts:
                     known.append(self._adapted(each))
         return [each for each in known if each.target in self._data.classes]
 
+    def holders(self, found: Finding) -> np.ndarray | None:
+        """Boolean ``(n,)``: those that the audit listed for a concept, if it saw just these."""
+        data, audit = self._data, self._audit
+        names = list(data.examples.origins)
+        labelled = set(zip(audit.inputs, audit.labels, strict=True))
+        # Another split may use the same names or positions, so the values must agree as well.
+        if labelled != set(zip(names, data.labels, strict=True)) or data.levels != audit.levels:
+            return None
+        listed = {audit.inputs[row] for row in found.holders.tolist()}
+        return np.array([name in listed for name in names])
+
     def _adapted(self, found: Finding) -> Finding:
         units = self._audit.normalisation, self._data.network.bundle.normalisation
-        others = [
-            replace(each, edit=in_other_units(each.edit, *units)) for each in found.other_edits
-        ]
-        return replace(
-            found,
-            target=self._data.target_of(found.label, found.target),
-            edit=in_other_units(found.edit, *units),
-            other_edits=tuple(others),
-        )
+        return found.for_model(self._data.target_of(found.label, found.target), *units)
 
     def _difference(self) -> str | None:
         """How the audited model differs from this one, if it does."""

@@ -8,7 +8,7 @@ import numpy as np
 from conceptlens.auditing.candidates import Show
 from conceptlens.auditing.findings import Finding, Previews
 from conceptlens.auditing.labelled import Labelled
-from conceptlens.auditing.naming import Namer
+from conceptlens.auditing.naming import Namer, words_for
 from conceptlens.core.notes import note_assumption
 from conceptlens.core.text import listed
 from conceptlens.edits.base import CONTROL, EDITED, Edit
@@ -49,14 +49,14 @@ def edit_previews(data: Labelled, edit: Edit, rows: np.ndarray) -> tuple[Preview
 
 
 def named(
-    data: Labelled, ranked: Sequence[Finding], namer: Namer, words: Sequence[str]
+    data: Labelled, ranked: Sequence[Finding], namer: Namer, words: Sequence[str] | None
 ) -> dict[str, Finding]:
     """The first concepts, with their names. A frame is its own name."""
     finished = {}
     for found in [each for each in ranked if each.kind != "frame"][:_NAMED]:
         rows = data.drawn_to_edit(_EDITS_SHOWN, "shown", data.classes != found.target)
         close_up = data.edit_for(found.addition, rows).close_up(data.take(rows))
-        names = namer.names(data.network.bundle, close_up, words)
+        names = namer.names(data.network.bundle, close_up, words or words_for(found.kind))
         finished[found.concept] = replace(found, names=names)
     unnamed = [each.concept for each in finished.values() if not each.names]
     if unnamed:

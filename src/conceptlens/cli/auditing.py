@@ -24,6 +24,16 @@ _LABEL_COLUMN = option("NAME", "A table's column of labels. Default: label.")
 _MASKS = option(
     "DIR", "Masks of the images' subjects, named as the images are. Default: found by DINOv2."
 )
+_GROUPS = option("COLUMN", "A table's column of known groups, such as sites. Repeatable.")
+_PREVIOUS = option("MODEL", "An earlier version, to compare this one with.")
+_PREVIOUS_WEIGHTS = option(
+    "FILE", "The earlier version's weights. Without --previous, they load into MODEL."
+)
+_WITHOUT = option("PATH", "Your own pairs: inputs without the artefact.")
+_WITH = typer.Option(
+    None, "--with", metavar="PATH", help="The same inputs with it, in the same order."
+)
+_UNDECIDED_STATUS = 3
 _TABLES = ["concepts.csv", "affected.csv", "groups.csv", "changed.csv", "duplicates.csv"]
 _AUDIT_HELP = "An audit's result file, or its output folder."
 
@@ -33,13 +43,9 @@ def audit(
     run: Run,
     inputs: Path = _INPUTS,
     label_column: str | None = _LABEL_COLUMN,
-    groups: list[str] | None = option(
-        "COLUMN", "A table's column of known groups, such as sites. Repeatable."
-    ),
-    previous: str | None = option("MODEL", "An earlier version, to compare this one with."),
-    previous_weights: Path | None = option(
-        "FILE", "The earlier version's weights. Without --previous, they load into MODEL."
-    ),
+    groups: list[str] | None = _GROUPS,
+    previous: str | None = _PREVIOUS,
+    previous_weights: Path | None = _PREVIOUS_WEIGHTS,
     masks: Path | None = _MASKS,
     layer: str | None = option("NAME", "For images. Default: the last stage with a feature map."),
     namer: str | None = option(
@@ -54,16 +60,12 @@ def audit(
     from conceptlens.readers.text import read_sentences
 
     words = None if vocabulary is None else read_sentences(vocabulary)
-    model = run.open_model()
-    earlier = None
-    if previous or previous_weights:
-        earlier = replace(run, model=previous or run.model, weights=previous_weights).open_model()
     result = cl.audit(
-        model,
+        run.open_model(),
         inputs,
         label_column,
-        groups=[decoded(each) for each in groups] if groups else None,
-        previous=earlier,
+        groups=_names(groups),
+        previous=_earlier(run, previous, previous_weights),
         masks=masks,
         layer=layer,
         namer=None if namer == "none" else namer or DEFAULT_NAMER,
@@ -82,30 +84,35 @@ def repair(
     label_column: str | None = _LABEL_COLUMN,
     audit: Path | None = option("RESULT", _AUDIT_HELP),
     remove: list[str] | None = option("CONCEPT", "A concept's number or name. Repeatable."),
-    without: Path | None = option("PATH", "In place of --remove: inputs without the artefact."),
-    with_it: Path | None = typer.Option(
-        None, "--with", metavar="PATH", help="The same inputs with it, in the same order."
-    ),
+    without: Path | None = _WITHOUT,
+    with_it: Path | None = _WITH,
+    groups: list[str] | None = _GROUPS,
+    test: Path | None = option("PATH", "Real inputs to judge the repair by, laid out as --inputs."),
     masks: Path | None = _MASKS,
 ) -> Result:
     """Remove a concept from a model, and write the new weights unless that failed or did harm."""
     from conceptlens.readers.inspection import owner_of
     from conceptlens.readers.weights import check_savable
 
-    if (without is None) != (with_it is None):
-        raise ConceptLensError("Pairs have two sides. Give both --without and --with.")
+    pairs = _pairs(without, with_it)
     found = None if audit is None else _saved_audit(audit)
     bundle = run.open_model()
     module = owner_of(bundle.model)
-    if module is not None:
-        check_savable(module)
+    if module is None:
+        raise ConceptLensError(
+            f"{bundle.name} is not a PyTorch module, so it has no weights to write. To repair a "
+            "pipeline that ends in a linear model, call cl.repair in Python, and save its model."
+        )
+    check_savable(module)
     result = cl.repair(
         bundle,
         inputs,
         label_column,
         audit=found,
-        remove=[decoded(each) for each in remove] if remove else None,
-        pairs=(without, with_it) if without and with_it else None,
+        remove=_names(remove),
+        pairs=pairs,
+        groups=_names(groups),
+        test=test,
         masks=masks,
         seed=run.seed,
         batch_size=run.batch_size,
@@ -125,31 +132,56 @@ def check(
     run: Run,
     inputs: Path = _INPUTS,
     label_column: str | None = _LABEL_COLUMN,
-    audit: Path = option("RESULT", _AUDIT_HELP, default=...),
-    forbid: list[str] = option("CONCEPT", "A concept's number or name. Repeatable.", default=...),
+    audit: Path | None = option("RESULT", _AUDIT_HELP),
+    forbid: list[str] | None = option("CONCEPT", "A concept's number or name. Repeatable."),
+    without: Path | None = _WITHOUT,
+    with_it: Path | None = _WITH,
+    groups: list[str] | None = _GROUPS,
+    previous: str | None = _PREVIOUS,
+    previous_weights: Path | None = _PREVIOUS_WEIGHTS,
     threshold: float = option(
         "SHARE",
-        "Fail if adding a concept to other classes closes more than this share of the gap in "
-        "log-odds between them and its class.",
+        "The most that an edit may move the log-odds, as a share of the gap between the classes, "
+        "and that two groups' accuracies may differ by.",
         default=0.2,
     ),
     masks: Path | None = _MASKS,
 ) -> Result:
-    """Exit with status 1 if a model relies on a forbidden concept of an audit."""
-    found = _saved_audit(audit)
+    """Test a model on concepts, pairs or groups. Exit with 1 if it fails, or 3 if undecided."""
+    pairs = _pairs(without, with_it)
+    found = None if audit is None else _saved_audit(audit)
     result = cl.check(
         run.open_model(),
         inputs,
         label_column,
         audit=found,
-        forbid=[decoded(each) for each in forbid],
+        forbid=_names(forbid),
+        pairs=pairs,
+        groups=_names(groups),
+        previous=_earlier(run, previous, previous_weights),
         threshold=threshold,
         masks=masks,
         seed=run.seed,
         batch_size=run.batch_size,
     )
-    run.status = 0 if result.passed else 1
+    run.status = {"passed": 0, "failed": 1, "undecided": _UNDECIDED_STATUS}[result.outcome]
     return result
+
+
+def _names(given: list[str] | None) -> list[str] | None:
+    return [decoded(each) for each in given] if given else None
+
+
+def _pairs(without: Path | None, with_it: Path | None) -> tuple[Path, Path] | None:
+    if (without is None) != (with_it is None):
+        raise ConceptLensError("Pairs have two sides. Give both --without and --with.")
+    return (without, with_it) if without and with_it else None
+
+
+def _earlier(run: Run, model: str | None, weights: Path | None) -> "cl.ModelBundle | None":
+    if model is None and weights is None:
+        return None
+    return replace(run, model=model or run.model, weights=weights).open_model()
 
 
 def _write_weights(run: Run, repaired: "cl.ModelBundle", folder: Path) -> None:

@@ -92,6 +92,7 @@ def as_dictionary(result: Result, *, with_brief: bool = True) -> dict[str, Any]:
             content["gap"] = result._gap.frame.to_dict("records")
     if isinstance(result, cl.Check):
         content["passed"] = result.passed
+        content["outcome"] = result.outcome
     if isinstance(result, cl.Repair):
         content["problems"] = result.problems
     if isinstance(result, cl.BaselineComparison):

@@ -69,6 +69,7 @@ class Examples:
             set has names.
         class_names: those names in the set's own order, if it numbers its classes.
         hidden: the values of the columns that ``with_labels`` set aside.
+        rows_given: the length of its table, before rows with no text were left out.
         other_splits: the folders or tables beside the split that it read.
     """
 
@@ -92,6 +93,8 @@ class Examples:
         self.labels: list[Any] = []
         self.class_names: tuple[str, ...] | None = None
         self.hidden: dict[str, Any] = {}
+        self.rows_given: int | None = None
+        self._label_column: str | None = None
         self.other_splits: tuple[Path, ...] = ()
         self._kept: DecodedFiles | None = None
         self._origins: Sequence[str | int] | None = None
@@ -141,6 +144,8 @@ class Examples:
         examples.class_names = found.class_names
         examples._origins = found.origins
         examples.hidden = found.hidden
+        examples.rows_given = found.rows_given
+        examples._label_column = labels if isinstance(labels, str) else None
         examples.other_splits = found.other_splits
         examples._cut_long_texts()
         return examples
@@ -199,6 +204,15 @@ class Examples:
         if self.labels:
             same._cut_long_texts()
         return same
+
+    def split_at(self, path: Path) -> Self:
+        """One of the ``other_splits``. A folder of test images often has no labels."""
+        if path.is_dir() and self.holds_pictures:
+            return type(self)(self.network, path, name=path.name)
+        hidden = list(self.hidden)
+        return self.with_labels(
+            self.network, path, self._label_column, name=path.name, hidden=hidden
+        )
 
     def keep_decoded(self) -> None:
         """For work that reads each image file several times."""

@@ -17,6 +17,8 @@ def migrated(kind: str, fields: dict[str, Any]) -> dict[str, Any]:
         # Before pairs of texts could be audited, only images were searched in a layer.
         fields.setdefault("input_kind", "text" if fields["layer"] is None else "image")
         fields["findings"] = tuple(_with_errors(each, fields) for each in fields["findings"])
+    if kind == "check" and "outcomes" not in fields:
+        fields |= _outcomes_of_check(fields)
     if "notes" in fields:
         fields["notes"] = tuple(decode_note(note) for note in fields["notes"])
     return fields
@@ -51,3 +53,19 @@ def _with_errors(finding: Any, audit: dict[str, Any]) -> Any:
     lacking = is_chosen[is_own & ~holds]
     extra_misses = len(lacking) * having.mean() - lacking.sum() if len(having) else 0
     return replace(finding, errors=int(false_alarms + round(max(extra_misses, 0))))
+
+
+def _outcomes_of_check(fields: dict[str, Any]) -> dict[str, Any]:
+    """Files without ``outcomes`` only added each concept, and went by its mean shift alone."""
+    reliance = fields["reliance"]
+    count = len(reliance)
+    return {
+        "outcomes": tuple(
+            "passed" if each <= fields["threshold"] else "failed" for each in reliance
+        ),
+        "tried": (("adding it to inputs of other classes",),) * count,
+        "upper": reliance + 1.645 * fields["standard_errors"],  # At 95%, on one side.
+        "limits": np.full(count, fields["threshold"]),
+        "most_flips": np.full(count, np.nan),
+        "needed": (0,) * count,
+    }

@@ -1,6 +1,7 @@
 """No finished work is lost: failing inputs, ``cache=`` and ``client=``."""
 
 import os
+import re
 import signal
 import sqlite3
 import subprocess
@@ -60,7 +61,9 @@ def services_are_remote():
 def content(result):
     """Every stored field, but for what a cache adds to the notes."""
     if isinstance(result, cl.Explanations):
-        return [result.names, result.opposites, result.failed, *map(content, result)]
+        # Whether a batch or a single call met the error first is an accident.
+        failed = re.sub(r"shape \(\d+", "", str(result.failed))
+        return [result.names, result.opposites, failed, *map(content, result)]
     notes, arrays = tuple(each for each in result.notes if "the cache" not in each), {}
     return encode(replace(result, notes=notes), arrays), [a.tobytes() for a in arrays.values()]
 

@@ -73,7 +73,7 @@ class Mark:
 
     def places(self, pictures: np.ndarray) -> np.ndarray:
         """Boolean ``(m, h, w)``: where each image matches best."""
-        masks = np.repeat(self.template.any(axis=0)[None], len(pictures), axis=0)
+        masks = np.repeat(self.template.any(axis=0, keepdims=True), len(pictures), axis=0)
         if not self.moves:
             return masks
         matches = _correlations(fft.rfft2(_details(pictures)), self.template)

@@ -177,12 +177,11 @@ class ImageSearch(Search):
         return all(_added(strength, _addition(each), PLAIN) < usual / 2 for each in known)
 
     def _less_what_it_carries(self, around: Candidate, exact: list[Candidate]) -> Candidate:
-        """Margins and backgrounds bring their images' marks along, which have been counted."""
+        """Margins and backgrounds bring marks and styles along, which have been counted."""
         trial = _addition(around)
         carried = sum(
             each.importance * float(np.clip(_added(self._probe(each), trial, CONTROL), 0, 1))
             for each in exact
-            if each.kind == "mark"
         )
         return replace(around, importance=around.importance - carried)
 

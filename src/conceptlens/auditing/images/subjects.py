@@ -7,11 +7,11 @@ from pathlib import Path, PurePosixPath
 from typing import Any
 
 import numpy as np
+import pandas as pd
 import torch
 from PIL import Image
 from sklearn.linear_model import LogisticRegression
 
-from conceptlens.auditing.labelled import Masks
 from conceptlens.core.arrays import to_numpy
 from conceptlens.core.errors import ConceptLensError
 from conceptlens.edits.pixels import resized
@@ -113,9 +113,10 @@ def _segmenter() -> Network:
 class GivenSubjects(Subjects):
     """A mask is not zero on the subject. It is resized and cropped as its image is."""
 
-    def __init__(self, examples: Examples, masks: Masks) -> None:
+    def __init__(self, examples: Examples, masks: Any) -> None:
         self._examples = examples
         is_folder = isinstance(masks, str | os.PathLike)
+        masks = masks.tolist() if isinstance(masks, pd.Series) else masks  # Not by its index.
         self._masks: Any = _files_for(examples, Path(str(masks))) if is_folder else masks
         if len(self._masks) != len(examples):
             raise ConceptLensError(

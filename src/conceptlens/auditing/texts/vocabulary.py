@@ -21,6 +21,9 @@ _PAIR_ADDS = 1.0
 # A control's words come from this many of the commonest, which are mostly function words.
 _COMMON = 30
 _NEUTRAL = _COMMON // 3
+# Among few words even those may go with a class, and a control that edits them would hide a real
+# effect. Their correlation must be under this, which is conventionally a weak one.
+_MOST_CORRELATION = 0.2
 
 
 @dataclass(frozen=True, eq=False)
@@ -66,7 +69,9 @@ class Vocabulary:
     def neutral_words(self, values: np.ndarray) -> list[str]:
         """Of the commonest words, those that say least of ``values``."""
         association = np.abs(self.association(values))
-        ranked = sorted(self._commonest, key=lambda k: association[k])
+        limit = _MOST_CORRELATION * np.sqrt(self.count)
+        unrelated = (k for k in self._commonest if association[k] < limit)
+        ranked = sorted(unrelated, key=lambda k: association[k])
         return list(dict.fromkeys(self._keys[k][1] for k in ranked))[:_NEUTRAL]
 
     def phrases(self, signals: Sequence[np.ndarray], count: int) -> Iterator[Phrase]:

@@ -23,7 +23,9 @@ class Reframe(Edit):
     kept: float
 
     def __call__(self, inputs: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        centre = (..., *centre_of(inputs.shape[2:], self.kept))
+        rows, columns = centre_of(inputs.shape[2:], self.kept)
+        shrunk = resized(inputs, inputs[..., rows, columns].shape[2:])
         edited, control = self.margins(inputs)
-        edited[centre] = control[centre] = resized(inputs, inputs[centre].shape[2:])
+        edited[..., rows, columns] = shrunk
+        control[..., rows, columns] = shrunk
         return edited, control

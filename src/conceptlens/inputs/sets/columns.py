@@ -50,7 +50,13 @@ def read_columns(
         return Contents(table, labels, hidden=aside)
     texts = texts_in(table.reset_index(drop=True))
     aside = {name: values[texts.index] for name, values in aside.items()}
-    return Contents(texts.tolist(), labels[texts.index], origins=texts.index.tolist(), hidden=aside)
+    return Contents(
+        texts.tolist(),
+        labels[texts.index],
+        origins=texts.index.tolist(),
+        hidden=aside,
+        rows_given=len(table),
+    )
 
 
 def column_named(columns: Iterable[Hashable], name: str) -> Hashable | None:

@@ -19,6 +19,7 @@ class Contents:
         class_names: the names in the set's own order, if it numbers its classes.
         origins: each input's file or row, where the inputs do not show that themselves.
         hidden: each input's values in the columns that were set aside, by the name asked for.
+        rows_given: the length of the table, if some of its rows may have been left out.
         other_splits: those that lie beside the split that was read.
     """
 
@@ -27,6 +28,7 @@ class Contents:
     class_names: tuple[str, ...] | None = None
     origins: Sequence[str | int] | None = None
     hidden: dict[str, Any] = field(default_factory=dict)
+    rows_given: int | None = None
     other_splits: tuple[Path, ...] = ()
 
 

@@ -8,9 +8,10 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pandas as pd
 
+from conceptlens.auditing.check_result import Check
 from conceptlens.auditing.findings import Finding, Previews
+from conceptlens.auditing.repairing.result import Repair
 from conceptlens.auditing.result import Audit
-from conceptlens.auditing.verdicts import Check, Repair
 from conceptlens.inputs.masking.words import find_words
 from conceptlens.reporting import figures
 from conceptlens.reporting.figures import Bars
@@ -70,23 +71,24 @@ def audit(result: Audit) -> Section:
 
 def check(result: Check) -> Section:
     """Each forbidden concept's reliance, and the inputs that tested it."""
+    names = [result._name(k) for k in range(len(result.concepts))]
     bars = Bars(
-        f"Reliance (up to {result.threshold:g} is allowed)",
-        result.concepts,
+        f"Reliance (up to {result.limits.max():g} is allowed)",
+        names,
         result.reliance,
         result.standard_errors,
-        x="Share of the gap in log-odds between the class and the others",
+        x="Share of the gap in log-odds, or difference in accuracy",
     )
     edited = [[*map(preview_entry, each)] for each in result.edited]
 
     def draw(axes: Axes) -> None:
         bars.draw(axes)
-        line = axes.axvline(result.threshold, color=PALETTE["ink"], linestyle="--")
+        line = axes.axvline(result.limits.max(), color=PALETTE["ink"], linestyle="--")
         figures.add_key(axes.figure, [line], ["Threshold"], loc="outside upper right")
 
     return Section(
-        title="Does the model rely on a forbidden concept?",
-        content={"bars": bars, "edited": zip(result.concepts, edited, strict=True)},
+        title="Is the model within its limits?",
+        content={"bars": bars, "edited": zip(names, result.tried, edited, strict=True)},
         figure=figures.panels(7, 1.7 + 0.4 * len(edited), draw),
         settings={"Threshold": result.threshold},
         assets=_ASSETS,
@@ -105,7 +107,7 @@ def repair(result: Repair) -> Section:
             axes.barh(rows, accuracies[column], 0.34, color=PALETTE[tone], label=column)
         axes.legend(frameon=False, loc="upper left", bbox_to_anchor=(1, 1))
         figures.name_rows(axes, accuracies["group"].tolist())
-        figures.tidy(axes, title="Held-out inputs", x="Accuracy")
+        figures.tidy(axes, title="Real inputs", x="Accuracy")
 
     return Section(
         title="Did the repair work?",
@@ -132,8 +134,8 @@ def _entry(result: Audit, found: Finding) -> dict[str, Any]:
     row = result._row(found)
     shares = {
         "Importance": row["importance"],
-        "Accuracy with it": row["accuracy_with"],
-        "Accuracy without it": row["accuracy_without"],
+        "Right where present": row["accuracy_with"],
+        "Right where absent": row["accuracy_without"],
     }
     numbers = {key: f"{each:z.0%}" for key, each in shares.items() if pd.notna(each)}
     if found.errors_tried is None:

@@ -5,10 +5,11 @@ import torch
 from scipy.optimize import linear_sum_assignment
 from scipy.sparse.csgraph import connected_components
 
-from conceptlens.auditing.harm import ALLOWED_FALL, Correctness, is_worse
 from conceptlens.auditing.images.labelled import are_pixels, rows_for_units
 from conceptlens.auditing.labelled import FEWEST_IN_A_CLASS, Labelled
-from conceptlens.auditing.refit import LastLayer, Weights, cross_entropy
+from conceptlens.auditing.repairing.last_layer import LastLayer, Weights
+from conceptlens.auditing.repairing.real_inputs import ALLOWED_FALL, is_worse
+from conceptlens.auditing.repairing.refit import cross_entropy
 from conceptlens.core.errors import ConceptLensError
 from conceptlens.core.text import listed
 from conceptlens.inputs.checks.scaling import usual_normalisations
@@ -70,10 +71,17 @@ def check_order(data: Labelled, logits: np.ndarray) -> None:
         )
 
 
-def check_taught(right: Correctness, *, known_units: bool) -> None:
-    """Refuse if the refit mends many errors that the removed concepts did not cause."""
+def check_taught(
+    old: np.ndarray, old_aided: np.ndarray, new: np.ndarray, *, known_units: bool
+) -> None:
+    """Refuse if the refit mends many errors that the removed concepts did not cause.
+
+    Args:
+        old: whether the old model is right on each held-out input, and ``new`` the refit.
+        old_aided: the same as it is or, by estimate, once the concepts suit the label.
+    """
     limit = _MOST_TAUGHT if known_units else ALLOWED_FALL
-    if right.new.mean() - right.old_aided.mean() > limit and is_worse(right.new, right.old_aided):
+    if new.mean() - old_aided.mean() > limit and is_worse(new, old_aided):
         remedy = "Check its weights, the labels and the preprocessing."
         if not known_units:
             remedy += (
@@ -81,7 +89,7 @@ def check_taught(right: Correctness, *, known_units: bool) -> None:
                 f"{normalisation_remedy(PLAIN_PIXELS)}."
             )
         raise ConceptLensError(
-            f"The model is right on {right.old.mean():.0%} of these inputs, and the concept "
+            f"The model is right on {old.mean():.0%} of these inputs, and the concept "
             "does not explain its errors. A repair would fit it to inputs that are unlike its "
             f"own, and could ruin it in use. {remedy}"
         )

@@ -1,16 +1,16 @@
-"""A last layer before and after a repair, on inputs that the refit never saw."""
+"""The old and the new last layer on edits of held-out inputs. Such edits were also fitted."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import NamedTuple
 
 import numpy as np
 
-from conceptlens.auditing.harm import Correctness
 from conceptlens.auditing.labelled import Labelled
-from conceptlens.auditing.refit import Weights
+from conceptlens.auditing.measures import THRESHOLD
 from conceptlens.auditing.reliance import Reliance, gap_of
-from conceptlens.auditing.verdicts import THRESHOLD
+from conceptlens.auditing.repairing.last_layer import Weights
+from conceptlens.auditing.repairing.real_inputs import Row, accuracy_row
+from conceptlens.auditing.repairing.result import EDITED_ACCURACY
 from conceptlens.core.notes import note_doubt
 from conceptlens.edits.base import EDITED
 from conceptlens.edits.trial import Trial
@@ -18,20 +18,8 @@ from conceptlens.inputs.runner import Outputs
 
 # Beyond the control's flips, this share shows that the concept still decides. It is a judgement.
 _STILL_FLIPS = 1 / 3
-# A smaller group would be the worst by chance.
-_SMALLEST_GROUP = 5
 # Of a reliance. Further digits are rounding error, once a concept is projected out.
 _DECIMALS = 4
-
-
-class Row(NamedTuple):
-    """One row of ``Repair.to_frame``."""
-
-    measure: str
-    group: str
-    inputs: int
-    before: float
-    after: float
 
 
 @dataclass(frozen=True)
@@ -40,6 +28,7 @@ class HeldOutTrial:
 
     Attributes:
         own_trial: the same edit on inputs of the target itself, which shows its drift.
+        away: whether the edit takes the concept out.
         classes: the true ones of the inputs in ``trial``, where those are known.
         is_mark: whether the audit saw it recur pixel for pixel, as a part of a class seldom does.
     """
@@ -50,66 +39,46 @@ class HeldOutTrial:
     own_trial: Trial | None = None
     classes: np.ndarray | None = None
     is_mark: bool = False
+    away: bool = False
 
 
 @dataclass(frozen=True)
-class Comparison:
-    """The old and the new weights on the held-out inputs, of which some hold a removed concept."""
+class EditedInputs:
+    """``rows`` and ``classes`` are those of the held-out inputs, which give the gap."""
 
     data: Labelled
     both: tuple[Weights, Weights]
     rows: np.ndarray
     classes: np.ndarray
-    holds: np.ndarray
-    right: Correctness
 
     def accuracies(self, removed: list[HeldOutTrial]) -> Iterator[Row]:
-        right = self._are_right(self.rows, self.classes)
-        yield _accuracy("all", right)
-        yield from self._without_the_concepts()
-        groups = []
-        for target in np.unique(self.classes).tolist():
-            label, is_own = self.data.label_of(target), self.classes == target
-            yield _accuracy(f"class {label}", right[:, is_own])
-            for word, side in (("with", self.holds), ("without", ~self.holds)):
-                if (is_own & side).any():
-                    row = _accuracy(f"class {label}, {word} it", right[:, is_own & side])
-                    groups.append(row)
-                    if row.inputs < is_own.sum():
-                        yield row
         for test in removed:
             if test.classes is not None:
-                edited = self._are_right(test.trial.outputs[EDITED].features, test.classes)
-                groups.append(_accuracy(f"other classes, {test.name} added", edited))
-                yield groups[-1]
-        groups = [row for row in groups if row.inputs >= _SMALLEST_GROUP]
-        if groups:
-            worst_before = min(groups, key=lambda row: row.before)
-            worst_after = min(row.after for row in groups)
-            yield worst_before._replace(group="worst group", after=worst_after)
+                features = test.trial.outputs[EDITED].features
+                right = np.array([each.predicted(features) == test.classes for each in self.both])
+                yield accuracy_row(EDITED_ACCURACY, test.name, right)
 
     def reliances(self, tests: list[HeldOutTrial]) -> Iterator[Row]:
         for test in tests:
             before, after = self._reliances(test)
             values = (round(each.value, _DECIMALS) for each in (before, after))
             yield Row("reliance", test.name, len(test.trial), *values)
-            movable = int(before.trial.movable(test.target).sum())
-            yield Row("flips", test.name, movable, before.flips, after.flips)
+            movable, *flips = _flips(before, after)
+            yield Row("flips", test.name, movable, *flips)
 
-    def failures(self, removed: list[HeldOutTrial]) -> Iterator[str]:
-        """A sentence for each concept that still acts."""
+    def failure(self, removed: list[HeldOutTrial]) -> str | None:
+        """A sentence on the edit that still acts most, if any does."""
+        sentences = {}
         for test in removed:
-            _, new = self._reliances(test)
+            old, new = self._reliances(test)
+            _, _, flips = _flips(old, new)
             if new.value > THRESHOLD:
-                yield (
-                    f"The repair did not work: adding {test.name} still closes "
-                    f"{new.value:.0%} of the gap in log-odds between its class and the others."
+                sentences[new.value] = (
+                    f"{test.name} still moves the log-odds by {new.value:.0%} of the gap."
                 )
-            elif new.flips > _STILL_FLIPS + new.control_flips:
-                yield (
-                    f"The repair did not work: {test.name} still flips {new.flips:.0%} of the "
-                    "inputs."
-                )
+            elif flips > _STILL_FLIPS + new.control_flips:
+                sentences[new.value] = f"{test.name} still flips {flips:.0%} of the inputs."
+        return sentences[max(sentences)] if sentences else None
 
     def shifts_to_marks(self, others: list[HeldOutTrial]) -> Iterator[str]:
         """A sentence for each mark that the refit leans on more than the old model did.
@@ -134,18 +103,6 @@ class Comparison:
                 change = f"from {old.value:.0%} to {new.value:.0%}"
                 note_doubt(f"The model's reliance on {test.name} rose {change}.")
 
-    def _without_the_concepts(self) -> Iterator[Row]:
-        """Only what was measured, on all the cross-validated inputs."""
-        is_measured = self.right.is_measured
-        right = np.array([self.right.old_clean, self.right.new_clean])[:, is_measured]
-        if is_measured.all() and self.right.is_helped.any():
-            yield _accuracy("all, with it deleted", right)
-        elif is_measured.any():
-            yield _accuracy("all that it does not help", right)
-
-    def _are_right(self, rows: np.ndarray, classes: np.ndarray) -> np.ndarray:
-        return np.array([weights.predicted(rows) == classes for weights in self.both])
-
     def _reliances(self, test: HeldOutTrial) -> list[Reliance]:
         """Under the old weights, and under the new."""
         reliances = []
@@ -153,7 +110,7 @@ class Comparison:
             gap = gap_of(self._outputs(weights, self.rows), self.classes, test.target)
             trial = self._under(weights, test.trial)
             own_trial = None if test.own_trial is None else self._under(weights, test.own_trial)
-            reliances.append(Reliance(test.target, gap, trial, own_trial))
+            reliances.append(Reliance(test.target, gap, trial, own_trial, test.away))
         return reliances
 
     def _under(self, weights: Weights, trial: Trial) -> Trial:
@@ -165,5 +122,12 @@ class Comparison:
         return self.data.outputs_of(weights.logits(features), features)
 
 
-def _accuracy(group: str, right: np.ndarray) -> Row:
-    return Row("accuracy", group, right.shape[1], float(right[0].mean()), float(right[1].mean()))
+def _flips(old: Reliance, new: Reliance) -> tuple[int, float, float]:
+    """The inputs that could flip, and the share that does under each of the weights.
+
+    The larger count serves both. Once a repair has put all but one on the right side, a flip of
+    that one is not 100%.
+    """
+    counts = [int(each.trial.movable(each.target, away=each.away).sum()) for each in (old, new)]
+    most = max(*counts, 1)
+    return max(counts), old.flips * counts[0] / most, new.flips * counts[1] / most
