@@ -24,6 +24,7 @@ from conceptlens.auditing.measures import (
     Measure,
 )
 from conceptlens.auditing.previous import Previous
+from conceptlens.auditing.reliance import hosts_of
 from conceptlens.auditing.result import Audit
 from conceptlens.auditing.reuse import AuditedConcepts
 from conceptlens.auditing.showing import edit_previews
@@ -129,7 +130,7 @@ def check(
     if is_open:
         findings = _new_shortcuts(audit_of(data, previous=earlier))
     new = Evidence(data, threshold)
-    old = None if earlier is None else Evidence(earlier.data, threshold)
+    old = None if earlier is None else Evidence(earlier.data, threshold, earlier.outputs)
 
     if old is not None:
         _check_skill(old, [], "The previous model")
@@ -200,7 +201,7 @@ def _of_concept(
                 f"Too few inputs contain {found.title} to {tested.action} it: {measure.inputs}."
             )
     worst = max(measures, key=lambda each: measures[each].severity)
-    rows = new.hosts(found, worst, FEWEST_TO_PASS)
+    rows = hosts_of(new.data, found.target, worst, FEWEST_TO_PASS)
     edited = edit_previews(new.data, worst.edit, rows)[0] if len(rows) else ()
     return _Row(found.title, found.label, list(measures.values()), edited)
 

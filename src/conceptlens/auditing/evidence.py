@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Sequence
-from functools import cached_property
 
 import numpy as np
 import pandas as pd
@@ -10,7 +9,7 @@ import pandas as pd
 from conceptlens.auditing.findings import ADD, REMOVE, SWAP, Finding, TestedEdit
 from conceptlens.auditing.labelled import Labelled
 from conceptlens.auditing.measures import FAILED, FEWEST_TO_PASS, Measure
-from conceptlens.auditing.reliance import ClassTrials, Reliance, gap_of
+from conceptlens.auditing.reliance import ClassTrials, Reliance, gap_of, hosts_of
 from conceptlens.edits.base import EDITED, PLAIN
 from conceptlens.edits.kinds.pairs import GivenPairs
 from conceptlens.edits.trial import paired_trial
@@ -27,24 +26,14 @@ _TRIED = {
 class Evidence:
     """Measures one model on its labelled inputs, against the ``limit``."""
 
-    def __init__(self, data: Labelled, limit: float) -> None:
+    def __init__(self, data: Labelled, limit: float, outputs: Outputs | None = None) -> None:
         self.data = data
         self._limit = limit
         self._runner = data.runner()
-
-    @cached_property
-    def outputs(self) -> Outputs:
-        return self._runner(self.data.examples)
-
-    def hosts(self, found: Finding, tested: TestedEdit, count: int) -> np.ndarray:
-        """Up to ``count`` rows on which an edit can be tried."""
-        data = self.data
-        if tested.action == ADD:
-            return data.drawn_to_edit(count, "hosts", data.classes != found.target)
-        return data.drawn(count, "holders", data.may_hold(tested.edit, found.target))
+        self.outputs = self._runner(data.examples) if outputs is None else outputs
 
     def of_edit(self, found: Finding, tested: TestedEdit, count: int) -> Measure:
-        rows = self.hosts(found, tested, count)
+        rows = hosts_of(self.data, found.target, tested, count)
         tried = _TRIED[tested.action].format(len(rows))
         if len(rows) < 2:
             return Measure(tried, len(rows), 0.0, 0.0, self._limit)

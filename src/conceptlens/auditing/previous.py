@@ -20,6 +20,7 @@ class Previous:
 
     Attributes:
         data: the inputs, matched to it.
+        outputs: its own, for all of them.
         scores: ``(n, classes)``, its log-odds in the new model's order, for classes with inputs.
         predicted: ``(n,)``, its answers in that order, or -1 for a class that has no inputs.
     """
@@ -34,16 +35,16 @@ class Previous:
             raise ConceptLensError(f"The previous model cannot be compared. {error}") from error
         self.data.labels = data.labels  # Only one of the two may have names for its classes.
         self._runner = self.data.runner()
-        self._outputs = self._runner(self.data.examples)
+        self.outputs = self._runner(self.data.examples)
         self._targets = dict(zip(data.classes.tolist(), self.data.classes.tolist(), strict=True))
         new, old = list(self._targets), list(self._targets.values())
         self.scores = np.zeros((len(data.classes), data.task.count))
-        self.scores[:, new] = self._outputs.scores[:, old]
+        self.scores[:, new] = self.outputs.scores[:, old]
         in_new_order = np.arange(self.data.task.count)
         if old != new or self.data.task.count != data.task.count:
             in_new_order[:] = -1
             in_new_order[old] = new
-        self.predicted = in_new_order[self._outputs.predicted]
+        self.predicted = in_new_order[self.outputs.predicted]
 
     def adapted(self, found: Finding) -> Finding:
         """The new model's concept, with this one's class and units."""
@@ -54,7 +55,7 @@ class Previous:
         """With the shift that each of its edits gives this model."""
         self.data.share_subjects_of(self._new)
         own = self.adapted(found)
-        trials = ClassTrials(self.data, self._runner, self._outputs, own.target)
+        trials = ClassTrials(self.data, self._runner, self.outputs, own.target)
         shifts = []
         for each in own.edits:
             assert each.rows is not None

@@ -150,6 +150,15 @@ class ClassTrials:
         return float(holds[self.is_own | self.outputs.chosen[:, self.target]].mean())
 
 
+def hosts_of(
+    data: Labelled, target: int, tested: TestedEdit, count: int, among: np.ndarray | bool = True
+) -> np.ndarray:
+    """Up to ``count`` rows, of those ``among``, on which an edit of a concept can be tried."""
+    if tested.action == ADD:
+        return data.drawn_to_edit(count, "hosts", among & (data.classes != target))
+    return data.drawn(count, "holders", among & data.may_hold(tested.edit, target))
+
+
 def gap_of(outputs: Outputs, classes: np.ndarray, target: int) -> float:
     """The target's mean log-odds on its own inputs, less that on the other classes'.
 

@@ -12,7 +12,7 @@ from conceptlens.auditing.findings import ADD, REMOVE, SWAP, Finding, TestedEdit
 from conceptlens.auditing.groups import group_columns, groups_of
 from conceptlens.auditing.kinds import labelled_inputs
 from conceptlens.auditing.labelled import Labelled, Masks
-from conceptlens.auditing.reliance import ClassTrials
+from conceptlens.auditing.reliance import ClassTrials, hosts_of
 from conceptlens.auditing.repairing import judging
 from conceptlens.auditing.repairing.choice import FOLDS, Chooser, Refit, out_of_fold
 from conceptlens.auditing.repairing.edited_inputs import EditedInputs, HeldOutTrial
@@ -70,13 +70,15 @@ class _Trials:
         """The addition first. Words that are deleted are so in all the inputs, and not here."""
         edits = sorted(found.edits, key=lambda each: each.action != ADD)
         edits = [each for each in edits if each.edit is not found.deletion]
-        hosts = [self._hosts(found, each, _EDITED_TO_FIT, ~self.is_held) for each in edits]
+        hosts = [
+            hosts_of(self.data, found.target, each, _EDITED_TO_FIT, ~self.is_held) for each in edits
+        ]
         trials = self._trials(found)
         twins = zip(edits, hosts, strict=True)
         return [trials.trial(each.edit, rows, only=[EDITED]) for each, rows in twins if len(rows)]
 
     def held_out(self, found: Finding, tested: TestedEdit, count: int) -> HeldOutTrial | None:
-        rows = self._hosts(found, tested, count, self.is_held)
+        rows = hosts_of(self.data, found.target, tested, count, self.is_held)
         if len(rows) < 2:
             return None
         trials = self._trials(found)
@@ -93,12 +95,6 @@ class _Trials:
             is_mark=found.kind == "mark",
             away=tested.action != ADD,
         )
-
-    def _hosts(self, found: Finding, tested: TestedEdit, count: int, among: np.ndarray) -> Any:
-        data = self.data
-        if tested.action == ADD:
-            return data.drawn_to_edit(count, "hosts", among & (data.classes != found.target))
-        return data.drawn(count, "holders", among & data.may_hold(tested.edit, found.target))
 
     def _trials(self, found: Finding) -> ClassTrials:
         return ClassTrials(self.data, self.last.runner, self.outputs, found.target)
