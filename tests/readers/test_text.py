@@ -48,6 +48,21 @@ def test_cp1252(tmp_path, written):
         assert read_text(tmp_path / "a.txt") == written
 
 
+@pytest.mark.parametrize(
+    ("written", "encoding"),
+    [
+        ("name,city\nIvan,Москва", "cp1251"),
+        ("καλημέρα", "cp1253"),
+        ("这部电影很好看", "gb18030"),
+        ("이 영화는 좋다", "cp949"),
+    ],
+)
+def test_the_code_page_of_another_script_is_refused(tmp_path, written, encoding):
+    (tmp_path / "a.txt").write_bytes(written.encode(encoding))
+    with pytest.raises(ConceptLensError, match="Save it as UTF-8"):
+        read_text(tmp_path / "a.txt")
+
+
 @pytest.mark.filterwarnings("ignore:.*cp1252")
 @pytest.mark.parametrize("encoding", ["utf-8", "cp1252"])
 def test_the_only_accent_may_follow_a_long_table_of_numbers(tmp_path, encoding):

@@ -1,5 +1,6 @@
 """Text files in the encodings and line ends that people save them with."""
 
+import re
 import unicodedata
 from pathlib import Path
 
@@ -26,6 +27,9 @@ _ENCODINGS = (
     "utf-32-be",
     "cp1252",
 )
+# Any bytes decode as cp1252. But its accents stand among plain letters, whereas in the code page of
+# another script whole words lie beyond ASCII.
+_OTHER_SCRIPT = re.compile(rb"[\xa1-\xff]{4}")
 
 
 def read_text(path: PathLike) -> str:
@@ -70,7 +74,7 @@ def _decode(content: bytes, file: Path) -> str:
         no_match_encoding=None,
         compat_names=False,
     )["encoding"]
-    if encoding is None:
+    if encoding is None or (encoding == "cp1252" and _OTHER_SCRIPT.search(content)):
         raise _not_text(file)
     try:
         text = content.decode(encoding)
