@@ -30,7 +30,11 @@ CONTRADICTING = 8
 
 
 def run(setup: Setup) -> list[Claim]:
-    parts = (biographies,) if setup.preset == "smoke" else (biographies, x_rays, actions)
+    parts = (
+        (biographies,)
+        if setup.preset == "smoke"
+        else (biographies, all_biographies, x_rays, actions)
+    )
     return [claim for part in parts for claim in part(setup)]
 
 
@@ -54,8 +58,11 @@ def images(model: cl.ModelBundle, data: Labelled) -> torch.Tensor:
 
 
 def accuracies(model: cl.ModelBundle, data: Labelled) -> dict[str, float]:
-    is_right = pd.Series(right(model, data))
-    worst = is_right.groupby([np.array(data.labels), np.array(data.groups)]).mean().min()
+    return summed(right(model, data), data)
+
+
+def summed(is_right: np.ndarray, data: Labelled) -> dict[str, float]:
+    worst = pd.Series(is_right).groupby([np.array(data.labels), np.array(data.groups)]).mean().min()
     return {"accuracy": is_right.mean(), "worst group": worst}
 
 
@@ -83,13 +90,41 @@ def biographies(setup: Setup) -> Iterator[Claim]:
             measured = {"outcomes": outcomes, "problems": len(repaired.problems)}
             yield Claim(f"{name}: verdicts", measured, holds, criterion)
             after = accuracies(repaired.candidate, unseen)
-            holds = after["worst group"] >= 0.85 and after["accuracy"] >= before["accuracy"] - 0.03
-            criterion = "the worst group reaches 0.85, for at most 0.03 of accuracy"
             measured = {"before": before, "after": after}
             if model.name == "TF-IDF":
                 blind = natural.tfidf(scrubbed(splits["training"]))
                 measured["retrained without gendered words"] = accuracies(blind, unseen)
-            yield Claim(f"{name}: accuracy", measured, holds, criterion)
+            yield accuracy_claim(name, measured)
+
+
+def all_biographies(setup: Setup) -> Iterator[Claim]:
+    """TF-IDF is cheap enough for the whole splits. Each half of the test split tests the other."""
+    train, test = (natural.bios(setup.data, split) for split in ("train", "test"))
+    model = natural.tfidf(train)
+    options = {"seed": setup.seed, "progress": False}
+
+    def repaired(data: Labelled) -> cl.ModelBundle:
+        found = cl.audit(model, data.inputs, data.labels, **options)
+        gendered = [each.concept for each in found.findings if each.family == "gender"]
+        given = model, data.inputs, data.labels
+        return cl.repair(*given, audit=found, remove=gendered, **options).bundle
+
+    half = test.some(min(np.bincount(test.classes)) // 2, setup.seed)
+    rest = test.less(half)
+    crossed = np.r_[right(repaired(rest), half), right(repaired(half), rest)]
+    before = accuracies(model, test)
+    blind = accuracies(natural.tfidf(scrubbed(train)), test)
+    afters = {"training": accuracies(repaired(train), test), "test": summed(crossed, half + rest)}
+    for split, after in afters.items():
+        measured = {"before": before, "after": after, "retrained without gendered words": blind}
+        yield accuracy_claim(f"bios, TF-IDF, the whole {split} split", measured)
+
+
+def accuracy_claim(name: str, measured: dict) -> Claim:
+    before, after = measured["before"], measured["after"]
+    holds = after["worst group"] >= 0.85 and after["accuracy"] >= before["accuracy"] - 0.03
+    criterion = "the worst group reaches 0.85, for at most 0.03 of accuracy"
+    return Claim(f"{name}: accuracy", measured, holds, criterion)
 
 
 def x_rays(setup: Setup) -> Iterator[Claim]:

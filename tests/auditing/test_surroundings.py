@@ -7,10 +7,12 @@ import numpy as np
 import pytest
 import torch
 from PIL import Image
+from scipy import ndimage
 from torch import nn
 
 import conceptlens as cl
 from conceptlens.auditing.images import subjects
+from conceptlens.auditing.images.marks import MarkFinder
 from conceptlens.auditing.images.regions import cut_off
 from conceptlens.auditing.images.search import ImageSearch
 from conceptlens.auditing.images.surroundings import Surroundings
@@ -58,7 +60,7 @@ def test_a_model_of_the_ground_is_right_without_the_subject(tmp_path):
     assert found.without_subject == 1
     concept = backgrounds(found)[0]
     assert sorted(concept.holders) == np.flatnonzero(concept.target == LABELS).tolist()
-    assert [(each.flips, each.control) for each in concept.edits] == [(1, 0), (1, 0)]
+    assert [(each.flips, each.control) for each in concept.edits] == [(1, 0)] * 3
 
     stored = cl.load(cl.save(found, tmp_path / "audit"))
     what = {"audit": stored, "forbid": concept.concept, "masks": masks, "progress": False}
@@ -170,3 +172,15 @@ def test_a_region_is_outlined_and_listed_only_where_it_is():
     (preview,) = search._shown_region(1, reddest, np.flatnonzero(has_blob)[:1])
     pixels = np.asarray(Image.open(io.BytesIO(preview))).astype(int)
     assert (np.abs(pixels - [240, 228, 66]).max(axis=2) < 60).sum() > 20
+
+
+def test_an_opaque_mark_is_cut_without_a_rim_of_its_donor():
+    photos = ndimage.gaussian_filter(
+        np.random.default_rng(0).random((60, 3, 64, 64)), 1, axes=(2, 3)
+    )
+    photos = (photos - photos.min()) / np.ptp(photos)
+    is_mark = np.zeros((64, 64), dtype=bool)
+    is_mark[20:30, 36:50] = True
+    photos[:30, :, is_mark] = np.array([1.0, 0, 0])[:, None]
+    mark = MarkFinder(photos[:30], photos[30:]).in_place()
+    assert (mark.edit.opened((64, 64))[1] == is_mark).all()

@@ -55,9 +55,9 @@ class WithinClasses:
         return lambda features: (features - origin) @ weights / unit
 
 
-def feature_shifts(trial: Trial) -> np.ndarray:
+def feature_shifts(trial: Trial, against: str = PLAIN) -> np.ndarray:
     """``(m, d)``: what the edit does to each input's features."""
-    return np.asarray(trial.outputs[EDITED].features - trial.outputs[PLAIN].features)
+    return np.asarray(trial.outputs[EDITED].features - trial.outputs[against].features)
 
 
 def cut_between(strengths: np.ndarray) -> float:

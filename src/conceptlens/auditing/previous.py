@@ -9,7 +9,7 @@ from conceptlens.auditing.kinds import labelled_set
 from conceptlens.auditing.labelled import Labelled
 from conceptlens.auditing.reliance import ClassTrials
 from conceptlens.core.errors import ConceptLensError
-from conceptlens.core.notes import collecting
+from conceptlens.core.notes import collecting, note_assumption
 from conceptlens.inputs.types import Tokenizer
 from conceptlens.readers.bundle import Model
 from conceptlens.readers.models import as_bundle
@@ -29,10 +29,13 @@ class Previous:
         self._new = data
         try:
             with collecting({}):  # They would read as if they were about the new model.
-                bundle = data.like_the_model(as_bundle(model, tokenizer=tokenizer))
+                given = as_bundle(model, tokenizer=tokenizer)
+                bundle = data.like_the_model(given)
                 self.data = labelled_set(data.examples.for_bundle(bundle), progress=data.progress)
         except ConceptLensError as error:
             raise ConceptLensError(f"The previous model cannot be compared. {error}") from error
+        if (bundle.preprocess, bundle.normalisation) != (given.preprocess, given.normalisation):
+            note_assumption("The previous model states no preprocessing, so it got this one's.")
         self.data.labels = data.labels  # Only one of the two may have names for its classes.
         self._runner = self.data.runner()
         self.outputs = self._runner(self.data.examples)

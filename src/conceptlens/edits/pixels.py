@@ -23,13 +23,18 @@ def resized(images: np.ndarray, size: Sequence[int]) -> np.ndarray:
     return np.array(scaled).reshape(*images.shape[:-2], height, width)
 
 
+def holes_of(subjects: np.ndarray) -> np.ndarray:
+    """Boolean ``(m, h, w)``: each subject with its rim."""
+    width = 2 * round(_WIDENED * max(subjects.shape[1:])) + 1
+    return np.asarray(ndimage.maximum_filter(subjects, width, axes=(1, 2)))
+
+
 def without_subjects(images: np.ndarray, subjects: np.ndarray) -> np.ndarray:
     """Fill each subject, boolean ``(m, h, w)``, with the colours around it.
 
     It is a normalised convolution (Knutsson and Westin, 1993), from coarse to fine.
     """
-    width = 2 * round(_WIDENED * max(images.shape[2:])) + 1
-    holes = ndimage.maximum_filter(subjects, width, axes=(1, 2))[:, None]
+    holes = holes_of(subjects)[:, None]
     weights = resized(~holes, (_GRID, _GRID))
     colours = resized(images * ~holes, (_GRID, _GRID))
     filling = np.full_like(colours, images.mean())  # For a subject that leaves no background.

@@ -28,6 +28,10 @@ _EDGE = 0.6
 _FRINGE = 0.2
 # A pixel is plain if it varies among a mark's images by under this share of what it does in others.
 _FLAT = 0.15
+# A pixel is the mark's own if it varies by under this share, as it does under a veil of half.
+_COVERED = 0.5
+# Agreement spreads this many blurs beyond a mark's edge: those of the detail and of its mean.
+_RIM = 3
 # A pixel's variation is this quantile of its deviations, so that a few images may lack the mark.
 _VARIATION_QUANTILE = 0.75
 # Detail is no mark of this class if the others agree on it by this share of its own agreement.
@@ -151,6 +155,7 @@ class MarkFinder:
         own = np.abs(aligned - centre).sum(axis=1)
         others = np.abs(self.others - centre).sum(axis=1)
         spread = np.quantile(own, _VARIATION_QUANTILE, axis=0)
+        usual = np.quantile(others, _VARIATION_QUANTILE, axis=0)
         if self._is_centred:
             # Agreement says little there. A mark has exact values, which other classes never have.
             ink = np.abs(centre - np.median(self.others, axis=(0, 2, 3))[:, None, None]).sum(axis=0)
@@ -158,21 +163,35 @@ class MarkFinder:
             mask = ndimage.binary_opening(is_exact, np.ones((2, 2)))
         else:
             # It grows into parts that vary, such as a date's digits, and into plain ones.
-            is_flat = spread < _FLAT * np.quantile(others, _VARIATION_QUANTILE, axis=0)
+            is_flat = spread < _FLAT * usual
             by_chance = 1 / len(rows)
             fringe = agreement >= min(_FRINGE * agreement.max() + 2 * by_chance, least)
             edges = agreement >= _EDGE * agreement.max()
             mask = ndimage.binary_propagation(edges, mask=edges | fringe | is_flat)
         if not mask.any():
             return None
-        masks = _rolled(np.repeat(mask[None], len(rows), axis=0), -shifts)
+        outline = _without_rim(mask, spread < _COVERED * usual)
+        masks = _rolled(np.repeat(outline[None], len(rows), axis=0), -shifts)
         template = _rolled(self._own_details[rows], shifts).mean(axis=0) * mask
         edit = Paste.of(self.own[rows[:DONORS]], masks[:DONORS], is_mark=True)
         return Mark(edit, template, moves=bool(shifts.any()))
 
 
+def _without_rim(mask: np.ndarray, is_covered: np.ndarray) -> np.ndarray:
+    """A rim of the donor's pixels leaves a seam, by which a refit tells the edit from the mark."""
+    covered = mask & is_covered
+    if not covered.any():
+        return mask
+    is_near = ndimage.distance_transform_edt(~covered) <= _RIM * _blur_of(mask)
+    return np.asarray(covered | (mask & ~is_near))
+
+
+def _blur_of(values: np.ndarray) -> float:
+    return float(max(max(values.shape[-2:]) / _SIDE_IN_BLURS, _NARROWEST_BLUR))
+
+
 def _blurred(values: np.ndarray, widths: float = 1) -> np.ndarray:
-    width = widths * max(max(values.shape[-2:]) / _SIDE_IN_BLURS, _NARROWEST_BLUR)
+    width = widths * _blur_of(values)
     return np.asarray(ndimage.gaussian_filter(values, width, axes=(-2, -1)))
 
 

@@ -19,7 +19,7 @@ from conceptlens.edits.kinds.backdrop import Backdrop
 from conceptlens.edits.kinds.crop import Crop, centre_of
 from conceptlens.edits.kinds.paste import Paste
 from conceptlens.edits.kinds.reframe import Reframe
-from conceptlens.edits.pixels import without_subjects
+from conceptlens.edits.pixels import holes_of, without_subjects
 from conceptlens.edits.trial import Trial
 from conceptlens.inputs.runner import Outputs
 
@@ -84,9 +84,16 @@ class Surroundings:
         rows = data.drawn(_EDITED_INPUTS, "swapped", holds & trials.is_own)
         if len(rows) < 2:
             return None
-        own = self._backdrop(data.drawn(_DONORS, "donors", holds & trials.is_own))
+        donors = data.drawn(_DONORS, "donors", holds & trials.is_own)
+        # A refit can tell a filled background from a real one, so one edit has real pixels alone.
+        around = Paste.of(data.take(donors), ~holes_of(data.subjects(donors)))
+        unfilled = Backdrop(around, keeps_subject=False)
         other = self._backdrop(data.drawn(_DONORS, "donors", ~trials.is_own))
-        edits = trials.adding(own, _EDITED_INPUTS), trials.tried(SWAP, other, rows)
+        edits = (
+            trials.adding(self._backdrop(donors), _EDITED_INPUTS),
+            trials.tried(SWAP, other, rows),
+            trials.adding(unfilled, _EDITED_INPUTS // 2),
+        )
         importance = max(trials.importance(each, holds) for each in edits)
         strengths = expit(scores[:, trials.target]).clip(min=_LEAST_PROBABILITY) * holds
         show = self._shown_backgrounds

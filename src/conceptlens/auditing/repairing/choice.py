@@ -38,7 +38,7 @@ _FEWER_ERRORS = 0.5
 
 @dataclass(frozen=True)
 class Refit:
-    """The new weights, and what can be said of them on the inputs themselves.
+    """The way to refit, and what can be said of it on the inputs themselves.
 
     Attributes:
         folds: each input's fold.
@@ -47,8 +47,7 @@ class Refit:
             and know nothing of its weights, to stand for it.
     """
 
-    weights: Weights
-    uses_edits: bool
+    recipe: Recipe
     folds: np.ndarray
     siblings: list[Weights]
     plain: list[Weights] | None
@@ -56,6 +55,15 @@ class Refit:
     @property
     def is_tested(self) -> np.ndarray:
         return self.folds < len(self.siblings)
+
+    def on_all(self, refitter: Refitter, rows: np.ndarray) -> Weights:
+        """The fit to all the inputs. It has a pull of its own, so it takes the siblings' scale."""
+        final = refitter.fitted(self.recipe, np.ones(len(rows), dtype=bool))
+        seen = rows[self.folds != 0]
+        wanted, own = (
+            np.ptp(each.logits(seen), axis=1).mean() for each in (self.siblings[0], final)
+        )
+        return final.scaled(wanted / max(own, 1e-12))
 
 
 def out_of_fold(refits: list[Weights], folds: np.ndarray, rows: np.ndarray) -> np.ndarray:
@@ -84,7 +92,9 @@ class Chooser:
         self._count = min(FOLDS, math.ceil(FOLDS * _ENOUGH_HELD_OUT / effective))
         self._is_tested = folds < self._count
 
-    def best(self, old: Weights, *, has_edits: bool, deletes: bool, progress: bool) -> Refit:
+    def best(
+        self, old: Weights, *, has_edits: bool, deletes: bool, has_groups: bool, progress: bool
+    ) -> Refit:
         """The edits are fitted unless real inputs clearly fare better without them."""
         with track("Refitting the last layer", None, enabled=progress) as self._advance:
             plain_recipe = self._tuned(Recipe(self._even, False, _RIDGE, kept=0))
@@ -92,30 +102,26 @@ class Chooser:
             knows_inputs = self._was_trained_on(old, plain)
             # The old weights would carry the held-out labels into the refits that are tested.
             kept = 0 if knows_inputs else _KEPT
-            by_loss = self._by_loss(plain)
+            weightings = [self._balanced, self._by_loss(plain)]
+            if self._has_cells and not (deletes or has_groups):
+                # Which images hold a concept is an estimate. The loss tells who is really rare.
+                weightings.reverse()
             recipes = [
                 Recipe(weights, uses_edits, _RIDGE, kept)
                 for uses_edits, is_possible in ((True, has_edits), (False, self._has_cells))
                 if is_possible
-                for weights in (self._balanced, by_loss)
+                for weights in weightings
             ]
             if self._has_cells or deletes:
                 recipes = [self._tuned(each) for each in recipes]
             tried = {each: self._siblings(each) for each in recipes}
             recipe = self._chosen(tried)
-            everything = np.ones(len(self._rows), dtype=bool)
-            final = self._refitter.fitted(replace(recipe, kept=_KEPT), everything)
 
         siblings = tried[recipe]
-        factor = calibrating_factor(self._logits(siblings), self._classes[self._is_tested])
-        # The final fit has other inputs and a pull of its own, so it is brought to their scale.
-        seen = self._rows[self._folds != 0]
-        spreads = [np.ptp(each.logits(seen), axis=1).mean() for each in (siblings[0], final)]
         return Refit(
-            weights=final.scaled(factor * spreads[0] / max(spreads[1], 1e-12)),
-            uses_edits=recipe.uses_edits,
+            recipe=replace(recipe, kept=_KEPT),
             folds=self._folds,
-            siblings=[each.scaled(factor) for each in siblings],
+            siblings=self._calibrated(siblings),
             plain=self._calibrated(plain) if knows_inputs else None,
         )
 
@@ -141,7 +147,8 @@ class Chooser:
             weights = self._fitted(tried, ~is_validation)
             logits = self._refitter.logits(weights, tried, is_validation)
             logits *= calibrating_factor(logits, classes)
-            loss = cross_entropy(logits, classes, recipe.weights[is_validation])
+            # Not the recipe's own weights: those by loss would favour a fit that says nothing.
+            loss = cross_entropy(logits, classes, self._balanced[is_validation])
             if loss >= least:
                 break
             best = tried
@@ -166,7 +173,8 @@ class Chooser:
         logits = self._calibrated(plain)[0].logits(self._rows)
         logits[self._is_tested] = self._logits(self._calibrated(plain))
         chances = softmax(logits, axis=1)[np.arange(len(logits)), self._classes]
-        return np.asarray(np.exp(-_AFR_SHARPNESS * chances) * _balancing(self._classes))
+        balanced = self._balanced if self._has_cells else _balancing(self._classes)
+        return np.asarray(np.exp(-_AFR_SHARPNESS * chances) * balanced)
 
     def _fitted(self, recipe: Recipe, among: np.ndarray) -> Weights:
         self._advance(1)

@@ -8,7 +8,7 @@ import numpy as np
 
 from conceptlens.auditing.holders import WithinClasses, cut_between, feature_shifts
 from conceptlens.auditing.labelled import Labelled
-from conceptlens.edits.base import EDITED, Edit
+from conceptlens.edits.base import CONTROL, EDITED, Edit
 from conceptlens.edits.trial import Trial
 from conceptlens.inputs.runner import Outputs, Runner
 
@@ -31,7 +31,10 @@ class Concept:
 
     @property
     def shifts(self) -> list[np.ndarray]:
-        return [feature_shifts(each) for each in self.trials]
+        """Also against any controls that were run, or a refit could offset an edit by its seam."""
+        controlled = [each for each in self.trials if CONTROL in each.outputs]
+        shifts = [feature_shifts(each) for each in self.trials]
+        return shifts + [feature_shifts(each, against=CONTROL) for each in controlled]
 
 
 class Presence:

@@ -17,11 +17,14 @@ class Backdrop(Edit):
     Give the inputs in order of class, so that the control's background is of the subject's class.
 
     Attributes:
-        backgrounds: pastes whole images from which the subjects have been taken.
+        backgrounds: pastes images from which the subjects have been taken.
+        keeps_subject: if not, an input shows only where the background's own subject was. The
+            control then hides just as much of it.
         subjects: boolean ``(m, h, w)``, for the inputs that are to be edited. They are not stored.
     """
 
     backgrounds: Paste
+    keeps_subject: bool = True
     subjects: np.ndarray | None = field(default=None, metadata={"stored": False})
 
     def with_subjects(self, find: Callable[[], np.ndarray]) -> "Backdrop":
@@ -30,8 +33,11 @@ class Backdrop(Edit):
     def __call__(self, inputs: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         assert self.subjects is not None
         other, own = self.backgrounds(without_subjects(inputs, self.subjects))
-        is_subject = self.subjects[:, None]
-        return np.where(is_subject, inputs, other), np.where(is_subject, inputs, own)
+        is_kept = self.subjects
+        if not self.keeps_subject:
+            masks = self.backgrounds.opened(inputs.shape[2:])[1]
+            is_kept = ~masks[np.arange(len(inputs)) % len(masks)]
+        return np.where(is_kept[:, None], inputs, other), np.where(is_kept[:, None], inputs, own)
 
     def close_up(self, inputs: np.ndarray) -> CloseUp:
         """The backgrounds alone."""
