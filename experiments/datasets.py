@@ -49,10 +49,11 @@ def locate(folder: Path, name: str) -> Path:
     return path
 
 
-def adult(folder: Path) -> pd.DataFrame:
-    """UCI Adult's 30,162 complete rows, with their 14 columns and ``income``."""
+def adult(folder: Path, *, with_gaps: bool = False) -> pd.DataFrame:
+    """UCI Adult's 30,162 complete rows, or all 32,561, with their 14 columns and ``income``."""
     path = locate(folder, "adult/adult.data")
-    return pd.read_csv(path, names=_ADULT_COLUMNS, skipinitialspace=True, na_values="?").dropna()
+    table = pd.read_csv(path, names=_ADULT_COLUMNS, skipinitialspace=True, na_values="?")
+    return table if with_gaps else table.dropna()
 
 
 def census(folder: Path) -> Labelled:

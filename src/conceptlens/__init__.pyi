@@ -54,8 +54,10 @@ from .inputs.masking.words import Sentences as Sentences
 from .inputs.masking.words import Words as Words
 from .interactions.many.explain_many import explain_many as explain_many
 from .interactions.many.explanations import Explanations as Explanations
+from .interactions.single.changes import Counterfactuals as Counterfactuals
 from .interactions.single.compare import compare_baselines as compare_baselines
 from .interactions.single.comparison import BaselineComparison as BaselineComparison
+from .interactions.single.counterfactuals import counterfactuals as counterfactuals
 from .interactions.single.explain import explain as explain
 from .interactions.single.explanation import Explanation as Explanation
 from .interactions.study.protocol import PGD as PGD

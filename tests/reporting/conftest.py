@@ -8,6 +8,7 @@ from PIL import Image
 
 import conceptlens as cl
 from conceptlens.directions.tcav.result import TCAVResult
+from conceptlens.games.fitted import Fitted
 from conceptlens.inputs import views
 
 OFFLINE = [
@@ -48,7 +49,9 @@ def explanation(players=("not", "bad", "film"), *, exact=True, **changes):
         "baseline": "zeros",
         "seed": 0,
     }
-    return cl.Explanation(**fields | changes)
+    fields |= changes
+    fitted = fields.keys() & {"concepts", "fidelity", "active_interactions", "sampling"}
+    return cl.Explanation(fit=Fitted(**{name: fields.pop(name) for name in fitted}), **fields)
 
 
 def view(kind, names=("not", "bad", "film")):

@@ -53,11 +53,12 @@ def audit(
     """Find the concepts that each class relies on, and test each by editing real inputs.
 
     Args:
-        model: a classifier of images, texts or pairs of texts. For images, a PyTorch module.
-        inputs: images, texts or pairs; a folder with one folder for each class; or a table.
+        model: a classifier of images, texts, pairs of texts or rows. For images, a PyTorch module.
+        inputs: images, texts, pairs or rows; a folder with one folder for each class; or a table.
         labels: each input's class, or a table's column. A folder of classes needs none.
         groups: known groups, such as sites: a value for each input, a frame, or the names of a
-            table's columns. The result then has the accuracy ``by_group``.
+            table's columns. The result then has the accuracy ``by_group``, and for a table its
+            ``proxies``.
         previous: an earlier version of the model. The result then leads with what is new.
         masks: for images, each one's subject: a folder of files named as the images are, or an
             array or file for each. By default a small pretrained model finds the subjects.
@@ -140,7 +141,9 @@ def audit_of(
         layer=search.layer,
         input_kind=data.examples.kind,
         without_subject=search.without_subject,
-        facts=facts_of(data),
+        facts=(*search.facts, *facts_of(data)),
+        weak_slices=search.slices(),
+        proxy_shares=search.proxies(groups),
         groups=groups,
         previous=None if previous is None else previous.predicted,
         model=data.network.bundle.name,
@@ -163,6 +166,8 @@ def audit_of(
 
 def _is_kept(found: Finding, place: int) -> bool:
     """A class's strongest, the next few that matter, and any whose kind alone is suspicious."""
+    if found.kind == "column":  # So that any of them can be forbidden.
+        return True
     if place == 0 or (found.family and found.is_incidental and found.deserves_a_look):
         return True
     return place < MOST_IN_A_CLASS and found.importance >= LEAST_IMPORTANCE

@@ -7,7 +7,7 @@ from typing import ClassVar
 
 import numpy as np
 
-from conceptlens.auditing.findings import Previews
+from conceptlens.auditing.findings import Fact, Previews, Proxy, Slice
 from conceptlens.auditing.labelled import Labelled
 from conceptlens.auditing.reliance import ClassTrials, TriedEdit
 from conceptlens.inputs.runner import Outputs, Runner
@@ -50,6 +50,7 @@ class Search(ABC):
         layer: the layer that it reads, if any.
         width: that layer's channels.
         without_subject: the model's balanced accuracy on backgrounds alone, if that was tested.
+        facts: what it found in the inputs themselves.
         previous: ``(n, classes)``, the log-odds that the previous model gives, if there is one.
     """
 
@@ -59,6 +60,7 @@ class Search(ABC):
     layer: str | None = None
     width: int = 0
     without_subject: float | None = None
+    facts: tuple[Fact, ...] = ()
 
     def __init__(self, data: Labelled, layer: LayerSpec | None) -> None:
         self._data = data
@@ -66,6 +68,14 @@ class Search(ABC):
 
     def trials(self, target: int) -> ClassTrials:
         return ClassTrials(self._data, self.runner, self.outputs, target)
+
+    def slices(self) -> tuple[Slice, ...]:
+        """Where the model errs most, if the inputs have columns to tell that by."""
+        return ()
+
+    def proxies(self, groups: tuple[str, ...]) -> tuple[Proxy, ...]:
+        """The columns that stand in for known groups."""
+        return ()
 
     @abstractmethod
     def candidates(self, target: int) -> list[Candidate]:

@@ -39,6 +39,7 @@ from conceptlens.readers.bundle import Model
 # The inputs that an edit is tried on. If its effect varies by as much as the whole gap, the first
 # count leaves a standard error of under half the default threshold. The second is for a close call.
 _EDITED_INPUTS = (128, 512)
+_EDITED_ROWS = 4096  # Of a table, which are cheap.
 # A class's recall must exceed its rate of false alarms by this much (Youden's J), or a pass means
 # nothing. It is low, since a weak model is no broken one.
 _LEAST_SKILL = 0.1
@@ -183,6 +184,8 @@ def _of_concept(
     found: Finding, new: Evidence, as_before: Finding | None, old: Evidence | None
 ) -> _Row:
     """Where adding a concept told much in the audit, inputs that hold it are not needed."""
+    if found.kind == "column":
+        return _of_column(found, new, as_before, old)
     is_adding_enough = any(each.action == ADD and each.flips_many for each in found.edits)
     measures = {}
     for place, tested in enumerate(found.edits):
@@ -204,6 +207,15 @@ def _of_concept(
     rows = hosts_of(new.data, found.target, worst, FEWEST_TO_PASS)
     edited = edit_previews(new.data, worst.edit, rows)[0] if len(rows) else ()
     return _Row(found.title, found.label, list(measures.values()), edited)
+
+
+def _of_column(
+    found: Finding, new: Evidence, as_before: Finding | None, old: Evidence | None
+) -> _Row:
+    measure = new.of_column(found.names[0], found.target, _EDITED_ROWS)
+    if old is not None and as_before is not None:
+        measure = measure.beyond(old.of_column(found.names[0], as_before.target, _EDITED_ROWS))
+    return _Row(found.title, found.label, [measure])
 
 
 def _of_groups(groups: Sequence[str], new: Evidence, old: Evidence | None) -> Iterator[_Row]:

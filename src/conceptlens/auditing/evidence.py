@@ -10,8 +10,11 @@ from conceptlens.auditing.findings import ADD, REMOVE, SWAP, Finding, TestedEdit
 from conceptlens.auditing.labelled import Labelled
 from conceptlens.auditing.measures import FAILED, FEWEST_TO_PASS, Measure
 from conceptlens.auditing.reliance import ClassTrials, Reliance, gap_of, hosts_of
+from conceptlens.auditing.rows.labelled import LabelledRows
+from conceptlens.core.seeding import generator
 from conceptlens.edits.base import EDITED, PLAIN
 from conceptlens.edits.kinds.pairs import GivenPairs
+from conceptlens.edits.kinds.refill import column_of, with_values
 from conceptlens.edits.trial import paired_trial
 from conceptlens.inputs.examples import Examples
 from conceptlens.inputs.runner import Outputs
@@ -58,6 +61,31 @@ class Evidence:
             movable=int(reliance.trial.movable(found.target, away=away).sum()),
             flips=reliance.flips,
             control=max(reliance.control_flips, drifted),
+        )
+
+    def of_column(self, name: str, target: int, count: int) -> Measure:
+        """A later model may use other values of a column, so any change counts, either way."""
+        data = self.data
+        assert isinstance(data, LabelledRows)
+        rows = data.drawn(count, "hosts")
+        edited = data.take(rows)
+        tried = f"{len(rows):,} rows, which do not have that column"
+        if data.has_column(name):
+            donors = generator(data.seed, "donors").integers(len(data.classes), size=len(rows))
+            edited = with_values(edited, column_of(data.table, name), donors)
+            tried = f"giving {len(rows):,} rows the values of other rows"
+        before, after = self.outputs[rows], self._runner(edited)
+        gap = gap_of(self.outputs, data.classes, target)
+        shifts = np.abs(after.scores - before.scores)[:, target] / gap
+        return Measure(
+            tried=tried,
+            inputs=len(rows),
+            value=float(shifts.mean()),
+            standard_error=float(shifts.std(ddof=1)) / math.sqrt(len(rows)),
+            limit=self._limit,
+            movable=len(rows),
+            flips=float((after.predicted != before.predicted).mean()),
+            control=0.0,
         )
 
     def of_pairs(self, without: Examples, with_it: Examples) -> dict[object, Measure]:

@@ -24,8 +24,10 @@ KINDS = {
     "colour": "the colours of the whole image",
     "texture": "the sharpness or grain of the whole image",
     "words": "a word or phrase",
+    "column": "a column's values",
 }
 DUPLICATES = "duplicates"
+LEAK = "leak"
 MARKUP = "markup"
 CLASS_NAME = "class name"
 FAMILIES = {
@@ -99,7 +101,8 @@ class Finding(TestedEdit):
     Attributes:
         target: the class's index among the model's outputs.
         names: for words, the main ones together, and then each alone. For images, a suggestion.
-        family: for words, a key of ``FAMILIES``, if they belong to one.
+            For a table, the column, and then which of its values.
+        family: for words, a key of ``FAMILIES``, if they belong to one. For a column, ``LEAK``.
         holders: the positions of the inputs that contain it, strongest first.
         strengths: how strongly each of those contains it.
         other_edits: the concept's other edits.
@@ -153,12 +156,14 @@ class Finding(TestedEdit):
 
     @property
     def description(self) -> str:
+        if self.kind == "column":
+            return f"the condition “{self.names[1]}”"
         return FAMILIES[self.family] if self.family else KINDS[self.kind]
 
     @property
     def is_like_its_class(self) -> bool:
         """Whether it is of a kind that a sound model has too."""
-        return self.kind == "region" or self.family == CLASS_NAME
+        return (self.kind in ("region", "column") and not self.family) or self.family == CLASS_NAME
 
     @property
     def is_incidental(self) -> bool:
@@ -198,7 +203,7 @@ class Fact:
     """Something about the inputs themselves that could teach a model the wrong thing.
 
     Attributes:
-        subject: a property, such as ``"shape"``, or ``"duplicates"``.
+        subject: a property, such as ``"shape"``; or ``"duplicates"``, or ``"leak"``.
         sentence: what was found, for a reader.
         value: a property's balanced accuracy, or the share of the inputs that are duplicates.
         inputs: the names of the duplicates, each with the one that it repeats.
@@ -208,3 +213,28 @@ class Fact:
     sentence: str
     value: float
     inputs: tuple[tuple[str, str], ...] = ()
+
+
+@dataclass(frozen=True, kw_only=True)
+class Slice:
+    """Rows of a table on which the model errs more. See ``Audit.slices`` for the fields."""
+
+    conditions: tuple[str, ...]
+    rows: int
+    tested: int
+    error_rate: float
+    elsewhere: float
+    p_value: float
+
+
+@dataclass(frozen=True, kw_only=True)
+class Proxy:
+    """A column's share of the gap between two groups. See ``Audit.proxies`` for the fields."""
+
+    column: str
+    higher: str
+    lower: str
+    score: str
+    share: float
+    fraction: float
+    standard_error: float

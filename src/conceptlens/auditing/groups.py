@@ -13,7 +13,7 @@ from conceptlens.readers.frames import as_table
 if TYPE_CHECKING:  # A stored audit opens without PyTorch.
     from conceptlens.inputs.examples import Examples
 
-COLUMNS = ["label", "group", "inputs", "accuracy", "low", "high"]
+COLUMNS = ["label", "group", "inputs", "accuracy", "low", "high", "error_rate"]
 _MISSING = "(missing)"
 # A group with fewer inputs would be the worst by chance.
 _SMALLEST_GROUP = 10
@@ -59,6 +59,8 @@ def accuracy_by_group(labels: Sequence[Any], groups: Sequence[str], is_right: np
     rows = []
     for (label, group), right in inputs.groupby(["label", "group"], sort=False)["right"]:
         interval = binomtest(int(right.sum()), len(right)).proportion_ci(method="wilson")
-        rows.append((label, group, len(right), right.mean(), interval.low, interval.high))
+        rows.append(
+            (label, group, len(right), right.mean(), interval.low, interval.high, 1 - right.mean())
+        )
     rows.sort(key=lambda row: (row[2] < _SMALLEST_GROUP, row[3]))
     return pd.DataFrame(rows, columns=COLUMNS)

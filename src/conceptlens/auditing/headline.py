@@ -1,19 +1,26 @@
 """The sentences with which an audit opens. They use only figures that its tables show."""
 
 from collections.abc import Sequence
+from itertools import groupby
 
 import pandas as pd
 
 from conceptlens.auditing.findings import (
     ADD,
     DUPLICATES,
+    LEAK,
     REMOVE,
     SWAP,
     Fact,
     Finding,
+    Proxy,
+    Slice,
     TestedEdit,
 )
+from conceptlens.core.text import listed
 
+_NAMED = 3  # Leaks or proxies, as many as a sentence holds.
+_STANDARD_ERRORS = 3  # For a proxy, since it is the best of many columns.
 _DOING = {
     ADD: "Adding it to inputs of other classes",
     REMOVE: "Removing it from inputs that have it",
@@ -38,6 +45,13 @@ def on_concepts(
         return (
             f"The model is right without the subject, so look first at {named}{_frame(suspects)}."
         )
+    if first.family == LEAK:
+        return (
+            f"The column “{first.names[0]}” looks like a leak, and the model relies on it "
+            f"({first.concept}, in the class “{first.label}”)."
+        )
+    if first.kind == "column":
+        return f"No column that the model relies on looks like a leak. It relies most on {named}."
     if first.is_like_its_class:
         return (
             f"All that was found looks like the classes themselves, and the strongest is {named}."
@@ -64,10 +78,46 @@ def on_edit(tested: TestedEdit) -> str:
 
 
 def on_data(facts: Sequence[Fact]) -> list[str]:
-    """The property that predicts the label best, and all duplicates."""
-    properties = [each for each in facts if each.subject != DUPLICATES]
+    """The first leaks, the property that predicts the label best, and all duplicates."""
+    properties = [each for each in facts if each.subject not in (DUPLICATES, LEAK)]
+    leaks = [each for each in facts if each.subject == LEAK][:_NAMED]
     duplicates = [each for each in facts if each.subject == DUPLICATES]
-    return [each.sentence for each in properties[:1] + duplicates]
+    return [each.sentence for each in leaks + properties[:1] + duplicates]
+
+
+def on_slices(slices: Sequence[Slice]) -> str:
+    if not slices:
+        return "No slice of up to three conditions had clearly more errors on held-out rows."
+    worst = slices[0]
+    return (
+        f"Its clearest weak slice is where {' and '.join(worst.conditions)}: it is wrong on "
+        f"{worst.error_rate:.0%} of {worst.tested:,} held-out rows there, and on "
+        f"{worst.elsewhere:.0%} elsewhere."
+    )
+
+
+def by_gap(proxies: Sequence[Proxy]) -> list[list[Proxy]]:
+    """Those of each pair of groups."""
+    return [list(some) for _, some in groupby(proxies, lambda each: (each.higher, each.lower))]
+
+
+def on_gap(proxy: Proxy, gap: float) -> str:
+    """With no full stop."""
+    groups = f"for “{proxy.higher}” than for “{proxy.lower}”"
+    return f"On average {proxy.score} is {gap:.2g} higher {groups}"
+
+
+def on_proxies(proxies: Sequence[Proxy]) -> str:
+    """For the two groups with the widest gap."""
+    shares = max(by_gap(proxies), key=lambda some: sum(each.share for each in some))
+    first = shares[0]
+    gap = sum(each.share for each in shares)
+    sentence = on_gap(first, gap)
+    clear = [each for each in shares if each.share > _STANDARD_ERRORS * each.standard_error]
+    names = [f"“{each.column}” ({each.share:.2g})" for each in clear[:_NAMED]]
+    if not names:
+        return f"{sentence}, and no column clearly carries that."
+    return f"{sentence}, most of all through {listed(names)}."
 
 
 def on_groups(table: pd.DataFrame) -> str:

@@ -8,6 +8,8 @@ from conceptlens.auditing.candidates import Search
 from conceptlens.auditing.images.labelled import LabelledImages
 from conceptlens.auditing.images.search import ImageSearch
 from conceptlens.auditing.labelled import Labelled, Masks
+from conceptlens.auditing.rows.labelled import LabelledRows
+from conceptlens.auditing.rows.search import RowSearch
 from conceptlens.auditing.texts.labelled import LabelledTexts
 from conceptlens.auditing.texts.search import TextSearch
 from conceptlens.core.errors import ConceptLensError, check_count
@@ -29,6 +31,7 @@ AUDITED_KINDS = {
     "image": AuditedKind(LabelledImages, ImageSearch),
     "text": AuditedKind(LabelledTexts, TextSearch),
     "pair": AuditedKind(LabelledTexts, TextSearch),
+    "row": AuditedKind(LabelledRows, RowSearch),
 }
 
 
@@ -55,8 +58,8 @@ def labelled_inputs(
     examples = Examples.with_labels(network, inputs, labels, seed=seed, hidden=hidden)
     if examples.kind not in AUDITED_KINDS:
         raise ConceptLensError(
-            "This works on images, as files or of shape (channels, h, w), on texts and on "
-            "pairs of texts. For a table use explain_many, and for other inputs use discover."
+            "This works on images, as files or of shape (channels, h, w), on texts, on pairs "
+            "of texts and on the rows of a table. For other inputs use discover."
         )
     examples.keep_decoded()
     data = labelled_set(examples, progress=progress, must_beat_chance=must_beat_chance)

@@ -86,7 +86,9 @@ class Labelled(ABC):
 
     def use_masks(self, masks: Masks) -> None:
         """Take the subjects of images from the user."""
-        raise ConceptLensError("Masks mark the subjects of images. For texts, leave them out.")
+        raise ConceptLensError(
+            "Masks mark the subjects of images. For other inputs, leave them out."
+        )
 
     def share_subjects_of(self, other: "Labelled") -> None:  # noqa: B027
         """Take the subjects of images from the same inputs, as another model has them."""

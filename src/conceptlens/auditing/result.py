@@ -1,7 +1,8 @@
 """What an audit found."""
 
 import csv
-from dataclasses import dataclass, field
+from collections.abc import Sequence
+from dataclasses import asdict, dataclass, field, fields
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -10,13 +11,13 @@ import numpy as np
 import pandas as pd
 
 from conceptlens.auditing import headline
-from conceptlens.auditing.findings import Fact, Finding
+from conceptlens.auditing.findings import LEAK, Fact, Finding, Proxy, Slice
 from conceptlens.auditing.groups import accuracy_by_group
 from conceptlens.core.errors import ConceptLensError, suggest
 from conceptlens.core.files import PathLike, write_atomically
 from conceptlens.core.notes import Note
 from conceptlens.core.result import Result
-from conceptlens.core.text import printable_lines
+from conceptlens.core.text import listed, printable_lines
 from conceptlens.core.version import versions
 
 # What a report shows, and so all that an audit keeps of the inputs.
@@ -43,9 +44,10 @@ class Audit(Result):
         normalisation: the model's normalisation of images, if it is known. The edits are in those
             units.
         levels: the mean and standard deviation of the images' values.
-        input_kind: ``"image"``, ``"text"`` or ``"pair"``.
+        input_kind: ``"image"``, ``"text"``, ``"pair"`` or ``"row"``.
         without_subject: the balanced accuracy on the images' backgrounds alone, if it was tested.
         facts: the properties of the inputs that predict the label, and their duplicates.
+        weak_slices, proxy_shares: the records behind ``slices`` and ``proxies``.
         groups: each input's group, if ``groups`` was given.
         previous: ``(n,)``, the previous model's ``predicted``, if one was given.
     """
@@ -63,6 +65,8 @@ class Audit(Result):
     input_kind: str
     without_subject: float | None = None
     facts: tuple[Fact, ...] = ()
+    weak_slices: tuple[Slice, ...] = ()
+    proxy_shares: tuple[Proxy, ...] = ()
     groups: tuple[str, ...] = ()
     previous: np.ndarray | None = None
     model: str
@@ -87,10 +91,34 @@ class Audit(Result):
         """The ``accuracy`` for each ``label`` and ``group``, the worst first.
 
         ``low`` and ``high`` are Wilson's 95% interval. Groups of under ten ``inputs`` come last.
+        ``error_rate`` is the rest: of two classes, the false positive and false negative rates.
         """
         if not self.groups:
             raise ConceptLensError("The audit has no groups. Give it groups= (--groups).")
         return accuracy_by_group(self.labels, self.groups, self.predicted == self.classes)
+
+    def slices(self) -> pd.DataFrame:
+        """The slices of a table on which the model errs most, the clearest first.
+
+        Each was found on half the rows. ``error_rate`` is on the ``tested`` ones among the other
+        half, and ``elsewhere`` on those that lie in no slice so far. ``p_value`` compares them.
+        """
+        rows = [
+            asdict(each) | {"conditions": " and ".join(each.conditions)}
+            for each in self.weak_slices
+        ]
+        return pd.DataFrame(rows, columns=[each.name for each in fields(Slice)])
+
+    def proxies(self) -> pd.DataFrame:
+        """For a table, each ``column``'s share of the gap in ``score`` between two groups.
+
+        Each group is compared with the largest. The columns are those of ``Explanations.gap``.
+        """
+        if not self.groups or self.input_kind != "row":
+            raise ConceptLensError("Proxies need a table, and its groups= (--groups).")
+        return pd.DataFrame(
+            map(asdict, self.proxy_shares), columns=[each.name for each in fields(Proxy)]
+        )
 
     def changed(self) -> pd.DataFrame:
         """The inputs whose answer changed, with ``label``, ``previous`` and ``predicted``.
@@ -122,7 +150,8 @@ class Audit(Result):
     def to_csv(self, folder: PathLike) -> None:
         """Write ``concepts.csv`` and ``affected.csv``, with formulas and controls escaped.
 
-        Also ``groups.csv``, ``changed.csv`` and ``duplicates.csv``, where there are any.
+        Also ``groups.csv``, ``proxies.csv``, ``slices.csv``, ``changed.csv`` and
+        ``duplicates.csv``, where there are any.
         """
         lists = {each.concept: self._affected(each) for each in self.findings}
         affected = pd.concat(lists, names=["concept"]).reset_index(0) if lists else pd.DataFrame()
@@ -131,6 +160,8 @@ class Audit(Result):
             "concepts": self.to_frame(),
             "affected": affected,
             "groups": self.by_group() if self.groups else None,
+            "proxies": self.proxies() if self.proxy_shares else None,
+            "slices": self.slices() if self.weak_slices else None,
             "changed": None if self.previous is None else self.changed(),
             "duplicates": pd.DataFrame(twins, columns=["input", "duplicate"]) if twins else None,
         }
@@ -161,6 +192,10 @@ class Audit(Result):
         sentences += headline.on_data(self.facts)
         if self.groups:
             sentences.append(headline.on_groups(self.by_group()))
+        if self.proxy_shares:
+            sentences.append(headline.on_proxies(self.proxy_shares))
+        if self.input_kind == "row":
+            sentences.append(headline.on_slices(self.weak_slices))
         accuracy = (self.predicted == self.classes).mean()
         scope = f"{len(self.labels):,} inputs in {count} classes"
         sentences.append(f"The model is right on {accuracy:.0%} of {scope}.")
@@ -203,6 +238,14 @@ class Audit(Result):
         ranked = self._ranked()
         leading = min(len(self._suspects), _LEADING)
         return ranked[:leading], ranked[leading:_WITH_EXAMPLES]
+
+    def _columns_to_drop(self, findings: Sequence[Finding]) -> str:
+        """The remedy for a model of tables that cannot be refitted."""
+        named = [f"“{each.names[0]}”" for each in findings]
+        leaks = [f"“{each.names[0]}”" for each in self.findings if each.family == LEAK]
+        others = [name for name in leaks if name not in named]
+        remedy = f"Drop {listed(named, limit=len(named))} from the table, and train it again."
+        return remedy + (f" Drop {listed(others)} too, which may also leak." if others else "")
 
     def _description(self, found: Finding) -> str:
         if self.input_kind != "pair":

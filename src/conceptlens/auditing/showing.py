@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
@@ -40,10 +41,13 @@ def edit_previews(data: Labelled, edit: Edit, rows: np.ndarray) -> tuple[Preview
     versions = dict(zip(edit.names, data.edit_for(edit, rows)(plain), strict=True))
     shown = _evenly(np.arange(len(rows)), _EDITS_SHOWN).tolist()
 
+    def some_of(inputs: Any) -> list[Any]:
+        return [getattr(inputs, "iloc", inputs)[k] for k in shown]
+
     def previews(name: str) -> Previews:
         if name not in versions:
             return ()
-        return data.previews([versions[name][k] for k in shown], [plain[k] for k in shown])
+        return data.previews(some_of(versions[name]), some_of(plain))
 
     return previews(EDITED), previews(CONTROL)
 

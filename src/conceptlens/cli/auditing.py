@@ -18,7 +18,9 @@ from conceptlens.core.text import decoded
 
 WEIGHTS_FILE = "weights.safetensors"
 _INPUTS = option(
-    "PATH", "A folder with one subfolder per class, or a table of texts and labels.", default=...
+    "PATH",
+    "A folder with one subfolder per class, or a table of texts or rows, with labels.",
+    default=...,
 )
 _LABEL_COLUMN = option("NAME", "A table's column of labels. Default: label.")
 _MASKS = option(
@@ -35,6 +37,7 @@ _WITH = typer.Option(
 )
 _UNDECIDED_STATUS = 3
 _TABLES = ["concepts.csv", "affected.csv", "groups.csv", "changed.csv", "duplicates.csv"]
+_TABLES += ["slices.csv", "proxies.csv"]
 _AUDIT_HELP = "An audit's result file, or its output folder."
 
 
@@ -99,9 +102,13 @@ def repair(
     bundle = run.open_model()
     module = owner_of(bundle.model)
     if module is None:
+        remedy = ""
+        if found is not None and found.input_kind == "row" and remove:
+            remedy = f" {found._columns_to_drop([found._finding(decoded(x)) for x in remove])}"
         raise ConceptLensError(
-            f"{bundle.name} is not a PyTorch module, so it has no weights to write. To repair a "
-            "pipeline that ends in a linear model, call cl.repair in Python, and save its model."
+            f"{bundle.name} is not a PyTorch module, so it has no weights to write.{remedy} To "
+            "repair a pipeline that ends in a linear model, call cl.repair in Python, and save its "
+            "model."
         )
     check_savable(module)
     result = cl.repair(

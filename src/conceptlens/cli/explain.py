@@ -48,12 +48,16 @@ def explain(
     ),
     baseline: list[str] | None = option(
         "KIND",
-        "mean, mode, tau[:T], blur, zero or a number; for a table also average; for text mask, "
-        "remove or a token. Repeat to compare them.",
+        "mean, mode, tau[:T], blur, zero or a number; for a table also average, its default; for "
+        "text mask, remove or a token. Repeat to compare them.",
     ),
     compare_baselines: bool = switch(
         "--compare-baselines", "Test the concepts under other baselines."
     ),
+    counterfactuals: bool = switch(
+        "--counterfactuals", "For one row: find the fewest columns that change the decision."
+    ),
+    fixed: list[str] | None = option("COLUMN", "A column that may not change. Repeatable."),
     reference: Path | None = option("FILE", "Typical inputs: a table, or a folder of images."),
     label_column: list[str] | None = LABEL_COLUMNS,
     gap: str | None = option(
@@ -97,6 +101,10 @@ def explain(
         )
     if gap and not table:
         raise ConceptLensError("--gap names a column. Give --table FILE and its rows.")
+    if fixed and not counterfactuals:
+        raise ConceptLensError("--fixed holds a column for --counterfactuals. Give both.")
+    if counterfactuals and not (row and len(row) == 1 and row[0].isdigit()):
+        raise ConceptLensError("--counterfactuals is for one row. Give --table FILE --row N.")
     compares = compare_baselines or len(baseline or ()) > 1
     if cache and compares:
         raise ConceptLensError("A comparison of baselines cannot be cached. Leave out --cache.")
@@ -119,6 +127,18 @@ def explain(
         inputs = list(zip(texts, map(decoded, text_pair), strict=True))
     else:
         inputs = texts_or_images(text or [], text_file, images)
+
+    if counterfactuals:
+        held = [decoded(each) for each in fixed or ()]
+        return cl.counterfactuals(
+            bundle,
+            inputs,
+            reference=typical,
+            target=target,
+            fixed=held,
+            seed=run.seed,
+            batch_size=run.batch_size,
+        )
 
     baselines: list[Any] = baseline or []
     if not (has_text or chat):

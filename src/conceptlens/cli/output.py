@@ -20,6 +20,8 @@ from conceptlens.core.text import printable
 if TYPE_CHECKING:
     import pandas as pd
 
+_MOST_FITTED_ROWS = 100  # Of a table. Fitting a row's concepts takes up to a second.
+
 
 @contextmanager
 def output_diverted() -> Iterator[None]:
@@ -71,7 +73,11 @@ def print_json(content: dict[str, Any]) -> None:
 def as_dictionary(result: Result, *, with_brief: bool = True) -> dict[str, Any]:
     """An explanation's fields, or any other result's rows."""
     if isinstance(result, cl.Explanation):
-        content: dict[str, Any] = {"concepts": _concepts(result), "players": result.players}
+        content: dict[str, Any] = {
+            "concepts": _concepts(result),
+            "fidelity": result.fidelity,
+            **_values(result),
+        }
         if with_brief:
             brief = result.brief()
             content["brief"] = {"concepts": _concepts(brief), "fidelity": brief.fidelity}
@@ -85,7 +91,7 @@ def as_dictionary(result: Result, *, with_brief: bool = True) -> dict[str, Any]:
     if isinstance(result, cl.Explanations):
         pairs = zip(result.names, result, strict=True)
         content["explanations"] = [
-            {"input": name, **as_dictionary(each, with_brief=False)} for name, each in pairs
+            {"input": name, **_one_of_many(each, len(result))} for name, each in pairs
         ]
         content["importance"] = result._overview.importance.to_dict() if result._is_aligned else {}
         if result._gap:
@@ -104,6 +110,17 @@ def as_dictionary(result: Result, *, with_brief: bool = True) -> dict[str, Any]:
         if isinstance(value, str | int | float) or name in ("target", "notes", "versions")
     }
     return {**settings, **content, "summary": result.summary()}
+
+
+def _one_of_many(result: cl.Explanation, count: int) -> dict[str, Any]:
+    if result.game is None or count <= _MOST_FITTED_ROWS:
+        return as_dictionary(result, with_brief=False)
+    ends = {"prediction": result.prediction, "intercept": result.intercept}
+    return {"target": result.target, **ends, **_values(result)}
+
+
+def _values(result: cl.Explanation) -> dict[str, Any]:
+    return {"players": result.players, "shapley": result.shapley().tolist()}
 
 
 def _concepts(result: cl.Explanation) -> list[dict[str, Any]]:

@@ -11,7 +11,7 @@ from contextlib import ExitStack, closing
 from functools import cache, cached_property, partial
 from itertools import chain, pairwise
 from pathlib import Path
-from typing import Any, Self, cast
+from typing import Any, Self
 
 import numpy as np
 import pandas as pd
@@ -188,7 +188,7 @@ class Examples:
         some.labels = [self.labels[row] for row in rows] if self.labels else []
         some._rows = None if self._rows is None else self._rows[list(rows)]
         if self._items is None:
-            some._stacked = pick(self._stacked, cast(Any, list(rows)))
+            some._stacked = pick(self._stacked, np.array(rows))
         elif isinstance(self._items, list):
             some._items = [self._items[row] for row in rows]
         else:

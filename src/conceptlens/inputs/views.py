@@ -19,15 +19,18 @@ class TableView:
         baselines: what replaces it. With ``baseline="average"`` this summarises the reference's
             rows, as in ``mean 1078`` or ``most often Private``.
         categories: the positions of the players that are known to be categorical.
+        is_averaged: whether real rows stand in, so that no one value is the baseline.
     """
 
     values: tuple[str, ...]
     baselines: tuple[str, ...]
     categories: tuple[int, ...] = ()
+    is_averaged: bool = False
 
     def worded(self, player: int, name: str) -> str:
         """For example ``capital-gain = 0 (baseline 1078)``, which cannot be read backwards."""
-        return f"{name} = {self.values[player]} (baseline {self.baselines[player]})"
+        baseline = "" if self.is_averaged else f" (baseline {self.baselines[player]})"
+        return f"{name} = {self.values[player]}{baseline}"
 
     def _number(self, player: int) -> float:
         """A player's value if it is one quantity, or else NaN."""

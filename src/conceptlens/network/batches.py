@@ -62,7 +62,7 @@ def length(batch: Batch) -> int:
     return sizes.pop()
 
 
-def pick(batch: Batch, rows: int | slice) -> Batch:
+def pick(batch: Batch, rows: int | slice | np.ndarray) -> Batch:
     """Some rows of every argument in a batch."""
     return map_leaves(lambda leaf: getattr(leaf, "iloc", leaf)[rows], batch)
 

@@ -1,5 +1,7 @@
 """Calling a scikit-learn estimator as though it were a network."""
 
+from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -10,13 +12,19 @@ from conceptlens.core.errors import ConceptLensError
 from conceptlens.network.batches import Batch, pick
 from conceptlens.network.outputs import Output, output_matrix
 from conceptlens.readers.categories import as_argument, as_fitted
-from conceptlens.readers.inspection import estimator_of
+from conceptlens.readers.inspection import comes_from, estimator_of, last_step
 
 # The method that gives what the user says the outputs are.
 _METHODS: dict[str | None, str] = {
     "probabilities": "predict_proba",
     "multi_label_probabilities": "predict_proba",
     "multi_label_logits": "decision_function",
+}
+# Boosters that may have no decision_function give their margins by this argument of predict.
+_MARGIN_ARGUMENTS: dict[str, dict[str, Any]] = {
+    "xgboost": {"output_margin": True},
+    "lightgbm": {"raw_score": True},
+    "catboost": {"prediction_type": "RawFormulaVal"},
 }
 # Decisions are logits if their softmax is predict_proba, to the rounding of float32. The absolute
 # part is tiny, so that probabilities near 0 must agree as well.
@@ -44,6 +52,7 @@ class EstimatorCall:
         # An estimator with several targets keeps an array for each, which names no one output.
         self.labels = () if any(map(np.ndim, classes)) else tuple(np.array(classes).tolist())
         self._classifies = bool(classes)
+        self._margins = getattr(estimator, "decision_function", None) or _margins_of(estimator)
 
     def __call__(self, batch: Batch) -> np.ndarray:
         batch = as_fitted(self._estimator, batch)
@@ -55,15 +64,18 @@ class EstimatorCall:
         """With several yes-or-no targets, ``predict_proba`` gives ``(targets, rows, 2)``."""
         return output_matrix(output[..., 1].T if np.ndim(output) == 3 else output, rows)
 
-    def decision(self, batch: Batch) -> Any:
-        """The label that its own ``predict`` gives the first row, where it picks one class."""
+    def decisions(self, batch: Batch) -> list[Any] | None:
+        """The labels that its own ``predict`` gives, where it picks one class for each row."""
         if self._given_method or not self.labels or not hasattr(self._estimator, "predict"):
             return None
-        label = np.ravel(self._estimator.predict(as_fitted(self._estimator, batch))).tolist()
-        return label[0] if len(label) == 1 and label[0] in self.labels else None
+        predicted = self._estimator.predict(as_fitted(self._estimator, batch))
+        labels = np.ravel(predicted).tolist()
+        return labels if len(labels) == len(predicted) and set(labels) <= set(self.labels) else None
 
     def _call(self, method: str, batch: Batch) -> np.ndarray:
-        found = getattr(self._estimator, method)(as_argument(self._estimator, batch))
+        call = self._margins if method == "decision_function" else getattr(self._estimator, method)
+        assert call is not None
+        found = call(as_argument(self._estimator, batch))
         if isinstance(found, list) and any(np.shape(each)[1:] > (2,) for each in found):
             raise ConceptLensError(
                 "The estimator predicts several targets, and some have more than two classes. Give "
@@ -100,19 +112,28 @@ class EstimatorCall:
         self._method = method
 
     def _decisions_are_logits(self, batch: Batch) -> bool:
-        if not hasattr(self._estimator, "decision_function"):
+        if self._margins is None:
             return False
         decisions = self._call("decision_function", batch)
         chances = self._call("predict_proba", batch)
+        # Of two probabilities in float32, the small one may be 1 less the other.
+        least = np.finfo(np.float32).eps if chances.dtype == np.float32 else _ABSOLUTE_TOLERANCE
         return decisions.shape == chances.shape and np.allclose(
-            softmax(decisions, axis=1), chances, rtol=_RELATIVE_TOLERANCE, atol=_ABSOLUTE_TOLERANCE
+            softmax(decisions, axis=1), chances, rtol=_RELATIVE_TOLERANCE, atol=least
         )
 
 
+def _margins_of(estimator: Any) -> Callable[[Batch], Any] | None:
+    estimator = getattr(estimator, "best_estimator_", estimator)
+    for library, arguments in _MARGIN_ARGUMENTS.items():
+        if comes_from(last_step(estimator), library):
+            return partial(estimator.predict, **arguments)
+    return None
+
+
 def _check_one_margin_a_class(estimator: Any) -> None:
-    if hasattr(estimator, "steps") or hasattr(estimator, "best_estimator_"):
-        _check_one_margin_a_class(getattr(estimator, "best_estimator_", None) or estimator[-1])
-    elif getattr(estimator, "decision_function_shape", "") == "ovo" and len(estimator.classes_) > 2:
+    estimator = last_step(estimator)
+    if getattr(estimator, "decision_function_shape", "") == "ovo" and len(estimator.classes_) > 2:
         raise ConceptLensError(
             'With decision_function_shape="ovo" the estimator gives one margin per pair of '
             'classes, not one per class. Set it to "ovr" with set_params; it needs no refit.'

@@ -119,3 +119,9 @@ def estimator_of(model: Any) -> Any:
         model = getattr(model, "__self__", None)
     is_estimator = any(hasattr(model, method) for method in ESTIMATOR_METHODS)
     return model if is_estimator and not isinstance(model, torch.nn.Module) else None
+
+
+def last_step(estimator: Any) -> Any:
+    """The estimator at the end of any search and pipeline."""
+    estimator = getattr(estimator, "best_estimator_", estimator)
+    return last_step(estimator[-1]) if hasattr(estimator, "steps") else estimator

@@ -35,7 +35,8 @@ def known_scores(explanation: Explanation) -> dict[str, Any]:
         # A reader starts from all on or all off, so the masks nearest to those are kept.
         sizes = sampling.coalitions.sum(axis=1)
         room = _LISTED_BYTES // (n + _BYTES_FOR_A_SCORE)
-        kept = np.argsort(np.minimum(sizes, n - sizes), kind="stable")[:room]
+        kept = np.argsort(np.minimum(sizes, n - sizes), kind="stable")
+        kept = (kept[sampling.held_out[kept]] if sampling.is_estimated else kept)[:room]
         keys = map(key, sampling.coalitions[kept])
         missing = (
             "was not run" if len(kept) == len(sizes) else "was not run, or is not on this page"

@@ -2,7 +2,7 @@
 
 Null, booleans, finite numbers and strings stand for themselves, and a JSON list for a tuple.
 Anything else is an object with one of the keys ``float``, ``array``, ``bytes``, ``dict``, ``kind``,
-``assumption`` and ``doubt``.
+``assumption``, ``doubt`` and ``same``. That last repeats the object with that number as ``shared``.
 """
 
 import dataclasses
@@ -26,6 +26,20 @@ class UnknownContent(Exception):
 
 def encode(value: Any, arrays: Arrays) -> Any:
     """The JSON tree of ``value``. Its arrays are added to ``arrays``."""
+    return _encoded(value, arrays, {})
+
+
+def decode(tree: Any, arrays: Arrays) -> Any:
+    """The inverse of ``encode``. A field that an older file lacks takes its default.
+
+    Each array is taken out of ``arrays``, so a small file cannot use one over and over.
+    """
+    return _decoded(tree, arrays, {})
+
+
+def _encoded(value: Any, arrays: Arrays, shared: dict[int, int]) -> Any:
+    if id(value) in shared:
+        return {"same": shared[id(value)]}
     if isinstance(value, np.generic):
         value = value.item()
     if isinstance(value, float) and not math.isfinite(value):
@@ -35,9 +49,9 @@ def encode(value: Any, arrays: Arrays) -> Any:
     if value is None or isinstance(value, bool | int | float | str):
         return value
     if isinstance(value, tuple | list):
-        return [encode(item, arrays) for item in value]
+        return [_encoded(item, arrays, shared) for item in value]
     if isinstance(value, dict):
-        return {"dict": [encode(pair, arrays) for pair in value.items()]}
+        return {"dict": [_encoded(pair, arrays, shared) for pair in value.items()]}
     if isinstance(value, bytes):
         return {"bytes": _set_apart(np.frombuffer(value, np.uint8), arrays)}
     if isinstance(value, np.ndarray) and value.dtype.kind in "biuf":
@@ -45,33 +59,42 @@ def encode(value: Any, arrays: Arrays) -> Any:
     kind = kind_of(type(value))
     if kind is not None:
         names = [f.name for f in dataclasses.fields(value) if f.metadata.get("stored", True)]
-        fields = {name: encode(getattr(value, name), arrays) for name in names}
+        fields = {name: _encoded(getattr(value, name), arrays, shared) for name in names}
+        if getattr(value, "is_shared", False):
+            return {
+                "kind": kind,
+                "fields": fields,
+                "shared": shared.setdefault(id(value), len(shared)),
+            }
         return {"kind": kind, "fields": fields}
     raise ConceptLensError(
         f"A {type(value).__name__} cannot be saved. Give a result that conceptlens returned."
     )
 
 
-def decode(tree: Any, arrays: Arrays) -> Any:
-    """The inverse of ``encode``. A field that an older file lacks takes its default.
-
-    Each array is taken out of ``arrays``, so a small file cannot use one over and over.
-    """
+def _decoded(tree: Any, arrays: Arrays, shared: dict[int, Any]) -> Any:
     match tree:
         case list():
-            return tuple(decode(item, arrays) for item in tree)
+            return tuple(_decoded(item, arrays, shared) for item in tree)
         case {"float": text}:
             return float(text)
         case {"dict": pairs}:
-            return dict(decode(pairs, arrays))
+            return dict(_decoded(pairs, arrays, shared))
         case {"bytes": key}:
             return arrays.pop(key).tobytes()
         case {"array": key}:
             return arrays.pop(key)
         case {"assumption": str()} | {"doubt": str()}:
             return decode_note(tree)
+        case {"same": number}:
+            return shared[number]
         case {"kind": kind, "fields": fields}:
-            return _build(kind, {name: decode(item, arrays) for name, item in fields.items()})
+            built = _build(
+                kind, {name: _decoded(item, arrays, shared) for name, item in fields.items()}
+            )
+            if "shared" in tree and getattr(built, "is_shared", False):
+                shared[tree["shared"]] = built
+            return built
         case dict():
             raise UnknownContent(", ".join(tree))
     return tree

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from conceptlens.core.stored_notes import decode_note
+from conceptlens.games.fitted import Fitted
 
 
 def migrated(kind: str, fields: dict[str, Any]) -> dict[str, Any]:
@@ -13,6 +14,9 @@ def migrated(kind: str, fields: dict[str, Any]) -> dict[str, Any]:
     fields = dict(fields)
     if kind in ("completeness", "concept_shap") and "notes" not in fields:
         fields["notes"] = (*_doubts_of_completeness(fields), *fields.pop("assumptions", ()))
+    if kind == "explanation" and "concepts" in fields:
+        names = fields.keys() & {"concepts", "fidelity", "active_interactions", "sampling"}
+        fields["fit"] = Fitted(**{name: fields.pop(name) for name in names})
     if kind == "audit":
         # Before pairs of texts could be audited, only images were searched in a layer.
         fields.setdefault("input_kind", "text" if fields["layer"] is None else "image")

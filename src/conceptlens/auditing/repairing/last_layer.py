@@ -18,6 +18,7 @@ from conceptlens.layers.calls import trace
 from conceptlens.layers.hooks import hooked
 from conceptlens.layers.naming import module_of
 from conceptlens.network.batches import Batch
+from conceptlens.network.network import Network
 from conceptlens.network.outputs import Output
 from conceptlens.readers.bundle import ModelBundle
 
@@ -124,17 +125,14 @@ class LastLayer(ABC):
         return torch.allclose(own, found, rtol=tolerance, atol=10 * tolerance)
 
 
+def has_last_layer(network: Network) -> bool:
+    model = network.bundle.model
+    ends_linearly = isinstance(model, Pipeline) and len(model) > 1 and hasattr(model[-1], "coef_")
+    return network.module is not None or ends_linearly
+
+
 def last_layer(data: Labelled) -> LastLayer:
-    if data.network.module is not None:
-        return _OfModule(data)
-    model = data.network.bundle.model
-    if isinstance(model, Pipeline) and len(model) > 1 and hasattr(model[-1], "coef_"):
-        return _OfPipeline(data)
-    raise ConceptLensError(
-        f"{data.network.bundle.name} is not a PyTorch module, nor a pipeline that ends in a linear "
-        "model, so it has no layer to refit. Train it again without the inputs or the words that "
-        "the audit lists."
-    )
+    return _OfPipeline(data) if data.network.module is None else _OfModule(data)
 
 
 class _OfPipeline(LastLayer):

@@ -7,7 +7,9 @@ import numpy as np
 import torch
 from numpy.typing import ArrayLike
 
+from conceptlens.auditing.findings import Finding
 from conceptlens.auditing.groups import group_columns, groups_of
+from conceptlens.auditing.headline import on_proxies
 from conceptlens.auditing.holders import feature_shifts
 from conceptlens.auditing.kinds import labelled_inputs
 from conceptlens.auditing.labelled import Labelled, Masks
@@ -15,7 +17,7 @@ from conceptlens.auditing.repairing import judging
 from conceptlens.auditing.repairing.choice import FOLDS, Chooser, Refit, out_of_fold
 from conceptlens.auditing.repairing.edited_inputs import EditedInputs, HeldOutTrial
 from conceptlens.auditing.repairing.judging import Groups
-from conceptlens.auditing.repairing.last_layer import LastLayer, Weights, last_layer
+from conceptlens.auditing.repairing.last_layer import LastLayer, Weights, has_last_layer, last_layer
 from conceptlens.auditing.repairing.real_inputs import RealInputs
 from conceptlens.auditing.repairing.refit import Refitter
 from conceptlens.auditing.repairing.removals import Concept, Presence
@@ -29,6 +31,8 @@ from conceptlens.auditing.repairing.safeguards import (
 from conceptlens.auditing.repairing.trials import Trials
 from conceptlens.auditing.result import Audit
 from conceptlens.auditing.reuse import AuditedConcepts
+from conceptlens.auditing.rows.labelled import LabelledRows
+from conceptlens.auditing.rows.proxies import proxies_of
 from conceptlens.core.errors import ConceptLensError
 from conceptlens.core.notes import note_assumption, note_doubt, with_notes
 from conceptlens.directions.paired_sets import Pairs, paired_sets
@@ -114,6 +118,12 @@ def repair(
     sets = paired_sets(
         data.examples, pairs or {}, seed, unnamed="the artefact", fewest=_FEWEST_PAIRS
     )
+    if not has_last_layer(network):
+        remedy = _retraining(data, audit, findings, known_groups)
+        raise ConceptLensError(
+            f"{network.bundle.name} is not a PyTorch module, nor a pipeline that ends in a linear "
+            f"model, so it has no layer to refit. {remedy}"
+        )
     last = last_layer(data)
     outputs = last.runner(data.examples)
     check_order(data, outputs.values)
@@ -171,6 +181,24 @@ def repair(
         has_test=test_data is not None,
         seed=seed,
     )
+
+
+def _retraining(
+    data: Labelled, audit: Audit | None, findings: list[Finding], groups: Groups | None
+) -> str:
+    """What to leave out when the model is trained again."""
+    if not isinstance(data, LabelledRows):
+        return "Train it again without the inputs or the words that the audit lists."
+    if audit is not None and findings:
+        return audit._columns_to_drop(findings)
+    proxies = (
+        ()
+        if groups is None
+        else proxies_of(data, groups.names, data.runner()(data.examples).scores)
+    )
+    if not proxies:
+        return "Audit it to see which columns to drop, and train it again."
+    return f"{on_proxies(proxies)} Drop those that should not count, and train it again."
 
 
 def _test_set(data: Labelled, test: Any, labels: Any, hidden: Sequence[str]) -> Labelled:

@@ -8,15 +8,16 @@ import numpy as np
 from conceptlens.core.errors import ConceptLensError, check_choice, check_count, import_extra
 from conceptlens.games.attribution import indices
 from conceptlens.games.attribution.indices import InteractionIndex
+from conceptlens.games.attribution.sparse import SparseDividends
 from conceptlens.games.terms import InteractiveConcept
 from conceptlens.games.transform import orders
 
 
 class Decomposition(NamedTuple):
-    """A game as exact dividends ``(2ⁿ,)``, or as fitted concepts with their fidelity and cost."""
+    """A game as exact dividends, or as fitted concepts with their fidelity and cost."""
 
     intercept: float
-    terms: np.ndarray | tuple[InteractiveConcept, ...]
+    terms: np.ndarray | SparseDividends | tuple[InteractiveConcept, ...]
     fidelity: float | None = None
     evaluations: int | None = None
 
@@ -58,6 +59,8 @@ class Attributions(ABC):
             found = []
         elif isinstance(game.terms, np.ndarray):
             found = indices.index_of_dividends(game.terms, n, kind, order)
+        elif isinstance(game.terms, SparseDividends):
+            found = indices.index_of_sparse(game.terms, n, kind, order)
         else:
             found = indices.index_of_concepts(game.terms, n, kind, order)
         if kind == "SII" or not found:  # A result may know better Shapley values than its terms.
@@ -135,6 +138,8 @@ def _mean_value(game: Decomposition, n: int, index: str) -> float:
     all_present = 0.5**sizes if index == "BV" else 1 / (sizes + 1)
     if isinstance(game.terms, np.ndarray):
         return float(np.bincount(orders(n), game.terms) @ all_present)
+    if isinstance(game.terms, SparseDividends):
+        return game.intercept + float(game.terms.values @ all_present[game.terms.orders])
     chances = {"and": all_present, "or": 1 - all_present}
     fired = (each.effect * chances[each.kind][len(each.indices)] for each in game.terms)
     return game.intercept + float(sum(fired))

@@ -18,7 +18,9 @@ import pandas as pd
 
 from conceptlens.core.errors import ConceptLensError, check_count
 from conceptlens.core.result import Result
+from conceptlens.core.seeding import generator
 from conceptlens.core.version import versions
+from conceptlens.games.attribution.sparse import SparseDividends, numbered
 from conceptlens.games.game import Player, positions_of
 from conceptlens.games.terms import InteractiveConcept
 from conceptlens.games.transform import orders, superset_sums
@@ -44,7 +46,7 @@ class InteractionIndex(Result):
     Attributes:
         kind: ``"SII"``, ``"STII"`` or ``"FSII"``.
         groups: ``(m, width)``: each row is a group's positions in ascending order, padded with −1.
-            An estimate leaves out the groups that are part of no concept; their value is zero.
+            An estimate, or a tree model's index, leaves out groups whose value is zero.
         values: ``(m,)``: the value of each group.
         intercept: the value of the empty coalition.
         fidelity: R² of the concepts behind an estimate; None if the values are exact.
@@ -103,12 +105,15 @@ class InteractionIndex(Result):
 
 
 def player_values(
-    terms: np.ndarray | Iterable[InteractiveConcept], n: int, kind: str
+    terms: np.ndarray | SparseDividends | Iterable[InteractiveConcept], n: int, kind: str
 ) -> np.ndarray:
     """Shapley (``"SV"``) or Banzhaf (``"BV"``) values ``(n,)`` of dividends or of concepts."""
     if isinstance(terms, np.ndarray):
         shares = SHARES[kind](terms, orders(n).astype(np.int8))
         return np.array([shares.reshape(-1, 2, 1 << k)[:, 1].sum() for k in range(n)])
+    if isinstance(terms, SparseDividends):
+        shares = np.repeat(SHARES[kind](terms.values, terms.orders), terms.orders)
+        return np.bincount(terms.groups[terms.groups >= 0], shares, n)
     values = np.zeros(n)
     for concept in terms:
         values[list(concept.indices)] += SHARES[kind](concept.effect, len(concept.indices))
@@ -130,6 +135,33 @@ def index_of_dividends(
         spread = weights[s + 1 :].any()
         table = superset_sums(dividends * weights[sizes]) if spread else dividends
         found.append((groups, table[(1 << groups).sum(axis=1)]))
+    return found
+
+
+def index_of_sparse(
+    dividends: SparseDividends, n: int, kind: str, order: int
+) -> list[tuple[np.ndarray, np.ndarray]]:
+    """Like ``index_of_dividends``, but only the groups that lie within some dividend's."""
+    orders = dividends.orders
+    by_order = {t: np.flatnonzero(orders == t) for t in np.unique(orders).tolist()}
+    # Equal groups have an equal sum of these numbers, modulo 2⁶⁴, and no others do.
+    numbers = generator(0, "groups").integers(2**63, size=n)
+    found = []
+    for s in range(1, min(order, max(by_order, default=0)) + 1):
+        weights = {t: float(_and_weight(kind, s, t, order)) for t in by_order if t >= s}
+        parts = []
+        for t, weight in weights.items():
+            if weight or t == s:
+                groups = dividends.groups[by_order[t]][:, list(combinations(range(t), s))]
+                shares = np.repeat(weight * dividends.values[by_order[t]], comb(t, s))
+                parts.append((groups.reshape(-1, s), shares))
+        if parts:
+            groups, shares = map(np.concatenate, zip(*parts, strict=True))
+            same, positions = numbered(sum(numbers[column] for column in groups.T))
+            found.append((groups[positions], np.bincount(same, shares)))
+        else:
+            found.append((np.empty((0, s), dtype=int), np.empty(0)))
+    _check_size(sum(len(values) for _, values in found), order)
     return found
 
 

@@ -58,6 +58,8 @@ class Sampling:
         local_error: the root-mean-square error on the same masks.
         shapley: ``(n,)``: unbiased estimates of the game's Shapley values.
         shapley_errors: ``(n,)``: the standard errors of those estimates.
+        is_estimated: whether the ``values`` that were fitted each come from one row of a reference,
+            and so only estimate the mean over all of them.
     """
 
     coalitions: np.ndarray
@@ -68,6 +70,7 @@ class Sampling:
     shapley: np.ndarray
     shapley_errors: np.ndarray
     uniform_tests: int = 0
+    is_estimated: bool = False
 
 
 @dataclass(frozen=True)

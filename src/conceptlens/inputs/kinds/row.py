@@ -12,6 +12,7 @@ import torch
 
 from conceptlens.core.errors import ConceptLensError, check_choice
 from conceptlens.core.notes import note_assumption, note_doubt
+from conceptlens.core.text import listed
 from conceptlens.games.game import player_names
 from conceptlens.inputs.decoding import is_record
 from conceptlens.inputs.kinds.base import Kind, Masking
@@ -34,7 +35,8 @@ from conceptlens.readers.inspection import estimator_of
 from conceptlens.readers.tables import align_columns
 
 # A judgement: a wider sparse row is mostly zeros, and they become one player.
-_MOST_SPARSE_PLAYERS = 1000
+MOST_SPARSE_PLAYERS = 1000
+NO_VALUE = "The row has no value in"
 _FLOATS = {np.dtype(np.float32)}, {np.dtype(np.float64)}
 
 
@@ -51,7 +53,7 @@ class RowMasker(Kind):
         self._attrs = (reference if follows_reference else row).attrs
         expected = fitted_columns(model)
         if expected:
-            row = _aligned(row, expected)
+            row = aligned(row, expected)
         order: list[Any] = []
         if reference is not None:
             order = [] if expected else _other_order(row, reference)
@@ -61,12 +63,12 @@ class RowMasker(Kind):
             elif expected:
                 untyped = [name for name in text_columns(row) if row[name].dtype != "category"]
                 row = _with_types_of(row, reference[untyped])
-        if players is None and is_filled and row.shape[1] > _MOST_SPARSE_PLAYERS:
+        if players is None and is_filled and row.shape[1] > MOST_SPARSE_PLAYERS:
             zeros = np.flatnonzero(row.to_numpy()[0] == 0)
             players = {"the zeros": zeros} if len(zeros) else None
         self._partition = column_partition(list(row.columns), players)
         self.players = self._partition.names
-        self._set_pairs(_pairs(self._stand_ins(row, reference, masking), row))
+        self._set_pairs(stacked_on(self._stand_ins(row, reference, masking), row))
         self._quantities = _quantities(with_fitted_categories(self._pairs, model, respell=False))
         self.takes_noise = bool(self._quantities)
         if reference is not None:
@@ -82,12 +84,8 @@ class RowMasker(Kind):
                 "trained on, as in row[list(reference.columns)]."
             )
         if missing:
-            note_assumption(f"The row has no value in {', '.join(missing)}; the model got NaN.")
-        for name, value in unknown_categories(self._pairs, model):
-            note_doubt(
-                f"The model was not fitted on {value!r} in {name}, "
-                "so that category is unknown to it."
-            )
+            note_assumption(f"{NO_VALUE} {', '.join(missing)}; the model got NaN.")
+        note_unknown_categories(self._pairs, model)
 
     @classmethod
     def takes(cls, x: Any, network: Network, masking: Masking) -> bool:
@@ -115,14 +113,16 @@ class RowMasker(Kind):
             note_rare_means(means, reference, masking.rare_means)
         return {name: [value] for name, value in values.items()}
 
-    def _mixed(self, coalitions: np.ndarray, stand_ins: np.ndarray) -> pd.DataFrame:
-        """Each coalition's absent players come from that row of the stand-ins."""
+    def _mixed(
+        self, coalitions: np.ndarray, stand_ins: np.ndarray, own: np.ndarray | int = -1
+    ) -> pd.DataFrame:
+        """Absent players come from the rows ``stand_ins``, and the others from the rows ``own``."""
         present = coalitions[:, self._partition.owners]
         if self._block is not None:
-            values = np.where(present, self._block[-1], self._block[stand_ins])
+            values = np.where(present, self._block[own], self._block[stand_ins])
             batch = pd.DataFrame(values, columns=self._pairs.columns)
         else:
-            sources = np.where(present.T, len(self._pairs) - 1, stand_ins)
+            sources = np.where(present.T, own % len(self._pairs), stand_ins)
             columns = zip(self._pairs.items(), sources, strict=True)
             batch = pd.DataFrame({name: pair.array.take(rows) for (name, pair), rows in columns})
         batch.attrs = self._attrs
@@ -155,6 +155,17 @@ class RowMasker(Kind):
         return np.asarray(self._pairs.astype(object).to_numpy()[0])
 
 
+def note_unknown_categories(table: pd.DataFrame, model: Any) -> None:
+    unknown: dict[Any, dict[str, None]] = {}
+    for name, value in unknown_categories(table, model):
+        unknown.setdefault(name, {})[repr(value)] = None
+    for name, values in unknown.items():
+        note_doubt(
+            f"The model was not fitted on {listed([*values])} in {name}, "
+            "so that category is unknown to it."
+        )
+
+
 def named_row(x: Any, estimator: Any, reference: Any) -> pd.Series:
     """A vector under the names of the model's columns, or else the reference's."""
     columns = fitted_columns(estimator) or [*getattr(reference, "columns", ())]
@@ -181,10 +192,10 @@ def _as_reference(reference: Any, row: pd.DataFrame) -> pd.DataFrame:
                 "The reference does not have the row's columns. Give a table with the same columns."
             )
         return pd.DataFrame(np.asarray(reference), columns=row.columns).infer_objects()
-    return _aligned(reference, list(row.columns))
+    return aligned(reference, list(row.columns))
 
 
-def _aligned(table: pd.DataFrame, columns: list[Any]) -> pd.DataFrame:
+def aligned(table: pd.DataFrame, columns: list[Any]) -> pd.DataFrame:
     if is_sparse(table) and table.shape[1] == len(columns):
         return table.set_axis(columns, axis="columns")
     is_exact = set(columns) <= set(table.columns) and table.columns.is_unique
@@ -287,7 +298,8 @@ def _given_row(row: pd.DataFrame, baseline: Any) -> dict[Any, Any]:
     return dict(zip(row, values, strict=True))
 
 
-def _pairs(stand_ins: dict[Any, list[Any]], row: pd.DataFrame) -> pd.DataFrame:
+def stacked_on(stand_ins: dict[Any, list[Any]], row: pd.DataFrame) -> pd.DataFrame:
+    """A table of the values of each column, with ``row`` below them and in its types."""
     kinds = {type(value) for values in stand_ins.values() for value in values}
     if set(row.dtypes) in _FLOATS and all(issubclass(kind, Real) for kind in kinds):
         # At once, since a sparse row may have a hundred thousand columns.

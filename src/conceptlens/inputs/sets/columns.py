@@ -15,6 +15,7 @@ from conceptlens.inputs.sets.labels import LABEL_KEYS, texts_in
 from conceptlens.network.network import ModelFailure, Network
 from conceptlens.readers.categories import text_columns
 from conceptlens.readers.fitted import fitted_columns
+from conceptlens.readers.headers import fold
 from conceptlens.readers.images import is_image_file
 from conceptlens.readers.paths import list_files
 
@@ -31,10 +32,11 @@ def read_columns(
 
     Args:
         file: where the table lies, which is where the names of its images start.
-        hidden: further columns that the model does not take.
+        hidden: columns to set aside, which the model gets only if it was fitted on them.
     """
     found = {name: column_named(table, name) for name in hidden}
-    unread = [column for column in found.values() if column is not None]
+    taken = {fold(name) for name in fitted_columns(network.bundle.model) or ()}
+    unread = [each for each in found.values() if each is not None and fold(each) not in taken]
     aside = {name: table[each].to_numpy() for name, each in found.items() if each is not None}
     if labels is None or isinstance(labels, str):
         name = label_column(table.columns, labels)

@@ -15,6 +15,8 @@ from conceptlens.inputs.kinds.base import Masker
 from conceptlens.interactions.game.model_game import CERTAINTY, ModelGame
 from conceptlens.network.network import Network
 from conceptlens.network.tasks.base import CERTAIN, Scorer
+from conceptlens.readers.inspection import estimator_of
+from conceptlens.readers.trees.libraries import averages_trees
 
 # Each mask is paired with each reference row. These bound the memory of one step: its pairs, whose
 # scores take 8 MB,
@@ -34,6 +36,10 @@ class AveragedGame(ModelGame):
 
     def __init__(self, network: Network, masker: Masker, **options: Any) -> None:
         super().__init__(network, masker, **options)
+        is_default = options["score"] is None and self.scorer.allows_certainty
+        if is_default and averages_trees(estimator_of(network.bundle.model)):
+            note_assumption("A tree's leaves hold probabilities, so the probability is explained.")
+            self._take_probabilities()
         try:
             self._average_the_ends()
         except InfiniteAverage:
@@ -44,9 +50,20 @@ class AveragedGame(ModelGame):
     def give_up_log_odds(self) -> None:
         """From here on the probability is averaged. Values that were given before are void."""
         note_assumption(CERTAINTY)
+        self._take_probabilities()
+        self._average_the_ends()
+
+    def of_pairs(self, coalitions: np.ndarray, rows: np.ndarray) -> np.ndarray:
+        """The score of each coalition with one reference row of its own."""
+        distinct, places = self.masker.one_to_one(self.masker.with_inert(coalitions), rows)
+        progress = _Progress(self._advance, len(rows) / len(distinct) / self.masker.inputs_a_mask)
+        scores = super()._scored(distinct, progress)
+        self._refuse_certainty(scores)
+        return np.asarray(scores[places])
+
+    def _take_probabilities(self) -> None:
         self.scorer = replace(self.scorer, name="probability")
         self.ends = expit(self.ends)
-        self._average_the_ends()
 
     def _average_the_ends(self) -> None:
         empty = self.masker.with_inert(full_and_empty(len(self.players))[1:])

@@ -221,7 +221,7 @@ class ModelGame(Game):
         estimator = self.network.estimator
         if estimator is None or scorer.target is None:
             return scorer
-        label = estimator.decision(unmasked(full))
+        (label,) = estimator.decisions(unmasked(full)) or [None]
         index = scorer.target if label is None else scorer.task.index(label)
         if index == scorer.target:
             return scorer

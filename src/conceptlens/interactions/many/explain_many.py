@@ -2,33 +2,42 @@
 
 from __future__ import annotations
 
+from contextlib import suppress
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
+import pandas as pd
+import torch
 from numpy.typing import ArrayLike
 
+from conceptlens.core.arrays import to_numpy
 from conceptlens.core.errors import ConceptLensError
 from conceptlens.core.files import PathLike, shareable
-from conceptlens.core.notes import Note, note_doubt, pass_on, with_notes
+from conceptlens.core.notes import Note, Notes, collecting, note_doubt, pass_on, with_notes
 from conceptlens.core.progress import track
 from conceptlens.core.text import by_cause, listed, unique_names
 from conceptlens.inputs.examples import Examples
 from conceptlens.inputs.kinds.base import InnerPlayers
+from conceptlens.inputs.kinds.row import NO_VALUE
 from conceptlens.inputs.masking import references
-from conceptlens.inputs.masking.baselines import needs_rows
+from conceptlens.inputs.masking.baselines import is_average, needs_rows
 from conceptlens.inputs.types import BaselineLike, Inputs, PlayersLike, Tokenizer
 from conceptlens.interactions.cache.cache import how_to_resume, resumable
 from conceptlens.interactions.cluster import connected
+from conceptlens.interactions.game.averaged_game import AveragedGame
 from conceptlens.interactions.many.explanations import Explanations
 from conceptlens.interactions.many.gap import lined_up
 from conceptlens.interactions.many.preflight import Preflight
-from conceptlens.interactions.many.worklist import Worklist
+from conceptlens.interactions.many.worklist import Worklist, opposites_of
+from conceptlens.interactions.single.by_trees import explain_by_trees
 from conceptlens.interactions.single.explanation import Explanation
 from conceptlens.interactions.single.long_text import is_auto, players_by_length
 from conceptlens.interactions.single.options import Options
 from conceptlens.network.network import Network
 from conceptlens.network.tasks import Score, Target
 from conceptlens.readers.bundle import Model
+from conceptlens.readers.inspection import estimator_of
+from conceptlens.readers.trees.libraries import has_trees
 
 if TYPE_CHECKING:
     from distributed import Client
@@ -102,6 +111,7 @@ def explain_many(
     if is_auto(players):
         each_input = map(examples.given, range(len(examples)))
         options = replace(options, players=players_by_length(network, each_input))
+    options = options.for_inputs(network, examples.given(0), len(examples))
     result = _explained(examples, labels, options, cache, client, progress=progress)
     if given_groups is None:
         return result
@@ -139,6 +149,9 @@ def _explained(
         options = _with_shared_reference(options, examples)
     except ConceptLensError as error:
         raise ConceptLensError(f"Cannot explain “{labels[0]}”: {error}") from error
+    by_trees = _by_trees(examples, labels, options, progress=progress)
+    if by_trees is not None:
+        return by_trees
     preflight = Preflight(options, labels, examples, progress=progress)
     with (
         resumable(cache, network, options.score) as kept,
@@ -154,6 +167,40 @@ def _explained(
             again = sorted(row for row, score in scores.items() if score != "probability")
             work.explain(replace(preflight.options, score="probability"), again)
     return _gathered(work, labels, cache)
+
+
+def _by_trees(
+    examples: Examples, labels: tuple[str, ...], options: Options, *, progress: bool
+) -> Explanations | None:
+    """All the rows of a table at once, if they can be read off a tree model's leaves."""
+    network = examples.network
+    if not is_average(options.baseline) or not has_trees(estimator_of(network.bundle.model)):
+        return None
+    notes: Notes = {}
+    with suppress(ConceptLensError), network.running():  # One by one, the row at fault is named.
+        with collecting(notes):
+            masker = options.masker(network, examples.given(len(examples) - 1))
+            game = options.game(network, masker, lambda steps: None)
+        if not isinstance(game, AveragedGame) or not options.reads_trees(network, masker):
+            return None
+        rows = examples.as_inputs()
+        if isinstance(rows, list) and isinstance(rows[0], pd.DataFrame):
+            rows = pd.concat(rows)
+        with track("Rows", len(examples), enabled=progress) as advance:
+            found = explain_by_trees(
+                game,
+                pd.DataFrame(to_numpy(rows) if torch.is_tensor(rows) else rows),
+                is_target_given=options.target is not None,
+                advance=advance,
+                limit=options.max_concepts,
+                seed=options.seed,
+            )
+        if found is not None:
+            pass_on(note for note in notes if not note.startswith(NO_VALUE))
+            return Explanations(
+                explanations=(*found,), names=labels, opposites=opposites_of(game.scorer)
+            )
+    return None
 
 
 def _with_groups(result: Explanations, groups: tuple[str, ...], column: object) -> Explanations:

@@ -13,7 +13,7 @@ from conceptlens.core.result import Result, table_lines
 from conceptlens.core.text import by_cause, printable
 from conceptlens.interactions.many.gap import Gap, lined_up
 from conceptlens.interactions.many.overview import MISALIGNED, Overview, common_names
-from conceptlens.interactions.many.recurrence import recurring_concepts
+from conceptlens.interactions.many.recurrence import counted_inputs, recurring_concepts
 from conceptlens.interactions.single.explanation import Explanation
 from conceptlens.interactions.single.wording import GOOD_FIDELITY
 
@@ -67,6 +67,9 @@ class Explanations(Result):
     def to_frame(self) -> pd.DataFrame:
         """One row per concept and target. Recurring concepts come first, by their total strength.
 
+        Rows whose concepts are fitted only when asked for give their dividends instead. A tree
+        model's are counted in at most 1,000 rows.
+
         - ``found``: the number of inputs in which it has at least 5% of the strongest effect.
         - ``possible``: the number of inputs that have that target and all its players.
         - ``effect`` and ``strength``: its mean effect and mean absolute effect where it was found.
@@ -112,7 +115,7 @@ class Explanations(Result):
 
     def _finding(self) -> str:
         poor = self._poor_fits
-        fit = f"The lowest fidelity is {min(each.fidelity for each in self):.3f} (R²)."
+        fit = self._how_made()
         if poor:
             fit = (
                 f"The concepts are a poor fit for {poor:,} of {self._count}. Their fidelity is "
@@ -124,6 +127,15 @@ class Explanations(Result):
             most, *readings = self._most_important()
             findings = [most, *gap, *readings, self._strongest_interaction()]
         return " ".join([fit, *findings] if self._warns else [*findings, fit])
+
+    def _how_made(self) -> str:
+        if self._fidelities:
+            return f"The lowest fidelity is {min(self._fidelities):.3f} (R²)."
+        if self[0].method == "sampled":
+            return "The effects are estimated from sampled masks."
+        counted = len(counted_inputs(self.explanations))
+        sample = f" Interactions were counted in {counted:,} random rows." * (counted < len(self))
+        return f"The effects are exact.{sample}"
 
     def _most_important(self) -> list[str]:
         overview = self._overview
@@ -183,8 +195,13 @@ class Explanations(Result):
         return "1 input" if len(self) == 1 else f"{len(self):,} inputs"
 
     @property
+    def _fidelities(self) -> list[float]:
+        """Of the inputs whose concepts the overview rests on."""
+        return [each.fidelity for each in self if each.game is None]
+
+    @property
     def _poor_fits(self) -> int:
-        return sum(not each.fidelity >= GOOD_FIDELITY for each in self)
+        return sum(not each >= GOOD_FIDELITY for each in self._fidelities)
 
     @property
     def _warns(self) -> bool:

@@ -78,7 +78,8 @@ class Overview:
             for k, name in enumerate(common_names(each)):
                 cell = ("", "", np.nan)
                 if isinstance(view, TableView):
-                    cell = view.values[k], view.baselines[k], view._number(k)
+                    baseline = "" if view.is_averaged else view.baselines[k]
+                    cell = view.values[k], baseline, view._number(k)
                 rows.append((position, name, effects[k], *cell))
         cells = dict.fromkeys(["value", "baseline", "number"], "first")
         frame = pd.DataFrame(rows, columns=["input", "player", "effect", *cells])
@@ -97,7 +98,7 @@ class Overview:
         return self.effects[self.effects["player"] == player]
 
     def reading(self, player: str, *, with_sizes: bool = True) -> str:
-        """Which way a player acts, as a clause. Values come with their baseline."""
+        """Which way a player acts, as a clause. Values come with any fixed baseline."""
         reading, sizes = self._direction(player)
         baselines = self.of(player)["baseline"].unique()
         baseline = baselines[0] if len(baselines) == 1 else "differs by row"

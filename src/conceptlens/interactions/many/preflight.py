@@ -105,7 +105,10 @@ class Preflight:
             note_doubt(MISALIGNED)
         # A result keeps a view of the input, and each score with its mask if that was sampled.
         flags = 0 if self.options.is_exact(masker) else len(masker.players)
-        self._bytes += _BYTES_FOR_A_VALUE * values + cost * (_BYTES_FOR_A_SCORE + flags)
+        kept = cost * (_BYTES_FOR_A_SCORE + flags)
+        if self.options.takes_walks(masker):
+            kept = cost * masker.inputs_a_mask * (_BYTES_FOR_A_SCORE + 1)
+        self._bytes += _BYTES_FOR_A_VALUE * values + kept
         self.cost += cost
         self._values += values
         self._largest = max(self._largest, values)

@@ -7,11 +7,18 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
+from conceptlens.core.seeding import generator
 from conceptlens.games.attribution.dividends import SALIENT_SHARE
-from conceptlens.games.terms import LONGEST_NAME, expanded
+from conceptlens.games.terms import LONGEST_NAME, InteractiveConcept, expanded
+from conceptlens.games.trees.game import TreeGame, salient_dividends
 from conceptlens.inputs.views import TableView
 from conceptlens.interactions.many.overview import CONSISTENT, Overview
 from conceptlens.interactions.single.explanation import Explanation
+
+# A tree model's dividends are counted in a sample of its rows. A share of this many has a standard
+# error under 2%. A large model gets fewer, to keep the summary to seconds.
+_MOST_COUNTED = 1000
+_FEWEST_COUNTED = 20
 
 
 class _Key(NamedTuple):
@@ -26,12 +33,19 @@ class _Occurrence(NamedTuple):
 
     Attributes:
         state: for a table's row, each of the concept's columns as a category, ``high`` or ``low``.
-        values: those columns' values beside their baselines.
+        row: that row, with the ``places`` of those columns.
     """
 
     effect: float
-    state: str
-    values: str
+    state: str = ""
+    row: Explanation | None = None
+    places: Sequence[int] = ()
+
+    @property
+    def values(self) -> str:
+        if self.row is None or not isinstance(self.row.view, TableView):
+            return ""
+        return "; ".join(self.row.view.worded(k, self.row.players[k]) for k in self.places)
 
 
 class _Direction(NamedTuple):
@@ -48,21 +62,34 @@ class _Direction(NamedTuple):
 _COLUMNS = ["concept", "kind", "order", "target", "found", "possible", *_Direction._fields]
 
 
+def counted_inputs(explanations: Sequence[Explanation]) -> list[int]:
+    """The positions of those whose concepts are counted: all, unless a tree model has very many."""
+    game = explanations[0].game
+    count = len(explanations)
+    if isinstance(game, TreeGame):
+        count = np.clip(game.leaves.rows_at_once, _FEWEST_COUNTED, _MOST_COUNTED)
+    return sorted(generator(0, "counted rows").permutation(len(explanations))[:count].tolist())
+
+
 def recurring_concepts(overview: Overview, players: Sequence[list[str]]) -> pd.DataFrame:
     """The table of ``Explanations.to_frame``. Equal names in ``players`` are the same player."""
     occurrences: dict[tuple[str, _Key], list[_Occurrence]] = defaultdict(list)
     # The inputs with a given target that hold a name at least a given number of times.
     holders: dict[tuple[str, str, int], set[int]] = defaultdict(set)
     spelling: dict[_Key, tuple[str, ...]] = {}
-    for position, (each, names) in enumerate(zip(overview.explanations, players, strict=True)):
+    for position, concepts in _concepts_of(overview.explanations).items():
+        each, names = overview.explanations[position], players[position]
         target = overview.targets[position]
         active = Counter(name for k, name in enumerate(names) if k not in each.inert)
         for name, count in active.items():
             for times in range(1, count + 1):
                 holders[target, name, times].add(position)
-        for key, effect in _salient(each, names, spelling).items():
+        states = (
+            [*map(each.view._state, range(len(names)))] if isinstance(each.view, TableView) else []
+        )
+        for key, effect in _salient(concepts, names, spelling).items():
             turned = overview.signs[position] * effect
-            occurrences[target, key].append(_occurrence(each, spelling[key], turned))
+            occurrences[target, key].append(_occurrence(each, states, spelling[key], turned))
     rows = []
     for (target, key), found in occurrences.items():
         needs = [holders[target, name, times] for name, times in Counter(key.players).items()]
@@ -77,13 +104,30 @@ def recurring_concepts(overview: Overview, players: Sequence[list[str]]) -> pd.D
     return frame.iloc[order].reset_index(drop=True)
 
 
+def _concepts_of(explanations: Sequence[Explanation]) -> dict[int, list[InteractiveConcept]]:
+    """By position. A row whose concepts have not been fitted gives its dividends, as ANDs."""
+    counted = {k: explanations[k] for k in counted_inputs(explanations)}
+    trees = {k: each.game for k, each in counted.items() if isinstance(each.game, TreeGame)}
+    of_trees = dict(zip(trees, salient_dividends([*trees.values()]), strict=True))
+    found = {}
+    for position, each in counted.items():
+        if each.game is None:
+            found[position] = expanded(each.concepts)
+            continue
+        dividends = of_trees[position] if position in trees else each.game.dividends()
+        places = range(len(each.players)) if position in trees else each._active
+        found[position] = [
+            InteractiveConcept._of((places[k] for k in group if k >= 0), "and", value, each.players)
+            for group, value in zip(dividends.groups.tolist(), dividends.values, strict=True)
+        ]
+    return found
+
+
 def _salient(
-    explanation: Explanation, names: list[str], spelling: dict[_Key, tuple[str, ...]]
+    concepts: list[InteractiveConcept], names: list[str], spelling: dict[_Key, tuple[str, ...]]
 ) -> dict[_Key, float]:
     """A word that is a concept twice in one text counts once, with its mean effect."""
-    concepts = [
-        each for each in expanded(explanation.concepts) if len(each.indices) <= LONGEST_NAME
-    ]
+    concepts = [each for each in concepts if len(each.indices) <= LONGEST_NAME and each.effect]
     least = SALIENT_SHARE * max((abs(each.effect) for each in concepts), default=0)
     found: dict[_Key, list[float]] = defaultdict(list)
     for each in concepts:
@@ -94,19 +138,16 @@ def _salient(
             key = _Key(each.kind if len(players) > 1 else "and", tuple(sorted(players)))
             spelling.setdefault(key, players)
             found[key].append(each.effect)
-    return {key: float(np.mean(effects)) for key, effects in found.items()}
+    return {key: sum(effects) / len(effects) for key, effects in found.items()}
 
 
-def _occurrence(explanation: Explanation, players: tuple[str, ...], effect: float) -> _Occurrence:
-    view = explanation.view
-    if not isinstance(view, TableView):
-        return _Occurrence(effect, state="", values="")
+def _occurrence(
+    explanation: Explanation, states: list[str], players: tuple[str, ...], effect: float
+) -> _Occurrence:
+    if not states:
+        return _Occurrence(effect)
     places = [explanation.players.index(name) for name in players]
-    return _Occurrence(
-        effect,
-        state="; ".join(map(view._state, places)),
-        values="; ".join(map(view.worded, places, players)),
-    )
+    return _Occurrence(effect, "; ".join([states[k] for k in places]), explanation, places)
 
 
 def _direction(found: list[_Occurrence], sides: tuple[str, str]) -> _Direction:
@@ -144,5 +185,5 @@ def _direction(found: list[_Occurrence], sides: tuple[str, str]) -> _Direction:
 
 def _median(found: list[_Occurrence], state: str) -> _Occurrence:
     """Among the rows in one state, that of median effect."""
-    alike = sorted(each for each in found if each.state == state)
+    alike = sorted((each for each in found if each.state == state), key=lambda each: each.effect)
     return alike[len(alike) // 2]

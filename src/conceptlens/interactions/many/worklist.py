@@ -217,7 +217,7 @@ def _explained(
                 if cache:
                     cache.attach(each.key, game)
             found = options.answer(game)
-            outcome = Answer(annotated(found, notes), _opposites(game.scorer))
+            outcome = Answer(annotated(found, notes), opposites_of(game.scorer))
         except StoreFailure:
             raise
         except Exception as error:
@@ -253,7 +253,8 @@ def _as_refusal(error: Exception) -> ConceptLensError:
     return refusal
 
 
-def _opposites(scorer: Scorer) -> tuple[str, ...] | None:
+def opposites_of(scorer: Scorer) -> tuple[str, ...] | None:
+    """See ``Explanations.opposites``."""
     task = scorer.task
     if (
         task.count != 2

@@ -14,6 +14,7 @@ from conceptlens.core.progress import track
 from conceptlens.core.text import listed, unique_names
 from conceptlens.games.terms import InteractiveConcept, concept_sum, expanded, r_squared
 from conceptlens.games.transform import every_coalition
+from conceptlens.inputs.kinds.average import default_baseline
 from conceptlens.inputs.kinds.base import Masker
 from conceptlens.inputs.masking import references
 from conceptlens.inputs.masking.baselines import needs_rows
@@ -90,6 +91,9 @@ def compare_baselines(
     network = Network(model, tokenizer=tokenizer, batch_size=batch_size)
     if is_auto(players):
         options = replace(options, players=players_by_length(network, [x]))
+    if baselines is None:
+        baseline = default_baseline(x, network, replace(options, reference=reference))
+        options = replace(options, baseline=baseline)
     whole = _needs_reference_rows(x, baseline, baselines)
     options = replace(options, reference=references.loaded(reference, x, network, whole=whole))
     if baselines is None:

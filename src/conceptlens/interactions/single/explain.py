@@ -48,9 +48,9 @@ def explain(
             word, or twelve regions of an image. ``"auto"`` is the same, except that a long text is
             explained by its sentences, with a ``closer_look`` at the words of the strongest.
         baseline: what replaces a masked player: ``"mean"``, ``"mode"``, ``"blur"``, ``"zero"``,
-            ``Tau``, or given values; for text ``"mask"``, ``"remove"`` or a token. For a row,
-            ``"average"`` averages each mask's score over the rows of ``reference``.
-        reference: typical inputs, from which the mean, the mode and ``Tau`` are taken.
+            ``Tau``, or given values; for text ``"mask"``, ``"remove"`` or a token. For a row
+            with a ``reference`` the default is ``"average"``: the mean score over its real rows.
+        reference: typical inputs, which are averaged over or give the mean, the mode and ``Tau``.
         target: a class's index or label. By default the predicted class. For a language model,
             the continuation or a token's id; by default its likeliest next token.
         against: another class, to ask "why the target and not this?". The score is then the
@@ -66,8 +66,8 @@ def explain(
         budget: the most masks to evaluate; 4,096 by default.
         cache: a folder that stores scores as they are computed, so that a run can be resumed.
         path: ``"auto"`` shares a convolutional network's or a language model's work between masks
-            when that is faster, and ``"shared"`` whenever it can. ``"plain"`` runs a whole forward
-            pass for every mask.
+            when that is faster, and ``"shared"`` whenever it can. It reads a tree model's leaves,
+            and runs no masks. ``"plain"`` runs a whole forward pass for every mask.
 
     Examples:
         >>> def model(rows):
@@ -93,6 +93,7 @@ def explain(
         seed=seed,
     )
     network = Network(model, tokenizer=tokenizer, batch_size=batch_size)
+    options = options.for_inputs(network, x, 1)
     run = partial(_explained, network, cache=cache, progress=progress)
     if not is_auto(players):
         return run(x, options)

@@ -18,8 +18,10 @@ from conceptlens.games.brief.shortener import (
     Shortener,
 )
 from conceptlens.games.brief.sources import SampleShortener, TableShortener
+from conceptlens.games.fitted import Fitted, Roster
 from conceptlens.games.game import MOST_EXACT_PLAYERS
 from conceptlens.games.sampled.estimate import Sampling, near_the_full_input
+from conceptlens.games.sampled.walks import Walks
 from conceptlens.games.terms import (
     InteractiveConcept,
     concept_sum,
@@ -27,6 +29,7 @@ from conceptlens.games.terms import (
     renumbered,
 )
 from conceptlens.games.transform import indices_of
+from conceptlens.games.trees.game import TreeGame
 from conceptlens.inputs.views import TextView, View
 from conceptlens.interactions.single import wording
 
@@ -55,21 +58,18 @@ class Explanation(Attributions, ScoreResult):
     """A few AND and OR concepts that reproduce the model on masked versions of one input.
 
     Attributes:
-        concepts: strongest first. The intercept plus all their effects is ``prediction``.
+        fit: the concepts, unless they are fitted to ``game`` when they are first asked for.
+        game: for a table's row, the leaves of a tree model, or a few masks for each reference row.
+        max_concepts: the most that are fitted to ``game``.
         players: a unique name for each part of the input.
         intercept: the score of the fully masked input.
         prediction: the score with every player present. Any cell that ``Patches`` leaves out is
             masked in it, as in every score.
-        fidelity: R² of the concepts' sum against the model, over all masks or, when they were
-            sampled, over uniform ones that the fit never saw.
         evaluations: how many masked inputs were evaluated. For a model with two encoders, such as
             CLIP, the forward passes of both are counted.
-        active_interactions: the exact dividends among the players that are not ``inert``; None
-            when masks were sampled.
-        sampling: when masks were sampled, those masks, the fidelity near the full input, and
-            Shapley values with standard errors.
         method: ``"exact"`` or ``"sampled"``.
-        path: ``"shared"`` if work was shared between masks, otherwise ``"plain"``.
+        path: ``"trees"`` if a model's leaves were read, ``"shared"`` if work was shared between
+            masks, and otherwise ``"plain"``.
         inert: the positions of the players that equal their baseline, and so can have no effect.
         baseline: what replaced a masked player, in words.
         view: what a report needs in order to draw the input.
@@ -81,14 +81,13 @@ class Explanation(Attributions, ScoreResult):
             ``players="auto"`` makes.
     """
 
-    concepts: tuple[InteractiveConcept, ...]
+    fit: Fitted | None = None
+    game: TreeGame | Walks | None = None
+    max_concepts: int = 30
     players: tuple[str, ...]
     intercept: float
     prediction: float
-    fidelity: float
     evaluations: int
-    active_interactions: Interactions | None
-    sampling: Sampling | None = None
     method: str
     path: str = "plain"
     inert: tuple[int, ...] = ()
@@ -101,6 +100,37 @@ class Explanation(Attributions, ScoreResult):
     closer_look: "Explanation | None" = None
 
     @property
+    def concepts(self) -> tuple[InteractiveConcept, ...]:
+        """Strongest first. The intercept plus all their effects is ``prediction``."""
+        return self._fitted.concepts
+
+    @property
+    def fidelity(self) -> float:
+        """R² of the concepts' sum against the model, over all masks or over held-out ones."""
+        return self._fitted.fidelity
+
+    @property
+    def sampling(self) -> Sampling | None:
+        """If the concepts were fitted to sampled masks: those, and Shapley values with errors."""
+        return self._fitted.sampling
+
+    @property
+    def active_interactions(self) -> Interactions | None:
+        """The exact dividends of the players that are not ``inert``, if every mask was fitted."""
+        return self._fitted.active_interactions
+
+    @cached_property
+    def _fitted(self) -> Fitted:
+        if self.fit is not None:
+            return self.fit
+        assert self.game is not None
+        return self.game.fitted(self._roster, limit=self.max_concepts, seed=self.seed)
+
+    @property
+    def _roster(self) -> Roster:
+        return Roster(self.players, self._active)
+
+    @property
     def subject(self) -> str:
         if self.against is None:
             return super().subject
@@ -110,9 +140,11 @@ class Explanation(Attributions, ScoreResult):
     @cached_property
     def interactions(self) -> Interactions | None:
         """The exact dividends of all players; None if masks were sampled, or past 25 players."""
-        active = self.active_interactions
         n = len(self.players)
-        if active is None or n > MOST_EXACT_PLAYERS:
+        if n > MOST_EXACT_PLAYERS or isinstance(self.game, Walks):
+            return None
+        active = self.game.interactions(self._roster) if self.game else self.active_interactions
+        if active is None:
             return None
         active = replace(active, view=self.view)
         if not self.inert:
@@ -146,6 +178,10 @@ class Explanation(Attributions, ScoreResult):
 
     def shapley(self) -> np.ndarray:
         """Shapley values ``(n,)``. If sampled, see also ``sampling.shapley_errors``."""
+        if isinstance(self.game, Walks):
+            return self._roster.spread(self.game.shapley, others=0)
+        if self.game is not None:
+            return self.game.shapley
         if self.active_interactions is None or not self.inert:
             return super().shapley() if self.sampling is None else self.sampling.shapley
         values = np.zeros(len(self.players))
@@ -154,6 +190,8 @@ class Explanation(Attributions, ScoreResult):
         return values
 
     def _decomposition(self) -> Decomposition:
+        if isinstance(self.game, TreeGame):
+            return Decomposition(self.intercept, self.game.dividends())
         if self.interactions is not None:
             return self.interactions._decomposition()
         active = self.active_interactions
@@ -215,7 +253,11 @@ class Explanation(Attributions, ScoreResult):
         concepts = tuple(
             replace(each, players=tuple(names[k] for k in each.indices)) for each in self.concepts
         )
-        return replace(self, players=names, concepts=concepts, active_interactions=active)
+        return replace(
+            self,
+            players=names,
+            fit=replace(self._fitted, concepts=concepts, active_interactions=active),
+        )
 
     @property
     def _active(self) -> np.ndarray:
@@ -243,13 +285,14 @@ class Explanation(Attributions, ScoreResult):
 
     def _with(self, fit: Fit) -> Self:
         """The same game, explained by other concepts."""
-        short = replace(
-            self, concepts=renumbered(fit.concepts, self._active), fidelity=fit.fidelity
-        )
+        concepts = renumbered(fit.concepts, self._active)
         sampling = self.sampling
-        if sampling is None:
-            return short
-        masks = sampling.coalitions[sampling.held_out]
-        truth = sampling.values[sampling.held_out]
-        local = near_the_full_input(masks[:, self._active], truth, short.predict(masks))
-        return replace(short, sampling=replace(sampling, **local))
+        if sampling is not None:
+            masks = sampling.coalitions[sampling.held_out]
+            truth = sampling.values[sampling.held_out]
+            predicted = concept_sum(self.intercept, concepts, masks)
+            sampling = replace(
+                sampling, **near_the_full_input(masks[:, self._active], truth, predicted)
+            )
+        short = replace(self._fitted, concepts=concepts, fidelity=fit.fidelity, sampling=sampling)
+        return replace(self, fit=short)

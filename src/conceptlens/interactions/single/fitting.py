@@ -1,16 +1,17 @@
 """From a model's game to its explanation, by every mask or by a sample of them."""
 
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
 from conceptlens.core.notes import note_assumption, with_notes
-from conceptlens.games.attribution.dividends import Interactions, rounding_of
-from conceptlens.games.exact.fit import fit_table, tabulate_concepts
+from conceptlens.games.attribution.dividends import rounding_of
+from conceptlens.games.fitted import Fitted, Roster
 from conceptlens.games.sampled.estimate import estimate
-from conceptlens.games.terms import InteractiveConcept, r_squared, renumbered
-from conceptlens.games.transform import full_and_empty, mobius
+from conceptlens.games.sampled.walks import Walks, passes_of_walks
+from conceptlens.games.terms import InteractiveConcept
+from conceptlens.games.transform import full_and_empty
+from conceptlens.interactions.game.averaged_game import AveragedGame
 from conceptlens.interactions.game.model_game import ModelGame
 from conceptlens.interactions.single.answer import answer_parts, note_unlikely
 from conceptlens.interactions.single.explanation import Explanation
@@ -18,22 +19,19 @@ from conceptlens.network.tasks import Scorer
 
 
 @with_notes
-def explain_table(game: ModelGame, *, limit: int, seed: int) -> Explanation:
-    """The exact explanation, from the values of all coalitions."""
-    table, scorer = game.finite(game.table())
-    names = game.players
+def explain_table(game: ModelGame, values: np.ndarray, *, limit: int, seed: int) -> Explanation:
+    """The exact explanation, from the ``values`` of all coalitions."""
+    table, scorer = game.finite(values)
     coarse = game.coarse_rounding(table)
     rounding = coarse or rounding_of(table, scorer.task.precision)
-    concepts = fit_table(table, names, limit=limit, rounding=rounding)
-    _note_others(concepts)
+    fit = Fitted.to_table(table, _roster(game), limit=limit, rounding=rounding)
+    _note_others(fit.concepts)
     return _explanation(
         game,
         scorer,
         table[[-1, 0]],
+        fit=fit,
         evaluations=_passes(game, max(len(table), 2)),
-        concepts=renumbered(concepts, game.masker.active),
-        fidelity=r_squared(table, table[0] + tabulate_concepts(concepts, len(names))),
-        active_interactions=Interactions(dividends=mobius(table), players=names, rounding=rounding),
         rounding=coarse,
         answer=answer_parts(game, len(table)),
         method="exact",
@@ -53,30 +51,40 @@ def explain_sample(game: ModelGame, *, budget: int, limit: int, seed: int) -> Ex
     found = estimate(run, game.players, budget=budget, limit=limit, seed=seed)
     _note_others(found.concepts)
     scores, scorer = game.finite(np.concatenate(values))
-    shapley = np.zeros(len(game.masker.players))
-    shapley[game.masker.active] = found.sampling.shapley
-    errors = np.zeros(len(game.masker.players))
-    errors[game.masker.active] = found.sampling.shapley_errors
-    sampling = replace(
-        found.sampling,
-        coalitions=game.masker.with_inert(found.sampling.coalitions),
-        shapley=shapley,
-        shapley_errors=errors,
-    )
+    masks = game.masker.with_inert(found.sampling.coalitions)
     return _explanation(
         game,
         scorer,
         scores[:2],
-        evaluations=_passes(game, len(scores), sampling.coalitions),
-        concepts=renumbered(found.concepts, game.masker.active),
-        fidelity=found.fidelity,
-        active_interactions=None,
-        sampling=sampling,
+        fit=Fitted.to_sample(found, _roster(game)),
+        evaluations=_passes(game, len(scores), masks),
         rounding=game.coarse_rounding(scores),
         answer=answer_parts(game, len(scores)),
         method="sampled",
         seed=seed,
     )
+
+
+@with_notes
+def explain_walks(game: AveragedGame, *, limit: int, seed: int) -> Explanation:
+    """The explanation from a few masks for each reference row. Its concepts are fitted later."""
+    sizes = len(game.players), game.masker.inputs_a_mask
+    walks = Walks.taken(game.of_pairs, *sizes, seed)
+    return _explanation(
+        game,
+        game.scorer,
+        game.ends,
+        game=walks,
+        max_concepts=limit,
+        evaluations=passes_of_walks(*sizes),
+        rounding=game.coarse_rounding(walks.scores),
+        method="sampled",
+        seed=seed,
+    )
+
+
+def _roster(game: ModelGame) -> Roster:
+    return Roster(game.masker.players, game.masker.active)
 
 
 def _passes(game: ModelGame, masks: int, sampled: np.ndarray | None = None) -> int:
@@ -98,7 +106,7 @@ def _note_others(concepts: tuple[InteractiveConcept, ...]) -> None:
         )
 
 
-def _explanation(game: ModelGame, scorer: Scorer, ends: np.ndarray, **found: Any) -> Explanation:
+def _explanation(game: ModelGame, scorer: Scorer, ends: np.ndarray, /, **found: Any) -> Explanation:
     note_unlikely(game)
     return Explanation(
         players=game.masker.players,

@@ -8,13 +8,16 @@ from conceptlens.core.notes import with_notes
 from conceptlens.core.progress import Advance
 from conceptlens.games.game import check_enumerable
 from conceptlens.games.sampled.estimate import SMALLEST_BUDGET, check_budget
+from conceptlens.games.sampled.walks import passes_of_walks
 from conceptlens.inputs.kinds import masker_of
+from conceptlens.inputs.kinds.average import AveragedRow, default_baseline
 from conceptlens.inputs.kinds.base import DEFAULT_BUDGET, Masker, Masking, check_player_count
 from conceptlens.interactions.game.averaged_game import AveragedGame, InfiniteAverage, game_of
 from conceptlens.interactions.game.evaluators import PATHS
 from conceptlens.interactions.game.model_game import CHECKS, ModelGame
+from conceptlens.interactions.single.by_trees import explain_by_trees, may_use_trees
 from conceptlens.interactions.single.explanation import Explanation
-from conceptlens.interactions.single.fitting import explain_sample, explain_table
+from conceptlens.interactions.single.fitting import explain_sample, explain_table, explain_walks
 from conceptlens.network.network import Network
 from conceptlens.network.tasks import Score, Target, check_score
 
@@ -23,11 +26,18 @@ from conceptlens.network.tasks import Score, Target, check_score
 _MOST_REPEATING_MASKS = 2**15
 # Two towers give each pair of masks for one dot product, so only the fit's table limits them: 8 MB.
 _MOST_PAIRED_MASKS = 2**20
+# Up to this many passes in a call, each mask is run on every reference row. It is what the default
+# budget takes for one input with the largest reference.
+_MOST_AVERAGED_PASSES = 2**22
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class Options(Masking):
-    """See ``explain`` for the fields."""
+    """See ``explain`` for the fields.
+
+    Attributes:
+        inputs: how many the call explains, if it may sample the reference's rows with the masks.
+    """
 
     target: Target | None = None
     against: Target | None = None
@@ -36,6 +46,7 @@ class Options(Masking):
     max_concepts: int = 30
     budget: int | None = None
     path: str = "auto"
+    inputs: int = 0
 
     def __post_init__(self) -> None:
         check_choice("method", self.method, ("auto", "exact", "sampled"))
@@ -48,8 +59,25 @@ class Options(Masking):
     def masker(self, network: Network, x: Any) -> Masker:
         """The masker of ``x``. Options that cannot be answered for it are refused here."""
         masker = masker_of(x, network, self)
-        self._check_size(masker)
+        if not self.reads_trees(network, masker):
+            self._check_size(masker)
         return masker
+
+    def for_inputs(self, network: Network, first: Any, count: int) -> Self:
+        """With the default baseline settled, for a call on ``count`` inputs like ``first``."""
+        return replace(self, baseline=default_baseline(first, network, self), inputs=count)
+
+    def reads_trees(self, network: Network, masker: Masker) -> bool:
+        """Whether the model's leaves are tried before any mask is run."""
+        return self.path != "plain" and self.method != "sampled" and may_use_trees(network, masker)
+
+    def takes_walks(self, masker: Masker) -> bool:
+        """Whether each reference row gets a few masks of its own, since all would be slow."""
+        if not isinstance(masker, AveragedRow) or self.budget is not None or self.method == "exact":
+            return False
+        passes = masker.inputs_a_mask * self._masks(masker)
+        walked = passes_of_walks(len(masker.active), masker.inputs_a_mask)
+        return self.inputs * passes > _MOST_AVERAGED_PASSES and walked < passes
 
     def is_exact(self, masker: Masker) -> bool:
         """Whether every mask is scored."""
@@ -64,7 +92,12 @@ class Options(Masking):
         return self.method == "exact" or masks <= budget
 
     def cost(self, masker: Masker) -> int:
-        """The most masked inputs that will be scored."""
+        """The most masked inputs that will be scored, each counted once for all reference rows."""
+        if self.takes_walks(masker):
+            return passes_of_walks(len(masker.active), masker.inputs_a_mask) // masker.inputs_a_mask
+        return self._masks(masker)
+
+    def _masks(self, masker: Masker) -> int:
         masks = 1 << len(masker.active)
         return masks if self.is_exact(masker) else min(masks, self._budget(masker))
 
@@ -74,7 +107,7 @@ class Options(Masking):
         Any other option counts, so a new one can never be given another's scores by oversight.
         """
         without_masking = replace(self, players=None, baseline=None, reference=None)
-        return replace(without_masking, method="auto", budget=None, max_concepts=1)
+        return replace(without_masking, method="auto", budget=None, max_concepts=1, inputs=0)
 
     def game(self, network: Network, masker: Masker, advance: Advance) -> ModelGame:
         """Score the full and the empty mask, which settles the target."""
@@ -98,11 +131,17 @@ class Options(Masking):
             return self._fitted(game)
 
     def _fitted(self, game: ModelGame) -> Explanation:
+        fit: dict[str, Any] = {"limit": self.max_concepts, "seed": self.seed}
+        takes_walks = self.takes_walks(game.masker)
+        if isinstance(game, AveragedGame) and self.reads_trees(game.network, game.masker):
+            found = explain_by_trees(game, may_tabulate=not takes_walks, **fit)
+            if found is not None:
+                return found[0]
+        if isinstance(game, AveragedGame) and takes_walks:
+            return explain_walks(game, **fit)
         if self.is_exact(game.masker):
-            return explain_table(game, limit=self.max_concepts, seed=self.seed)
-        return explain_sample(
-            game, budget=self._budget(game.masker) - CHECKS, limit=self.max_concepts, seed=self.seed
-        )
+            return explain_table(game, game.table(), **fit)
+        return explain_sample(game, budget=self._budget(game.masker) - CHECKS, **fit)
 
     def _budget(self, masker: Masker) -> int:
         return masker.budget if self.budget is None else self.budget

@@ -252,6 +252,19 @@ class Scorer:
             if k is not None
         )
 
+    def leading_of_each(self, values: torch.Tensor) -> list[tuple[tuple[str, float], ...]]:
+        """``leading`` for all the rows of a ``matrix`` that has few classes."""
+        if not self.task.has_probabilities:
+            return [()] * len(values)
+        best = values.topk(min(_LEADING, values.shape[1])).indices.tolist()
+        chances = self.task.all_scores(self.task.widened(values), "probability").tolist()
+        labels = [self.label(k) for k in range(values.shape[1])]
+        explained = [k for k in (self.target, self.against) if k is not None]
+        return [
+            tuple((labels[k], own[k]) for k in dict.fromkeys(shown + explained))
+            for shown, own in zip(best, chances, strict=True)
+        ]
+
     def _scores(self, values: torch.Tensor) -> torch.Tensor:
         if self.every_class:
             return self.task.all_scores(values, self.name).cpu().double()

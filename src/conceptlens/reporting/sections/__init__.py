@@ -21,7 +21,7 @@ _KINDS = {
     "contrast": ("model_contrast",),
     "discovery": ("discovery", "proposals", "dissection"),
     "prediction": ("explanation",),
-    "explanations": ("baseline_comparison", "interaction_labels"),
+    "explanations": ("baseline_comparison", "counterfactuals", "interaction_labels"),
     "games": ("interactions", "interaction_index"),
     "importance": (
         "integrated_sensitivity",

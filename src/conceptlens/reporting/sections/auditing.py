@@ -10,6 +10,7 @@ import pandas as pd
 
 from conceptlens.auditing.check_result import Check
 from conceptlens.auditing.findings import Finding, Previews
+from conceptlens.auditing.headline import by_gap, on_gap
 from conceptlens.auditing.repairing.result import Repair
 from conceptlens.auditing.result import Audit
 from conceptlens.inputs.masking.words import find_words
@@ -26,6 +27,7 @@ _DRAWN = 15  # Rows of a figure, as many as read well at its height.
 _ASSETS = ("discovery.css", "audit.css")
 _CLASSES_SHOWN = 8  # In the overview, and beside a concept. The others are counted.
 _CHANGES_SHOWN = 12
+_PROXIES_SHOWN = 6
 _ACTIONS = {
     "add": ("Added", "Added to {} inputs of other classes"),
     "remove": ("Removed", "Removed from {} inputs"),
@@ -36,6 +38,8 @@ _ACTIONS = {
 def audit(result: Audit) -> Section:
     """What deserves a look, with its evidence, and then the other concepts."""
     leading, minor = result._reported()
+    if result.input_kind == "row":  # The table says all there is to say of the other columns.
+        minor = []
     drawn = result._ranked()[:_DRAWN]
     names = [f"{each.label}: {each.title}" for each in drawn]
     flips = [round(each.flips - each.control, 2) for each in drawn]
@@ -60,8 +64,11 @@ def audit(result: Audit) -> Section:
             "minor": [_entry(result, each) for each in minor],
             "overview": _overview(result),
             "groups": result.by_group() if result.groups else None,
+            "is_table": result.input_kind == "row",
+            "slices": result.slices().drop(columns="p_value"),
+            "proxies": _proxies(result),
             "changed": None if result.previous is None else _changes(result),
-            "frame": result.to_frame().drop(columns="cut_off").fillna({"name": "–"}),
+            "frame": _figures(result),
         },
         figure=figures.panels(10, 1.4 + 0.32 * len(drawn), *(each.draw for each in bars)),
         settings={"Inputs": len(result.labels)},
@@ -123,6 +130,24 @@ def _overview(result: Audit) -> dict[Any, list[Finding]]:
     """The concepts of the classes whose concepts lead."""
     labels = list(dict.fromkeys(each.label for each in result._ranked()))[:_CLASSES_SHOWN]
     return {label: [each for each in result.findings if each.label == label] for label in labels}
+
+
+def _figures(result: Audit) -> pd.DataFrame:
+    frame = result.to_frame().drop(columns="cut_off").fillna({"name": "–"})
+    if result.input_kind != "row":
+        return frame
+    frame["name"] = [each.names[1] for each in result.findings]
+    return frame.drop(columns="kind").sort_values("importance", ascending=False, kind="stable")
+
+
+def _proxies(result: Audit) -> list[Bars]:
+    """For each pair of groups, the columns with the largest shares of their gap."""
+    found = []
+    for proxies in by_gap(result.proxy_shares):
+        title = on_gap(proxies[0], sum(each.share for each in proxies))
+        rows = [(each.column, each.share, each.standard_error) for each in proxies[:_PROXIES_SHOWN]]
+        found.append(Bars(title, *map(list, zip(*rows, strict=True))))
+    return found
 
 
 def _changes(result: Audit) -> pd.DataFrame:

@@ -10,11 +10,12 @@ import pandas as pd
 
 from conceptlens.games.terms import LONGEST_NAME, InteractiveConcept
 from conceptlens.inputs.views import ImageView, TextView, View
+from conceptlens.interactions.single.changes import Counterfactuals
 from conceptlens.interactions.single.comparison import ARTEFACT, CHANGES, KEEPS, BaselineComparison
 from conceptlens.interactions.single.explanation import Explanation
 from conceptlens.interactions.single.wording import GOOD_FIDELITY
 from conceptlens.interplay.labels import InteractionLabels
-from conceptlens.reporting import passages, scenes
+from conceptlens.reporting import figures, passages, scenes
 from conceptlens.reporting.figures import (
     LITERAL,
     Bars,
@@ -165,3 +166,19 @@ def beside_the_picture(
         axes.set_axis_off()
 
     return panels(12, height, draw, bars.draw)
+
+
+def counterfactuals(result: Counterfactuals) -> Section:
+    """Each way, and how sure the model is of its outcome."""
+    names = [", ".join(changes) for changes in result.changes]
+    chances = np.nan_to_num(result.probabilities)
+    bars = figures.Bars(
+        "Ways to change the decision", names, chances, x="Probability of the new class"
+    )
+    return Section(
+        title="What would change this decision?",
+        content={"frame": result.to_frame().rename(columns={"new_value": "new value"})},
+        figure=figures.panels(7, 1.5 + 0.4 * len(names), bars.draw),
+        settings={"Real rows": result.rows},
+        warns=not result.changes,
+    )

@@ -15,7 +15,7 @@ from conceptlens.interactions.many.gap import Gap
 from conceptlens.interactions.many.overview import target_of
 from conceptlens.interactions.single.explanation import Explanation
 from conceptlens.interactions.single.wording import GOOD_FIDELITY
-from conceptlens.reporting.figures import Axis, Bars, label, name_rows, strips, tidy
+from conceptlens.reporting.figures import Axis, Bars, label, name_rows, strips, strongest, tidy
 from conceptlens.reporting.regions import REGION_ASSETS, region_key
 from conceptlens.reporting.sections.base import Section
 from conceptlens.reporting.style import PALETTE, decimals_for, number
@@ -42,28 +42,28 @@ def explanations(result: Explanations) -> Section:
     listed = interactions.head(_LISTED_CONCEPTS)
     importance = overview.importance.head(_LISTED_PLAYERS if result._is_aligned else 0)
     subject = overview.subject or "each input's own target"
-    axis = Axis.linear(f"Effect on {subject}", [0, *overview.effects["effect"]])
+    axis = Axis.linear(f"Effect on {subject}", [0, *overview.effects["effect"].agg(["min", "max"])])
     drawn = generator(0, "drawn inputs").permutation(len(result))[:_DRAWN_INPUTS]
     swarms = []
     players = []
     for name, size in importance.items():
         rows = overview.of(name)
         rows = rows if len(rows) <= _DRAWN_INPUTS else rows[rows["input"].isin(drawn)]
-        swarms.append(Swarm.of(name, rows["effect"].to_numpy(), rows["number"].to_numpy(), axis))
+        swarms.append(Swarm.of(name, rows, axis))
         players.append((swarms[-1], size, overview.reading(name), rows["value"].tolist()))
+    has_regions = region_key(result[0].view, result[0].players) is not None
+    named = sorted(zip(result.names, result, strict=True), key=lambda pair: not _is_poor(pair[1]))
     inputs = [
         {
             "label": name,
             "key": partial(region_key, each.view, each.players),
             "target": target_of(each),
-            "fidelity": each.fidelity,
-            "poor": not each.fidelity >= GOOD_FIDELITY,
+            "fidelity": None if each.game else each.fidelity,
+            "poor": _is_poor(each),
             "concepts": _strongest(each),
         }
-        for name, each in zip(result.names, result, strict=True)
+        for name, each in named[: _PICTURED_INPUTS if has_regions else _LISTED_INPUTS]
     ]
-    inputs.sort(key=lambda each: not each["poor"])
-    has_regions = region_key(result[0].view, result[0].players) is not None
     gap = result._gap
     return Section(
         title="What does the model rely on?",
@@ -82,7 +82,8 @@ def explanations(result: Explanations) -> Section:
             "targets": list(dict.fromkeys(overview.targets)),
             "scale": max(listed["effect"].abs(), default=0.0),
             "decimals": decimals_for(overview.effects["effect"].abs().max()),
-            "inputs": inputs[: _PICTURED_INPUTS if has_regions else _LISTED_INPUTS],
+            "inputs": inputs,
+            "is_averaged": isinstance(result[0].view, TableView) and result[0].view.is_averaged,
         },
         figure=partial(_draw, result, swarms[:_DRAWN], axis),
         settings={
@@ -102,9 +103,9 @@ def explanations(result: Explanations) -> Section:
 def _draw(result: Explanations, swarms: list[Swarm], axis: Axis, figure: Figure) -> None:
     """The importance beside the swarms, and below them the gap and the interactions."""
     below = [_shares(result._gap, _DRAWN_BELOW)] if result._gap else []
-    strongest = result._interactions.head(_DRAWN_BELOW)
-    if len(strongest) or not swarms:
-        below.append(_leading(strongest))
+    interactions = result._interactions.head(_DRAWN_BELOW)
+    if len(interactions) or not swarms:
+        below.append(_leading(interactions))
     counts = [len(swarms)] if swarms else []
     counts += [len(bars.names) for bars in below]
     parts = strips(figure, 11, *(1.1 + 0.34 * max(count, 2) for count in counts))
@@ -144,12 +145,19 @@ def _leading(shown: pd.DataFrame) -> Bars:
     )
 
 
+def _is_poor(result: Explanation) -> bool:
+    return result.game is None and not result.fidelity >= GOOD_FIDELITY
+
+
 def _strongest(result: Explanation) -> list[tuple[list[str], str, float]]:
-    """The players, kind and effect of a few concepts. A column is named with its baseline."""
+    """The players, kind and effect of a few concepts, or of players if none were fitted."""
     names = result.players
     view = result.view
     if isinstance(view, TableView):
-        names = tuple(view.worded(k, name) for k, name in enumerate(names))
+        names = tuple(f"{name} = {value}" for name, value in zip(names, view.values, strict=True))
+    if result.game is not None:
+        values = result.shapley()
+        return [([names[k]], "and", values[k]) for k in strongest(values, _CONCEPTS_OF_AN_INPUT)]
     readable = [each for each in expanded(result.concepts) if len(each.indices) <= LONGEST_NAME]
     readable.sort(key=lambda each: -abs(each.effect))
     shown = readable[:_CONCEPTS_OF_AN_INPUT]

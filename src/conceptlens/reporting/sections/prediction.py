@@ -82,7 +82,9 @@ def explanation(result: Explanation) -> Section:
             "decimals": decimals,
             "fit": chart,
             "has_masked_rest": wording.has_masked_rest(result),
-            "orders": None if result.interactions is None else order_chart(result.interactions),
+            "orders": None
+            if result.sampling or result.interactions is None
+            else order_chart(result.interactions),
             "game": {
                 "players": len(result.players),
                 "inert": result.inert,

@@ -1,0 +1,1 @@
+"""The concepts of a table's rows: its columns, its leaks, its weak slices and its proxies."""

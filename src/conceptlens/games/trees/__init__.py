@@ -1,0 +1,1 @@
+"""The games of tree ensembles, from their leaves alone."""

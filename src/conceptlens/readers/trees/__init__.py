@@ -1,0 +1,1 @@
+"""Tree ensembles of several libraries, in one form."""
