@@ -1,21 +1,16 @@
-"""Whether a chat's explanation finds the one source, the OR and the AND that were planted.
+"""Whether a chat's explanation says truly which sources suffice, and which are needed.
 
-A fact is stated once, stated twice, or split over two of the sources. Deleting sources shows
-whether the model behaves accordingly. The comparison is ContextCite's method: a lasso on 64 masks.
+A fact is stated once, stated twice, or split over two of the sources. The truth is what the model
+itself does when sources are deleted, which is not always what was planted.
 """
 
-import time
-from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass
-from itertools import islice, product
+from functools import cache
+from itertools import islice
 
 import numpy as np
 import torch
-from scipy.special import expit
-from sklearn.linear_model import Lasso
-from sklearn.pipeline import make_pipeline
-from sklearn.preprocessing import StandardScaler
 
 import conceptlens as cl
 from experiments.discovered import pretrained
@@ -26,9 +21,8 @@ PEOPLE = "Anna Boris Clara David Elena Frank Grace Henry Irene Jack Karen Leo".s
 TOWNS = "Paris Boston Madrid Berlin Dublin Tokyo Vienna Denver Rome Sydney Oslo".split()  # noqa: SIM905
 FIRMS = "Apex Nova Orbit Delta Vertex Atlas Echo Pixel".split()  # noqa: SIM905
 KINDS = ("once", "twice", "split")
-LASSO_MASKS, BUDGETS, LONGEST_REPLY, TRIES = 64, (192, 160, 128, 96, 64), 16, 8
-# Shares of the answer's probability that are left when sources are deleted.
-NEEDED, LOST = 0.5, 0.25
+LONGEST_REPLY, TRIES = 16, 8
+SAMPLED_BUDGET = 64
 
 
 @dataclass(frozen=True)
@@ -47,54 +41,59 @@ class Question:
 
 def run(setup: Setup) -> list[Claim]:
     model, rng = pretrained(MODEL, device=setup.device), np.random.default_rng(setup.seed)
-    # A lasso needs more masks than it sees, so the first few questions of a kind have more sources.
-    sizes = setup.choose(smoke={4: 1}, laptop={8: 3, 6: 13}, paper={8: 100})
-    found: dict[str, list[dict[str, bool]]] = defaultdict(list)
-    errors, timing = [], None
-    for kind, (sources, count) in product(KINDS, sizes.items()):
+    sources, count = setup.choose(smoke=(4, 1), laptop=(7, 8), paper=(8, 100))
+    claims = []
+    for kind in KINDS:
+        rows = []
         for question, reply in islice(answered(model, kind, sources, rng, TRIES * count), count):
-            e = explained(model, question, reply)
-            table = e.interactions.values
-            by_chance = looked_up(expit(table), seed=setup.seed)
-            row = {
-                "log-odds": gives(e, kind, question),
-                "probability": gives(by_chance, kind, question),
-            }
-            found[kind].append(row | {"confirmed": behaves(expit(table), kind, question.planted)})
-            if len(table) > max(BUDGETS):
-                timing = timing or equal_time(model, question, reply, rng)
-                errors.append(held_out_errors(table, timing["budget"], rng))
-    claims = [
-        recovery(kind, score, found[kind])
-        for score in ("log-odds", "probability")
-        for kind in KINDS
-    ]
-    name = "at equal time, half the lasso's error on held-out masks"
-    if timing is None:
-        return [*claims, Claim(name, "too few sources to hold masks out", None)]
-    ours, lasso = np.array(errors).T
-    measured = {
-        "ours": np.median(ours),
-        "lasso": np.median(lasso),
-        "ratio": np.median(ours / lasso),
-    }
-    criterion = "the median ratio of the root-mean-square errors is at most 0.5"
-    return [*claims, Claim(name, measured | timing, measured["ratio"] <= 0.5, criterion)]
+            rows.append(judged(model, kind, question, reply))
+        totals = {key: sum(row[key] for row in rows) for key in rows[0]} if rows else {}
+        true = totals.get("true", 0)
+        holds = bool(rows) and totals["false"] + totals["false when sampled"] == 0
+        holds &= min(totals.get("found", 0), totals.get("found when sampled", 0)) >= 0.8 * true
+        criterion = "no false set, and 80% of the planted structures that the model has are found"
+        claims.append(
+            Claim(f"a fact stated {kind}", {"questions": len(rows)} | totals, holds, criterion)
+        )
+    return claims
 
 
-def recovery(kind: str, score: str, rows: list[dict[str, bool]]) -> Claim:
-    confirmed = [row[score] for row in rows if row["confirmed"]]
-    measured = {
-        "questions": len(rows),
-        "found": sum(row[score] for row in rows),
-        "confirmed": len(confirmed),
-        "found among those": sum(confirmed),
-    }
-    planted = {"once": "the single source", "twice": "the OR", "split": "the AND"}[kind]
-    holds = np.mean(confirmed) >= 0.8 if confirmed else None
-    return Claim(
-        f"the brief of the {score} gives {planted}", measured, holds, "80% of those confirmed"
-    )
+def judged(model: cl.ModelBundle, kind: str, question: Question, reply: str) -> dict[str, int]:
+    """Each set that is reported, and the planted one, is tested by the model's own call."""
+    n = len(question.sources)
+    answer = torch.tensor(model.tokenizer(reply, add_special_tokens=False)["input_ids"])
+
+    @cache
+    @torch.no_grad()
+    def chance(kept: frozenset[int]) -> float:
+        prompt = tokens_of(model, question.messages(np.isin(np.arange(n), list(kept))))
+        tokens = torch.cat([prompt, answer])[None].to(model.model.device)
+        steps = model.model(tokens).logits[0, len(prompt) - 1 : -1].log_softmax(dim=1).cpu()
+        return steps[range(len(answer)), answer].sum().exp().item()
+
+    everything = frozenset(range(n))
+
+    def holds(kept) -> bool:
+        return chance(frozenset(kept)) >= chance(everything) / 2
+
+    def suffices(some: tuple[int, ...]) -> bool:
+        return holds(some) and not any(holds(set(some) - {k}) for k in some)
+
+    def is_needed(some: tuple[int, ...]) -> bool:
+        rest = everything - set(some)
+        return not holds(rest) and all(holds(rest | {k}) for k in some)
+
+    planted = [(k,) for k in question.planted] if kind == "twice" else [question.planted]
+    is_true = all(map(suffices, planted))
+    row = {"true": is_true}
+    budget = {"budget": SAMPLED_BUDGET} if 1 << n > SAMPLED_BUDGET else {}
+    for how, options in (("", {}), (" when sampled", budget)):
+        e = explained(model, question, reply, **options)
+        is_reported = set(planted) <= set(e.sufficient())
+        false = sum(not suffices(each) for each in e.sufficient()[:3])
+        false += sum(not is_needed(each) for each in e.necessary()[:3])
+        row |= {f"found{how}": is_reported and is_true, f"false{how}": false}
+    return row
 
 
 def generated(kind: str, count: int, rng: np.random.Generator) -> Question:
@@ -143,74 +142,3 @@ def explained(model: cl.ModelBundle, question: Question, reply: str, **options) 
     return cl.explain(
         model, question.messages(), players=players, target=reply, progress=False, **options
     )
-
-
-def looked_up(table: np.ndarray, **options) -> cl.Explanation:
-    """The explanation of a game whose every value is already known."""
-    bits = 1 << np.arange(len(table).bit_length() - 1)
-    model = cl.ModelBundle(model=lambda z: table[(z > 0) @ bits], name="table", outputs="values")
-    return cl.explain(model, np.ones(len(bits)), baseline=0, progress=False, **options)
-
-
-def behaves(chances: np.ndarray, kind: str, planted: tuple[int, ...]) -> bool:
-    def left(*deleted: int) -> float:
-        return chances[len(chances) - 1 - sum(1 << k for k in deleted)] / chances[-1]
-
-    if kind == "twice":
-        return all(left(k) >= NEEDED for k in planted) and left(*planted) < LOST
-    return all(left(k) < NEEDED for k in planted)
-
-
-def gives(e: cl.Explanation, kind: str, question: Question) -> bool:
-    """The single source must lead the brief, and the OR or the AND be in it, raising the score.
-
-    As in the headline, an OR of every source does not count as leading.
-    """
-    concepts = [each for each in e.brief().concepts if len(each.indices) < len(e.players)]
-    concepts = concepts[: 1 if kind == "once" else None]
-    wanted = ("or" if kind == "twice" else "and", question.planted)
-    return any((each.kind, each.indices) == wanted and each.effect > 0 for each in concepts)
-
-
-def equal_time(
-    model: cl.ModelBundle, question: Question, reply: str, rng: np.random.Generator
-) -> dict[str, float]:
-    """The largest budget that takes no longer than scoring the lasso's masks in padded batches."""
-    answer = torch.tensor(model.tokenizer(reply, add_special_tokens=False)["input_ids"])
-    masks, started = rng.random((LASSO_MASKS, len(question.sources))) < 0.5, time.perf_counter()
-    rows = sorted(
-        (torch.cat([tokens_of(model, question.messages(m)), answer]) for m in masks), key=len
-    )
-    with torch.no_grad():
-        for start in range(0, len(rows), 16):
-            batch = model.tokenizer.pad(
-                {"input_ids": rows[start : start + 16]}, padding_side="left", return_tensors="pt"
-            )
-            logits = model.model(
-                **batch.to(model.model.device), logits_to_keep=len(answer) + 1
-            ).logits
-            logits.log_softmax(dim=2).cpu()
-    allowed = time.perf_counter() - started
-    for budget in BUDGETS:
-        started = time.perf_counter()
-        explained(model, question, reply, budget=budget, method="sampled")
-        if (share := (time.perf_counter() - started) / allowed) <= 1:
-            break
-    return {"budget": budget, "share of the lasso's time": share}
-
-
-def held_out_errors(
-    table: np.ndarray, budget: int, rng: np.random.Generator
-) -> tuple[float, float]:
-    """Ours and the lasso's, on the masks that neither saw."""
-    ours = looked_up(table, budget=budget, method="sampled", seed=int(rng.integers(2**31)))
-    bits = 1 << np.arange(len(ours.players))
-    masks, drawn = (
-        (np.arange(len(table))[:, None] & bits) > 0,
-        rng.integers(len(table), size=LASSO_MASKS),
-    )
-    lasso = make_pipeline(StandardScaler(), Lasso(alpha=0.01)).fit(masks[drawn], table[drawn])
-    unseen = np.setdiff1d(np.arange(len(table)), [*drawn, *ours.sampling.coalitions @ bits])
-    misses = (each.predict(masks[unseen]) - table[unseen] for each in (ours, lasso))
-    first, second = (float(np.sqrt(np.mean(each**2))) for each in misses)
-    return first, second

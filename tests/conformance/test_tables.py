@@ -10,6 +10,7 @@ import pandas as pd
 import pytest
 import torch
 from scipy import sparse
+from scipy.special import logit
 from sklearn.calibration import CalibratedClassifierCV
 from sklearn.compose import make_column_transformer
 from sklearn.ensemble import HistGradientBoostingClassifier, VotingClassifier
@@ -184,7 +185,9 @@ def plain(name):
 
 def scores_of(model, x, reference, **options):
     asked = {} if "Booster" in type(model).__name__ else {"target": 1, "score": "probability"}
-    e = cl.explain(model, x, reference=reference, progress=False, **asked | options)
+    e = cl.explain(
+        model, x, reference=reference, progress=False, **asked | {"baseline": "mean"} | options
+    )
     return e.interactions.values
 
 
@@ -218,13 +221,34 @@ def test_every_mask_has_the_score_of_the_models_own_call(name, container):
     assert scores_of(family(name).model, x, reference) == pytest.approx(expected(name), abs=1e-6)
 
 
+NOT_TREES = ("pipeline", "calibrated", "voting")
+
+
+@pytest.mark.parametrize("container", ["frame", "dictionary", "polars"])
+@pytest.mark.parametrize("name", FAMILIES)
+def test_by_default_every_mask_has_the_mean_score_over_real_rows(name, container):
+    if (name, container) in OWN_CALL_FAILS:
+        pytest.skip("The model's own call does not take this table.")
+    model, table, call = family(name)
+    rows = [*range(5), ROW]
+    truth = [masked_scores(call, table, ROW, table.iloc[k].to_dict()) for k in rows]
+    x, _ = CONTAINERS[container](plain(name))
+    asked = {} if "booster" in name else {"target": 1}
+    e = cl.explain(model, x, reference=plain(name).iloc[rows], progress=False, **asked)
+    truth = np.mean(truth if "booster" in name else logit(truth), axis=0)
+    assert e.interactions.values == pytest.approx(truth, abs=1e-5)
+    assert (e.path == "trees") != name.startswith(NOT_TREES)
+
+
 @pytest.mark.parametrize("name", FAMILIES)
 def test_arrays_in_the_models_order(name):
     model, table, _ = family(name)
     rows = table.to_numpy()
     assert scores_of(model, rows[ROW], rows) == pytest.approx(expected(name), abs=1e-6)
     asked = {} if "booster" in name else {"target": 1, "score": "probability"}
-    many = cl.explain_many(model, rows[[ROW, 0]], reference=rows, progress=False, **asked)
+    many = cl.explain_many(
+        model, rows[[ROW, 0]], reference=rows, baseline="mean", progress=False, **asked
+    )
     assert many[0].interactions.values == pytest.approx(expected(name), abs=1e-6)
 
 
@@ -235,7 +259,7 @@ def test_a_csv_on_the_command_line(name, command, tmp_path):
     (tmp_path / "m.py").write_text("import joblib\ndef build(): return joblib.load('model.joblib')")
     asked = [] if "booster" in name else ["--target", 1, "--score", "probability"]
     rows = ["--table", "people.csv", "--label-column", "label", "--row", f"{ROW},0"]
-    run = command("explain", "m.py:build", *rows, *asked, "--out", "out")
+    run = command("explain", "m.py:build", *rows, *asked, "--baseline", "mean", "--out", "out")
     assert run.status == 0, run.err
     found = cl.load(next((tmp_path / "out").glob("*.conceptlens")))[0]
     assert found.interactions.values == pytest.approx(expected(name), abs=1e-6)

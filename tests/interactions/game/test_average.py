@@ -60,8 +60,8 @@ def test_mixed_columns_follow_the_definition(pairs, monkeypatch):
         np.testing.assert_allclose(e.interactions.values, expected, atol=1e-12)
     assert (e.evaluations, e.baseline) == (32 * 40, "average over 40 reference rows")
     assert sum(seen) < e.evaluations / 2 and "no value in “age”" in e.notes[0]
-    mean = f"{table.gain[1:].mean():.4g}"
-    assert e.view.worded(0, "gain") == f"gain = {table.gain[0]} (baseline mean {mean})"
+    assert e.view.baselines[0] == f"mean {table.gain[1:].mean():.4g}"
+    assert e.view.worded(0, "gain") == f"gain = {table.gain[0]}"
 
 
 def test_shapley_values_are_those_of_shap():
@@ -171,16 +171,20 @@ def test_a_study_refuses_it():
 
 def test_a_mean_that_hardly_occurs_is_named():
     table = people(200)
-    (note,) = cl.explain(income, table[:1], reference=table).notes
+    (note,) = cl.explain(income, table[:1], reference=table, baseline="mean").notes
     assert "“gain” (" in note and "“age”" not in note and 'baseline="average"' in note
     assert (
-        cl.explain_many(income, table[:2], reference=table[table.columns[::-1]])[1].notes[-1]
+        cl.explain_many(income, table[:2], reference=table[table.columns[::-1]], baseline="mean")[
+            1
+        ].notes[-1]
         == note
     )
     assert not cl.explain(income, table[:1], reference=table, baseline="mode").notes
     array = table[["age", "gain"]].to_numpy()
     for call, x in ((cl.explain, array[0]), (cl.explain_many, array[:2])):
-        (note,) = call(lambda z: z[:, 0], x, reference=array, players=["a", "g"]).notes
+        (note,) = call(
+            lambda z: z[:, 0], x, reference=array, players=["a", "g"], baseline="mean"
+        ).notes
         assert "“g” (" in note and "“a”" not in note
 
 
@@ -190,3 +194,62 @@ def test_repeated_values_keep_more_columns_exact():
     x[:] = 1 - np.median(reference, axis=0)
     e = cl.explain(lambda z: z[:, 0] * 1.0, x, **options)
     assert (e.method, e.evaluations) == ("exact", 5 * 2**13)
+
+
+def test_a_row_with_a_reference_is_averaged_by_default():
+    table = people(41)
+    truth = transcription(income, table[:1], table[1:])
+    np.testing.assert_allclose(
+        cl.explain(income, table[:1], reference=table[1:]).interactions.values, truth, atol=1e-12
+    )
+    vectors = np.array([[0.0, 1], [0, 1], [9, 1]])
+    assert (
+        cl.explain(lambda z: 1.0 * (z[:, 0] > 1), vectors[0], reference=vectors).intercept == 1 / 3
+    )
+
+
+def bilinear(z):
+    return 3 * z[:, 0] * z[:, 1] + 2 * z[:, 2] + 0.1 * z[:, 3:].sum(axis=1)
+
+
+@pytest.fixture(scope="module")
+def walked():
+    """Rows of 16 columns against 100 others: too many passes to run every mask on all."""
+    rng, seen = np.random.default_rng(0), []
+    rows, reference = 2 + rng.random((12, 16)), rng.normal(size=(100, 16))
+
+    def model(z):
+        seen.append(len(z))
+        return bilinear(z) + np.tanh(z[:, 4] * z[:, 5] * z[:, 6])
+
+    return rows, reference, cl.explain_many(model, rows, reference=reference), sum(seen)
+
+
+def test_masks_and_reference_rows_are_sampled_together(walked):
+    rows, reference, many, passes = walked
+    assert passes < 12 * 10_000 and all(each.fit is None for each in many)
+
+    def model(z):
+        return bilinear(z) + np.tanh(z[:, 4] * z[:, 5] * z[:, 6])
+
+    exact = cl.explain(
+        model, rows[0], reference=reference[:, :], method="exact", players={"rest": range(7, 16)}
+    )
+    e = many[0]
+    errors = np.abs(e.shapley()[:7] - exact.shapley()[1:])
+    assert (errors <= 4 * e.sampling.shapley_errors[:7] + 1e-9).all()
+    assert errors[:4].max() < 1e-9  # Players in no interaction of over two are exact.
+    assert e.shapley().sum() == pytest.approx(e.prediction - e.intercept)
+    assert e.fidelity > 0.99 and e.brief().concepts[0].indices == (0, 1)
+    tested = e.sampling.coalitions[e.sampling.held_out]
+    truth = [model(np.where(mask, rows[0], reference)).mean() for mask in tested]
+    np.testing.assert_allclose(e.sampling.values[e.sampling.held_out], truth)
+
+
+def test_the_overview_of_sampled_rows_names_true_pairs_only(walked, tmp_path):
+    rows, reference, many, _ = walked
+    again = cl.load(cl.save(many, tmp_path / "many"))
+    pairs = again.to_frame().query("order > 1")
+    assert pairs["concept"].tolist() == ["x0 AND x1"]
+    truth = 3 * ((rows[:, None, :2] - reference[:, :2]).prod(axis=2)).mean()
+    assert pairs["effect"].item() == pytest.approx(truth, rel=0.05)

@@ -223,7 +223,10 @@ def _chosen(
     folds: np.ndarray,
     groups: Groups | None,
 ) -> Refit:
-    has_cells = groups is not None or presence.contradicts.sum() >= _FEWEST_CONTRADICTING
+    # A column is removed outright. A leak would always look better kept, as the inputs have it too.
+    is_weighted = not isinstance(presence.data, LabelledRows)
+    has_cells = is_weighted and presence.contradicts.sum() >= _FEWEST_CONTRADICTING
+    has_cells |= groups is not None
     cells = judging.cells_of(presence, groups) if has_cells else None
     return Chooser(refitter, presence.rows, folds, cells).best(
         last.weights,

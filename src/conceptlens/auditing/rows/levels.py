@@ -54,7 +54,9 @@ class Levels:
         if not chosen[:-1].any():
             return Condition(column=self.column, categories=(), takes_missing=True)
         if self.cuts is None:
-            is_negated = bool(chosen[-2])
+            has_rare = len(self.categories) in self.codes
+            is_most = 2 * chosen[:-2].sum() > len(self.categories)
+            is_negated = bool(chosen[-2] and (has_rare or is_most))
             names = (
                 name
                 for name, flag in zip(self.categories, chosen, strict=False)

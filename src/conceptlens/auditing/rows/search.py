@@ -20,6 +20,7 @@ from conceptlens.layers.naming import LayerSpec
 
 _PROBED = 64  # The rows that are given each level of a column in turn.
 _EDITED = 256  # The rows that each concept is added to, and removed from. Rows are cheap.
+_SHOWN = 3  # Of a column's values.
 _DECIMALS = 6  # Of two classes, each has the same effect but for rounding.
 
 
@@ -99,4 +100,4 @@ class RowSearch(Search):
 
     def _shown(self, name: str, rows: np.ndarray) -> Previews:
         values = column_of(self._data.table, name).iloc[rows]
-        return tuple(dict.fromkeys(f"{name} = {short_text(each)}" for each in values))
+        return tuple(dict.fromkeys(f"{name} = {short_text(each)}" for each in values))[:_SHOWN]

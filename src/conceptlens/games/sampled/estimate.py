@@ -107,12 +107,14 @@ def estimate(
     budget: int,
     limit: int,
     seed: int,
+    known: np.ndarray | None = None,
 ) -> Estimate:
     """Fit at most ``limit`` concepts from at most ``budget`` evaluations, the two ends included.
 
     ``run`` scores new coalitions and returns all scores so far: v(N), v(∅), then the others in the
     order run. The sample is doubled twice, unless a smaller one already settles the fit. Where
-    something large happens only near an end, every mask beside that end is run.
+    something large happens only near an end, every mask beside that end is run. The ``known``
+    coalitions have been paid for already, and join the sample.
     """
     n = len(names)
     budget = min(budget, 1 << n)
@@ -123,6 +125,8 @@ def estimate(
     uniform = sampler.uniform(max(int(_UNIFORM_TEST_SHARE * budget), _FEWEST_TESTS))
     tests = np.vstack([uniform, extremes])
     record = _Record(run, tests)
+    if known is not None:
+        record.add(sampler.unused(known))
     trial = _sample_in_stages(record, sampler, available=budget - 2 - len(tests), limit=limit)
     concepts: tuple[InteractiveConcept, ...] = ()
     if trial is not None:
@@ -211,7 +215,7 @@ def _sample_in_stages(
             trial = try_directly(record.sample, limit=limit, start=trial.terms)
         if size < last and _is_settled(earlier, trial, record.sample.variance, limit):
             return trial
-    record.add(sampler.for_fitting(available - record.spent))
+    record.add(sampler.for_fitting(max(available - record.spent, 0)))
     return trial
 
 

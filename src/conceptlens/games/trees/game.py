@@ -10,8 +10,9 @@ import numpy as np
 from conceptlens.games.attribution.dividends import SALIENT_SHARE, Interactions, rounding_of
 from conceptlens.games.attribution.sparse import SparseDividends, bitmasks_of
 from conceptlens.games.fitted import Fitted, Roster
+from conceptlens.games.sampled.confirming import Holds, Scores
 from conceptlens.games.sampled.estimate import estimate
-from conceptlens.games.transform import full_and_empty, subset_sums
+from conceptlens.games.transform import subset_sums
 from conceptlens.games.trees.leaves import Leaves
 
 # Up to here the concepts are fitted to all masks within a second or two.
@@ -50,22 +51,28 @@ class TreeGame:
         rounding = rounding_of(subset_sums(table), float(np.finfo(np.float64).eps))
         return Interactions(dividends=table, players=roster.names, rounding=rounding)
 
-    def fitted(self, roster: Roster, *, limit: int, seed: int) -> Fitted:
+    def fitted(self, roster: Roster, *, limit: int, seed: int, holds: Holds | None) -> Fitted:
         if len(roster.active) <= MOST_TABULATED_PLAYERS:
             exact = self.interactions(roster)
             fitted = Fitted.to_table(exact.values, roster, limit=limit, rounding=exact.rounding)
             return replace(fitted, active_interactions=exact)
         dividends = self.dividends()
-        scores = []
-
-        def run(coalitions: np.ndarray) -> np.ndarray:
-            scores.append(self.intercept + dividends.sums(roster.spread(coalitions, others=True)))
-            return np.concatenate(scores)
-
-        run(full_and_empty(len(roster.active)))
+        scores = Scores(
+            lambda masks: self.intercept + dividends.sums(roster.spread(masks, others=True)),
+            len(roster.active),
+        )
         budget = max(_FITTED_MASKS, len(roster.active))
-        found = estimate(run, roster.names, budget=budget, limit=limit, seed=seed)
+        found = estimate(
+            scores.in_turn(lambda: scores.values),
+            roster.names,
+            budget=budget,
+            limit=limit,
+            seed=seed,
+        )
         shapley = self.shapley[roster.active]
+        if holds is not None:
+            scores.confirm_sets(holds, shapley, 2 * budget)
+            found = scores.added_to(found, scores.values)
         sampling = replace(found.sampling, shapley=shapley, shapley_errors=np.zeros_like(shapley))
         return Fitted.to_sample(replace(found, sampling=sampling), roster)
 

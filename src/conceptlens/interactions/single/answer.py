@@ -1,5 +1,7 @@
 """What each part of a language model's answer owes to each player."""
 
+from typing import Any
+
 import numpy as np
 from scipy.special import log_expit
 
@@ -35,13 +37,18 @@ def answer_parts(game: ModelGame, scored: int) -> AnswerParts | None:
     steps = log_expit([game.steps[mask.tobytes()] for mask in masks])
     values = steps @ (owners[:, None] == np.arange(len(words)))
     whole = values[masks.all(axis=1)][0]
+    ends: dict[str, Any] = {
+        "words": words,
+        "log_probabilities": whole,
+        "with_none": values[~masks.any(axis=1)][0],
+    }
     if not is_exact:
         slopes = np.linalg.lstsq(masks - masks.mean(axis=0), values - values.mean(axis=0))[0]
-        return AnswerParts(words=words, log_probabilities=whole, effects=slopes.T)
+        return AnswerParts(**ends, effects=slopes.T)
     games = [Interactions(dividends=mobius(each), players=game.masker.players) for each in values.T]
     effects = np.array([each.shapley() for each in games])
     pairs = np.array([each._pair_matrix() for each in games], dtype=np.float32)
-    return AnswerParts(words=words, log_probabilities=whole, effects=effects, pairs=pairs)
+    return AnswerParts(**ends, effects=effects, pairs=pairs)
 
 
 def note_unlikely(game: ModelGame) -> None:

@@ -20,8 +20,10 @@ from conceptlens.games.brief.shortener import (
 from conceptlens.games.brief.sources import SampleShortener, TableShortener
 from conceptlens.games.fitted import Fitted, Roster
 from conceptlens.games.game import MOST_EXACT_PLAYERS
+from conceptlens.games.holding import holds, probabilities
 from conceptlens.games.sampled.estimate import Sampling, near_the_full_input
 from conceptlens.games.sampled.walks import Walks
+from conceptlens.games.sets import Sets, minimal_in_sample, minimal_in_table
 from conceptlens.games.terms import (
     InteractiveConcept,
     concept_sum,
@@ -32,6 +34,7 @@ from conceptlens.games.transform import indices_of
 from conceptlens.games.trees.game import TreeGame
 from conceptlens.inputs.views import TextView, View
 from conceptlens.interactions.single import wording
+from conceptlens.interactions.single.grounds import Grounds
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -43,6 +46,7 @@ class AnswerParts:
     Attributes:
         words: the pieces of the answer; joined, they give its text.
         log_probabilities: ``(k,)``, with every player present.
+        with_none: the same with none.
         effects: ``(k, n)``: Shapley values or, if masks were sampled, a linear fit's slopes.
         pairs: ``(k, n, n)``: Shapley interaction indices, if every mask was evaluated.
     """
@@ -51,6 +55,7 @@ class AnswerParts:
     log_probabilities: np.ndarray
     effects: np.ndarray
     pairs: np.ndarray | None = None
+    with_none: np.ndarray | None = None
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
@@ -124,7 +129,10 @@ class Explanation(Attributions, ScoreResult):
         if self.fit is not None:
             return self.fit
         assert self.game is not None
-        return self.game.fitted(self._roster, limit=self.max_concepts, seed=self.seed)
+        if isinstance(self.game, Walks):
+            return self.game.fitted(self._roster, limit=self.max_concepts, seed=self.seed)
+        test = None if self._chance is None else self._holds
+        return self.game.fitted(self._roster, limit=self.max_concepts, seed=self.seed, holds=test)
 
     @property
     def _roster(self) -> Roster:
@@ -165,6 +173,79 @@ class Explanation(Attributions, ScoreResult):
         if shortener is None:
             return self
         return self._with(*shortener.with_stability([shortener.shortest(max_concepts)]))
+
+    def sufficient(self) -> Sets:
+        """The minimal sets of players with which the answer holds, as indices, smallest first.
+
+        It holds if the target keeps at least half its probability. ``[()]`` says that it needs no
+        player. If masks were sampled, these are the sets that were run and seen to fail without
+        each of their players, and there may be others.
+        """
+        self._check_sets()
+        return self._sets(are_necessary=False)
+
+    def necessary(self) -> Sets:
+        """The minimal sets of players without which the answer does not hold, as ``sufficient``."""
+        self._check_sets()
+        return self._sets(are_necessary=True)
+
+    def _check_sets(self) -> None:
+        if isinstance(self.game, Walks):
+            raise ConceptLensError(
+                "The masks of this row were not run on the whole reference, so they confirm no "
+                "set. Explain the row alone, with a budget."
+            )
+        if not self._has_sets:
+            raise ConceptLensError(
+                f"Sets are defined by a probability, and this explains {self.subject}. Use "
+                'score="log_odds" or "probability", or say what the outputs are with outputs=.'
+            )
+
+    @property
+    def _has_sets(self) -> bool:
+        known = None if isinstance(self.game, Walks) else self.sampling or self.active_interactions
+        is_difference = self.against is not None and self.score != "log_odds"
+        return (
+            known is not None
+            and not is_difference
+            and probabilities(self.score, known.values) is not None
+        )
+
+    @property
+    def _chance(self) -> float | None:
+        """The target's probability, as far as the two ends show that the score is one."""
+        chances = probabilities(self.score, np.array([self.prediction, self.intercept]))
+        return None if chances is None else float(chances[0])
+
+    def _holds(self, values: np.ndarray) -> np.ndarray:
+        return holds(self.score, values, self.prediction, self.intercept)
+
+    def _sets(self, *, are_necessary: bool) -> Sets:
+        if self.sampling is not None:
+            coalitions = self.sampling.coalitions[:, self._active] ^ are_necessary
+            found = minimal_in_sample(coalitions, self._holds(self.sampling.values) ^ are_necessary)
+        elif self.active_interactions is not None:
+            table = self._holds(self.active_interactions.values)
+            found = minimal_in_table(~table[::-1] if are_necessary else table)
+        else:
+            found = []
+        active = self._active.tolist()
+        return [tuple(active[k] for k in each) for each in found]
+
+    @property
+    def _grounds(self) -> list[str]:
+        """For sources or sentences, what the answer rests on."""
+        if not isinstance(self.view, TextView) or not self.view.unit:
+            return []
+        is_text = self.target_name is not None and not self.leading
+        return Grounds(
+            view=self.view,
+            sufficient=self._sets(are_necessary=False),
+            necessary=self._sets(are_necessary=True),
+            chance=self._chance if self._has_sets else None,
+            length=max(len(str(self.target_name).split()), 1) if is_text else 1,
+            answer=self.answer,
+        ).sentences()
 
     def predict(self, coalitions: npt.ArrayLike) -> np.ndarray:
         """The concepts' sum for boolean coalitions ``(m, n)``; it does not run the model."""
@@ -225,7 +306,7 @@ class Explanation(Attributions, ScoreResult):
         whole = self._labelled
         shortener = whole._shortener  # The summary needs no stabilities, which cost ten refits.
         brief = whole if shortener is None else whole._with(shortener.shortest())
-        return wording.summary(whole, brief)
+        return wording.summary(whole, brief, self._grounds)
 
     def _shown_frame(self) -> pd.DataFrame:
         return wording.table(self._labelled.brief())

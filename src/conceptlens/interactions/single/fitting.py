@@ -7,15 +7,22 @@ import numpy as np
 from conceptlens.core.notes import note_assumption, with_notes
 from conceptlens.games.attribution.dividends import rounding_of
 from conceptlens.games.fitted import Fitted, Roster
+from conceptlens.games.holding import holds, probabilities
+from conceptlens.games.sampled.confirming import Scores
 from conceptlens.games.sampled.estimate import estimate
 from conceptlens.games.sampled.walks import Walks, passes_of_walks
 from conceptlens.games.terms import InteractiveConcept
-from conceptlens.games.transform import full_and_empty
+from conceptlens.inputs.views import TextView
 from conceptlens.interactions.game.averaged_game import AveragedGame
 from conceptlens.interactions.game.model_game import ModelGame
 from conceptlens.interactions.single.answer import answer_parts, note_unlikely
 from conceptlens.interactions.single.explanation import Explanation
 from conceptlens.network.tasks import Scorer
+
+# The search for sets takes a few passes for each source, and leaves the fit at least its tests.
+_PASSES_FOR_A_SOURCE = 3
+_LEAST_FOR_A_FIT = 20
+_BUDGET_IN_SETS = 16  # With other players, the search gets one in this many passes, after the fit.
 
 
 @with_notes
@@ -42,15 +49,32 @@ def explain_table(game: ModelGame, values: np.ndarray, *, limit: int, seed: int)
 @with_notes
 def explain_sample(game: ModelGame, *, budget: int, limit: int, seed: int) -> Explanation:
     """The explanation from at most ``budget`` masks."""
-    values = [game(full_and_empty(len(game.players)))]
+    n = len(game.players)
+    record = Scores(game, n)
 
-    def run(coalitions: np.ndarray) -> np.ndarray:
-        values.append(game(coalitions))
-        return game.finite(np.concatenate(values))[0]
+    def holding(values: np.ndarray) -> np.ndarray:
+        return holds(game.scorer.name, values, *values[:2])
 
-    found = estimate(run, game.players, budget=budget, limit=limit, seed=seed)
+    view = game.masker.view()
+    known = None
+    kept = 0
+    if isinstance(view, TextView) and view.unit and n <= budget // _PASSES_FOR_A_SOURCE:
+        # The sets make the headline here, so they go first, and the fit gets their masks too.
+        record.confirm_sets(
+            holding,
+            record.losses(),
+            min(budget - _LEAST_FOR_A_FIT, _PASSES_FOR_A_SOURCE * n + _LEAST_FOR_A_FIT),
+        )
+        known = record.coalitions[2:]
+    elif probabilities(game.scorer.name, record.values) is not None:
+        kept = budget // _BUDGET_IN_SETS
+    run = record.in_turn(lambda: game.finite(record.values)[0])
+    found = estimate(run, game.players, budget=budget - kept, limit=limit, seed=seed, known=known)
+    if kept:
+        record.confirm_sets(holding, found.sampling.shapley, len(record.values) + kept)
     _note_others(found.concepts)
-    scores, scorer = game.finite(np.concatenate(values))
+    scores, scorer = game.finite(record.values)
+    found = record.added_to(found, scores)
     masks = game.masker.with_inert(found.sampling.coalitions)
     return _explanation(
         game,

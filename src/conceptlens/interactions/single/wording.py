@@ -1,5 +1,6 @@
 """An explanation in sentences, and how far each of its concepts can be trusted."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Protocol
 
@@ -69,17 +70,22 @@ class Explained(Protocol):
     def to_frame(self) -> pd.DataFrame: ...
 
 
-def summary(whole: Explained, brief: Explained) -> str:
-    """What the ``brief`` of an explanation says, after any reason to distrust it."""
+def summary(whole: Explained, brief: Explained, grounds: Sequence[str] = ()) -> str:
+    """What the ``brief`` of an explanation says, after any reason to distrust it.
+
+    ``grounds`` come from the masks themselves, so they lead however well the concepts fit.
+    """
     if not whole.concepts:
         constant = f"No player changes {whole.subject}, which stays at {whole.prediction:.3g}."
-        return constant + _unmaskable(whole)
+        return " ".join([*grounds, constant]) + _unmaskable(whole)
     masks = "masked inputs" if whole.sampling is None else "unseen masks"
     fit = f"With {counted(brief)}, fidelity to the model on {masks} is {brief.fidelity:.3f} (R²)"
     if len(brief.concepts) < len(whole.concepts):
         fit += f", and with all {len(whole.concepts)} it is {whole.fidelity:.3f}"
-    finding = f"{_strongest(brief)} {_ends(whole)}"
     cautions = _how_sampled(brief) + _unmaskable(whole)
+    if grounds:
+        return f"{' '.join(grounds)} {_ends(whole, judges_baseline=False)} {fit}.{cautions}"
+    finding = f"{_strongest(brief)} {_ends(whole)}"
     if brief.fidelity >= ENOUGH:
         return f"{finding} {fit}.{cautions}"
     if whole.fidelity >= GOOD_FIDELITY:
@@ -124,23 +130,6 @@ def excerpt(view: TextView, player: int) -> str:
     """The start of a long player."""
     text = " ".join(view.text[slice(*view.spans[player])].split())
     return text if len(text) <= _EXCERPT_LENGTH else f"{text[: _EXCERPT_LENGTH - 1].rstrip()}…"
-
-
-def verdict(concept: InteractiveConcept) -> str:
-    """What a concept of sources or sentences says of them, in a sentence with no full stop."""
-    *first, last = concept.players
-    helps = concept.effect > 0
-    if concept.kind == "others" or len(first) >= _SHOWN_VALUES:
-        said = f"{concept.name}: {'for' if helps else 'against'} the answer"
-    elif not first:
-        said = f"{last} {'supports the answer by itself' if helps else 'counts against the answer'}"
-    elif concept.kind == "and":
-        said = f"{', '.join(first)} and {last} "
-        said += "are needed together" if helps else "add less together than apart"
-    else:
-        said = f"{'either' if len(first) == 1 else 'any of'} {', '.join(first)} or {last} "
-        said += "suffices" if helps else "counts against the answer"
-    return said[0].upper() + said[1:]
 
 
 def doubt(result: Explained, concept: InteractiveConcept) -> str:
@@ -191,24 +180,19 @@ def _strongest(result: Explained) -> str:
     if isinstance(view, TableView) and order <= _SHOWN_VALUES:
         where = f", where {listed([*map(view.worded, strongest.indices, strongest.players)])}"
     change = f"{'raises' if strongest.effect > 0 else 'lowers'} {result.subject}"
-    if isinstance(view, TextView) and view.unit and order <= _SHOWN_VALUES:
-        return f"{verdict(strongest)}. That {change} by {abs(strongest.effect):.3g}."
     return f"The strongest concept, {name}, {change} by {abs(strongest.effect):.3g}{where}."
 
 
 def _is_filler(result: Explained, concept: InteractiveConcept) -> bool:
     is_wide = result.sampling is not None and len(concept.indices) > LONGEST_NAME
-    # An OR of every source only says that the model answers differently with none at all.
-    is_in_units = isinstance(result.view, TextView) and bool(result.view.unit)
-    is_any = result.score == "cosine" or (is_in_units and len(concept.indices) > _SHOWN_VALUES)
-    undoes_blanks = is_any and concept.kind == "or"
+    undoes_blanks = result.score == "cosine" and concept.kind == "or"
     least = _NEARLY_ALL if result.score == "cosine" else 1
     return (is_wide or undoes_blanks) and len(concept.indices) >= least * (
         len(result.players) - len(result.inert)
     )
 
 
-def _ends(result: Explained) -> str:
+def _ends(result: Explained, *, judges_baseline: bool = True) -> str:
     here = f"{result.prediction:.3g}"
     if result.score == "log_odds" and result.against is None:
         chance = f"{expit(result.prediction):.3f}"
@@ -220,7 +204,7 @@ def _ends(result: Explained) -> str:
         ends = f"The score is {here} with every player present, and {masked} with none."
     else:
         ends = f"The score is {here} for this input, and {masked} with all of it masked."
-    if _has_extreme_baseline(result):
+    if judges_baseline and _has_extreme_baseline(result):
         ends += (
             " So the baseline alone gives much the same answer, and the concepts mostly cancel "
             "each other: try another baseline."

@@ -5,7 +5,6 @@ from typing import Any
 import numpy as np
 
 from conceptlens.inputs.views import ImageTextView, TextView, View
-from conceptlens.interactions.single import wording
 from conceptlens.interactions.single.explanation import Explanation
 from conceptlens.reporting import passages
 from conceptlens.reporting.figures import strongest
@@ -14,6 +13,7 @@ from conceptlens.reporting.style import heat_classes
 # Of the table between two sides, chosen by eye to fit a card.
 _ROWS = 12
 _COLUMNS = 14
+_SETS = 3  # Of each kind.
 
 
 def text_of(view: View | None) -> TextView | None:
@@ -55,10 +55,15 @@ def between_sides(result: Explanation) -> dict[str, Any] | None:
     }
 
 
-def verdicts(brief: Explanation) -> list[tuple[str, float]]:
-    """For sources or sentences, what each concept of the brief says, and its effect."""
-    text = text_of(brief.view)
-    return [(wording.verdict(each), each.effect) for each in brief.concepts if text and text.unit]
+def sets_of(result: Explanation) -> dict[str, tuple[list[list[str]], int]] | None:
+    """The smallest sufficient and necessary sets by their players' names, with their numbers."""
+    if not result._has_sets:
+        return None
+    found = {"sufficient": result.sufficient(), "necessary": result.necessary()}
+    return {
+        kind: ([[result.players[k] for k in each] for each in sets[:_SETS]], len(sets))
+        for kind, sets in found.items()
+    }
 
 
 def answer_of(result: Explanation) -> dict[str, Any] | None:

@@ -68,7 +68,8 @@ def explanation(result: Explanation) -> Section:
             "text": language.text_of(view),
             "drawn": drawn,
             "between": language.between_sides(result),
-            "verdicts": language.verdicts(brief),
+            "sets": language.sets_of(result),
+            "has_sources": bool(text and text.unit),
             "answer": language.answer_of(result),
             "brief": brief,
             "concepts": [(each, wording.doubt(brief, each)) for each in concepts.values()],
@@ -109,7 +110,7 @@ def explanation(result: Explanation) -> Section:
             "Model evaluations": result.evaluations,
         },
         assets=assets,
-        warns=bool(result.concepts) and not brief.fidelity >= ENOUGH,
+        warns=bool(result.concepts) and not result._grounds and not brief.fidelity >= ENOUGH,
     )
 
 
