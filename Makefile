@@ -5,7 +5,7 @@ BIN := .venv/bin
 ONE_THREAD := OMP_NUM_THREADS=1 OPENBLAS_NUM_THREADS=1 MKL_NUM_THREADS=1
 PYTEST := -m pytest --numprocesses 2 --dist loadfile
 CORE_TESTS := core games inputs layers edits interactions directions discovery auditing interplay \
-	trainable plans storage reporting cli test_api.py test_docstrings.py test_theory.py
+	trainable plans served storage reporting cli test_api.py test_docstrings.py test_theory.py
 
 # The parts whose tests are fast, and the main tests of the others.
 QUICK_TESTS := core inputs layers edits plans synthetic readers storage test_extending.py \

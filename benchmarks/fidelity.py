@@ -26,7 +26,7 @@ def rows() -> Iterator[cl.Explanation]:
     inputs, labels = map(torch.Tensor.numpy, census(DEFAULT_FOLDER))
     model = MLPClassifier((100,) * 4, early_stopping=True, random_state=0)
     model.fit(inputs[20:], labels[20:])
-    return (cl.explain(model, row, reference=inputs) for row in inputs[:20])
+    return (cl.explain(model, row, reference=inputs, baseline="mean") for row in inputs[:20])
 
 
 def sentences() -> Iterator[cl.Explanation]:

@@ -42,8 +42,8 @@ labels = table.pop(args.label_column or table.columns[-1])
 table = table.astype(dict.fromkeys(table.select_dtypes(exclude="number"), "category"))
 model = HistGradientBoostingClassifier(max_depth=3, max_iter=40, random_state=0).fit(table, labels)
 
-# A masked column takes the reference's mean, or its commonest category. So each effect compares
-# the row's value with a typical one, and a column that is already typical shows none.
+# A masked column takes the values of the reference's rows, and the scores are averaged. So each
+# effect compares this row with the others.
 explanation = cl.explain(model, table.iloc[args.row], reference=table)
 
 print(explanation)

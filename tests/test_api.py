@@ -20,6 +20,7 @@ HEAVY |= {"safetensors", "jinja2", "timm", "transformers"}
 
 # What the call is about, and so may go by position although it has a default.
 POSITIONAL = {
+    "causal_effect": {"inputs"},
     "audit": {"labels"},
     "study": {"labels"},
     "Recorder": {"labels"},
@@ -91,7 +92,7 @@ FLAGS_OF_THEIR_OWN = {
     "check": {"with", "without", "previous_weights"},
     "discover": set(),
     "explain": {"text", "text_pair", "text_file", "chat", "source", "image", "table", "row"}
-    | {"scheduler", "compare_baselines", "gap"},
+    | {"scheduler", "compare_baselines", "gap", "counterfactuals", "fixed"},
     "repair": {"with", "without"},
     "study": {"table", "images", "per_class", "scheduler", "compare", "compare_weights"},
     "tcav": {"with", "without", "word", "namer", "concept_column", "measure", "labelled"},

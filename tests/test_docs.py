@@ -27,7 +27,7 @@ LIMITS = {
     "A CAV's examples": "directions.tcav.span._LARGEST_FACTORISATION",
     "Concepts from one column": "directions.sets._MOST_LABELS",
     "Concepts, for exact ConceptSHAP": "directions.completeness.measures._MOST_EXACT",
-    "Values of a concept": "directions.causal.effect._MOST_VALUES",
+    "Values of a concept": "directions.causal.estimates.MOST_VALUES",
     "Concepts in `dissect`": "discovery.counterfactual.dissect._MOST_CONCEPTS",
     "Numbers in an input": "discovery.counterfactual.dissect._MOST_VALUES",
     "Concepts × examples²": "trainable.leaks._MOST_KERNEL_VALUES",

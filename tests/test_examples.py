@@ -35,8 +35,10 @@ def test_a_loan_needs_income_and_job_together(example):
     explanation = example("explain_table").explanation
     strongest = explanation.concepts[0]
     assert (explanation.target_name, strongest.name) == ("approved", "income AND job")
-    # The planted rule takes the chance of approval from 5% to 95%.
-    assert strongest.effect == pytest.approx(2 * np.log(0.95 / 0.05), rel=0.25)
+    # The planted rule takes the chance of approval from 5% to 95%. The two columns gain that
+    # only together against the reference rows that lack both.
+    lack_both = (45 / 70) * 0.6
+    assert strongest.effect == pytest.approx(2 * np.log(0.95 / 0.05) * lack_both, rel=0.25)
 
 
 def test_the_table_may_be_ones_own(example, tmp_path):

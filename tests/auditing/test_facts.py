@@ -72,7 +72,13 @@ def test_groups_are_read_alike_in_every_form():
     first, *others = (cl.audit(SPAM, x, groups=g, progress=False).by_group() for x, g in forms)
     assert all(each.equals(first) for each in others)
     # Wilson's interval for 6 of 10.
-    assert first.iloc[0].tolist() == [1, "S", 10, 0.6, *map(pytest.approx, (0.312674, 0.831820))]
+    assert first.iloc[0].tolist() == [
+        1,
+        "S",
+        10,
+        0.6,
+        *map(pytest.approx, (0.312674, 0.83182, 0.4)),
+    ]
     assert first.iloc[-1].tolist()[:3] == [0, "N", 9]
 
 

@@ -32,10 +32,11 @@ def files(tmp_path):
 
 def test_a_row_as_json_and_its_report_again(command):
     found = json.loads(command(*ROW, 1, "--json", "--out", "first").out)
+    effect = pytest.approx(2 - 2 / 3)  # One of the three reference rows is an old pilot too.
     assert found["concepts"] == [
-        {"players": ["age", "job"], "indices": [0, 1], "kind": "and", "effect": pytest.approx(2)}
+        {"players": ["age", "job"], "indices": [0, 1], "kind": "and", "effect": effect}
     ]
-    assert (found["players"], found["intercept"], found["evaluations"]) == (["age", "job"], 0, 4)
+    assert (found["players"], found["intercept"]) == (["age", "job"], pytest.approx(2 / 3))
     assert cl.load("first/result.conceptlens").fidelity == found["fidelity"] == pytest.approx(1)
     assert command("report", "first/result.conceptlens", "--out", "second").status == 0
     assert Path("second/report.html").read_text() == Path("first/report.html").read_text()
@@ -109,7 +110,7 @@ def test_the_demo_exposes_its_shortcut_and_removes_it(command):
 
 @pytest.mark.parametrize(("rows", "count"), [(("all",), 3), (("1-2",), 2), ((0, "--row", 1), 2)])
 def test_many_rows(command, rows, count):
-    found = json.loads(command(*ROW, *rows, "--json").out)
+    found = json.loads(command(*ROW, *rows, "--baseline", "mean", "--json").out)
     assert len(found["explanations"]) == count
     assert (found["rows"][0]["concept"], found["rows"][0]["found"]) == ("age AND job", 1)
 

@@ -50,7 +50,7 @@ def test_a_model_gets_its_categories_as_it_knows_them(kind, values, command, tmp
     found = [each["prediction"] for each in json.loads(run.out)["explanations"]]
     assert found == pytest.approx(expected) and expected[0] > expected[1]
     # A code is masked by the commonest one, since its mean is no category at all.
-    by_path = cl.explain(model, trained_on[:1], reference="people.csv", target=1)
+    by_path = cl.explain(model, trained_on[:1], reference="people.csv", baseline="mean", target=1)
     assert by_path.view.baselines[1] == str(values[1])
 
 

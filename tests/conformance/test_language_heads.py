@@ -8,6 +8,7 @@ from PIL import Image
 import conceptlens as cl
 from tests.conformance.oracle import assert_explains, class_log_odds
 from tests.conformance.test_transformers import (
+    BYTES,
     NO_SEGMENTS,
     PATCHES,
     SEQ2SEQ,
@@ -75,10 +76,59 @@ def test_an_entity_is_read_at_its_own_token(name, tmp_path):
     e = cl.explain(folder, text, target="dog=B-PET", **QUIET)
     assert e.target_name == "dog: B-PET"
     assert_explains(e, lambda mask: class_log_odds(logits(mask)[:, 2], 1))
-    surest = int(logits([True] * 4)[0, 1:-1].softmax(1)[:, 1].argmax())
-    assert cl.explain(folder, text, **QUIET).target_name.startswith(text.split()[surest])
     with pytest.raises(cl.ConceptLensError, match="neither a label nor words"):
         cl.explain(folder, text, target="cat")
+
+
+def tagger(words, tags):
+    """Gives each word its tag with a probability over 0.99, and the later words the higher."""
+    labels = list(dict.fromkeys(["O", *tags, "B-LOC", "I-LOC"]))
+    vocabulary = ["[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]", *words]
+    tokenizer = transformers.BertTokenizer(vocab={word: k for k, word in enumerate(vocabulary)})
+    settings = {**SMALL, "num_hidden_layers": 0, "id2label": dict(enumerate(labels))}
+    model = transformers.BertForTokenClassification(transformers.BertConfig(**settings)).eval()
+    with torch.no_grad():
+        for name, weights in model.named_parameters():
+            weights.fill_("LayerNorm.weight" in name)
+        for k, tag in enumerate(tags):
+            row = model.bert.embeddings.word_embeddings.weight[5 + k]
+            row[labels.index(tag)], row[-1] = 1, 0.6 / (1 + k)
+        model.classifier.weight.copy_(2 * torch.eye(len(labels), 16))
+    return model, tokenizer
+
+
+@pytest.mark.parametrize(
+    ("text", "tags", "entity"),
+    [
+        ("mara in new york now", "B-PER O B-LOC I-LOC O", "new york: B-LOC"),
+        ("mara in new york now", "I-PER O I-LOC I-LOC O", "new york: I-LOC"),
+        ("to oslo new york now", "O I-LOC B-LOC I-LOC O", "new york: B-LOC"),
+        ("to oslo new york now", "O S-LOC B-LOC E-LOC O", "new york: B-LOC"),
+        ("mara to new york oslo", "U-PER O B-LOC L-LOC U-LOC", "oslo: U-LOC"),
+        ("mara new york now", "PER LOC LOC O", "new york: LOC"),
+        ("他去了北京吗", "O O O B-LOC I-LOC O", "北京: B-LOC"),
+    ],
+)
+def test_an_entity_starts_where_its_label_scheme_says(text, tags, entity):
+    model, tokenizer = tagger(text.split() if " " in text else text, tags.split())
+    for target in (None, "LOC"):
+        e = cl.explain(model, text, tokenizer=tokenizer, target=target, score="probability")
+        assert e.target_name == entity and e.prediction > 0.98
+
+
+def test_a_letter_of_two_tokens_is_read_at_the_first():
+    model = built("TokenClassification", "roberta", {**SMALL, **LABELS, "vocab_size": len(BYTES)})
+    e = cl.explain(model, "Łodz is", tokenizer=BYTES, target="Łodz=B-PET", **QUIET)
+    own = model(**BYTES("Łodz is", return_tensors="pt")).logits[:, 1]
+    assert e.prediction == pytest.approx(class_log_odds(own, 1).item(), abs=1e-5)
+
+
+def test_a_model_that_finds_no_answer_is_explained_by_that():
+    model, tokenizer = text_model("bert", "QuestionAnswering", num_labels=2, num_hidden_layers=0)
+    with torch.no_grad():
+        model.bert.embeddings.word_embeddings.weight[2, 0], model.qa_outputs.weight[:, 0] = 30, 4
+    e = cl.explain(model, ("dog", "cat runs"), tokenizer=tokenizer, score="probability", **QUIET)
+    assert e.target_name == "no answer" and e.prediction > 0.99
 
 
 @pytest.mark.parametrize("name", ["bert", "roberta"])
@@ -142,6 +192,36 @@ def test_an_encoder_decoder_explains_its_own_greedy_reply():
     assert any("cut at 64" in note for note in e.notes) == (said[-1] != 3)
 
 
+def test_a_tokenizer_with_no_offsets_has_its_words_deleted(tmp_path):
+    model, tokenizer = (
+        built("Seq2SeqLM", "t5", T5 | {"decoder_start_token_id": 0}),
+        transformers.ByT5Tokenizer(),
+    )
+
+    def score(mask):
+        text = " ".join(
+            word * int(kept) for word, kept in zip(("a", "big", "dog"), mask, strict=True)
+        )
+        batch = tokenizer(text, text_target="ok", return_tensors="pt")
+        return model(**batch).logits[0].log_softmax(1)[range(2), batch["labels"][0, :2]].sum()
+
+    options = {"target": "ok", "score": "log_probability", **QUIET}
+    assert_explains(cl.explain(model, "a big dog", tokenizer=tokenizer, **options), score)
+
+
+def test_a_translator_needs_its_target_language():
+    vocabulary = {w: k for k, w in enumerate(["<s>", "<pad>", "</s>", "<unk>", "▁", *"abc"])}
+    tokenizer = transformers.NllbTokenizer(vocab=vocabulary, merges=[], src_lang="eng_Latn")
+    model = built("Seq2SeqLM", "m2m_100", {**SEQ2SEQ, "vocab_size": len(tokenizer)})
+    options = {"tokenizer": tokenizer, "target": "c", "score": "log_probability", **QUIET}
+    with pytest.raises(cl.ConceptLensError, match="tgt_lang"):
+        cl.explain(model, "a b", **options)
+    tokenizer.tgt_lang = "fra_Latn"
+    batch = tokenizer("a b", text_target="c", return_tensors="pt")
+    own = model(**batch).logits[0].log_softmax(1).gather(1, batch["labels"].T)[1:-1].sum()
+    assert cl.explain(model, "a b", **options).prediction == pytest.approx(own.item(), abs=1e-4)
+
+
 @pytest.mark.parametrize("pooling", ["mean", "cls"])
 def test_an_embedding_model_gives_the_cosine_under_its_own_pooling(pooling, tmp_path):
     library = pytest.importorskip("sentence_transformers")
@@ -167,6 +247,86 @@ def test_an_embedding_model_gives_the_cosine_under_its_own_pooling(pooling, tmp_
         cl.explain(folder, ("dog", "cat " * 7))
     with pytest.raises(cl.ConceptLensError, match="compares two texts"):
         cl.explain(folder, "good dog")
+
+
+def embedder(family, folder):
+    library = pytest.importorskip("sentence_transformers")
+    parts = library.sentence_transformer.modules
+    torch.manual_seed(0)
+    kind = {"sparse": "BertForMaskedLM"}.get(family, "BertModel")
+    body = getattr(transformers, kind)(transformers.BertConfig(**TOKENS, **SMALL))
+    if family == "causal":
+        body = text_model("qwen3", "CausalLM", tie_word_embeddings=True)[0]
+    body = saved(folder / "body", body, TOKENIZER)
+    if family in ("sparse", "several vectors"):
+        return (library.SparseEncoder if family == "sparse" else library.MultiVectorEncoder)(body)
+    modules = [parts.Transformer(body), parts.Pooling(16)]
+    if family == "static":
+        copy = transformers.AutoTokenizer.from_pretrained(body)
+        modules = [parts.StaticEmbedding(copy, embedding_dim=8)]
+    similarity = family if family in ("dot", "euclidean") else None
+    model = library.SentenceTransformer(modules=modules, similarity_fn_name=similarity)
+    if family == "adapter":
+        tuning = {"target_modules": ["query"], "init_lora_weights": False}
+        model.add_adapter(pytest.importorskip("peft").LoraConfig(**tuning))
+    return model
+
+
+@pytest.mark.parametrize(
+    "family", ["dot", "euclidean", "sparse", "several vectors", "static", "adapter", "causal"]
+)
+def test_an_embedding_model_has_its_own_modules_and_similarity(family, tmp_path):
+    own = embedder(family, tmp_path)
+    own.save(folder := str(tmp_path / "whole"), create_model_card=False)
+    if family == "causal":  # As such models are published.
+        config = tmp_path / "whole" / "config.json"
+        config.write_text(config.read_text().replace("Qwen3Model", "Qwen3ForCausalLM"))
+
+    def similarity(mask):
+        first, second = written("good dog", mask[:2], ""), written("bad cat", mask[2:], "")
+        return own.similarity(own.encode_query([first]), own.encode_document([second]))
+
+    for model in (folder, own):
+        e = cl.explain(model, ("good dog", "bad cat"), **QUIET)
+        assert e.path == "shared" and e.score.startswith(own.similarity_fn_name)
+        assert_explains(e, similarity)
+
+
+def test_a_query_is_never_cut_to_its_own_length(tmp_path):
+    own = embedder("dot", tmp_path)
+    own[0].query_length = 4
+    assert cl.explain(own, ("good dog", "very bad cat"), **QUIET).method == "exact"
+    with pytest.raises(cl.ConceptLensError, match="accepts 4"):
+        cl.explain(own, ("very bad cat", "good dog"))
+
+
+def test_a_cross_encoder_is_explained_by_its_own_prediction(tmp_path):
+    library = pytest.importorskip("sentence_transformers")
+    own = library.CrossEncoder(
+        saved(tmp_path, *text_model("bert", "SequenceClassification", num_labels=1))
+    )
+
+    def chance(mask):
+        return own.predict([(written("good dog", mask[:2], ""), written("bad cat", mask[2:], ""))])[
+            0
+        ]
+
+    assert_explains(cl.explain(own, ("good dog", "bad cat"), score="probability", **QUIET), chance)
+
+
+def test_a_model_that_takes_patches_gets_them_as_from_its_own_processor(tmp_path):
+    torch.manual_seed(0)
+    text = {**SMALL, "vocab_size": len(BYTES), "max_position_embeddings": 12}
+    vision = {**SMALL, "patch_size": 4, "num_patches": 16}
+    config = transformers.Siglip2Config(text_config=text, vision_config=vision)
+    model = transformers.Siglip2Model(config).eval()
+    processor = transformers.Siglip2ImageProcessor(patch_size=4, max_num_patches=16)
+    photo = PHOTO.resize((24, 12))
+    tokens = BYTES(["a cat"], return_tensors="pt", padding="max_length", max_length=12)["input_ids"]
+    own = model(input_ids=tokens, **processor(images=photo, return_tensors="pt")).logits_per_image
+    folder = saved(tmp_path, model, processor, BYTES)
+    e = cl.explain(folder, {"image": photo, "text": "a cat"}, players=cl.Patches(2), **QUIET)
+    assert e.prediction == pytest.approx(own.item(), abs=1e-5) and e.path == "shared"
 
 
 def image_text_model(name, folder):

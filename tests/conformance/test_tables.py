@@ -231,7 +231,7 @@ def test_by_default_every_mask_has_the_mean_score_over_real_rows(name, container
         pytest.skip("The model's own call does not take this table.")
     model, table, call = family(name)
     rows = [*range(5), ROW]
-    truth = [masked_scores(call, table, ROW, table.iloc[k].to_dict()) for k in rows]
+    truth = [masked_scores(call, table, ROW, table.to_dict("records")[k]) for k in rows]
     x, _ = CONTAINERS[container](plain(name))
     asked = {} if "booster" in name else {"target": 1}
     e = cl.explain(model, x, reference=plain(name).iloc[rows], progress=False, **asked)
@@ -360,6 +360,7 @@ def test_a_function_gets_truth_values_and_dates_in_their_own_types():
 
     for x in (table.iloc[[0]], table.iloc[0], table.iloc[0].to_dict()):
         e = cl.explain(score, x, reference=table, progress=False)
+        # The reference rows with gaps are left out, since one of them has no score.
         assert e.shapley() == pytest.approx([10, 100, 4])
 
 

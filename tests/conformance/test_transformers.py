@@ -19,6 +19,11 @@ TOKENIZER = transformers.BertTokenizer(vocab={word: k for k, word in enumerate(W
 NO_SEGMENTS = transformers.BertTokenizer(
     vocab=TOKENIZER.get_vocab(), model_input_names=["input_ids", "attention_mask"]
 )
+LETTERS = sorted(pytest.importorskip("tokenizers").pre_tokenizers.ByteLevel.alphabet())
+BYTES = transformers.RobertaTokenizer(
+    vocab={w: k for k, w in enumerate(["<s>", "<pad>", "</s>", "<unk>", "<mask>", *LETTERS])},
+    merges=[],
+)
 SMALL = {
     "hidden_size": 16,
     "num_hidden_layers": 2,

@@ -66,6 +66,12 @@ def discover(s, **options):
     return cl.discover(s.model, s.x[:8], count=2, random=s.random[:8], **options)
 
 
+def counterfactuals(s):
+    model, rows = nn.Linear(3, 2), s.x[:, :, 0, 0]
+    model.bias.data -= model(rows.cpu()).detach().mean(dim=0)
+    return cl.counterfactuals(model.to(s.device), rows[0], reference=rows)
+
+
 def bottleneck(s):
     model = cl.ConceptBottleneck(s.model[:-1], features=72, concepts=["red", "green"], classes=2)
     return model.to(s.device)
@@ -131,6 +137,7 @@ CALLS = {
         methods=["intervention", "dec", "encdec"],
     ),
     "compare_baselines": lambda s: cl.compare_baselines(s.model, s.x[0], reference=s.x, **GRID),
+    "counterfactuals": counterfactuals,
     "completeness": lambda s: cl.completeness(
         s.model, s.x, s.y, concepts=s.concepts, training_steps=3
     ),

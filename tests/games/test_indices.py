@@ -2,6 +2,7 @@ import numpy as np
 import pytest
 
 import conceptlens as cl
+from conceptlens.games.fitted import Fitted
 from conceptlens.games.terms import concept_sum
 from conceptlens.games.transform import coalitions_of
 
@@ -10,14 +11,13 @@ KINDS = ["SII", "STII", "FSII"]
 
 def sampled(terms, n, cls=cl.Explanation, interactions=None):
     names = tuple(map(str, range(n)))
+    concepts = tuple(cl.InteractiveConcept._of(*term, names) for term in terms)
     return cls(
-        concepts=tuple(cl.InteractiveConcept._of(*term, names) for term in terms),
+        fit=Fitted(concepts=concepts, fidelity=0.9, active_interactions=interactions),
         players=names,
         intercept=0.5,
         prediction=0.5 + sum(term[2] for term in terms),
-        fidelity=0.9,
         evaluations=100,
-        active_interactions=interactions,
         method="sampled",
         model="planted",
         target=None,

@@ -2,7 +2,8 @@ import numpy as np
 import pytest
 
 import conceptlens as cl
-from conceptlens.games.terms import r_squared
+from conceptlens.games.attribution.indices import player_values
+from conceptlens.games.terms import expanded, r_squared
 from conceptlens.interactions.game.model_game import CHECKS
 from tests.literal import all_coalitions, as_terms, planted_values
 
@@ -105,6 +106,17 @@ def test_shapley_values_are_unbiased_with_honest_errors():
     runs = [explain(game, 13, budget=600, max_concepts=3, seed=seed) for seed in range(6)]
     misses = np.array([(e.shapley() - exact) / e.sampling.shapley_errors for e in runs])
     assert 0.7 < np.sqrt(np.mean(misses**2)) < 1.4
+    assert runs[0].shapley().sum() == pytest.approx(exact.sum())
+
+
+def test_a_small_budget_gives_shapley_values_nearer_than_its_concepts_and_within_their_errors():
+    game = saturating(13)
+    exact = cl.harsanyi(game(all_coalitions(13))).shapley()
+    runs = [explain(game, 13, budget=120, max_concepts=3, seed=seed) for seed in range(8)]
+    misses = np.array([e.shapley() - exact for e in runs])
+    of_concepts = np.array([player_values(expanded(e.concepts), 13, "SV") - exact for e in runs])
+    assert np.mean(misses**2) < np.mean(of_concepts**2)
+    assert np.mean(np.abs(misses) < 2 * np.array([e.sampling.shapley_errors for e in runs])) > 0.9
     assert runs[0].shapley().sum() == pytest.approx(exact.sum())
 
 

@@ -18,6 +18,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import torch
+from sklearn.tree import DecisionTreeClassifier
 from torch import nn
 
 import conceptlens as cl
@@ -90,6 +91,23 @@ def explanations() -> Named:
     yield "series", cl.explain(largest, rng.random((2, 12)), players=parts, **zero)
     baselines = {NAMES[0]: 0.0, NAMES[1]: 0.5}
     yield "baselines", cl.compare_baselines(largest, np.ones(3), players=NAMES, baselines=baselines)
+
+
+def tables() -> Named:
+    rng = np.random.default_rng(0)
+    table = pd.DataFrame(rng.integers(4, size=(600, 3)).astype(float), columns=NAMES)
+    labels = (table[NAMES[0]] + table[NAMES[1]] > 3).astype(int)
+    tree = DecisionTreeClassifier(max_depth=2, random_state=0).fit(table, labels)
+    model = dataclasses.replace(bundle(tree), class_names=None)
+    yield "tree_row", cl.explain(model, table.iloc[[0]], reference=table[:8])
+    yield "counterfactuals", cl.counterfactuals(model, table.iloc[[0]], reference=table[:40])
+    yield "row_audit", cl.audit(model, table, labels, groups=table[NAMES[0]] > 1)
+    yield "masked_row", cl.explain(model, table.iloc[[0]], reference=table, baseline="mean")
+    rows = rng.random((12, 14))
+    summed = bundle(lambda x: two_logits(x.sum(axis=1)))
+    yield "walked_row", cl.explain_many(summed, rows, reference=rng.random((100, 14)))[0]
+    effect = cl.causal_effect(model, table, concept_labels=table > 1)
+    yield "adjusted_effects", effect
 
 
 def studies() -> Named:
@@ -280,7 +298,7 @@ def later_audits() -> Named:
 
 def write(folder: Path, *, replace: bool) -> None:
     groups = games, explanations, studies, directions, images, measured, bottlenecks, plans
-    for group in (*groups, language, audits, later_audits):
+    for group in (*groups, language, audits, later_audits, tables):
         torch.manual_seed(0)
         for name, result in group():
             path = folder / f"{name}.conceptlens"

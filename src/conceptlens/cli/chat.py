@@ -6,10 +6,11 @@ from typing import Any
 
 import conceptlens as cl
 from conceptlens.core.errors import ConceptLensError
+from conceptlens.readers.chats import Chat
 from conceptlens.readers.text import normalised, read_text
 
 
-def read_chat(path: Path, sources: list[Path]) -> tuple[list[dict[str, str]], cl.Spans | None]:
+def read_chat(path: Path, sources: list[Path]) -> tuple[Any, cl.Spans | None]:
     """The messages in a JSON file, and each source's text, which must stand in one of them."""
     try:
         content = json.loads(read_text(path))
@@ -17,17 +18,14 @@ def read_chat(path: Path, sources: list[Path]) -> tuple[list[dict[str, str]], cl
         raise ConceptLensError(
             f"{path} is not JSON: {error}. Save the messages as a JSON list."
         ) from error
-    messages: Any = content.get("messages") if isinstance(content, dict) else content
-    is_list = isinstance(messages, list) and messages
-    if not is_list or not all(isinstance(each, dict) and "role" in each for each in messages):
+    chat = Chat.of(content)
+    if chat is None:
         raise ConceptLensError(
             f'{path} has no messages. Write [{{"role": "user", "content": "…"}}].'
         )
     # Line ends and accents are written as in the sources, however either file was saved.
-    messages = [
-        {k: normalised(v) if isinstance(v, str) else v for k, v in m.items()} for m in messages
-    ]
-    contents = "\0".join(str(each.get("content")) for each in messages)
+    chat = chat.with_texts([normalised(text) for _, text in chat.texts])
+    contents = "\0".join(text for _, text in chat.texts)
     texts = [read_text(file).strip() for file in sources]
     for file, text in zip(sources, texts, strict=True):
         if not text or text not in contents:
@@ -35,4 +33,4 @@ def read_chat(path: Path, sources: list[Path]) -> tuple[list[dict[str, str]], cl
                 f"The text of {file} is not in the messages of {path}. A source marks a part "
                 "of the chat, so it must appear there exactly as in its file."
             )
-    return messages, cl.Spans(texts) if texts else None
+    return chat.as_given(), cl.Spans(texts) if texts else None

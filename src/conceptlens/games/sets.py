@@ -24,7 +24,8 @@ class OutOfPasses(Exception):
 
 def minimal_in_table(holds: np.ndarray) -> Sets:
     """The coalitions that hold while no part of them does, from boolean ``(2ⁿ,)``."""
-    return _smallest_first(map(indices_of, np.flatnonzero(holds & (subset_sums(holds) == 1))))
+    minimal = np.flatnonzero(holds & (subset_sums(holds) == 1))
+    return _smallest_first(map(indices_of, minimal.tolist()))
 
 
 def minimal_in_sample(coalitions: np.ndarray, holds: np.ndarray) -> Sets:

@@ -15,6 +15,7 @@ from conceptlens.core.errors import ConceptLensError
 from conceptlens.network.batches import Batch, is_array, map_leaves
 from conceptlens.network.network import Network
 from conceptlens.readers.bundle import ModelBundle
+from conceptlens.readers.chats import Chat
 from conceptlens.readers.images import (
     is_image_file,
     knows_preprocessing,
@@ -80,7 +81,8 @@ def decode(network: Network, example: Any) -> Any:
 
     A set has made paths of its strings by now, except among several arguments.
     """
-    if isinstance(example, str) or (is_pair(example) and not are_files(network, example)):
+    is_text = isinstance(example, str) or Chat.of(example) is not None
+    if is_text or (is_pair(example) and not are_files(network, example)):
         return example
 
     def leaf(value: Any) -> Any:

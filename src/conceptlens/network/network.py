@@ -12,6 +12,7 @@ from torch.overrides import TorchFunctionMode
 
 from conceptlens.core.batching import is_out_of_memory
 from conceptlens.core.errors import ConceptLensError, check_count
+from conceptlens.network.asking import Asker, class_probabilities
 from conceptlens.network.batches import (
     Batch,
     is_pairs,
@@ -34,6 +35,7 @@ from conceptlens.network.outputs import EndingWatch
 from conceptlens.network.signature import Caller
 from conceptlens.network.tokens import by_length, tokenize, with_decoder_tokens
 from conceptlens.readers.categories import text_columns
+from conceptlens.readers.chats import are_chats
 from conceptlens.readers.frames import as_given
 from conceptlens.readers.heads import has_decoder, head_of
 from conceptlens.readers.inspection import (
@@ -44,6 +46,9 @@ from conceptlens.readers.inspection import (
     unwrapped,
 )
 from conceptlens.readers.models import as_bundle
+from conceptlens.readers.processors import image_arguments, takes_patches
+from conceptlens.readers.replies import are_replies
+from conceptlens.readers.served import CALLS_AT_ONCE, Served
 from conceptlens.readers.two_towers import towers_of
 
 # Rough figures that only size a batch, which is halved if memory runs out.
@@ -51,6 +56,7 @@ _VALUES_FOR_A_TOKEN = 1024  # About the width of a transformer.
 _CHARACTERS_IN_A_TOKEN = 4  # The usual rule of thumb for English.
 _ADDED_TOKENS = 2  # One at each end of a text.
 _LARGEST_BATCH = 4096  # By judgement, the cost of the call itself no longer counts here.
+_ROUNDS_OF_CALLS = 2  # In a batch for a service. Progress is shown only between batches.
 
 
 class ModelFailure(ConceptLensError):
@@ -65,6 +71,8 @@ class Network:
         ending: the sigmoid or softmax that gave the first output, if one did.
         hides_ending: whether the first output was made where a sigmoid could not be seen.
         towers: how to call it on a pair, if it embeds the two sides apart.
+        is_served: whether it is behind a server.
+        asker: how to call it, if it is served or is given chats.
         is_random: whether one input has been seen to give two scores.
         plans: what has been recorded or checked of the model, kept for as long as this object.
     """
@@ -92,6 +100,9 @@ class Network:
         self._wrapped: list[torch.nn.Module] | None = None
         self.plans: dict[Hashable, Any] = {}
         self.towers = towers_of(self.bundle)
+        self.is_served = isinstance(model, Served)
+        self.asker = Asker(model, self.bundle.class_names)
+        self._takes_patches = takes_patches(model)
         self._head = head_of(model)
         self._has_decoder = has_decoder(model)
         self._fast_linear = self.module is not None and gains_from_fast_linear(self.module)
@@ -109,6 +120,8 @@ class Network:
             return self.bundle.outputs or self._head
         if self.towers:
             return "similarity"
+        if self.is_served and self.bundle.class_names:
+            return "probabilities"
         return None if self.estimator is None else self.estimator.outputs
 
     @property
@@ -120,6 +133,8 @@ class Network:
         """The user's batch size, or one that suits the device, given a batch of one example."""
         if self.given_batch_size is not None:
             return self.given_batch_size
+        if self.is_served or are_chats(one):
+            return _ROUNDS_OF_CALLS * CALLS_AT_ONCE
         values = sum(map(_values_in, leaves(one)))
         # A function runs wherever its inputs are.
         devices = [
@@ -214,7 +229,11 @@ class Network:
     def _adapted(self, batch: Batch) -> Any:
         """Only trying tells whether a module takes integers, or a faster order in memory."""
         if self.module is None:
-            return self._forward(batch) if self.estimator else self._function(as_given(batch))
+            if self.estimator:
+                return self._forward(batch)
+            output = self._function(as_given(batch))
+            names = self.bundle.class_names
+            return class_probabilities(output, names) if names and are_replies(output) else output
         if self._channels_last and _is_images(batch) and not torch.is_grad_enabled():
             try:
                 return self._forward(batch.clone(memory_format=torch.channels_last))
@@ -254,9 +273,13 @@ class Network:
     def _forward(self, batch: Batch) -> Any:
         if self._has_decoder and isinstance(batch, Mapping) and "decoder_input_ids" not in batch:
             batch = with_decoder_tokens(self.bundle, batch)
+        if self._takes_patches and _is_images(batch):
+            batch = image_arguments(self.module, batch)
         with self.kernels():
             if self.towers and self.towers.takes(batch):
                 return self.towers(batch)
+            if self.is_served or are_chats(batch):
+                return self.asker(batch)
             return self.caller(batch)
 
     @contextmanager

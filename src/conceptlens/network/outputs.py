@@ -109,5 +109,6 @@ def _as_tensor(values: Any) -> torch.Tensor:
     except (TypeError, ValueError, RuntimeError) as error:
         raise ConceptLensError(
             f"The model's output, a {type(values).__name__}, is not an array of numbers. If it "
-            f"contains labels, give the estimator itself or its predict_proba. {_GIVE_A_CALLABLE}"
+            "contains labels, give the estimator itself or its predict_proba, or for replies in "
+            f"text their class_names= (--class-names). {_GIVE_A_CALLABLE}"
         ) from error

@@ -29,6 +29,8 @@ class Prompt:
         offsets: each token's ``(start, end)`` in ``text``, if masking moves no token.
         sides: each token's text in a pair, 0 or 1; None for a token that the tokenizer added.
         is_chat: whether the model answers it with a whole reply.
+        joint: what stands between it and a continuation; None for what a writer would put.
+        sources: each player's ``(start, end)`` in ``text``, if they are sources or sentences.
     """
 
     text: str = ""
@@ -36,6 +38,8 @@ class Prompt:
     offsets: Sequence[tuple[int, int]] = ()
     sides: Sequence[int | None] = ()
     is_chat: bool = False
+    joint: str | None = None
+    sources: Sequence[tuple[int, int]] = ()
 
 
 NO_PROMPT = Prompt()
@@ -146,6 +150,13 @@ def decoder_opening(bundle: ModelBundle) -> list[int]:
     forced = getattr(model.generation_config, "forced_bos_token_id", None)
     if forced is not None:
         return [start, forced]
+    # A multilingual decoder is told its language by its start token, or else by the next one.
+    usual = [getattr(tokenizer, f"{name}_token_id", None) for name in ("bos", "eos", "pad")]
+    if getattr(tokenizer, "tgt_lang", "") is None and start in usual:
+        raise ConceptLensError(
+            "The model translates into many languages, and its tokenizer names none. Give a "
+            'tokenizer that does, as AutoTokenizer.from_pretrained(name, tgt_lang="fra_Latn").'
+        )
     target = [] if tokenizer is None else tokenizer(text_target="a")["input_ids"]
     return [start, *itertools.takewhile(special_tokens(tokenizer).__contains__, target)]
 

@@ -1,6 +1,7 @@
 """Hugging Face checkpoints and PEFT adapters, with their labels, tokenizers and processors."""
 
 import copy
+import json
 import re
 from collections.abc import Collection
 from contextlib import suppress
@@ -17,6 +18,7 @@ from conceptlens.core.notes import note_assumption
 from conceptlens.core.text import listed
 from conceptlens.readers.bundle import ModelBundle
 from conceptlens.readers.downloads import announce_hub_download, loading, quiet_transformers
+from conceptlens.readers.embedders import MODULES_FILE, load_embedder, saved_file
 from conceptlens.readers.heads import (
     CAUSAL,
     PLACED_HEADS,
@@ -68,6 +70,8 @@ def load_huggingface(
     options: dict[str, Any] = {"revision": revision or None, **trust}
     with quiet_transformers() as transformers, loading(spec):
         announce_hub_download(name, options["revision"], weights=weights is None)
+        if weights is None and _embeds(transformers, name, options["revision"]):
+            return load_embedder(transformers, name, _title(spec), **options)
         adapter = transformers.utils.find_adapter_config_file(name, revision=options["revision"])
         if adapter and not _weights_files(Path(name)):
             model, found = _adapted(transformers, name, **options)
@@ -76,16 +80,6 @@ def load_huggingface(
             return replace(describe_huggingface(model, **found), name=_title(spec))
         config = transformers.AutoConfig.from_pretrained(name, **options)
         kinds = " ".join(config.architectures or [])
-        if (
-            weights is None
-            and not re.search("|".join(_AUTO_CLASSES), kinds)
-            and _embeds(transformers, name, revision)
-        ):
-            library = import_extra(
-                "sentence_transformers", extra="hub", purpose="An embedding model"
-            )
-            model = library.SentenceTransformer(name, device="cpu", **options).float()
-            return ModelBundle(model=model, name=_title(spec))
         # Weights that bring a head make a classifier of any checkpoint.
         own_head = weights is not None and not has_tensor(weights, "logit_scale")
         auto = _auto_class(transformers, config, spec, kinds, own_weights=own_head)
@@ -229,12 +223,13 @@ def _title(source: str) -> str:
     return Path(source).resolve().name if source and Path(source).is_dir() else shareable(source)
 
 
-def _embeds(transformers: Any, name: str, revision: str) -> bool:
-    """Whether the repository says how to pool its tokens, as those of sentence-transformers do."""
-    lenient = {"_raise_exceptions_for_missing_entries": False}
-    return bool(
-        transformers.utils.cached_file(name, "modules.json", revision=revision or None, **lenient)
-    )
+def _embeds(transformers: Any, name: str, revision: str | None) -> bool:
+    """Whether sentence-transformers saved it, and it has no classifier's head of its own."""
+    if not saved_file(transformers, name, MODULES_FILE, revision):
+        return False
+    config = saved_file(transformers, name, "config.json", revision)
+    kinds = json.loads(config.read_bytes()).get("architectures") if config else None
+    return "Classification" not in " ".join(kinds or ())
 
 
 def _class_names(model: Any, tokenizer: Any) -> tuple[str, ...] | None:
@@ -259,7 +254,7 @@ def _companions(transformers: Any, model: Any, source: str, **options: Any) -> d
         found = {"preprocess": ProcessorTransform(processor)}
         if not is_image_text(model):
             return found
-    tokenizer = transformers.AutoTokenizer.from_pretrained(source, use_fast=True, **options)
+    tokenizer = _tokenizer(transformers, source, **options)
     # Without its files, the library builds a tokenizer for which every word is unknown.
     if tokenizer.vocab_size <= len(tokenizer.all_special_tokens) + 1:
         raise ConceptLensError(
@@ -268,6 +263,24 @@ def _companions(transformers: Any, model: Any, source: str, **options: Any) -> d
     if tokenizer.pad_token is None and tokenizer.eos_token is not None:
         tokenizer.pad_token = tokenizer.eos_token
     return found | {"tokenizer": tokenizer}
+
+
+def _tokenizer(transformers: Any, source: str, **options: Any) -> Any:
+    """The library's choice, unless that has rebuilt the saved one so that it cannot read.
+
+    For some types of model it overrules the class that was saved, which is right for their
+    published checkpoints and wrong for a tokenizer of the user's own.
+    """
+    tokenizer = transformers.AutoTokenizer.from_pretrained(source, use_fast=True, **options)
+    if not tokenizer.is_fast or tokenizer.unk_token_id not in tokenizer("a a")["input_ids"]:
+        return tokenizer
+    settings = transformers.models.auto.tokenization_auto.get_tokenizer_config(source, **options)
+    saved = getattr(transformers, settings.get("tokenizer_class", ""), type(tokenizer))
+    return (
+        tokenizer
+        if saved.__name__ in type(tokenizer).__name__
+        else saved.from_pretrained(source, **options)
+    )
 
 
 def _weights_files(folder: Path) -> list[Path]:

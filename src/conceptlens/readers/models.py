@@ -12,11 +12,12 @@ import numpy as np
 import torch
 
 from conceptlens.core.errors import ConceptLensError, check_choice
-from conceptlens.core.files import PathLike
+from conceptlens.core.files import PathLike, shareable
 from conceptlens.core.notes import note_doubt, with_notes
 from conceptlens.core.seeding import seeded_torch
 from conceptlens.core.text import listed
 from conceptlens.readers.bundle import OUTPUTS, Model, ModelBundle, Normalisation
+from conceptlens.readers.embedders import MODULES_FILE, describe_cross_encoder, is_cross_encoder
 from conceptlens.readers.heads import is_image_text
 from conceptlens.readers.huggingface import (
     describe_huggingface,
@@ -36,12 +37,15 @@ from conceptlens.readers.inspection import (
 )
 from conceptlens.readers.paths import first_line
 from conceptlens.readers.processors import ProcessorTransform
+from conceptlens.readers.served import Served
 from conceptlens.readers.two_towers import ZERO_SHOT_TENSORS, as_classifier
 from conceptlens.readers.user_code import call_builder
 from conceptlens.readers.vision import describe_timm, load_timm, load_torchvision, timm_outputs
 from conceptlens.readers.weights import has_tensor, load_weights, recorded_classes
 
-_FORMS = "hf:NAME, timm:NAME, torchvision:NAME, a Hugging Face folder, or file.py:function"
+_FORMS = (
+    "hf:NAME, timm:NAME, torchvision:NAME, openai:NAME, a Hugging Face folder, or file.py:function"
+)
 
 
 @with_notes
@@ -59,7 +63,8 @@ def load_model(
 
     Args:
         spec: ``hf:NAME``, ``timm:NAME``, ``torchvision:NAME``, a Hugging Face folder, or
-            ``file.py:function``. ``NAME@REVISION`` pins a revision on the hub.
+            ``file.py:function``. ``NAME@REVISION`` pins a revision on the hub. ``openai:NAME`` is
+            a model of the server at ``OPENAI_BASE_URL``.
         weights: a safetensors or PyTorch file to use in place of the model's own weights.
             ``FILE:KEY`` chooses among several sets of weights in a checkpoint.
         device: where to put a PyTorch model. By default a published model goes to the GPU if CUDA
@@ -92,6 +97,8 @@ def load_model(
     with seeded_torch(0, "model"), redirect_stdout(sys.stderr):
         if path.endswith(".py"):
             bundle = _load_own(path, function, network_weights)
+        elif spec.startswith("openai:"):
+            bundle = _served(spec, weights)
         else:
             bundle = _load_published(spec, network_weights, trust_remote_code)
             bundle.model.eval()
@@ -138,6 +145,15 @@ def as_bundle(model: Model, *, tokenizer: Any = None) -> ModelBundle:
     return as_classifier(replace(bundle, **changes) if changes else bundle)
 
 
+def _served(spec: str, weights: PathLike | None) -> ModelBundle:
+    name = spec.partition(":")[2]
+    if not name or weights is not None:
+        raise ConceptLensError(
+            "A served model is known by its name alone. Give openai:NAME, and no weights."
+        )
+    return ModelBundle(model=Served(name), name=shareable(name))
+
+
 def _load_published(spec: str, weights: PathLike | None, trust_remote_code: bool) -> ModelBundle:
     source, _, name = spec.partition(":")
     if source == "timm" and name:
@@ -151,7 +167,9 @@ def _load_published(spec: str, weights: PathLike | None, trust_remote_code: bool
 
 def _model_folder(spec: str) -> Path:
     path = Path(spec).expanduser()
-    if (path / "config.json").is_file() or (path / "adapter_config.json").is_file():
+    if any(
+        (path / file).is_file() for file in ("config.json", "adapter_config.json", MODULES_FILE)
+    ):
         return path
     if spec and path.is_dir():
         problem = f"The folder {spec} has no config.json. Save the model with save_pretrained."
@@ -229,6 +247,8 @@ def _describe(model: Any, tokenizer: Any) -> ModelBundle:
         return load_model(model)
     if isinstance(model, type):
         raise ConceptLensError(f"{model.__name__} is a class. Give a trained instance of it.")
+    if is_cross_encoder(model):
+        return describe_cross_encoder(model)
     network = unwrapped(model, adapters=True)
     if is_huggingface(network):
         found = find_companions(network) if tokenizer is None or is_image_text(network) else {}

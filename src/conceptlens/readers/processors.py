@@ -27,7 +27,15 @@ class ProcessorTransform:
     processor: Any
 
     def __call__(self, picture: Image.Image) -> torch.Tensor:
-        return self.processor(images=picture, return_tensors="pt")["pixel_values"][0]
+        found = self.processor(images=picture, return_tensors="pt")
+        values = found["pixel_values"][0]
+        if "spatial_shapes" not in found:
+            return values
+        # A NaFlex processor cuts the image into patches. Masks need it whole.
+        rows, columns = found["spatial_shapes"][0].tolist()
+        side = self.processor.patch_size
+        patches = values[: rows * columns].reshape(rows, columns, side, side, -1)
+        return patches.permute(4, 0, 2, 1, 3).reshape(-1, rows * side, columns * side)
 
     @cached_property
     def colours(self) -> tuple[Normalisation | None, list[int]]:
@@ -55,3 +63,22 @@ class ProcessorTransform:
         """``(channels,)``: what a plain image of this colour becomes."""
         values = self(Image.new("RGB", _PLAIN_SIZE, colour)).double()
         return values[:, values.shape[1] // 2, values.shape[2] // 2]
+
+
+def takes_patches(model: Any) -> bool:
+    """Whether it takes an image as a list of patches, as SigLIP 2's NaFlex models do."""
+    return getattr(getattr(model, "config", None), "model_type", None) == "siglip2"
+
+
+def image_arguments(model: Any, images: torch.Tensor) -> dict[str, torch.Tensor]:
+    """Images ``(m, channels, h, w)`` as the model's processor would have given them."""
+    if not takes_patches(model):
+        return {"pixel_values": images}
+    side = model.config.vision_config.patch_size
+    grid = images.unfold(2, side, side).unfold(3, side, side).permute(0, 2, 3, 4, 5, 1)
+    patches = grid.flatten(3).flatten(1, 2)
+    return {
+        "pixel_values": patches,
+        "pixel_attention_mask": torch.ones_like(patches[..., 0], dtype=torch.int32),
+        "spatial_shapes": torch.tensor(grid.shape[1:3]).repeat(len(images), 1),
+    }

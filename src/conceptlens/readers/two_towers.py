@@ -1,4 +1,4 @@
-"""Models that embed two inputs apart, and score the pair by the product of the embeddings."""
+"""Models that embed two inputs apart, and score the pair by comparing the embeddings."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
@@ -12,11 +12,16 @@ from conceptlens.core.errors import ConceptLensError
 from conceptlens.readers.bundle import ModelBundle
 from conceptlens.readers.heads import is_image_text
 from conceptlens.readers.inspection import comes_from, unwrapped
+from conceptlens.readers.processors import image_arguments
 
 LABEL_TEMPLATE = "This is a photo of {}."
 # Parts of the names of a ZeroShot's tensors, which no published model has together.
 ZERO_SHOT_TENSORS = ("vision_model.", "classes.weight")
 _TEXTS_AT_ONCE = 64  # Twice the library's default. It affects only speed and memory.
+_DOCUMENT_PROMPTS = ("document", "passage", "corpus")  # In the order in which the library looks.
+
+# A tensor with a row for each input, or a list with a vector or several for each.
+Embeddings = torch.Tensor | list[torch.Tensor]
 
 
 @dataclass(frozen=True)
@@ -25,37 +30,39 @@ class Towers(ABC):
 
     Attributes:
         sides: the keys of the two inputs in a batch.
-        score: what the product is called.
         usage: what to give such a model.
     """
 
     model: Any
     tokenizer: Any
     sides: ClassVar[tuple[Any, Any]]
-    score: ClassVar[str]
     usage: ClassVar[str]
 
     @abstractmethod
     def takes(self, batch: Any) -> bool:
         """Whether a batch holds both sides, rather than the model's own arguments."""
 
+    @property
     @abstractmethod
-    def embed(self, side: int, inputs: Any) -> torch.Tensor:
-        """Unit vectors ``(m, d)``."""
+    def score(self) -> str:
+        """What the result of the comparison is called."""
 
-    def joined(self, first: torch.Tensor, second: torch.Tensor) -> torch.Tensor:
+    @abstractmethod
+    def embed(self, side: int, inputs: Any) -> Embeddings:
+        """One for each input."""
+
+    @abstractmethod
+    def joined(self, first: Embeddings, second: Embeddings) -> torch.Tensor:
         """The scores ``(m, 1)`` of pairs of embeddings."""
-        return (first * second).sum(dim=1, keepdim=True)
 
     def __call__(self, batch: Any) -> torch.Tensor:
         return self.joined(*(self.embed(k, batch[key]) for k, key in enumerate(self.sides)))
 
 
 class TextTowers(Towers):
-    """A model of sentence-transformers, with its own pooling and its own prompts."""
+    """A model of sentence-transformers, with its own modules, prompts and similarity."""
 
     sides = (0, 1)
-    score = "cosine"
     usage = (
         "An embedding model compares two texts. Give (first, second), or --text and --text-pair."
     )
@@ -63,22 +70,50 @@ class TextTowers(Towers):
     def takes(self, batch: Any) -> bool:
         return isinstance(batch, tuple) and all(isinstance(side, list) for side in batch)
 
-    def embed(self, side: int, inputs: list[str]) -> torch.Tensor:
+    @property
+    def score(self) -> str:
+        name = str(self.model.similarity_fn_name)
+        return name if name == "cosine" else f"{name}_similarity"
+
+    def embed(self, side: int, inputs: list[str]) -> Embeddings:
         if callable(self.tokenizer):
-            prompt = self.model.prompts.get("document" if side else "query") or ""
-            _check_length(self.tokenizer, [prompt + t for t in inputs], self.model.max_seq_length)
+            prompts = (
+                self.model.prompts.get(k) for k in (_DOCUMENT_PROMPTS if side else ["query"])
+            )
+            prompt = next(filter(None, prompts), "")
+            check_token_count(self.tokenizer, self._limit(side), [prompt + t for t in inputs])
         encode = self.model.encode_document if side else self.model.encode_query
-        found = encode(
-            inputs, convert_to_tensor=True, show_progress_bar=False, batch_size=_TEXTS_AT_ONCE
+        options = {} if self._has_several_vectors else {"convert_to_tensor": True}
+        found: Embeddings = encode(
+            inputs, show_progress_bar=False, batch_size=_TEXTS_AT_ONCE, **options
         )
-        return normalize(found, dim=1)
+        return found
+
+    def joined(self, first: Embeddings, second: Embeddings) -> torch.Tensor:
+        if not self._has_several_vectors:
+            first, second = _stacked(first), _stacked(second)
+        scores: torch.Tensor = self.model.similarity_pairwise(first, second)
+        return scores.reshape(-1, 1)
+
+    @property
+    def _has_several_vectors(self) -> bool:
+        """As ColBERT has one for each token."""
+        return "maxsim" in self.score
+
+    def _limit(self, side: int) -> int | None:
+        reader = self.model[0]
+        expansion = {} if side else getattr(reader, "query_expansion", None) or {}
+        if expansion.get("strategy") == "fixed":
+            return int(expansion["length"])
+        own = getattr(reader, "document_length" if side else "query_length", None)
+        limit: int | None = own or self.model.max_seq_length
+        return limit
 
 
 class ImageTextTowers(Towers):
     """CLIP, SigLIP and their kin: the logit is scale · cosine + bias."""
 
     sides = ("image", "text")
-    score = "logit"
     usage = (
         'This model compares an image with a text. Give {"image": image, "text": caption}, or '
         "--image and --text. To use it as a classifier, give class_names= (--class-names)."
@@ -87,21 +122,27 @@ class ImageTextTowers(Towers):
     def takes(self, batch: Any) -> bool:
         return isinstance(batch, Mapping) and batch.keys() == set(self.sides)
 
+    @property
+    def score(self) -> str:
+        return "logit"
+
     def embed(self, side: int, inputs: Any) -> torch.Tensor:
         if side:
             found = self.model.get_text_features(**self._tokens(inputs))
         else:
-            found = self.model.get_image_features(pixel_values=inputs)
+            found = self.model.get_image_features(**image_arguments(self.model, inputs))
         return normalize(getattr(found, "pooler_output", found), dim=1)
 
-    def joined(self, first: torch.Tensor, second: torch.Tensor) -> torch.Tensor:
+    def joined(self, first: Embeddings, second: Embeddings) -> torch.Tensor:
+        cosines = (_stacked(first) * _stacked(second)).sum(dim=1, keepdim=True)
         scale = self.model.logit_scale.exp()
         bias = getattr(self.model, "logit_bias", 0)
-        logits: torch.Tensor = super().joined(first, second) * scale + bias
+        logits: torch.Tensor = cosines * scale + bias
         return logits
 
     def __call__(self, batch: Any) -> torch.Tensor:
-        output = self.model(pixel_values=batch["image"], **self._tokens(batch["text"]))
+        images = image_arguments(self.model, batch["image"])
+        output = self.model(**images, **self._tokens(batch["text"]))
         logits: torch.Tensor = output.logits_per_image.diagonal()[:, None]
         return logits
 
@@ -109,10 +150,14 @@ class ImageTextTowers(Towers):
         if self.tokenizer is None:
             raise ConceptLensError("The model's tokenizer was not found. Give tokenizer=.")
         places = self.model.config.text_config.max_position_embeddings
-        _check_length(self.tokenizer, texts, places)
+        check_token_count(self.tokenizer, places, texts)
         # SigLIP reads its last place, and was trained on texts padded to its full length.
         if "siglip" in self.model.config.model_type:
-            padding: dict[str, Any] = {"padding": "max_length", "max_length": places}
+            padding: dict[str, Any] = {
+                "padding": "max_length",
+                "max_length": places,
+                "padding_side": "right",
+            }
             unread = ["token_type_ids", "attention_mask"]
         else:
             padding = {"padding": True}
@@ -168,9 +213,16 @@ def as_classifier(bundle: ModelBundle) -> ModelBundle:
     return replace(bundle, model=model, tokenizer=None, outputs=bundle.outputs or "logits")
 
 
-def _check_length(tokenizer: Any, texts: Sequence[str], limit: int | None) -> None:
-    """These models would cut a long text short without a word."""
-    longest = max(map(len, tokenizer(list(texts), verbose=False)["input_ids"]))
+def _stacked(embeddings: Embeddings) -> torch.Tensor:
+    return torch.stack(embeddings) if isinstance(embeddings, list) else embeddings
+
+
+def check_token_count(
+    tokenizer: Any, limit: int | None, texts: Sequence[str], *seconds: Sequence[str]
+) -> None:
+    """These models would cut a long text, or a pair with its second, short without a word."""
+    tokens = tokenizer(list(texts), *map(list, seconds), verbose=False)["input_ids"]
+    longest = max(map(len, tokens))
     if limit and longest > limit:
         raise ConceptLensError(
             f"The text that starts {max(texts, key=len)[:40]!r} has {longest:,} tokens, and the "

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any, Self
 import numpy as np
 import pandas as pd
 
-from conceptlens.reporting.figures import Axis, add_key, label, tidy
+from conceptlens.reporting.figures import LITERAL, Axis, add_key, label, tidy
 from conceptlens.reporting.style import PALETTE
 
 if TYPE_CHECKING:
@@ -90,6 +90,7 @@ def _name_categories(axes: Axes, swarm: Swarm, row: int) -> None:
     sides = (lowest, swarm.effects.min(), -4, "right"), (highest, swarm.effects.max(), 4, "left")
     for (name, colour), end, offset, alignment in sides:
         place: dict[str, Any] = {"textcoords": "offset points", "ha": alignment, "va": "center"}
+        place |= LITERAL
         axes.annotate(
             label(name, longest=18), (end, row), (offset, 0), color=colour, fontsize=8, **place
         )

@@ -45,7 +45,7 @@ def test_three_classes_are_kept_apart_and_inert_players_are_not_counted():
     assert found == [["x0", "class 0", 2, 2], ["x1", "class 1", 1, 1]]
 
 
-@pytest.mark.parametrize("baseline", [None, "mode", cl.Tau(0.5)])
+@pytest.mark.parametrize("baseline", ["mean", "mode", cl.Tau(0.5)])
 @pytest.mark.parametrize("score", [None, lambda output: output[:, 1] ** 2])
 def test_small_games_share_a_batch_and_equal_explain(baseline, score):
     generator, calls = torch.Generator().manual_seed(0), []
@@ -125,7 +125,7 @@ def test_a_table_says_which_values_act_and_which_cannot_show():
     def model(rows):
         return 0.01 * rows["age"] - 2 * (rows["sex"] == "F")
 
-    found = cl.explain_many(model, people[:7], reference=people)
+    found = cl.explain_many(model, people[:7], reference=people, baseline="mean")
     assert found.to_frame()[["concept", "when"]].values.tolist() == [["sex", "F"], ["age", "low"]]
     assert "“F” favours “lower score” more than “M” does (baseline M)" in found.summary()
     assert found[3].inert == (0,) and "even if the model uses it: “sex”" in repr(found[3])

@@ -40,11 +40,11 @@ def many():
 
 
 def test_the_summary_opens_with_the_columns_and_their_directions(many):
-    summary, mean = many.summary(), "(baseline mean 1125)"
+    summary = many.summary()
     assert summary.startswith(
         "Over 40 inputs, the log-odds of “high” depends most on “gain”, “role” and “age”."
     )
-    assert "For “gain”, high values favour “high”" in summary and mean in summary
+    assert "For “gain”, high values favour “high”" in summary and "(baseline" not in summary
     assert "For “age”, high values favour “low”" in summary
     assert "“husband” favours “high” and “wife” favours “low”" in summary
     assert "strongest interaction, “gain" in summary
@@ -53,7 +53,7 @@ def test_the_summary_opens_with_the_columns_and_their_directions(many):
 
 
 def test_the_mean_baseline_is_not_read_backwards():
-    found = cl.explain_many(MODEL, PEOPLE[:9], reference=PEOPLE)
+    found = cl.explain_many(MODEL, PEOPLE[:9], reference=PEOPLE, baseline="mean")
     assert "For “gain”, high values favour “high”" in found.summary()
     assert found.to_frame().loc[0, "example"] == "gain = 0 (baseline 1125)"
 

@@ -86,16 +86,16 @@ def test_having_any_text_at_all_is_no_headline():
         return [9.0 * bool(text.strip()) + 4 * ("Two" in text) for text in texts]
 
     e = cl.explain(model, "One is. Two is. Three is. Four is. Five is.", players=cl.Sentences())
-    assert e.summary().startswith("Sentence 2 supports the answer by itself")
+    assert e.summary().startswith("The score needs sentence 2, and no other")
 
 
 @pytest.mark.parametrize(
     ("rule", "said"),
     [
-        (lambda t: "Lee" in t, "Sentence 1 supports the answer by itself"),
+        (lambda t: "Lee" in t, "The score needs sentence 1, and no other sentence"),
         (lambda t: "Lee" in t or "day" in t, "Either sentence 1 or sentence 3 suffices"),
-        (lambda t: "Lee" in t and "plot" in t, "Sentence 1 and sentence 2 are needed together"),
-        (lambda t: "plot" not in t, "Sentence 2 counts against the answer"),
+        (lambda t: "Lee" in t and "plot" in t, "The score needs sentences 1 and 2 together"),
+        (lambda t: "plot" not in t, "The score needs sentence 2, and no other sentence"),
     ],
 )
 def test_sentences_are_deleted_whole_and_their_rule_is_put_in_words(rule, said):
@@ -164,3 +164,17 @@ def test_the_causal_command_swaps_whole_words_and_keeps_capitals(command, tmp_pa
     found = json.loads(command("causal", "m.py:build", *flags).out)
     assert found["rows"][0]["effect"] == (11 + 1) / 2 and found["inputs"] == 2
     assert "at least two words" in command("causal", "m.py:build", *flags[:4]).err
+
+
+@pytest.mark.parametrize(
+    "sentences",
+    [
+        ["I was sad :( It broke.", "I sent it back.", "Now happy ;-) Thanks."],
+        ['It is 5" wide.', "It broke.", 'The other is 6" wide.'],
+        ["'Tis good.", "I don't.", "'Em dogs' bowls are red.", "She said 'yes.'", "Fine."],
+        ['He said "Stop! Now!" and left.', "It works (see p. 2. It is short) well."],
+    ],
+)
+def test_marks_that_quote_nothing_hold_no_sentences_together(sentences):
+    e = cl.explain(lambda texts: list(map(len, texts)), " ".join(sentences), players=cl.Sentences())
+    assert list(e.players) == sentences

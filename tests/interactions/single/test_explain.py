@@ -178,11 +178,11 @@ def test_a_logistic_regression_has_its_own_coefficients_as_concepts(people, form
     assert {c.name: c.effect for c in e.concepts} == pytest.approx(
         {
             "age": age * (55 - frame.age.mean()),
-            "job": pilot - cook,
+            "job": (pilot - cook) * (frame.job == "cook").mean(),
             "pay": pay * (0.9 - frame.pay.mean()),
         }
     )
-    assert (e.view.values[1], e.view.baselines[1]) == ("pilot", "cook")
+    assert e.view.values[1] == "pilot"
 
 
 def test_a_forest_that_is_certain_is_explained_by_probability(people):
@@ -207,7 +207,9 @@ def test_groups_of_columns_and_a_regressor(people):
 def test_categories_keep_their_type(people):
     frame = people[0].astype({"job": "category"})
     e = cl.explain(lambda f: f.job.cat.codes, frame[frame.job == "pilot"].iloc[0], reference=frame)
-    assert [(c.name, c.effect) for c in e.concepts] == [("job", pytest.approx(1))]
+    assert [(c.name, c.effect) for c in e.concepts] == [
+        ("job", pytest.approx((frame.job == "cook").mean()))
+    ]
 
 
 @pytest.mark.parametrize(

@@ -50,7 +50,7 @@ def proxies_of(data: LabelledRows, groups: Sequence[str], scores: np.ndarray) ->
     found = []
     for name in names[1:]:
         both = np.flatnonzero((explained == name) | (explained == names[0]))
-        gap = Gap(Overview([many[k] for k in both], None), explained[both].tolist())
+        gap = Gap(Overview([many[k] for k in both.tolist()], None), explained[both].tolist())
         for row in gap.frame.itertuples():
             found.append(
                 Proxy(

@@ -25,7 +25,7 @@ from conceptlens.edits.kinds.insert import Insert
 from conceptlens.edits.trial import paired_trial
 from conceptlens.layers.naming import LayerSpec
 
-# The counts are judgements, which set the cost: about 1,800 passes for a class.
+PASSES_FOR_A_CLASS = 1800  # About what the counts below come to. They are judgements.
 _TERMS = 150  # That go best with the class. A signature alone may take ten.
 _WEIGHED = 100  # The phrases that those form, each of which is deleted
 _WEIGHINGS = 6  # from this many texts.

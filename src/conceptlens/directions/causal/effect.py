@@ -1,7 +1,7 @@
 """The causal concept effect, E[f(x) | do(C = 1)] − E[f(x) | do(C = 0)]."""
 
-from collections.abc import Callable, Sequence
-from dataclasses import asdict, replace
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import asdict
 from typing import Any
 
 import numpy as np
@@ -12,15 +12,20 @@ from conceptlens.core.arrays import one_each
 from conceptlens.core.errors import ConceptLensError, check_choice, check_count
 from conceptlens.core.notes import note_doubt, with_notes
 from conceptlens.core.text import unique_names
+from conceptlens.directions.causal.adjusted import are_several
 from conceptlens.directions.causal.estimates import (
+    MOST_VALUES,
     Estimate,
     generated,
     intervened,
     observed,
+    result_of,
     scorer_for,
 )
+from conceptlens.directions.causal.given import first_side, of_pairs, of_several
 from conceptlens.directions.causal.result import CausalEffect
 from conceptlens.directions.causal.vae_checks import check_vae
+from conceptlens.directions.paired_sets import Pairs
 from conceptlens.edits.kinds.function import Intervention
 from conceptlens.edits.kinds.generated import FEWEST_IN_A_CELL, ConceptVAE
 from conceptlens.edits.kinds.swap import WordSwap
@@ -33,8 +38,6 @@ from conceptlens.readers.bundle import Model
 
 _BY_A_VAE = ("dec", "encdec")
 _METHODS = ("intervention", *_BY_A_VAE)
-# Each value costs a pass over the inputs. A column with more is most likely a continuous measure.
-_MOST_VALUES = 50
 # About one batch. A VAE would learn fewer by rote, and then pass its checks on them.
 _FEWEST_FOR_A_VAE = 50
 
@@ -42,9 +45,10 @@ _FEWEST_FOR_A_VAE = 50
 @with_notes
 def causal_effect(
     model: Model,
-    inputs: Inputs,
+    inputs: Inputs | None = None,
     *,
-    concept_labels: ArrayLike | None = None,
+    pairs: Pairs | None = None,
+    concept_labels: ArrayLike | Mapping[str, ArrayLike] | None = None,
     intervene: Callable[[Any, Any], Any] | None = None,
     swap: Sequence[str | Sequence[str]] | None = None,
     values: Sequence[Any] | None = None,
@@ -65,8 +69,12 @@ def causal_effect(
     Args:
         model: a PyTorch module, a scikit-learn estimator, a function of a batch, or a spec.
         inputs: a set of examples, in any form that ``tcav`` takes.
+        pairs: in place of ``inputs``, ``(without, with_it)``: the same examples in the same order,
+            differing only in the concept. For several concepts, a dictionary of those by name.
         concept_labels: the concept's value for each input. A variational autoencoder (VAE) learns
-            from them to set the concept, and the result also gives the observed difference.
+            from them to set the concept, and the result also gives the observed difference. Or a
+            frame or a dictionary with a column for each of several concepts, for any kind of
+            input: a regression then adjusts each concept for the others.
         intervene: ``intervene(batch, value)`` returns the batch with the concept set to ``value``.
             It gets a copy, and may edit it in place.
         swap: for texts, in place of ``intervene``: the words that replace each other, as in
@@ -104,6 +112,25 @@ def causal_effect(
     check_choice("comparator", comparator, ("original", "reconstruction"))
     if epochs is not None:
         check_count("epochs", epochs)
+    if (inputs is None) == (pairs is None):
+        raise ConceptLensError("Give inputs, or else pairs=(without, with_it), and not both.")
+    if pairs is not None or are_several(concept_labels):
+        beside = None if pairs is None else concept_labels
+        _refuse_beside(
+            pairs,
+            intervene=intervene,
+            swap=swap,
+            labels=labels,
+            methods=methods,
+            concept_labels=beside,
+        )
+        network = Network(model, tokenizer=tokenizer, batch_size=batch_size)
+        source = inputs if pairs is None else first_side(pairs)
+        examples = Examples(network, source, name="the inputs", seed=seed, labelled=True)
+        runner = Runner(examples, scorer_for(examples, target, score), progress=progress)
+        if pairs is None:
+            return of_several(runner, concept_labels, values)
+        return of_pairs(runner, pairs, name, values)
     word_swap = None
     if swap is not None:
         if any(each is not None for each in (intervene, values, concept_labels)):
@@ -150,27 +177,23 @@ def causal_effect(
         for method in chosen:
             if method in _BY_A_VAE:
                 estimates[method] = generated(runner, vae, names, method, comparator)
-    previews = {method: each.previews for method, each in estimates.items()}
     if concept_labels is not None:
         estimates["observed"] = observed(runner, codes)
-
-    targets = tuple(range(scorer.task.count)) if scorer.every_class else (scorer.target,)
-    return CausalEffect(
+    return result_of(
+        runner,
+        estimates,
         concept=str(name),
-        methods=tuple(estimates),
         values=names,
-        targets=targets,
-        target_names=tuple(replace(scorer, target=each).target_name for each in targets),
-        effects=np.array([each.effects for each in estimates.values()]),
-        standard_errors=np.array([each.standard_errors for each in estimates.values()]),
-        inputs=len(examples),
-        model=network.bundle.name,
-        score=scorer.name,
-        seed=seed,
         comparator=comparator if "encdec" in chosen else None,
-        previews=previews,
         **about_vae,
     )
+
+
+def _refuse_beside(pairs: object, **others: object) -> None:
+    given = [name for name, value in others.items() if value is not None]
+    if given:
+        what = "The labels of several concepts" if pairs is None else "The pairs"
+        raise ConceptLensError(f"{what} are enough by themselves. Leave out {given[0]}=.")
 
 
 def _methods(methods: str | Sequence[str] | None, concept_labels: Any, intervene: Any) -> list[str]:
@@ -187,7 +210,8 @@ def _methods(methods: str | Sequence[str] | None, concept_labels: Any, intervene
     if concept_labels is None and set(methods) != {"intervention"}:
         raise ConceptLensError(
             "Nothing says what the concept is. Give concept_labels= (the concept's value for each "
-            "input) for a VAE to learn from, or use only intervene= (a function that sets it)."
+            "input) for a VAE to learn from, or use only intervene= (a function that sets it) or "
+            "pairs=."
         )
     return [method for method in _METHODS if method in methods]
 
@@ -202,10 +226,10 @@ def _concept_codes(concept_labels: Any, values: Any, count: int) -> tuple[np.nda
         values = present or [False, True]
     values = values.tolist() if hasattr(values, "tolist") else list(values)
     distinct = len({str(value) for value in values})
-    if not 2 <= len(values) <= _MOST_VALUES or distinct < len(values):
+    if not 2 <= len(values) <= MOST_VALUES or distinct < len(values):
         raise ConceptLensError(
             f"The concept has {distinct:,} distinct values. Give 2 to "
-            f"{_MOST_VALUES}, each once; cut a continuous measure into a few bins."
+            f"{MOST_VALUES}, each once; cut a continuous measure into a few bins."
         )
     if concept_labels is None:
         return codes, values

@@ -10,9 +10,11 @@ import torch
 
 from conceptlens.core.errors import ConceptLensError
 from conceptlens.core.moments import RunningMoments
+from conceptlens.directions.causal.result import CausalEffect
 from conceptlens.edits.base import Edit
 from conceptlens.edits.kinds.generated import ConceptVAE, Generate
-from conceptlens.edits.trial import Watch, against_the_rest, mean_contrasts
+from conceptlens.edits.kinds.pairs import GivenPairs
+from conceptlens.edits.trial import Watch, against_the_rest, mean_contrasts, paired_trial
 from conceptlens.inputs.examples import Examples
 from conceptlens.inputs.kinds import preview
 from conceptlens.inputs.runner import Runner
@@ -20,6 +22,8 @@ from conceptlens.network.batches import Batch, leaves, length, pick, split
 from conceptlens.network.oracle import check_batches
 from conceptlens.network.tasks import Score, Scorer, Target, choose_scorer, task_of
 
+# Each value costs a pass over the inputs. A column with more is most likely a continuous measure.
+MOST_VALUES = 50
 # The inputs that a report shows under each value: one row of thumbnails.
 _PREVIEWS = 4
 # The inputs that show what the outputs mean, and vote for a language model's default target.
@@ -52,6 +56,25 @@ def scorer_for(examples: Examples, target: Target | None, score: Score) -> Score
     return replace(scorer, every_class=target is None and has_classes)
 
 
+def result_of(runner: Runner, estimates: dict[str, Estimate], **fields: Any) -> CausalEffect:
+    """From the estimates by method. ``fields`` name the concept and its values."""
+    scorer = runner.scorer
+    targets = tuple(range(scorer.task.count)) if scorer.every_class else (scorer.target,)
+    return CausalEffect(
+        methods=tuple(estimates),
+        targets=targets,
+        target_names=tuple(replace(scorer, target=each).target_name for each in targets),
+        effects=np.array([each.effects for each in estimates.values()]),
+        standard_errors=np.array([each.standard_errors for each in estimates.values()]),
+        inputs=len(runner.examples),
+        model=runner.network.bundle.name,
+        score=scorer.name,
+        seed=runner.examples.seed,
+        previews={method: each.previews for method, each in estimates.items() if each.previews},
+        **fields,
+    )
+
+
 def intervened(runner: Runner, edit: Edit, values: Sequence[Any]) -> Estimate:
     """Under the user's own edit, which is refused if it changes nothing."""
     differs = False
@@ -67,6 +90,17 @@ def intervened(runner: Runner, edit: Edit, values: Sequence[Any]) -> Estimate:
             f"Make it set the concept to its second argument, one of {list(values)!r}."
         )
     return estimate
+
+
+def paired(runner: Runner, with_it: Examples, names: Sequence[str]) -> Estimate:
+    """Within the user's own pairs, of which the runner has those without the concept."""
+    trial = paired_trial(runner, GivenPairs(with_it), runner.examples)
+    moments = RunningMoments()
+    moments.add(trial.contrasts())
+    shown = range(min(_PREVIEWS, len(with_it)))
+    sides = zip(names, (runner.examples, with_it), strict=True)
+    previews = {name: tuple(map(side.preview, shown)) for name, side in sides}
+    return Estimate(moments.mean, moments.standard_error, previews)
 
 
 def generated(

@@ -146,7 +146,7 @@ def index_of_sparse(
     by_order = {t: np.flatnonzero(orders == t) for t in np.unique(orders).tolist()}
     # Equal groups have an equal sum of these numbers, modulo 2⁶⁴, and no others do.
     numbers = generator(0, "groups").integers(2**63, size=n)
-    found = []
+    found: list[tuple[np.ndarray, np.ndarray]] = []
     for s in range(1, min(order, max(by_order, default=0)) + 1):
         weights = {t: float(_and_weight(kind, s, t, order)) for t in by_order if t >= s}
         parts = []
@@ -157,7 +157,7 @@ def index_of_sparse(
                 parts.append((groups.reshape(-1, s), shares))
         if parts:
             groups, shares = map(np.concatenate, zip(*parts, strict=True))
-            same, positions = numbered(sum(numbers[column] for column in groups.T))
+            same, positions = numbered(numbers[groups].sum(axis=1))
             found.append((groups[positions], np.bincount(same, shares)))
         else:
             found.append((np.empty((0, s), dtype=int), np.empty(0)))

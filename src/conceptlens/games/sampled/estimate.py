@@ -25,6 +25,10 @@ _UNIFORM_TEST_SHARE = 0.08
 _SHAPLEY_TEST_SHARE = 0.06
 # A variance from fewer masks says next to nothing.
 _FEWEST_TESTS = 10
+# The mean of fewer draws adds more noise to the Shapley values than it takes out bias. On games of
+# nine players and up to 100 masks, it had three times the error of a regression on all the masks.
+_FEWEST_FOR_A_MEAN = 30
+_MASKS_FOR_A_SLOPE = 3  # A rule of thumb, for each player of that regression.
 # Masks times players. The fit holds them as floats, which is 800 MB.
 _MOST_FLAGS = 10**8
 # The budget that an error advises: the usual ten observations for each single player, and some for
@@ -56,10 +60,10 @@ class Sampling:
         local_fidelity: R² on the held-out masks that keep at least 80% of the players. It can be
             far below 0 if the score hardly changes among those masks.
         local_error: the root-mean-square error on the same masks.
-        shapley: ``(n,)``: unbiased estimates of the game's Shapley values.
+        shapley: ``(n,)``: estimates of the game's Shapley values, unbiased from 500 masks up.
         shapley_errors: ``(n,)``: the standard errors of those estimates.
-        is_estimated: whether the ``values`` that were fitted each come from one row of a reference,
-            and so only estimate the mean over all of them.
+        is_estimated: whether the ``values`` that were fitted are estimates, and only the held-out
+            ones are the model's own.
     """
 
     coalitions: np.ndarray
@@ -139,6 +143,9 @@ def estimate(
     predicted = concept_sum(scores[1], concepts, tests)
     residual_of_draws = (truth - predicted)[len(uniform) :][drawn.ravel()]
     correction, errors = _shapley_of_residual(draws, residual_of_draws)
+    if len(draws) < _FEWEST_FOR_A_MEAN and len(scores) > _MASKS_FOR_A_SLOPE * n:
+        residual = scores - concept_sum(scores[1], concepts, record.coalitions)
+        correction, errors = _shapley_by_regression(record.coalitions[2:], residual[2:])
     misplaced = _misplaced(concepts, record.sample, record.probed_ends)
     least_error = max(misplaced, _ROUNDING * np.abs(scores).max())
     sampling = Sampling(
@@ -270,3 +277,22 @@ def _shapley_of_residual(draws: np.ndarray, residual: np.ndarray) -> tuple[np.nd
     # Few draws near an end set a given player apart, so its own scatter can be far too small.
     variances = terms.var(axis=0, ddof=1)
     return terms.mean(axis=0), np.sqrt(variances.clip(min=variances.mean()) / len(draws))
+
+
+def _shapley_by_regression(
+    coalitions: np.ndarray, residual: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    """KernelSHAP (Lundberg and Lee, 2017), with each size's weight shared among its masks.
+
+    The errors are the jackknife's, each at least the mean, as few masks set a given player apart.
+    """
+    n = coalitions.shape[1]
+    sizes = coalitions.sum(axis=1)
+    roots = (sizes * (n - sizes) * np.bincount(sizes)[sizes]) ** -0.5
+    design = roots[:, None] * (coalitions - sizes[:, None] / n)
+    inverse = np.linalg.pinv(design, rcond=_ROUNDING)
+    values = inverse @ (roots * residual)
+    leverages = np.einsum("ip,pi->i", design, inverse)
+    left_out = (roots * residual - design @ values) / np.maximum(1 - leverages, _ROUNDING)
+    variances = inverse**2 @ left_out**2
+    return values, np.sqrt(variances.clip(min=variances.mean()))

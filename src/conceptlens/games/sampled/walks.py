@@ -14,9 +14,12 @@ import numpy as np
 
 from conceptlens.core.seeding import generator
 from conceptlens.games.attribution.sparse import SparseDividends
+from conceptlens.games.choice.concepts import concepts_of
+from conceptlens.games.choice.policy import choose
 from conceptlens.games.fitted import Fitted, Roster
 from conceptlens.games.sampled.estimate import NEAR_FULL, Estimate, Sampling, near_the_full_input
-from conceptlens.games.sampled.fit import Sample, fit_sample, try_directly
+from conceptlens.games.sampled.fit import Sample
+from conceptlens.games.sampled.masks import Masks
 from conceptlens.games.sampled.sampling import Sampler
 from conceptlens.games.terms import InteractiveConcept, concept_sum, r_squared
 from conceptlens.games.transform import full_and_empty
@@ -27,7 +30,7 @@ _FEWEST_ORDERS_OF_A_ROW = 2  # For a standard error.
 # Masks that test the concepts. Each is run on all the reference's rows, so they are few.
 _UNIFORM_TESTS = 16
 _TESTS_NEAR_FULL = 4
-_MOST_FITTED = 4096  # Of the walks' steps: as many as a model's default budget.
+_FITTED_MASKS = 4096  # As many as a model's default budget.
 _STANDARD_ERRORS = 3  # By which a pair must differ from zero.
 
 # From coalitions ``(m, n)`` and the number of a reference row for each, to scores ``(m,)``.
@@ -109,23 +112,27 @@ class Walks:
         return SparseDividends(np.vstack([singles, found]), values)
 
     def fitted(self, roster: Roster, *, limit: int, seed: int) -> Fitted:
-        """The concepts are fitted to estimates of the game's values, and tested on true ones."""
+        """The concepts are fitted to the sums of ``dividends``, and tested on true values.
+
+        The walks' own scores each come from one reference row, whose traits a fit would take for
+        interactions of many players.
+        """
         n = len(roster.active)
         full, empty = self.scores[..., -1].mean(), self.scores[..., 0].mean()
-        masks = _masks(self.ranks)[..., 1:-1, :].reshape(-1, n)
-        chosen = generator(seed, "fitted steps").permutation(len(masks))[:_MOST_FITTED]
-        sample = Sample(masks[chosen], self._estimates()[..., 1:-1].ravel()[chosen], full - empty)
+        masks = Sampler(n, seed).like_fitting(_FITTED_MASKS)
+        masks = masks[masks.any(axis=1) & ~masks.all(axis=1)]
+        sample = Sample(masks, self.dividends().sums(masks), full - empty)
         concepts: tuple[InteractiveConcept, ...] = ()
         if sample.variance > 0:
-            trial = try_directly(sample, limit=limit, start=())
-            concepts = fit_sample(sample, trial, roster.names, limit=limit, seed=seed)
+            selection = choose(Masks(masks, sample.target, sample.total, ()), limit)
+            concepts = concepts_of(selection, roster.names, limit)
         predicted = concept_sum(empty, concepts, self.tests)
         by_order = self._gains().mean(axis=2)
         rows, orders, _ = by_order.shape
         sampling = Sampling(
             coalitions=np.vstack([full_and_empty(n), self.tests, sample.coalitions]),
             values=np.r_[full, empty, self.tested, empty + sample.target],
-            held_out=np.repeat([False, True, False], [2, len(self.tests), len(chosen)]),
+            held_out=np.repeat([False, True, False], [2, len(self.tests), len(masks)]),
             **near_the_full_input(self.tests, self.tested, predicted),
             shapley=self.shapley,
             shapley_errors=np.sqrt(by_order.var(axis=1, ddof=1).sum(axis=0) / orders) / rows,
@@ -138,17 +145,6 @@ class Walks:
     def _gains(self) -> np.ndarray:
         """What each player adds as it comes in, in the shape of ``ranks``."""
         return np.take_along_axis(np.diff(self.scores), self.ranks.astype(np.intp), axis=-1)
-
-    def _estimates(self) -> np.ndarray:
-        """v(S) − v(∅) for each step, from its one reference row.
-
-        What that row's players add beyond the mean is taken off. It comes from the row's other
-        orders, which know nothing of this mask.
-        """
-        by_order = self._gains().mean(axis=2)
-        others = (by_order.sum(axis=1, keepdims=True) - by_order) / (by_order.shape[1] - 1)
-        excess = np.einsum("rowsn,ron->rows", _masks(self.ranks), others - self.shapley)
-        return np.asarray(self.scores - self.scores[..., :1] - excess)
 
 
 def _masks(ranks: np.ndarray) -> np.ndarray:

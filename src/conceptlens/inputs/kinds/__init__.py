@@ -11,7 +11,7 @@ from conceptlens.inputs.kinds.arrays.cloud import Clusters
 from conceptlens.inputs.kinds.arrays.image import Patches, Superpixels
 from conceptlens.inputs.kinds.arrays.series import Channels, Windows
 from conceptlens.inputs.kinds.average import AveragedRow
-from conceptlens.inputs.kinds.base import InnerPlayers, Kind, Masker, Masking
+from conceptlens.inputs.kinds.base import InnerPlayers, Kind, Masker, Masking, paid_budget
 from conceptlens.inputs.kinds.image_text import ImageTextMasker
 from conceptlens.inputs.kinds.row import RowMasker
 from conceptlens.inputs.kinds.spans import SpansMasker
@@ -63,7 +63,13 @@ def masker_of(x: Any, network: Network, masking: Masking) -> Masker:
         )
     players = _players_by_name(players) if isinstance(players, str) else players
     masking = replace(masking, players=players, reference=reference)
-    return kind_of(x, network, masking)(x, network, masking)
+    masker = kind_of(x, network, masking)(x, network, masking)
+    if network.is_served and not isinstance(masker, SpansMasker | StringMasker):
+        raise ConceptLensError("A served model reads text. Give chat messages, or a text.")
+    if network.is_served or masker.is_paid:
+        masker.is_paid = True
+        masker.budget = paid_budget(len(masker.players))
+    return masker
 
 
 def preview(network: Network, example: Any) -> bytes | str:

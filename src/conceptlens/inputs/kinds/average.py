@@ -3,6 +3,7 @@
 import copy
 import hashlib
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from functools import cached_property
 from typing import Any, Self
@@ -12,7 +13,7 @@ import pandas as pd
 import torch
 
 from conceptlens.core.errors import ConceptLensError
-from conceptlens.core.notes import note_assumption
+from conceptlens.core.notes import Notes, collecting, note_assumption, pass_on
 from conceptlens.core.seeding import generator
 from conceptlens.core.text import listed
 from conceptlens.inputs.decoding import as_array
@@ -32,11 +33,13 @@ from conceptlens.inputs.sets import sources
 from conceptlens.inputs.views import MEAN, TableView
 from conceptlens.network.batches import Batch, is_array
 from conceptlens.network.network import Network
+from conceptlens.network.outputs import main_tensor
 from conceptlens.readers.inspection import takes_ids
 
 # Each row multiplies the passes. A reference up to this size is taken to be chosen, and kept whole.
 MOST_AVERAGED_ROWS = 1000
 DRAWN_ROWS = 100  # From a larger one, as many as SHAP's maskers draw by default.
+_TAKES_GAPS = "takes missing values"
 
 
 class AveragedRow(RowMasker):
@@ -54,13 +57,21 @@ class AveragedRow(RowMasker):
             )
         self._dtype: np.dtype | None = None
         self._model = network.bundle.model
-        self._takes_gaps = network.module is None
+        self._takes_gaps = network.plans.get(_TAKES_GAPS, True)
         self._device = x.device if torch.is_tensor(x) else None
         if not RowMasker.takes(x, network, masking):
             x, reference = _as_frames(x, network, masking.reference)
             self._dtype = x.dtypes.iloc[0]
             masking = replace(masking, reference=reference)
-        super().__init__(x, network, masking)
+        notes: Notes = {}
+        with collecting(notes):
+            super().__init__(x, network, masking)
+        if self._pairs[:-1].isna().any(axis=None) and _TAKES_GAPS not in network.plans:
+            self._takes_gaps = network.plans[_TAKES_GAPS] = self._answers_on_gaps(network)
+            if not self._takes_gaps:
+                notes = {}
+                super().__init__(x, network, masking)
+        pass_on(notes)
         self.inputs_a_mask = len(self._pairs) - 1
         self.takes_noise = False
         self.hidden_state = hashlib.sha256(ascii(self._pairs.to_numpy().tolist()).encode()).digest()
@@ -170,6 +181,19 @@ class AveragedRow(RowMasker):
             digests[:, owner] += rng.integers(2**64, size=len(values), dtype=np.uint64)[codes]
         return digests[:-1] - digests[-1]
 
+    def _answers_on_gaps(self, network: Network) -> bool:
+        """Only trying tells whether a model takes the reference's missing values."""
+        rows = np.flatnonzero(self._pairs[:-1].isna().any(axis=1))
+        batch = self.mixed(np.zeros((len(rows), len(self.players)), dtype=bool), -1, rows)
+        try:
+            with network.running():
+                output = network(batch)
+        except ConceptLensError:
+            return False
+        with suppress(ConceptLensError):  # A score function may be needed to read the output.
+            return not main_tensor(output).isnan().any()
+        return True
+
     def _stand_ins(
         self, row: pd.DataFrame, reference: pd.DataFrame | None, masking: Masking
     ) -> dict[Any, list[Any]]:
@@ -177,9 +201,15 @@ class AveragedRow(RowMasker):
             raise ConceptLensError("The reference has no rows. Give a table of typical ones.")
         has_gaps = reference.isna().any(axis=1)
         if has_gaps.all() and not self._takes_gaps:
-            raise ConceptLensError("Every reference row has a missing value. Fill them in.")
+            raise ConceptLensError(
+                "Every reference row has a missing value, which the model does not take. "
+                "Fill them in."
+            )
         if has_gaps.any() and not self._takes_gaps:
-            note_assumption(f"{has_gaps.sum():,} reference rows lack a value, and were left out.")
+            note_assumption(
+                f"{has_gaps.sum():,} reference rows were left out, since the model does not take "
+                "their missing values."
+            )
             reference = reference[~has_gaps]
         total = len(reference)
         noun = "row" if total == 1 else "rows"

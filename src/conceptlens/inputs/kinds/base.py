@@ -23,6 +23,9 @@ _WORK_ON_A_CPU = 2**42
 _MASKS_FOR_A_PLAYER = 10
 # and a fixed number more, so that a few players still leave masks to test on.
 _SPARE_MASKS = 200
+# A service gets what confirming the sets takes, as many again for a fit, and a few to test it on.
+_CALLS_FOR_A_PLAYER = 6
+_SPARE_CALLS = 40
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -57,6 +60,7 @@ class Masker(ABC):
         alternatives: the baselines that are worth comparing on such an input.
         found_anew: whether the players follow the input's values, as superpixels do.
         gives_tokens: whether a batch is a tokenizer's dictionary.
+        is_paid: whether each masked input is likely to be a call to a service.
     """
 
     players: tuple[str, ...]
@@ -72,6 +76,7 @@ class Masker(ABC):
     alternatives: tuple[str | Tau, ...] = ("mean", Tau(), "mode", "zero")
     found_anew = False
     gives_tokens = False
+    is_paid = False
 
     @abstractmethod
     def __call__(self, coalitions: np.ndarray) -> Batch:
@@ -189,6 +194,11 @@ def affordable_budget(network: Network, tokens: int, players: int) -> int:
     affordable = _WORK_ON_A_CPU // max(work, 1)
     needed = _MASKS_FOR_A_PLAYER * players + _SPARE_MASKS
     return min(max(affordable, needed), DEFAULT_BUDGET)
+
+
+def paid_budget(players: int) -> int:
+    """The default budget if each mask is a call to a service. It is exact up to six players."""
+    return min(_CALLS_FOR_A_PLAYER * players + _SPARE_CALLS, DEFAULT_BUDGET)
 
 
 def presence(coalitions: np.ndarray) -> np.ndarray:

@@ -1,6 +1,6 @@
 """Chat messages, or a text, in which only some stretches are players and all else stays."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import accumulate
 from typing import Any
@@ -16,6 +16,7 @@ from conceptlens.inputs.views import TextView
 from conceptlens.network.batches import Batch
 from conceptlens.network.network import Network
 from conceptlens.network.tokens import Prompt, tokenize
+from conceptlens.readers.chats import Chat
 
 _BETWEEN_MESSAGES = "\n\n"
 
@@ -73,18 +74,20 @@ class SpansMasker(Kind):
 
     def __init__(self, x: Any, network: Network, masking: Masking) -> None:
         self._bundle = network.bundle
-        self._messages = None if isinstance(x, str) else x
+        self._chat = Chat.of(x)
+        self._for_reply = network.outputs == "next_token"
+        self._continues = self._for_reply and self._chat is not None and self._chat.is_unfinished
+        self.gives_tokens = network.takes_text
+        self.is_paid = self._chat is not None and not self.gives_tokens
         players = Words() if masking.players is None else masking.players
         if not isinstance(players, Spans | Division) or masking.baseline not in (None, "remove"):
             raise ConceptLensError(
-                "With chat messages or Spans, a masked player is always deleted. Leave baseline "
-                "out, and set players= to Spans, Sentences, Phrases or Words."
+                "With chat messages, Spans or a tokenizer that gives no offsets, a masked player "
+                "is always deleted. Leave baseline out, and set players= to Spans, Sentences, "
+                "Phrases or Words."
             )
-        if self._messages and not getattr(self._bundle.tokenizer, "chat_template", None):
-            raise ConceptLensError(
-                "The model has no chat template. Give a tokenizer that has one, or the prompt as "
-                "one text."
-            )
+        if self._chat is not None:
+            _check_chat(self._chat, network)
         self._parts = _contents(x)
         text = _BETWEEN_MESSAGES.join(self._parts)
         starts = _starts(self._parts)
@@ -98,25 +101,28 @@ class SpansMasker(Kind):
                 for first, part in zip(starts, self._parts, strict=True)
                 for start, end in players._spans(part)
             ]
-        roles = tuple(
-            (k, str(m["role"])) for k, m in zip(starts, self._messages or (), strict=False)
+        if not spans:
+            raise ConceptLensError("The input has no text. Give at least one word.")
+        roles = [role for role, _ in self._chat.texts] if self._chat else []
+        self._view = TextView(
+            text, tuple(spans), unit=unit, roles=tuple(zip(starts, roles, strict=False))
         )
-        self._view = TextView(text, tuple(spans), unit=unit, roles=roles)
         self.players = unique_names(text[start:end] for start, end in spans)
         self.inert = np.zeros(len(spans), dtype=bool)
-        self.gives_tokens = network.takes_text
+        self.prompt = Prompt(text, sources=spans if unit else ())
         self._encoded: dict[bytes, dict[str, torch.Tensor]] = {}
         if self.gives_tokens:
-            whole = self(np.ones((1, len(spans)), dtype=bool))
-            is_chat = self._messages is not None  # Its reply opens with no added space.
-            self.prompt = Prompt("\n" if is_chat else text, whole, is_chat=is_chat)
-            self.budget = affordable_budget(network, whole["input_ids"].shape[1], len(spans))
+            self.prompt = self._prompt()
+            assert self.prompt.tokens is not None
+            tokens = self.prompt.tokens["input_ids"].shape[1]
+            self.budget = affordable_budget(network, tokens, len(spans))
 
     @classmethod
     def takes(cls, x: Any, network: Network, masking: Masking) -> bool:
-        if isinstance(x, list) and x:
-            return all(isinstance(each, Mapping) and "role" in each for each in x)
-        return isinstance(x, str) and isinstance(masking.players, Spans)
+        if not isinstance(x, str):
+            return Chat.of(x) is not None
+        lacks_offsets = getattr(network.bundle.tokenizer, "is_fast", None) is False
+        return lacks_offsets or isinstance(masking.players, Spans)
 
     @classmethod
     def preview(cls, x: Any, network: Network) -> str:
@@ -137,11 +143,19 @@ class SpansMasker(Kind):
     def view(self) -> TextView:
         return self._view
 
+    def _prompt(self) -> Prompt:
+        everyone = np.ones(len(self.players), dtype=bool)
+        joint = None
+        if self._chat is not None and self._for_reply and not self._continues:
+            joint = self._chat.space_before_reply(self._bundle.tokenizer)
+        is_chat = self._chat is not None
+        return Prompt(self._written(everyone), self(everyone[None]), is_chat=is_chat, joint=joint)
+
     def _tokens(self, coalition: np.ndarray) -> dict[str, torch.Tensor]:
         key = coalition.tobytes()
         if key not in self._encoded:
             # A template writes the special tokens itself.
-            batch = tokenize(self._bundle, [self._written(coalition)], special=not self._messages)
+            batch = tokenize(self._bundle, [self._written(coalition)], special=not self._chat)
             if not batch["input_ids"].numel():
                 raise ConceptLensError(
                     "With every span deleted no text is left. Leave part of the text outside the "
@@ -150,7 +164,8 @@ class SpansMasker(Kind):
             self._encoded[key] = {name: rows[0] for name, rows in batch.items()}
         return self._encoded[key]
 
-    def _written(self, coalition: np.ndarray) -> str:
+    def _written(self, coalition: np.ndarray) -> Any:
+        """A text, unless the model is a function of chats."""
         absent = sorted(np.array(self._view.spans)[~coalition].tolist(), reverse=True)
         parts = []
         first = 0
@@ -161,12 +176,29 @@ class SpansMasker(Kind):
                     part = part[: start - first] + part[end - first :]
             parts.append(part)
             first = last + len(_BETWEEN_MESSAGES)
-        if self._messages is None:
+        if self._chat is None:
             return parts[0]
-        messages = [{**old, "content": new} for old, new in zip(self._messages, parts, strict=True)]
-        tokenizer: Any = self._bundle.tokenizer
-        return str(
-            tokenizer.apply_chat_template(messages, tokenize=False, add_generation_prompt=True)
+        chat = self._chat.with_texts(parts)
+        if not self.gives_tokens:
+            return chat.as_given()
+        return chat.written(
+            self._bundle.tokenizer, for_reply=self._for_reply, continues=self._continues
+        )
+
+
+def _check_chat(chat: Chat, network: Network) -> None:
+    is_function = network.module is None and network.estimator is None and not network.takes_text
+    if is_function:
+        return
+    if not getattr(network.bundle.tokenizer, "chat_template", None):
+        raise ConceptLensError(
+            "The model has no chat template. Give a tokenizer that has one, or the prompt as "
+            "one text."
+        )
+    if not chat.has_only_text:
+        raise ConceptLensError(
+            "A message has a part that is not text, which a tokenizer would leave out. Remove it, "
+            "or give a function of messages."
         )
 
 
@@ -176,7 +208,5 @@ def _starts(parts: Sequence[str]) -> list[int]:
 
 
 def _contents(x: Any) -> list[str]:
-    parts = [x] if isinstance(x, str) else [message.get("content") for message in x]
-    if not all(isinstance(part, str) for part in parts):
-        raise ConceptLensError('A message has no text. Give each one a string as its "content".')
-    return parts
+    chat = Chat.of(x)
+    return [x] if chat is None else [text for _, text in chat.texts]

@@ -51,7 +51,8 @@ class StringMasker(Kind):
         self.first_tower = self._view._first_side if network.towers else None
         self.players = _names(self._view)
         self.inert = np.zeros(len(self.players), dtype=bool)
-        if self.first_tower is not None:
+        self.prompt = Prompt(self._view.text, sources=self._view.spans if self._view.unit else ())
+        if self.first_tower is not None and network.towers and network.towers.score == "cosine":
             note_doubt(_TWO_BLANKS)
         if baseline == "mask" and network.towers:
             baseline = getattr(network.towers.tokenizer, "mask_token", None) or baseline

@@ -31,6 +31,12 @@ _PLAYER = re.compile(r"w(?:-?w)*|[-p]+|o")
 _CLITIC = re.compile(r"(?<!\S)['’](?=(?:s|re|ve|ll|d|m|em)\b)", re.IGNORECASE)
 # Punctuation that ends a word although the player goes on, but not that inside a number.
 _JOINT = re.compile(r"['’.,;:!?)\"-](?!\d)")
+# sentencex never ends a sentence between two quotation marks or brackets. So it is not shown those
+# of emoticons, nor single marks, which may be apostrophes, nor double ones that quote nothing.
+_QUOTATION_OR_FALSE_MARK = re.compile(
+    r"""(?P<quotation>(?<![\w"])"(?=\S)[^"\n]*(?<=\S)")|"|(?<!\w)['‘’]|['‘’](?!\w)"""
+    r"|[:;=]['-]?[()\[\]]+(?!\w)|(?<!\S)[()]+-?[:;](?!\S)"
+)
 _PHRASE_ENDS = frozenset(".,;:!?…。、，；：！？؟،।")
 
 
@@ -116,13 +122,20 @@ class Sentences:
 
     def _spans(self, text: str) -> list[Span]:
         """Each player's ``(start, end)`` in ``text``."""
-        spans = []
+        plain = _QUOTATION_OR_FALSE_MARK.sub(
+            lambda mark: mark["quotation"] or " " * len(mark[0]), text
+        )
+        starts = []
         end = 0
-        for sentence in filter(None, map(str.strip, sentencex.segment(self.language, text))):
-            start = text.index(sentence, end)
+        for sentence in filter(None, map(str.strip, sentencex.segment(self.language, plain))):
+            start = plain.index(sentence, end)
+            before = text[end:start]  # A mark that touches the sentence opens it.
+            opening = re.search(r"(?<=\s)\S*\Z", before)
+            starts.append(start - len(opening[0]) if opening else start)
             end = start + len(sentence)
-            spans.append((start, end))
-        return spans
+        bounds = [len(text) - len(text.lstrip()), *starts[1:], len(text)]
+        spans = [(start, start + len(text[start:end].rstrip())) for start, end in pairwise(bounds)]
+        return [(start, end) for start, end in spans if start < end]
 
 
 Division = Words | Phrases | Sentences

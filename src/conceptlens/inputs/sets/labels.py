@@ -21,6 +21,7 @@ from conceptlens.inputs.decoding import is_image_and_text
 from conceptlens.network.network import Network
 from conceptlens.network.tasks.classes import real_names
 from conceptlens.readers.categories import text_columns
+from conceptlens.readers.chats import Chat
 from conceptlens.readers.inspection import is_huggingface
 
 Text = str | tuple[str, str]
@@ -39,7 +40,7 @@ _PAIR_COLUMNS = (
 
 def is_group(item: Any) -> bool:
     """Whether ``item`` is a tuple or a list of arguments, as opposed to a row of numbers."""
-    if not isinstance(item, tuple | list) or not item:
+    if not isinstance(item, tuple | list) or not item or Chat.of(item):
         return False
     first = item[0]
     while isinstance(first, list) and first:

@@ -28,6 +28,7 @@ from conceptlens.network.batches import Batch, is_array, split
 from conceptlens.network.network import Network
 from conceptlens.network.outputs import output_matrix
 from conceptlens.readers.categories import with_fitted_categories
+from conceptlens.readers.chats import Chat, are_chats
 from conceptlens.readers.frames import as_table
 from conceptlens.readers.images import is_image_file
 from conceptlens.readers.inspection import first_with_weights
@@ -47,7 +48,7 @@ def one_example(network: Network, x: Any) -> Any:
     """One example in the form in which its kind recognises it."""
     x = as_table(x)
     refuse_graph(x)
-    if is_image_and_text(x, network):
+    if is_image_and_text(x, network) or Chat.of(x):
         return x
     if isinstance(x, Mapping) and ("input_ids" in x or any(map(is_picture, x.values()))):
         return without_labels(network, x, batched=False)
@@ -126,6 +127,8 @@ def _are_numbers(value: object) -> bool:
 
 def listed(network: Network, source: Any, name: str, *, itemised: bool) -> Any:
     """A sequence of single examples. Texts, and what can be read only in order, are read now."""
+    if not itemised and are_chats(source):
+        return _messages(network, source)
     if isinstance(source, Mapping):
         source = _singles(network, source)
     elif isinstance(source, tuple) and _are_columns(source):
@@ -146,6 +149,16 @@ def listed(network: Network, source: Any, name: str, *, itemised: bool) -> Any:
     if are_files(network, [head for head in heads if isinstance(head, str)]):
         return [Path(head) if isinstance(head, str) else head for head in heads]
     return texts_of(network, items)
+
+
+def _messages(network: Network, source: list[Any]) -> list[Any]:
+    chats = [Chat.of(each) for each in source]
+    if network.takes_text or not all(chat and chat.tools is None for chat in chats):
+        raise ConceptLensError(
+            "Here chats must be lists of messages, for a served model or a function. For any other "
+            "model, give the texts that tokenizer.apply_chat_template(tokenize=False) makes."
+        )
+    return [chat.as_given() for chat in chats if chat]
 
 
 def _each_example(network: Network, source: Any, name: str, itemised: bool) -> Iterator[Any]:

@@ -23,6 +23,7 @@ from conceptlens.network.tasks import Score
 from conceptlens.readers.bundle import ModelBundle
 from conceptlens.readers.inspection import comes_from, estimator_of, unwrapped
 from conceptlens.readers.paths import first_line
+from conceptlens.readers.served import ServerFailure
 
 # How many kept scores the model must repeat. A judgement: each costs a pass of its own, and a model
 # that has changed seldom agrees with the old one on both ends and so many masks.
@@ -218,9 +219,15 @@ def resumable(
     try:
         if folder is None:
             yield None
+        elif network.is_served:  # Its replies are kept, since a score that is checked costs a call.
+            with closing(GameStore(folder)) as network.asker.store:
+                yield None
+            network.asker.store = None
         else:
             with closing(GameStore(folder)) as store, identified(store, network, score) as cache:
                 yield cache
+    except ServerFailure as failure:
+        raise ServerFailure(f"{failure} {how_to_resume(folder)}") from None
     except KeyboardInterrupt as interrupt:
         interrupt.add_note(how_to_resume(folder))
         raise

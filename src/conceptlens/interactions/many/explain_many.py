@@ -32,7 +32,7 @@ from conceptlens.interactions.many.worklist import Worklist, opposites_of
 from conceptlens.interactions.single.by_trees import explain_by_trees
 from conceptlens.interactions.single.explanation import Explanation
 from conceptlens.interactions.single.long_text import is_auto, players_by_length
-from conceptlens.interactions.single.options import Options
+from conceptlens.interactions.single.options import Options, announce_calls
 from conceptlens.network.network import Network
 from conceptlens.network.tasks import Score, Target
 from conceptlens.readers.bundle import Model
@@ -153,6 +153,8 @@ def _explained(
     if by_trees is not None:
         return by_trees
     preflight = Preflight(options, labels, examples, progress=progress)
+    if any(each.masker.is_paid for each in preflight.maskers.values()):
+        announce_calls(network, preflight.cost, progress=progress)
     with (
         resumable(cache, network, options.score) as kept,
         connected(client) as cluster,

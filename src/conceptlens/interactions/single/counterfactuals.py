@@ -76,7 +76,7 @@ def counterfactuals(
     def cells(row: int, places: np.ndarray) -> dict[str, Any]:
         return {names[k]: _plain(table.iat[row, k]) for k in places.tolist()}
 
-    changed = np.flatnonzero(np.any([way.changed for way in ways] or [[False]], axis=0))
+    changed = np.flatnonzero(np.array([way.changed for way in ways]).any(axis=0))
     return Counterfactuals(
         changes=tuple(cells(way.donor, np.flatnonzero(way.changed)) for way in ways),
         values=cells(-1, changed),

@@ -10,7 +10,7 @@ from conceptlens.inputs.types import BaselineLike, Example, Inputs, PlayersLike,
 from conceptlens.interactions.cache.cache import how_to_resume, resumable
 from conceptlens.interactions.single.explanation import Explanation
 from conceptlens.interactions.single.long_text import is_auto, players_by_length, with_closer_look
-from conceptlens.interactions.single.options import Options
+from conceptlens.interactions.single.options import Options, announce_calls
 from conceptlens.network.network import ModelFailure, Network
 from conceptlens.network.tasks import Score, Target
 from conceptlens.readers.bundle import Model
@@ -41,7 +41,7 @@ def explain(
 
     Args:
         model: a PyTorch module, a Hugging Face or timm model, a scikit-learn estimator, a function
-            of a batch, a ``ModelBundle``, or a spec such as ``"hf:NAME"``.
+            of a batch, a ``ModelBundle``, or a spec such as ``"hf:NAME"`` or ``"openai:NAME"``.
         x: one sample with no batch axis: a tensor or array, a text or a pair of texts, chat
             messages, a row of a table, an image or its path, or a tuple or dictionary of tensors.
         players: how to divide ``x`` into the parts that are masked. By default each column, each
@@ -63,7 +63,7 @@ def explain(
         method: ``"exact"`` evaluates all 2ⁿ masks and ``"sampled"`` at most ``budget`` of them;
             ``"auto"`` is exact when they all fit the budget.
         max_concepts: the most concepts in the explanation.
-        budget: the most masks to evaluate; 4,096 by default.
+        budget: the most masks to evaluate; by default 4,096, and fewer for a slow or served model.
         cache: a folder that stores scores as they are computed, so that a run can be resumed.
         path: ``"auto"`` shares a convolutional network's or a language model's work between masks
             when that is faster, and ``"shared"`` whenever it can. It reads a tree model's leaves,
@@ -99,7 +99,9 @@ def explain(
         return run(x, options)
     sentences = players_by_length(network, [x])
     whole = run(x, replace(options, players=sentences))
-    return whole if sentences is None else with_closer_look(whole, options, run)
+    if sentences is None or network.is_served:  # A closer look would be calls beyond those said.
+        return whole
+    return with_closer_look(whole, options, run)
 
 
 @with_notes
@@ -107,6 +109,8 @@ def _explained(
     network: Network, x: Example, options: Options, *, cache: PathLike | None, progress: bool
 ) -> Explanation:
     masker = options.masker(network, x)
+    if masker.is_paid:
+        announce_calls(network, options.cost(masker), progress=progress)
     with (
         resumable(cache, network, options.score) as kept,
         network.running(),

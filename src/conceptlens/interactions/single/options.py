@@ -5,7 +5,7 @@ from typing import Any, Self, cast
 
 from conceptlens.core.errors import ConceptLensError, check_choice, check_count
 from conceptlens.core.notes import with_notes
-from conceptlens.core.progress import Advance
+from conceptlens.core.progress import Advance, announce
 from conceptlens.games.game import check_enumerable
 from conceptlens.games.sampled.estimate import SMALLEST_BUDGET, check_budget
 from conceptlens.games.sampled.walks import passes_of_walks
@@ -29,6 +29,12 @@ _MOST_PAIRED_MASKS = 2**20
 # Up to this many passes in a call, each mask is run on every reference row. It is what the default
 # budget takes for one input with the largest reference.
 _MOST_AVERAGED_PASSES = 2**22
+
+
+def announce_calls(network: Network, calls: int, *, progress: bool) -> None:
+    """What a server will be asked is said even with no progress, since it may cost money."""
+    if network.is_served or progress:
+        announce(f"This makes at most {calls:,} calls to {network.bundle.name}, and any retries.")
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)

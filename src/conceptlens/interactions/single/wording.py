@@ -1,7 +1,6 @@
 """An explanation in sentences, and how far each of its concepts can be trusted."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 from typing import Protocol
 
 import numpy as np
@@ -47,23 +46,33 @@ _LONGEST_HEADLINE = 100
 _ALWAYS_NAMED_PLAYERS = 3
 
 
-@dataclass(frozen=True, match_args=False)  # So that its fields need only be readable.
 class Explained(Protocol):
     """What is put into words. See ``Explanation`` for the fields."""
 
-    concepts: tuple[InteractiveConcept, ...]
-    players: tuple[str, ...]
-    inert: tuple[int, ...]
-    score: str
-    against: str | None
-    intercept: float
-    prediction: float
-    fidelity: float
-    rounding: float
-    active_interactions: Interactions | None
-    sampling: Sampling | None
-    view: View | None
-
+    @property
+    def concepts(self) -> tuple[InteractiveConcept, ...]: ...
+    @property
+    def players(self) -> tuple[str, ...]: ...
+    @property
+    def inert(self) -> tuple[int, ...]: ...
+    @property
+    def score(self) -> str: ...
+    @property
+    def against(self) -> str | None: ...
+    @property
+    def intercept(self) -> float: ...
+    @property
+    def prediction(self) -> float: ...
+    @property
+    def fidelity(self) -> float: ...
+    @property
+    def rounding(self) -> float: ...
+    @property
+    def active_interactions(self) -> Interactions | None: ...
+    @property
+    def sampling(self) -> Sampling | None: ...
+    @property
+    def view(self) -> View | None: ...
     @property
     def subject(self) -> str: ...
 

@@ -13,10 +13,12 @@ from conceptlens.network.tasks.base import Score, Scorer, Task, check_score
 from conceptlens.network.tasks.classes import Target
 from conceptlens.network.tasks.next_token import NextToken, last_logits
 from conceptlens.network.tasks.placed import AnswerSpan, MaskedToken, TokenLabels, first_place
+from conceptlens.network.tasks.replies import Replies
 from conceptlens.network.tasks.sigmoids import Sigmoids
 from conceptlens.network.tasks.softmax import Softmax
 from conceptlens.network.tasks.values import Margins, Similarity, Values
 from conceptlens.network.tokens import NO_PROMPT, Prompt
+from conceptlens.readers.replies import are_replies
 
 __all__ = [
     "Score",
@@ -67,6 +69,11 @@ def task_of(
         classifies: whether the caller needs classes, so that a lone output stands for two.
         beside: the output for as many other rows, since one row may sum to 1 by chance.
     """
+    if are_replies(output) and network.estimator is None:
+        precision = torch.finfo(torch.float32).eps
+        return Replies(
+            bundle=network.bundle, width=1, precision=precision, gives_probabilities=True
+        )
     kind, read = TASKS.get(network.outputs or "", (None, output_matrix))
     read = read if network.estimator is None else network.estimator.matrix
     values = read(output, rows).detach()
@@ -129,7 +136,7 @@ def choose_scorer(
         task: Task = Values(bundle=network.bundle, width=1, precision=precision, read=read)
         return Scorer(task, "custom")
     task = task_of(network, output, rows, beside=beside)
-    if task.count == 1 and network.outputs is None:
+    if task.count == 1 and network.outputs is None and not isinstance(task, Replies):
         # Asking for a class or for a probability says that the lone output is a classifier's.
         names = network.bundle.class_names or ()
         output_names = names if len(names) == 1 else ()

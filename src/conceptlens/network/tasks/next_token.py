@@ -4,6 +4,7 @@ import inspect
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from numbers import Integral
+from unittest.mock import patch
 
 import numpy as np
 import torch
@@ -43,9 +44,11 @@ class NextToken(Task):
 
     Attributes:
         tokens: those of a target that has several.
+        prompt: the text that a target follows, if there is one alone.
     """
 
     tokens: tuple[int, ...] = ()
+    prompt: Prompt = NO_PROMPT
 
     def widened(self, values: torch.Tensor) -> torch.Tensor:
         return values  # A whole vocabulary is widened only after it has been summed.
@@ -56,7 +59,7 @@ class NextToken(Task):
         return _score_of_steps(_log_odds(values[:, None], [target]), name)
 
     def index(self, target: Target) -> int:
-        first, *others = self._tokens(target, "")
+        first, *others = self._tokens(target, self.prompt)
         if others:
             raise ConceptLensError(
                 f"{target!r} is {1 + len(others)} tokens long, and only one can be compared with "
@@ -77,11 +80,12 @@ class NextToken(Task):
         prompt: Prompt = NO_PROMPT,
     ) -> Scorer:
         replies = prompt.tokens is not None and (prompt.is_chat or has_decoder(self.bundle.model))
+        after_prompt = replace(self, prompt=prompt)
         if target is None and not replies:
-            return super().scorer(output, rows, target=None, score=score)
-        tokens = self._reply(prompt) if target is None else self._tokens(target, prompt.text)
+            return Task.scorer(after_prompt, output, rows, target=None, score=score)
+        tokens = self._reply(prompt) if target is None else self._tokens(target, prompt)
         if len(tokens) == 1:
-            return super().scorer(output, rows, target=tokens[0], score=score)
+            return Task.scorer(after_prompt, output, rows, target=tokens[0], score=score)
         if score in ("logit", "output"):
             raise ConceptLensError(
                 f'A continuation of {len(tokens)} tokens has no single logit. Use score="log_odds" '
@@ -111,15 +115,18 @@ class NextToken(Task):
         given = {"input_ids": ids, "attention_mask": torch.ones_like(ids)}
         if is_encoder_decoder:
             given["decoder_input_ids"] = opening
-        with quiet_transformers():
-            said = model.generate(
-                **{name: tokens.to(model.device) for name, tokens in given.items()},
+        given = {name: tokens.to(model.device) for name, tokens in given.items()}
+        with quiet_transformers() as transformers:
+            greedy = transformers.GenerationConfig(
                 max_new_tokens=max(min(_LONGEST_REPLY, room), 1),
-                do_sample=False,
-                num_beams=1,
                 eos_token_id=ends or None,
-                forced_eos_token_id=None,
-            )[0, opening.shape[1] :].tolist()
+                pad_token_id=model.generation_config.pad_token_id,
+                decoder_start_token_id=int(opening[0, 0]) if is_encoder_decoder else None,
+            )
+            # Given as an argument, it would be filled up with the model's saved settings.
+            with patch.object(unwrapped(model, adapters=True), "generation_config", greedy):
+                said = model.generate(**given, generation_config=greedy)
+        said = said[0, opening.shape[1] :].tolist()
         if said[-1] not in ends:
             note_assumption(
                 f"The reply was cut at {len(said)} tokens. To explain more, give it as the target."
@@ -134,7 +141,7 @@ class NextToken(Task):
             return batch
         return batch | {name: value for name, value in options.items() if name in takes}
 
-    def _tokens(self, target: Target, prompt: str) -> list[int]:
+    def _tokens(self, target: Target, prompt: Prompt) -> list[int]:
         if isinstance(target, Integral):
             if not 0 <= int(target) < self.width:
                 raise ConceptLensError(
@@ -148,9 +155,13 @@ class NextToken(Task):
             raise ConceptLensError("The continuation is empty. Give some text, or no target.")
         if has_decoder(self.bundle.model):
             return list(tokenizer(text_target=str(target), add_special_tokens=False)["input_ids"])
-        prompt = prompt or "a"  # Among many prompts, a target is what would follow a word.
-        said = f" {target}" if _needs_space(prompt, str(target)) else str(target)
-        texts = [prompt, prompt + said, said]
+        text = prompt.text or "a"  # Among many prompts, a target is what would follow a word.
+        said = str(target)
+        if prompt.joint is not None:
+            said = prompt.joint + said.removeprefix(prompt.joint)
+        elif _needs_space(text, said):
+            said = f" {said}"
+        texts = [text, text + said, said]
         before, together, alone = tokenizer(texts, add_special_tokens=False)["input_ids"]
         follows = together[: len(before)] == before and len(together) > len(before)
         return list(together[len(before) :] if follows else alone)

@@ -15,6 +15,7 @@ import torch
 
 from conceptlens.core.errors import ConceptLensError
 from conceptlens.core.notes import note_assumption
+from conceptlens.core.text import is_unspaced
 from conceptlens.network.outputs import Output
 from conceptlens.network.tasks.base import Scorer, Task
 from conceptlens.network.tasks.classes import Target, class_index
@@ -122,7 +123,18 @@ class AnswerSpan(_PerToken):
         logits = partial(_span_logits, places, spans, others)
         find = partial(_find_span, names)
         choice = self._choice_between(prompt, logits, [*names, "no answer"], find)
-        return choice, 0 if target is None else find(target)
+        if target is not None:
+            return choice, find(target)
+        abstains = bool(no_answer) and bool(
+            sum(output[name][0, no_answer[0]] for name in ("start_logits", "end_logits"))
+            > logits(output)[0, 0]
+        )
+        if abstains:
+            note_assumption(
+                "The model says that the context holds no answer, so that is explained. Its "
+                f"likeliest span is “{names[0]}”, which you can give as the target."
+            )
+        return choice, len(names) if abstains else 0
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -149,13 +161,12 @@ class TokenLabels(_PerToken):
                 )
         else:
             wanted = wanted or [k for k, label in enumerate(labels) if label != _OUTSIDE]
-            # An entity starts at a word that does not go on with the one before it.
-            first = [k for k in wanted if not labels[k].startswith("I-")] or wanted
-            place = words[int(chances[words][:, first].max(axis=1).argmax())]
-            later = [k for k in words if k > place]
-            goes_on = [labels[chances[k].argmax()].startswith("I-") for k in later]
-            following = next((k for k, on in zip(later, goes_on, strict=True) if not on), None)
-            stop = len(prompt.text) if following is None else prompt.offsets[following][0]
+            entities = _entities([labels[chances[k].argmax()] for k in words])
+            found = [k for k in entities if chances[words[k]].argmax() in wanted]
+            best = max(found or range(len(words)), key=lambda k: chances[words[k], wanted].max())
+            place = words[best]
+            following = entities.get(best, best + 1)
+            stop = prompt.offsets[words[following]][0] if following < len(words) else None
             entity = prompt.text[prompt.offsets[place][0] : stop].strip()
         token = prompt.text[slice(*prompt.offsets[place])]
         if token != entity:
@@ -236,15 +247,39 @@ def _find_span(names: list[str], target: Target) -> int:
     )
 
 
+def _entities(labels: list[str]) -> dict[int, int]:
+    """From the first word of each entity to the word after it, for IOB1, IOB2, IOBES or BILOU."""
+    entities: dict[int, int] = {}
+    first = 0
+    open_kind = None
+    for word, label in enumerate(labels):
+        position, kind = label.split("-", 1) if label[1:2] == "-" else ("I", label)
+        if label != _OUTSIDE:
+            if position in "BSU" or kind != open_kind:
+                first = word
+            entities[first] = word + 1
+        open_kind = None if label == _OUTSIDE or position in "ELSU" else kind
+    return entities
+
+
+def _token_starts(prompt: Prompt) -> dict[int, int]:
+    """By a place in the text, the first token that starts there. A letter may take several."""
+    starts: dict[int, int] = {}
+    for k, (start, end) in enumerate(prompt.offsets):
+        if prompt.sides[k] is not None and start < end:
+            starts.setdefault(start, k)
+    return starts
+
+
 def _first_tokens(prompt: Prompt) -> list[int]:
     """The places of the tokens that start a word, which are those that training labels."""
-    return [
-        k
-        for k, (start, end) in enumerate(prompt.offsets)
-        if prompt.sides[k] is not None
-        and start < end
-        and not (start and prompt.text[start - 1 : start + 1].isalnum())
-    ] or [k for k, side in enumerate(prompt.sides) if side is not None]
+
+    def starts_a_word(start: int) -> bool:
+        letters = prompt.text[start - 1 : start + 1]
+        return not (start and letters.isalnum()) or any(map(is_unspaced, letters))
+
+    found = [k for start, k in _token_starts(prompt).items() if starts_a_word(start)]
+    return found or [k for k, side in enumerate(prompt.sides) if side is not None]
 
 
 def _entity_and_labels(
@@ -267,7 +302,7 @@ def _entity_and_labels(
 
 
 def _places_of(entity: str, prompt: Prompt) -> list[int]:
-    starts = {start: k for k, (start, end) in enumerate(prompt.offsets) if start < end}
+    starts = _token_starts(prompt)
     written = re.finditer(rf"(?<![A-Za-z0-9]){re.escape(entity)}(?![A-Za-z0-9])", prompt.text)
     places = [starts[each.start()] for each in written if each.start() in starts]
     if not places:

@@ -62,7 +62,7 @@ class Values(Task):
 
 @dataclass(frozen=True, kw_only=True)
 class Similarity(Values):
-    """What a model with two towers gives a pair: a cosine, or an image-text logit."""
+    """What a model with two towers gives a pair: its similarity, or an image-text logit."""
 
     def score_name(self, asked: str) -> str:
         towers = towers_of(self.bundle)

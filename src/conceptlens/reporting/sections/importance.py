@@ -103,10 +103,8 @@ def causal_effect(result: CausalEffect) -> Section:
     effects = result.effects[..., result._focus]
     errors = result.standard_errors[..., result._focus]
     methods = [METHODS[method] for method in result.methods]
-    others = f"“{result.values[0]}”" if len(result.values) == 2 else "another value"
-    titles = [f"Setting {result.concept} to “{row}” rather than {others}" for row in result.rows]
     rows = strongest(effects[result._leading], _SHOWN_VALUES)
-    groups = [Bars(titles[row], methods, effects[:, row], errors[:, row]) for row in rows]
+    groups = [Bars(result._setting(row), methods, effects[:, row], errors[:, row]) for row in rows]
     galleries = {
         METHODS[method]: {
             value: list(map(preview_entry, previews))

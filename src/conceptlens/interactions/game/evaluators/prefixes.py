@@ -12,7 +12,7 @@ from conceptlens.network.tasks.next_token import NextToken
 from conceptlens.readers.heads import has_decoder
 from conceptlens.readers.inspection import unwrapped
 
-# Fewer prompts share too little to repay the tree and its check. A judgement, of speed alone.
+# Fewer prompts seldom share enough to repay the tree and its check. A judgement, of speed alone.
 _FEWEST_MASKS = 12
 # A token costs a little more in a tree, for the attention that its mask throws away. So the
 # tree must leave at most this share of the prompts' tokens.
@@ -37,9 +37,13 @@ class SharedPrefixes(Evaluator):
             return False
         if SharedPrefixes in self.network.plans or has_decoder(self.network.module):
             return False
-        if path == "shared" or len(coalitions) < _FEWEST_MASKS:
-            return path == "shared"
+        if path == "shared":
+            return True
         tree = self._tree(coalitions)
+        saved = tree.lengths.sum() - tree.nodes
+        repays_check = len(self._model.last) or saved > self.checked_masks * tree.lengths.max()
+        if len(coalitions) < _FEWEST_MASKS and not repays_check:
+            return False
         self._built[coalitions.tobytes()] = tree
         return bool(tree.nodes <= _MOST_TOKENS_LEFT * tree.lengths.sum())
 

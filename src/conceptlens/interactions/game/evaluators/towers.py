@@ -16,7 +16,7 @@ _PAIRS_AT_ONCE = 4096
 
 @dataclass(frozen=True)
 class TwoTowers(Evaluator):
-    """2ⁿ + 2ᵐ passes give all 2ⁿ⁺ᵐ scores, since a score is a product of two embeddings."""
+    """2ⁿ + 2ᵐ passes give all 2ⁿ⁺ᵐ scores, since a score compares two embeddings."""
 
     _known: tuple[dict[bytes, torch.Tensor], ...] = field(default_factory=lambda: ({}, {}))
     path = "shared"
@@ -44,7 +44,7 @@ class TwoTowers(Evaluator):
         if isinstance(cause, Disagreement):
             note_assumption(f"Both encoders ran on every masked pair, which is slower: {cause}.")
 
-    def _embedded(self, side: int, coalitions: np.ndarray, half: np.ndarray) -> torch.Tensor:
+    def _embedded(self, side: int, coalitions: np.ndarray, half: np.ndarray) -> list[torch.Tensor]:
         network = self.network
         known = self._known[side]
         keys = [row.tobytes() for row in half]
@@ -60,4 +60,4 @@ class TwoTowers(Evaluator):
             known.update(zip((keys[row] for row in new[part]), found, strict=True))
 
         list(in_batches(len(new), network.batch_size(self.masker(coalitions[:1])), work))
-        return torch.stack([known[key] for key in keys])
+        return [known[key] for key in keys]
