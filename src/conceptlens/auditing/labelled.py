@@ -198,5 +198,8 @@ def _with_logits(task: Task) -> Softmax:
 def _logits(task: Task, output: Output, rows: int) -> torch.Tensor:
     values = task.matrix(output, rows).cpu().double()
     if not values.isfinite().all():
-        raise ConceptLensError("The model's output has NaN or infinity. Check its weights.")
+        raise ConceptLensError(
+            "The model's output has NaN or infinity. Check its weights, and that it takes any "
+            "missing values in the inputs."
+        )
     return values.clamp(min=_LEAST_PROBABILITY).log() if task.gives_probabilities else values

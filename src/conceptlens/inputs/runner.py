@@ -153,7 +153,10 @@ def predictions(examples: Examples, task: Task, *, progress: bool = False) -> np
     def work(rows: np.ndarray, batch: Batch) -> None:
         matrix = task.matrix(examples.network(batch), len(rows))
         if matrix.isnan().any():
-            raise ConceptLensError("The model's output has NaN or infinity. Check its weights.")
+            raise ConceptLensError(
+                "The model's output has NaN or infinity. Check its weights, and that it takes any "
+                "missing values in the inputs."
+            )
         predicted[rows] = matrix.argmax(dim=1).cpu().numpy()
 
     with examples.network.running():
