@@ -8,7 +8,6 @@ from typing import NamedTuple
 
 import torch
 from icu4py.breakers import WordBreaker
-from sklearn.feature_extraction.text import ENGLISH_STOP_WORDS
 
 from conceptlens.core.errors import ConceptLensError
 from conceptlens.core.notes import note_assumption, note_doubt
@@ -89,6 +88,9 @@ def _answer_in(reply: str, prompt: Prompt) -> tuple[str, ...]:
 
     They are what it adds to the question, and best of all what it takes from the sources.
     """
+    # Every call that runs a model imports this file, and few need scikit-learn.
+    from sklearn.feature_extraction.text import ENGLISH_STOP_WORDS
+
     verdict = opening_verdict(reply)
     words = _words(reply)
     if verdict or not words:
